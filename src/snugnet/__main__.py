@@ -1,0 +1,3 @@
+from snugnet.cli import main
+
+main(prog_name="snugnet")

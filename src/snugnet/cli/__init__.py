@@ -1,0 +1,32 @@
+"""The `snugnet` command. Commands import the compiler inside their bodies, to start quickly."""
+
+from typing import Any
+
+import click
+
+from snugnet.errors import DoesNotFitError, InternalError, SnugnetError
+
+_EXIT_NEGATIVE_ANSWER = 1
+_EXIT_BAD_INPUT = 2
+_EXIT_BUG = 70
+
+
+class _Commands(click.Group):
+    """Turns snugnet's errors into one message and an exit code."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InternalError as error:
+            click.echo(f"internal error, please report it: {error}", err=True)
+            ctx.exit(_EXIT_BUG)
+        except SnugnetError as error:
+            click.echo(f"error: {error}", err=True)
+            negative = isinstance(error, DoesNotFitError)
+            ctx.exit(_EXIT_NEGATIVE_ANSWER if negative else _EXIT_BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="snugnet", prog_name="snugnet")
+def main() -> None:
+    """Compile trained networks to plain C with every byte placed at compile time."""
