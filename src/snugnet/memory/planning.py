@@ -1,0 +1,116 @@
+"""`plan`: from requests and pools to a verified plan."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+
+from snugnet.errors import InputError, InternalError
+from snugnet.memory.algorithms import Algorithm, find_solver
+from snugnet.memory.checker import find_fault
+from snugnet.memory.packing.budget import Budget
+from snugnet.memory.pools import ConstantPool, Pool, WorkspacePool
+from snugnet.memory.problem import Problem
+from snugnet.memory.request import Request
+from snugnet.memory.result import Plan, Solved
+from snugnet.memory.shortfall import explain_shortfall
+from snugnet.memory.table import RequestTable
+from snugnet.text import quoted
+
+_STEPS_PER_BUFFER = 100_000
+_LEAST_STEPS = 10_000_000
+_MOST_STEPS = 1_000_000_000
+
+# Constants can only differ in their padding and their pools.
+_SHARE_FOR_CONSTANTS = 0.1
+
+
+def plan(
+    requests: Iterable[Request],
+    pools: Sequence[Pool] = (),
+    *,
+    algorithm: str | Algorithm = "best",
+    time_limit: float | None = None,
+    effort: float = 1,
+) -> Plan:
+    """Give every buffer a pool and an offset, and verify the result.
+
+    Args:
+        pools: Most preferred first. With no workspace pool, an unlimited `global_workspace` is
+            made; with no pool at all, `global_const_workspace` too.
+        algorithm: `best`, `greedy_by_size`, `greedy_by_conflicts`, `hill_climb`, a registered
+            name or a function.
+        time_limit: Seconds to search for. Without it the search stops by a count of steps, and
+            the same requests give the same plan everywhere.
+        effort: Multiplies that count of steps.
+
+    Raises:
+        InputError: The requests or pools contradict themselves.
+        ShortfallError: No plan was found that fits.
+    """
+    requests = list(requests)
+    budget = search_budget(len(requests), time_limit, effort)
+    pools = with_default_pools(pools)
+    _refuse_repeats("buffer", [request.name for request in requests])
+
+    parts = []
+    constants = RequestTable.of(request for request in requests if request.data is not None)
+    constant_pools = [pool for pool in pools if isinstance(pool, ConstantPool)]
+    if constants and constant_pools:
+        problem = Problem(constants, constant_pools)
+        parts.append(solve(problem, algorithm, budget.share(_SHARE_FOR_CONSTANTS)))
+
+    variables = RequestTable.of(request for request in requests if request.data is None)
+    if variables:
+        problem = Problem(variables, [pool for pool in pools if isinstance(pool, WorkspacePool)])
+        parts.insert(0, solve(problem, algorithm, budget))
+    return Plan(pools, parts)
+
+
+def solve(problem: Problem, algorithm: str | Algorithm, budget: Budget) -> Solved:
+    """Run an algorithm, and let nothing out that the checker has not passed."""
+    solver = find_solver(algorithm)
+    solution = solver.solve(problem, budget)
+    if solver.is_built_in and problem.overflow(solution):
+        raise explain_shortfall(problem, solution)
+
+    fault = find_fault(problem.table, problem.pools, solution.pool_of, solution.offsets)
+    if fault is not None:
+        error = InternalError if solver.is_built_in else InputError
+        raise error(f"the algorithm {quoted(solver.name)} made a wrong plan: {fault}.")
+    return Solved(problem, solution)
+
+
+def search_budget(buffer_count: int, time_limit: float | None, effort: float = 1) -> Budget:
+    for name, value in (("time limit", time_limit), ("effort", effort)):
+        if value is not None and not 0 <= value < math.inf:
+            raise InputError(f"the {name} is {value}. Give a number from 0 up.")
+
+    if time_limit is not None:
+        return Budget(deadline=time.monotonic() + time_limit)
+    steps = min(_LEAST_STEPS + buffer_count * _STEPS_PER_BUFFER, _MOST_STEPS)
+    return Budget(steps=steps * effort)
+
+
+def with_default_pools(pools: Sequence[Pool]) -> list[Pool]:
+    complete = list(pools) or [ConstantPool("global_const_workspace")]
+    for pool in complete:
+        if not isinstance(pool, WorkspacePool | ConstantPool):
+            raise InputError(f"{pool!r} is not a pool. Give a WorkspacePool or a ConstantPool.")
+        if isinstance(pool, ConstantPool) and pool.entries:
+            raise InputError(
+                f"pool {quoted(pool.name)} already has entries. Give an empty pool, and request "
+                "them as pinned constants."
+            )
+
+    if not any(isinstance(pool, WorkspacePool) for pool in complete):
+        complete.insert(0, WorkspacePool("global_workspace"))
+    _refuse_repeats("pool", [pool.name for pool in complete])
+    return complete
+
+
+def _refuse_repeats(noun: str, names: Sequence[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(f"two {noun}s are named {quoted(name)}. Rename one.")
+        seen.add(name)
