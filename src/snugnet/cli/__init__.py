@@ -4,6 +4,9 @@ from typing import Any
 
 import click
 
+from snugnet.cli.compile import compile_command
+from snugnet.cli.inspect import inspect_command
+from snugnet.cli.run import run_command
 from snugnet.errors import DoesNotFitError, InternalError, SnugnetError
 
 _EXIT_NEGATIVE_ANSWER = 1
@@ -30,3 +33,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="snugnet", prog_name="snugnet")
 def main() -> None:
     """Compile trained networks to plain C with every byte placed at compile time."""
+
+
+main.add_command(compile_command)
+main.add_command(inspect_command)
+main.add_command(run_command)

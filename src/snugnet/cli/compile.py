@@ -1,0 +1,36 @@
+"""`snugnet compile`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from snugnet.cli.options import PATH, model_options
+from snugnet.cli.progress import progress
+
+
+@click.command("compile")
+@model_options
+@click.option(
+    "-o", "--output", "folder", type=PATH, required=True, metavar="DIR", help="Where the C goes."
+)
+def compile_command(
+    model: Path, folder: Path, target: str, name: str | None, as_json: bool
+) -> None:
+    """Write C for a .tflite model."""
+    with progress("Reading the model") as stage:
+        from snugnet.api import Build, compile_file
+        from snugnet.report.terminal import show_build
+        from snugnet.runners.code_size import measure_code
+
+        compilation = compile_file(model, target, name, stage)
+        build = Build(compilation)
+        files = build.save(folder)
+
+        stage("Measuring the code")
+        code = None if as_json else measure_code(compilation.code)
+
+    if as_json:
+        click.echo(json.dumps(build.report, indent=2))
+    else:
+        show_build(build.report, code, files)

@@ -1,0 +1,36 @@
+"""The arguments that every command that compiles a model takes."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from snugnet.targets.names import DEFAULT_TARGET, TARGET_NAMES
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+# The commands check paths themselves, so that every bad file gets the same kind of message.
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def model_options(command: _Command) -> _Command:
+    options = [
+        click.argument("model", type=PATH),
+        click.option(
+            "--target",
+            default=DEFAULT_TARGET,
+            show_default=True,
+            metavar="TARGET",
+            help=f"The CPU to write code for: {', '.join(TARGET_NAMES)}.",
+        ),
+        click.option(
+            "--name",
+            metavar="NAME",
+            help="The prefix of every file and C symbol.  [default: the model file's stem]",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -1,0 +1,66 @@
+"""`snugnet run`"""
+
+import json
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+import click
+
+from snugnet.cli.options import PATH, model_options
+from snugnet.cli.progress import progress
+
+
+@click.command("run")
+@model_options
+@click.option(
+    "--input",
+    "inputs",
+    type=PATH,
+    multiple=True,
+    metavar="X.npy",
+    help="One for each input of the model. An extra leading axis is a sequence of runs.",
+)
+@click.option(
+    "-o", "--output", type=PATH, required=True, metavar="OUT.npz", help="Where the outputs go."
+)
+def run_command(
+    model: Path,
+    inputs: tuple[Path, ...],
+    output: Path,
+    target: str,
+    name: str | None,
+    as_json: bool,
+) -> None:
+    """Compile a model, build its C and run it. Cortex-M code runs in an emulator."""
+    with progress("Reading the model") as stage:
+        from snugnet.api import compile_file
+        from snugnet.cli.npy import load_array, save_outputs
+        from snugnet.files import refuse_to_overwrite
+        from snugnet.report.terminal import show_run
+        from snugnet.runners import start_runner
+        from snugnet.runners.arrays import run_all
+        from snugnet.runners.runner import Runner
+
+        refuse_to_overwrite(output, [model, *inputs])
+        code = compile_file(model, target, name, stage).code
+        arrays = [load_array(path) for path in inputs]
+
+        stage("Building the C")
+        started = cache(lambda: start_runner(code))
+        runs = 0
+
+        def runner() -> Runner:
+            nonlocal runs
+            ready, runs = started(), runs + 1
+            stage(f"Run {runs:,}")
+            return ready
+
+        save_outputs(output, run_all(code.program, arrays, runner))
+        cost = started().cost if runs else None
+
+    if as_json:
+        result = {"target": code.target.name, "runs": runs, "output": str(output)}
+        click.echo(json.dumps(result | (asdict(cost) if cost else {}), indent=2))
+    else:
+        show_run(runs, code.target.name, cost, output)

@@ -1,0 +1,1 @@
+"""The graph of operators and tensors that every importer produces."""

@@ -1,0 +1,90 @@
+"""Tensors, and how they divide into the rows that kernels work on."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero point), with one pair for the tensor or for each channel."""
+
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+
+    @property
+    def scale(self) -> float:
+        return float(self.scales[0])
+
+    @property
+    def zero_point(self) -> int:
+        return int(self.zero_points[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Elements in row-major order, channels last. A constant one has `data`."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    quantization: Quantization | None = None
+    data: NDArray[Any] | None = field(default=None, repr=False)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.count * self.dtype.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def scale(self) -> float:
+        assert self.quantization is not None
+        return self.quantization.scale
+
+    @property
+    def zero_point(self) -> int:
+        """The stored value that means zero."""
+        return 0 if self.quantization is None or self.is_float else self.quantization.zero_point
+
+    @property
+    def row_grid(self) -> Shape:
+        """The leading axes, which number the rows: the batch, and the height or time."""
+        return self.shape[: min(2, max(len(self.shape) - 1, 0))]
+
+    @property
+    def row_shape(self) -> Shape:
+        return self.shape[len(self.row_grid) :] or (1,)
+
+    @property
+    def rows(self) -> int:
+        """The rows of the whole batch."""
+        return math.prod(self.row_grid)
+
+    @property
+    def height(self) -> int:
+        """The rows of one item of the batch."""
+        return self.row_grid[-1] if self.row_grid else 1
+
+    @property
+    def row_elements(self) -> int:
+        return math.prod(self.row_shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.row_elements * self.dtype.itemsize
+
+
+def describe_type(dtype: object, shape: Shape) -> str:
+    return f"{dtype}[{','.join(map(str, shape))}]"

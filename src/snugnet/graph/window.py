@@ -1,0 +1,39 @@
+"""A window that slides along one axis."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Window:
+    """Output position `i` reads `size` taps, the first at `i * stride - before`.
+
+    Taps outside the input are padding. The default reads the output's own position.
+    """
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        """The distance covered from the first tap to the last, both included."""
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before > 0 or self.after > 0
+
+    def output_extent(self, extent: int) -> int:
+        return (self.before + extent + self.after - self.span) // self.stride + 1
+
+    def taps(self, position: int) -> range:
+        first = position * self.stride - self.before
+        return range(first, first + self.span, self.dilation)
+
+    def interior(self, extent: int) -> range:
+        """The output positions that read no padding."""
+        first = -(-self.before // self.stride)
+        stop = (self.before + extent - self.span) // self.stride + 1
+        return range(first, max(first, stop))

@@ -1,0 +1,50 @@
+"""What an importer returns: the model as its file lists it, and its graph if all of it compiles."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from snugnet.errors import UnsupportedError
+from snugnet.graph.graph import Graph, Origin
+from snugnet.graph.tensor import Shape, describe_type
+from snugnet.text import quoted
+
+
+@dataclass(frozen=True)
+class ListedTensor:
+    name: str
+    dtype: str
+    shape: Shape
+    is_constant: bool
+
+    def __str__(self) -> str:
+        return f"{quoted(self.name)} {describe_type(self.dtype, self.shape)}"
+
+
+@dataclass(frozen=True)
+class ListedOperator:
+    origin: Origin
+    inputs: tuple[ListedTensor, ...]
+    outputs: tuple[ListedTensor, ...]
+    unsupported: str | None
+    """Why it cannot be compiled."""
+
+
+@dataclass(frozen=True)
+class ImportedModel:
+    path: Path
+    inputs: tuple[ListedTensor, ...]
+    outputs: tuple[ListedTensor, ...]
+    operators: tuple[ListedOperator, ...]
+    unsupported: tuple[str, ...]
+    """Every reason why there is no graph, each with its place in the model."""
+    graph: Graph | None
+
+    def require_graph(self) -> Graph:
+        if self.graph is None:
+            reasons = "".join(f"\n  {reason}" for reason in self.unsupported)
+            raise UnsupportedError(
+                f"{self.path}: snugnet cannot compile these parts of the model:{reasons}\n"
+                "Export it without them, in full int8 or in float32. "
+                "docs/operators.md lists what is supported."
+            )
+        return self.graph

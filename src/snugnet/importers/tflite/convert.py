@@ -1,0 +1,117 @@
+"""Build the graph of a .tflite file, collecting everything that stands in the way."""
+
+from dataclasses import replace
+
+from snugnet.graph.graph import Graph, Node, Origin
+from snugnet.graph.tensor import Tensor
+from snugnet.importers.model import ImportedModel, ListedOperator, ListedTensor
+from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile, damaged
+from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
+from snugnet.importers.tflite.rules import RULES
+from snugnet.importers.tflite.tensors import import_tensor
+from snugnet.text import printable, quoted
+
+_OPERANDS_READ = {"RESHAPE": 1}
+"""Operators whose later inputs only repeat the output's shape."""
+
+
+def convert(file: TfliteFile) -> ImportedModel:
+    try:
+        return _Converter(file).convert()
+    except MalformedError as error:
+        raise damaged(file.path, str(error)) from None
+
+
+class _Converter:
+    def __init__(self, file: TfliteFile) -> None:
+        self._path = file.path
+        self._source = file.subgraphs[0]
+        self._tensors: dict[int, Tensor] = {}
+        self._written = set(self._source.inputs)
+        self._nodes: list[Node] = []
+        self._unsupported: list[str] = []
+
+    def convert(self) -> ImportedModel:
+        source = self._source
+        if not source.outputs:
+            raise MalformedError("its graph has no outputs")
+
+        operators = tuple(self._operator(*numbered) for numbered in enumerate(source.operators))
+        for index in source.outputs:
+            self._require_value(index)
+
+        graph = None
+        inputs, outputs = self._boundary(source.inputs), self._boundary(source.outputs)
+        if not self._unsupported:
+            graph = Graph(tuple(self._nodes), inputs, outputs)
+        listed = self._listed(source.inputs), self._listed(source.outputs)
+        return ImportedModel(self._path, *listed, operators, tuple(self._unsupported), graph)
+
+    def _operator(self, index: int, operator: FileOperator) -> ListedOperator:
+        origin = Origin(index, printable(operator.name))
+        inputs, outputs = self._listed(operator.inputs), self._listed(operator.outputs)
+        reason = None
+        try:
+            self._nodes += self._apply_rule(origin, operator)
+        except MalformedError as error:
+            raise MalformedError(f"in {origin}, {error}") from None
+        except NotSupportedError as error:
+            reason = str(error)
+            reads = ", ".join(str(tensor) for tensor in inputs if not tensor.is_constant)
+            writes = ", ".join(map(str, outputs))
+            self._unsupported.append(f"{origin}: {reason}: {reads or '()'} -> {writes or '()'}")
+
+        self._written.update(operator.outputs)
+        return ListedOperator(origin, inputs, outputs, reason)
+
+    def _apply_rule(self, origin: Origin, operator: FileOperator) -> list[Node]:
+        if operator.name not in RULES:
+            raise NotSupportedError("the operator is not supported")
+        if len(operator.outputs) != 1:
+            raise MalformedError(f"there are {len(operator.outputs)} outputs instead of one")
+
+        operands = operator.inputs[: _OPERANDS_READ.get(operator.name)]
+        inputs = tuple(None if index == ABSENT else self._tensor(index) for index in operands)
+        for index in operands:
+            if index != ABSENT:
+                self._require_value(index)
+
+        (result,) = operator.outputs
+        output = self._tensor(result)
+        if result in self._written or output.data is not None:
+            raise MalformedError(f"{quoted(output.name)} already has a value")
+        return RULES[operator.name](Operation(origin, inputs, output, operator.options))
+
+    def _require_value(self, index: int) -> None:
+        tensor = self._source.tensors[index]
+        if index not in self._written and tensor.data is None and not tensor.is_variable:
+            raise MalformedError(f"{quoted(self._name(index))} is read before anything writes it")
+
+    def _boundary(self, indices: tuple[int, ...]) -> tuple[Tensor, ...]:
+        tensors = []
+        for index in indices:
+            try:
+                tensors.append(self._tensor(index))
+            except NotSupportedError as error:
+                if not any(str(error) in reason for reason in self._unsupported):
+                    self._unsupported.append(str(error))
+        return tuple(tensors)
+
+    def _tensor(self, index: int) -> Tensor:
+        if index not in self._tensors:
+            source = self._source.tensors[index]
+            if index in self._source.inputs:
+                source = replace(source, data=None)
+            self._tensors[index] = import_tensor(source, self._name(index))
+        return self._tensors[index]
+
+    def _name(self, index: int) -> str:
+        return self._source.tensors[index].name or f"tensor {index}"
+
+    def _listed(self, indices: tuple[int, ...]) -> tuple[ListedTensor, ...]:
+        present = {index: self._source.tensors[index] for index in indices if index != ABSENT}
+        return tuple(
+            ListedTensor(self._name(index), tensor.type, tensor.shape, tensor.data is not None)
+            for index in indices
+            if (tensor := present.get(index))
+        )

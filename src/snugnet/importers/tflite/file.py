@@ -1,0 +1,206 @@
+"""Read any .tflite file into plain records, and check that its indices lead somewhere."""
+
+import inspect
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import tflite
+from numpy.typing import NDArray
+
+from snugnet.errors import InputError
+from snugnet.files import read_file
+
+_T = TypeVar("_T")
+
+_IDENTIFIER = b"TFL3"
+_SCHEMA_VERSION = 3
+ABSENT = -1
+"""The index of an optional input that was left out."""
+
+
+@dataclass(frozen=True, eq=False)
+class FileTensor:
+    name: str
+    type: str
+    """The schema's name in lower case, such as "int8"."""
+    shape: tuple[int, ...]
+    data: memoryview | None
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+    quantized_dimension: int
+    is_variable: bool
+    is_sparse: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FileOperator:
+    name: str
+    """The schema's name, such as "CONV_2D", or "CUSTOM:" and the operator's own."""
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Mapping[str, Any]
+    """The scalar options, under the schema's accessor names, such as "StrideW"."""
+
+
+@dataclass(frozen=True, eq=False)
+class FileSubgraph:
+    tensors: tuple[FileTensor, ...]
+    operators: tuple[FileOperator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class TfliteFile:
+    path: Path
+    content: bytes
+    subgraphs: tuple[FileSubgraph, ...]
+
+
+class _DamageError(Exception):
+    pass
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path}: the model is damaged: {cause}. Copy or export it again.")
+
+
+def read_tflite(path: Path) -> TfliteFile:
+    content = read_file(path)
+    if content[4:8] != _IDENTIFIER:
+        raise InputError(
+            f"{path}: this is not a TensorFlow Lite model: it lacks the mark "
+            f"'{_IDENTIFIER.decode()}' at byte 4. Convert the model to a .tflite file."
+        )
+
+    try:
+        return TfliteFile(path, content, _Reader(content).subgraphs())
+    except _DamageError as damage:
+        raise damaged(path, str(damage)) from None
+    except (struct.error, IndexError, OverflowError, TypeError, ValueError):
+        # The flatbuffers library checks nothing; it fails in these ways on a stray offset.
+        cause = f"it points outside its {len(content):,} bytes, as a truncated file does"
+        raise damaged(path, cause) from None
+
+
+class _Reader:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._model = model = tflite.Model.GetRootAs(content, 0)
+        if model.Version() != _SCHEMA_VERSION:
+            raise _DamageError(f"its schema version is {model.Version()}, not {_SCHEMA_VERSION}")
+
+        self._buffers = self._each(model.BuffersLength(), model.Buffers, self._buffer)
+        self._names = self._each(model.OperatorCodesLength(), model.OperatorCodes, _operator_name)
+
+    def subgraphs(self) -> tuple[FileSubgraph, ...]:
+        if not self._model.SubgraphsLength():
+            raise _DamageError("it holds no graph")
+        return self._each(self._model.SubgraphsLength(), self._model.Subgraphs, self._subgraph)
+
+    def _each(
+        self, length: int, table: Callable[[int], Any], read: Callable[[Any], _T]
+    ) -> tuple[_T, ...]:
+        if length * 4 > len(self._content):
+            raise IndexError(length)
+        return tuple(read(table(index)) for index in range(length))
+
+    def _buffer(self, buffer: Any) -> memoryview | None:
+        if buffer.DataLength():
+            return memoryview(buffer.DataAsNumpy())
+
+        # Newer converters put the data after the flatbuffer. An offset of 1 is their placeholder.
+        start, size = buffer.Offset(), buffer.Size()
+        if start <= 1 or not size:
+            return None
+        if start + size > len(self._content):
+            raise IndexError(start + size)
+        return memoryview(self._content)[start : start + size]
+
+    def _subgraph(self, graph: Any) -> FileSubgraph:
+        tensors = self._each(graph.TensorsLength(), graph.Tensors, self._tensor)
+        operators = self._each(graph.OperatorsLength(), graph.Operators, self._operator)
+        inputs, outputs = _integers(graph.InputsAsNumpy()), _integers(graph.OutputsAsNumpy())
+
+        used = [*inputs, *outputs]
+        for operator in operators:
+            used += [index for index in operator.inputs if index != ABSENT] + [*operator.outputs]
+        for index in used:
+            if not 0 <= index < len(tensors):
+                raise _DamageError(f"it refers to tensor {index}, but has {len(tensors)}")
+        return FileSubgraph(tensors, operators, inputs, outputs)
+
+    def _tensor(self, tensor: Any) -> FileTensor:
+        if tensor.Buffer() >= max(len(self._buffers), 1):
+            raise _DamageError(
+                f"it refers to buffer {tensor.Buffer()}, but has {len(self._buffers)}"
+            )
+
+        quantization = tensor.Quantization()
+        return FileTensor(
+            name=_text(tensor.Name()),
+            type=_enum(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower(),
+            shape=_integers(tensor.ShapeAsNumpy()),
+            data=self._buffers[tensor.Buffer()] if self._buffers else None,
+            scales=_array(quantization and quantization.ScaleAsNumpy(), np.float32),
+            zero_points=_array(quantization and quantization.ZeroPointAsNumpy(), np.int64),
+            quantized_dimension=quantization.QuantizedDimension() if quantization else 0,
+            is_variable=tensor.IsVariable(),
+            is_sparse=tensor.Sparsity() is not None,
+        )
+
+    def _operator(self, operator: Any) -> FileOperator:
+        code = operator.OpcodeIndex()
+        if code >= len(self._names):
+            raise _DamageError(f"it refers to operator code {code}, but has {len(self._names)}")
+        inputs, outputs = _integers(operator.InputsAsNumpy()), _integers(operator.OutputsAsNumpy())
+        return FileOperator(self._names[code], inputs, outputs, _options(operator))
+
+
+def _operator_name(code: Any) -> str:
+    # Older files fill in only the deprecated field.
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    if number == tflite.BuiltinOperator.CUSTOM:
+        return f"CUSTOM:{_text(code.CustomCode())}"
+    return _enum(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}")
+
+
+def _options(operator: Any) -> dict[str, Any]:
+    table = operator.BuiltinOptions()
+    kind = getattr(
+        tflite, _enum(tflite.BuiltinOptions).get(operator.BuiltinOptionsType(), ""), None
+    )
+    if table is None or kind is None:
+        return {}
+    options = kind()
+    options.Init(table.Bytes, table.Pos)
+    return {name: getattr(options, name)() for name in _accessors(kind)}
+
+
+@cache
+def _accessors(kind: type) -> list[str]:
+    methods = inspect.getmembers(kind, inspect.isfunction)
+    return [name for name, method in methods if len(inspect.signature(method).parameters) == 1]
+
+
+@cache
+def _enum(kind: type) -> dict[int, str]:
+    return {value: name for name, value in vars(kind).items() if not name.startswith("_")}
+
+
+def _array(vector: object, dtype: type[Any]) -> NDArray[Any]:
+    """The library gives 0 for a vector that is absent."""
+    return np.array(vector if isinstance(vector, np.ndarray) else [], dtype)
+
+
+def _integers(vector: object) -> tuple[int, ...]:
+    return tuple(_array(vector, np.int64).tolist())
+
+
+def _text(value: bytes | None) -> str:
+    return (value or b"").decode(errors="replace")

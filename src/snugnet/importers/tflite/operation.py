@@ -1,0 +1,111 @@
+"""One operator of a .tflite file as the import rules see it, with the checks that they share."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tflite import ActivationFunctionType, Padding
+
+from snugnet.graph.graph import Node, Origin
+from snugnet.graph.operator import Operator
+from snugnet.graph.tensor import Shape, Tensor
+from snugnet.graph.window import Window
+from snugnet.ops.activation import Clamp
+from snugnet.text import quoted
+
+_LONGEST_WINDOW = 65_536
+_CLAMPS = {
+    ActivationFunctionType.NONE: Clamp(),
+    ActivationFunctionType.RELU: Clamp(0),
+    ActivationFunctionType.RELU6: Clamp(0, 6),
+    ActivationFunctionType.RELU_N1_TO_1: Clamp(-1, 1),
+}
+
+
+class NotSupportedError(Exception):
+    """The operator is sound, but snugnet cannot compile it."""
+
+
+class MalformedError(Exception):
+    """No converter writes this."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    origin: Origin
+    inputs: tuple[Tensor | None, ...]
+    output: Tensor
+    options: Mapping[str, Any]
+
+    def node(self, operator: Operator, *inputs: Tensor, output: Tensor | None = None) -> Node:
+        return Node(operator, inputs, output or self.output, self.origin)
+
+    def optional_input(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def input(self, position: int, rank: int | None = None) -> Tensor:
+        tensor = self.optional_input(position)
+        if tensor is None:
+            raise MalformedError(f"input {position} is missing")
+        if rank is not None and len(tensor.shape) != rank:
+            raise MalformedError(f"{quoted(tensor.name)} has {len(tensor.shape)} axes, not {rank}")
+        return tensor
+
+    def expect_output_shape(self, shape: Shape) -> None:
+        if self.output.shape != shape:
+            name, declared = quoted(self.output.name), list(self.output.shape)
+            raise MalformedError(f"{name} has the shape {declared}, but its inputs give {[*shape]}")
+
+    def expect_types(self, inputs: Sequence[Tensor], *allowed: Sequence[str]) -> None:
+        """Check the types of the inputs and then the output, and the quantization of each."""
+        types = tuple(tensor.dtype.name for tensor in (*inputs, self.output))
+        if types not in [tuple(choice) for choice in allowed]:
+            raise NotSupportedError(f"{' and '.join(types[:-1])} to {types[-1]} is not supported")
+        for tensor in (*inputs, self.output):
+            if not tensor.is_float:
+                _check_activation(tensor)
+
+    def expect_one_type(self, *inputs: Tensor) -> None:
+        count = len(inputs) + 1
+        self.expect_types(inputs, ["int8"] * count, ["float32"] * count)
+
+    def clamp(self) -> Clamp:
+        code = self.options.get("FusedActivationFunction", ActivationFunctionType.NONE)
+        if code not in _CLAMPS:
+            raise NotSupportedError("of fused activations, only the ReLU family is supported")
+        return _CLAMPS[code]
+
+    def window(self, axis: str, size: int, extent: int) -> Window:
+        """The window along the axis "H" or "W"."""
+        stride = self.options.get(f"Stride{axis}", 0)
+        dilation = self.options.get(f"Dilation{axis}Factor", 1)
+        if min(size, stride, dilation) < 1:
+            raise MalformedError(
+                f"its window has size {size}, stride {stride}, dilation {dilation}"
+            )
+
+        span = Window(size, stride, dilation).span
+        if max(span, stride) > _LONGEST_WINDOW:
+            raise NotSupportedError(f"a window or stride over {_LONGEST_WINDOW:,} is not supported")
+        if self.options.get("Padding") == Padding.VALID:
+            return Window(size, stride, dilation)
+
+        # The odd element of padding goes after.
+        total = max((math.ceil(extent / stride) - 1) * stride + span - extent, 0)
+        return Window(size, stride, dilation, total // 2, total - total // 2)
+
+
+def _check_activation(tensor: Tensor) -> None:
+    name, quantization = quoted(tensor.name), tensor.quantization
+    if quantization is None:
+        raise NotSupportedError(f"{name} is an integer tensor with no scale")
+    if len(quantization.scales) > 1:
+        raise NotSupportedError(f"{name} has a scale for each channel, which only weights may have")
+    if not 0 < quantization.scale < math.inf:
+        raise MalformedError(f"{name} has the scale {quantization.scale}")
+
+    limits = np.iinfo(tensor.dtype)
+    if not limits.min <= quantization.zero_point <= limits.max:
+        raise MalformedError(f"{name} has the zero point {quantization.zero_point}")

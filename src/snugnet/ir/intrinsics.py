@@ -1,0 +1,124 @@
+"""Small operations that some CPUs do in one instruction.
+
+Each is an inline function with a portable body. A target may offer natives for one under its
+name, which ends in the type of its first parameter: `minimum_int32x8`.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+from snugnet.ir.builder import Builder
+from snugnet.ir.expr import Expr, Operand, Var, as_expr, maximum, minimum, ramp, select
+from snugnet.ir.function import Function
+from snugnet.ir.types import FLOAT32, INT32, INT64, DType
+
+
+def lanewise(name: str, scalar: Callable[..., Expr], **parameters: DType) -> Function:
+    """The intrinsic that applies `scalar` to each lane. Scalar parameters serve every lane."""
+    first = next(iter(parameters.values()))
+    lanes = max(dtype.lanes for dtype in parameters.values())
+    return _lanewise(f"{name}_{first}", scalar, lanes, parameters)
+
+
+def _lanewise(
+    name: str, scalar: Callable[..., Expr], lanes: int, parameters: dict[str, DType]
+) -> Function:
+    b = Builder()
+    with b.function(name, linkage="inline"):
+        values = [b.parameter(*parameter) for parameter in parameters.items()]
+        if lanes == 1:
+            b.give(scalar(*values))
+        else:
+            readers = [lanes_of(b, value) for value in values]
+            dtype = scalar(*(read(0) for read in readers)).dtype
+            result = b.local("result", dtype, [lanes])
+            with b.serial("lane", lanes) as lane:
+                b.store(result, lane, scalar(*(read(lane) for read in readers)))
+            b.give(result.vload(0, lanes))
+    return b.result
+
+
+def lanes_of(b: Builder, vector: Var) -> Callable[[Operand], Expr]:
+    """Spill a vector, and return the function that reads one of its lanes."""
+    lanes = vector.dtype.lanes
+    if lanes == 1:
+        return lambda lane: vector
+    spilled = b.local(f"{vector.name}_lanes", vector.dtype.scalar, [lanes])
+    b.store(spilled, ramp(0, lanes), vector)
+    return lambda lane: spilled[lane]
+
+
+# What the C printer calls for the operators that C lacks.
+
+
+@cache
+def minimum_of(dtype: DType) -> Function:
+    return lanewise("minimum", lambda a, b: select(b < a, b, a), a=dtype, b=dtype)
+
+
+@cache
+def maximum_of(dtype: DType) -> Function:
+    return lanewise("maximum", lambda a, b: select(b > a, b, a), a=dtype, b=dtype)
+
+
+@cache
+def floor_quotient_of(dtype: DType) -> Function:
+    def quotient(a: Expr, b: Expr) -> Expr:
+        remainder = a - a / b * b
+        is_exact_or_positive = remainder.equals(0) | ((remainder ^ b) >= 0)
+        return select(is_exact_or_positive, a / b, a / b - 1)
+
+    return lanewise("floor_quotient", quotient, a=dtype, b=dtype)
+
+
+@cache
+def floor_remainder_of(dtype: DType) -> Function:
+    return lanewise("floor_remainder", lambda a, b: a - a // b * b, a=dtype, b=dtype)
+
+
+@cache
+def conversion(source: DType, wanted: DType) -> Function:
+    return lanewise(f"to_{wanted.scalar}", lambda a: a.cast(wanted), a=source)
+
+
+@cache
+def broadcast_to(dtype: DType) -> Function:
+    return _lanewise(f"broadcast_{dtype}", lambda a: a, dtype.lanes, {"a": dtype.scalar})
+
+
+# What kernels call.
+
+
+@cache
+def _high_product(dtype: DType) -> Function:
+    def product(a: Expr, b: Expr) -> Expr:
+        return ((a.cast(INT64) * b.cast(INT64) + (1 << 31)) >> 32).cast(INT32)
+
+    return lanewise("high_product", product, a=dtype, b=dtype)
+
+
+def high_product(a: Expr, b: Operand) -> Expr:
+    """The upper half of the 64-bit product of two int32, rounded to nearest with ties upward."""
+    return _high_product(a.dtype)(a, b)
+
+
+@cache
+def _saturation(source: DType, wanted: DType) -> Function:
+    low, high = wanted.limits
+    return lanewise(
+        f"saturate_to_{wanted}", lambda a: minimum(maximum(a, low), high).cast(wanted), a=source
+    )
+
+
+def saturate(a: Expr, dtype: DType) -> Expr:
+    """Convert to a narrower integer type, giving its nearest value."""
+    return _saturation(a.dtype, dtype.scalar)(a)
+
+
+def _math(name: str) -> Callable[[Operand], Expr]:
+    function = Function(name, (Var(FLOAT32, "x"),), (), FLOAT32, "external", header="math.h")
+    return lambda x: function(as_expr(x, FLOAT32))
+
+
+exp = _math("expf")
+round_half_away = _math("roundf")

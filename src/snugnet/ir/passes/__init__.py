@@ -1,0 +1,1 @@
+"""Passes over one function, one to a file."""

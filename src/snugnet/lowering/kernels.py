@@ -1,0 +1,74 @@
+"""Write each layer's kernel, and learn from its IR what it needs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from snugnet.graph.tensor import describe_type
+from snugnet.ir import Builder
+from snugnet.ir.expr import Var
+from snugnet.ir.function import Function
+from snugnet.ir.passes.hoist import hoist_allocations
+from snugnet.ir.passes.prune import prune_unused
+from snugnet.ir.stmt import AllocateConst
+from snugnet.ir.types import DType
+from snugnet.schedule.steps import Layer, Step
+from snugnet.schedule.storage import Scratch
+from snugnet.targets.kernel import Port, RowFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    data: NDArray[Any]
+    alignment: int
+
+
+Argument = Port | Scratch | Constant
+
+
+@dataclass(frozen=True)
+class LoweredKernel:
+    function: Function
+    arguments: tuple[Argument, ...]
+    """What each parameter stands for."""
+
+    @property
+    def scratch(self) -> list[Scratch]:
+        return [argument for argument in self.arguments if isinstance(argument, Scratch)]
+
+    @property
+    def constants(self) -> list[Constant]:
+        return [argument for argument in self.arguments if isinstance(argument, Constant)]
+
+
+def lower_kernels(steps: Sequence[Step]) -> dict[Layer, LoweredKernel]:
+    counts: dict[Layer, set[int]] = defaultdict(set)
+    for step in steps:
+        counts[step.layer].add(step.count)
+    return {layer: _lower(layer, layer_counts) for layer, layer_counts in counts.items()}
+
+
+def _lower(layer: Layer, counts: set[int]) -> LoweredKernel:
+    node, b = layer.node, Builder()
+    reads = " and ".join(describe_type(tensor.dtype, tensor.row_shape) for tensor in node.inputs)
+    writes = describe_type(node.output.dtype, node.output.row_shape)
+    with b.function(node.operator.name, summary=f"Rows of {writes} from rows of {reads}."):
+        frame = RowFrame(b, node, counts)
+        layer.kernel.write(frame)
+
+    function, allocations = hoist_allocations(b.result)
+    meanings: dict[Var, Argument] = dict(frame.ports)
+    for allocation in allocations:
+        buffer = allocation.buffer
+        assert isinstance(buffer.element, DType)
+        meanings[buffer.data] = (
+            Constant(allocation.data, allocation.alignment)
+            if isinstance(allocation, AllocateConst)
+            else Scratch(buffer.count * buffer.element.bytes, allocation.alignment)
+        )
+
+    function = prune_unused(function)
+    return LoweredKernel(function, tuple(meanings[var] for var in function.parameters))

@@ -1,0 +1,44 @@
+"""The clamp that operators apply to their results."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugnet.graph.tensor import Tensor
+from snugnet.ir import Expr
+from snugnet.ir.expr import maximum, minimum
+from snugnet.ir.intrinsics import saturate
+from snugnet.ir.types import DType
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """Bounds in real numbers. ReLU is `Clamp(0)`."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def stored_bounds(self, output: Tensor) -> tuple[int, int]:
+        """The bounds as values of a quantized tensor."""
+        least, greatest = DType.of(output.dtype).limits
+
+        def stored(bound: float) -> int:
+            with np.errstate(over="ignore"):
+                steps = float(np.float32(bound) / np.float32(output.scale))
+            steps = min(max(steps, least - output.zero_point), greatest - output.zero_point)
+            return output.zero_point + int(math.copysign(math.floor(abs(steps) + 0.5), steps))
+
+        return stored(self.low), stored(self.high)
+
+    def apply(self, value: Expr, output: Tensor) -> Expr:
+        """Clamp a float, or an int32 that already includes the zero point, to the output's type."""
+        if output.is_float:
+            value = value if self.low == -math.inf else maximum(value, self.low)
+            return value if self.high == math.inf else minimum(value, self.high)
+
+        dtype = DType.of(output.dtype)
+        low, high = self.stored_bounds(output)
+        value = value if low == dtype.limits[0] else maximum(value, low)
+        value = value if high == dtype.limits[1] else minimum(value, high)
+        return saturate(value, dtype)

@@ -1,0 +1,50 @@
+"""Addition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from snugnet.graph.graph import Node
+from snugnet.ir import Builder, Expr
+from snugnet.ir.types import INT32
+from snugnet.ops.activation import Clamp
+from snugnet.ops.elementwise import Elementwise
+from snugnet.ops.fixed_point import Scaling, rescale_small
+
+_FRACTION_BITS = 20
+"""Quantized inputs meet on a common scale with this many bits below the point."""
+
+
+@dataclass(frozen=True)
+class Add(Elementwise):
+    name = "add"
+
+    clamp: Clamp = Clamp()
+
+    def is_channelwise(self, node: Node) -> bool:
+        return True
+
+    def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
+        if node.output.is_float:
+            return self.clamp.apply(values[0] + values[1], node.output)
+
+        terms = []
+        for value, tensor in zip(values, node.inputs, strict=True):
+            steps = value.cast(INT32) - tensor.zero_point
+            share = tensor.scale / _common_scale(node)
+            if share == 0.5:
+                terms.append(steps << (_FRACTION_BITS - 1))
+            else:
+                terms.append(rescale_small(b, steps << _FRACTION_BITS, Scaling.nearest(share)))
+
+        total = b.bind("total", terms[0] + terms[1])
+        result = rescale_small(b, total, Scaling.nearest(output_factor(node)))
+        return self.clamp.apply(result + node.output.zero_point, node.output)
+
+
+def _common_scale(node: Node) -> float:
+    return 2 * max(tensor.scale for tensor in node.inputs)
+
+
+def output_factor(node: Node) -> float:
+    """What scales a quantized sum to the output. It must be below one."""
+    return float(_common_scale(node) / (2**_FRACTION_BITS * node.output.scale))

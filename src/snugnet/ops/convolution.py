@@ -1,0 +1,128 @@
+"""Convolution of [batch, height, width, channel] tensors.
+
+Depthwise convolution is the case of one group for each input channel, and a dense layer is the
+1x1 case over a view of its input.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.graph.graph import Node
+from snugnet.graph.operator import Element, Operator, RowAccess, Site
+from snugnet.graph.tensor import Tensor
+from snugnet.graph.window import Window
+from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.expr import as_expr
+from snugnet.ir.types import INT32, UINT32
+from snugnet.ops.activation import Clamp
+from snugnet.ops.columns import columns_inside
+from snugnet.ops.fixed_point import INT32_MAX, rescale
+from snugnet.ops.integer_filter import IntegerFilter, analyze_filter
+
+
+@dataclass(frozen=True)
+class Convolution(Operator):
+    """The weights are constant, and shaped [output channel, row, column, channel in the group]."""
+
+    name = "convolution"
+
+    weights: Tensor
+    bias: Tensor | None
+    rows: Window = Window()
+    columns: Window = Window()
+    clamp: Clamp = Clamp()
+
+    def groups(self, node: Node) -> int:
+        return node.inputs[0].shape[3] // self.weights.shape[3]
+
+    def is_depthwise(self, node: Node) -> bool:
+        """Whether each output channel reads only the input channel of the same number."""
+        return self.groups(node) == node.inputs[0].shape[3] == node.output.shape[3]
+
+    def row_access(self, node: Node, operand: int) -> RowAccess:
+        return RowAccess(self.rows, node.inputs[0].zero_point)
+
+    def multiplies(self, node: Node) -> int:
+        return node.output.count * self.weights.count // self.weights.shape[0]
+
+    def integer_filter(self, node: Node) -> IntegerFilter:
+        return analyze_filter(node.inputs[0], self.weights, self.bias, node.output, self.clamp)
+
+    def float_filter(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The weights and the bias."""
+        assert self.weights.data is not None
+        if self.bias is None or self.bias.data is None:
+            return self.weights.data, np.zeros(self.weights.shape[0], np.float32)
+        return self.weights.data, self.bias.data.reshape(-1)
+
+    def define(self, node: Node, site: Site) -> Element:
+        if node.output.is_float:
+            return self._define_float(node, site)
+        return self._define_integer(node, site)
+
+    def _define_float(self, node: Node, site: Site) -> Element:
+        b, (weight_values, bias_values) = site.builder, self.float_filter()
+        weights, bias = b.constant("weights", weight_values), b.constant("bias", bias_values)
+
+        def element(channel: Expr) -> Expr:
+            total = b.variable("total", 0.0)
+            self._accumulate(node, site, channel, weights, total, lambda x, w: x * w)
+            return self.clamp.apply(total.value + bias[channel], node.output)
+
+        return element
+
+    def _define_integer(self, node: Node, site: Site) -> Element:
+        b, constants = site.builder, self.integer_filter(node)
+        weights = b.constant("weights", constants.weights)
+        bias = _per_channel(b, "bias", constants.bias.astype(np.int32))
+        multiplier = _per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
+        shift = _per_channel(b, "shifts", constants.shifts.astype(np.int8))
+
+        # A sum that can overflow must wrap, as it does in TensorFlow Lite Micro.
+        dtype = INT32 if constants.magnitudes.max() <= INT32_MAX else UINT32
+
+        def product(x: Expr, weight: Expr) -> Expr:
+            return ((x.cast(INT32) - constants.input_zero_point) * weight.cast(INT32)).cast(dtype)
+
+        def element(channel: Expr) -> Expr:
+            total = b.variable("total", bias(channel), dtype)
+            self._accumulate(node, site, channel, weights, total, product)
+            scaled = rescale(total.value.cast(INT32), multiplier(channel), shift(channel))
+            shifted = scaled.cast(dtype) + as_expr(constants.output_zero_point).cast(dtype)
+            return self.clamp.apply(shifted.cast(INT32), node.output)
+
+        return element
+
+    def _accumulate(
+        self,
+        node: Node,
+        site: Site,
+        channel: Expr,
+        weights: Buffer,
+        total: Buffer,
+        product: Callable[[Expr, Expr], Expr],
+    ) -> None:
+        b, groups = site.builder, self.groups(node)
+        outputs, _, _, depth = self.weights.shape
+        first = b.bind("first", channel / (outputs // groups) * depth if groups > 1 else 0)
+
+        with b.serial("tap_y", self.rows.size) as tap_y:
+            row, width = site.row(0, tap_y), node.inputs[0].shape[2]
+            with (
+                columns_inside(b, self.columns, site.index[2], width) as (tap_x, column),
+                b.serial("i", depth) as i,
+            ):
+                term = product(row[column, first + i], weights[channel, tap_y, tap_x, i])
+                b.assign(total, total.value + term)
+
+
+def _per_channel(b: Builder, name: str, values: NDArray[Any]) -> Element:
+    """An int32 for each channel: from a table, unless all are equal."""
+    if np.all(values == values[0]):
+        return lambda channel: as_expr(int(values[0]))
+    table = b.constant(name, values)
+    return lambda channel: table[channel].cast(INT32)

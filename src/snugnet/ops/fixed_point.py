@@ -1,0 +1,81 @@
+"""TensorFlow Lite Micro's fixed-point scaling, on numbers at compile time and in the IR.
+
+It rounds twice: the product with the multiplier to nearest with ties upward, and then the right
+shift to nearest with ties away from zero. One rounding would differ on about one value in 500.
+"""
+
+import math
+from dataclasses import dataclass
+
+from snugnet.ir import Builder, Expr
+from snugnet.ir.expr import Operand, maximum
+from snugnet.ir.function import Function
+from snugnet.ir.intrinsics import high_product
+from snugnet.ir.types import INT32, INT64
+
+INT32_MIN, INT32_MAX = INT32.limits
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The factor `multiplier / 2**31 / 2**shift`. A negative shift goes left, and first."""
+
+    multiplier: int
+    shift: int
+
+    @staticmethod
+    def nearest(factor: float) -> "Scaling":
+        fraction, exponent = math.frexp(factor)
+        multiplier = math.floor(fraction * 2**31 + 0.5)
+        if multiplier == 2**31:
+            multiplier, exponent = 2**30, exponent + 1
+        return Scaling(0, 0) if exponent < -31 else Scaling(multiplier, -exponent)
+
+    def __call__(self, value: int) -> int:
+        """The exact result, for a value whose left shift fits 32 bits."""
+        product = doubling_high_product(value << max(-self.shift, 0), self.multiplier)
+        return rounding_shift(product, max(self.shift, 0))
+
+
+def doubling_high_product(a: int, b: int) -> int:
+    return min((a * b + 2**30) >> 31, INT32_MAX)
+
+
+def rounding_shift(value: int, shift: int) -> int:
+    return (value + (1 << (shift - 1)) - (value < 0)) >> shift if shift else value
+
+
+def _define_rescale() -> Function:
+    b = Builder()
+    summary = "Scale by multiplier / 2^31 / 2^shift, rounding as TensorFlow Lite Micro does."
+    with b.function("rescale", linkage="inline", summary=summary):
+        value, multiplier, shift = (b.parameter(n, INT32) for n in ("value", "multiplier", "shift"))
+        right = b.bind("right", maximum(shift, 0))
+        shifted = b.bind("shifted", value << (right - shift))
+        wide = shifted.cast(INT64) * multiplier.cast(INT64)
+        product = b.bind("product", ((wide + 2**30) >> 31).cast(INT32))
+
+        mask = b.bind("mask", INT32_MAX >> (31 - right))
+        threshold = b.bind("threshold", (mask >> 1) - (product >> 31))
+        b.give((product >> right) + ((product & mask) > threshold).cast(INT32))
+    return b.result
+
+
+_RESCALE = _define_rescale()
+
+
+def rescale(value: Expr, multiplier: Operand, shift: Operand) -> Expr:
+    """Apply a scaling to any int32."""
+    return _RESCALE(value, multiplier, shift)
+
+
+def rescale_small(b: Builder, value: Expr, scaling: Scaling) -> Expr:
+    """The same more cheaply, and on vectors too, if the left-shifted value is under 2**30."""
+    if scaling.multiplier == 2**30 and scaling.shift < 0:
+        return value << (-scaling.shift - 1)
+
+    product = high_product(value << (1 + max(-scaling.shift, 0)), scaling.multiplier)
+    if scaling.shift <= 0:
+        return product
+    product = b.bind("product", product)
+    return (product + (product >> 31) + (1 << (scaling.shift - 1))) >> scaling.shift

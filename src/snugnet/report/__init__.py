@@ -1,0 +1,1 @@
+"""What snugnet tells about a build: as data, and on the terminal."""

@@ -1,0 +1,62 @@
+"""The report of a build: what its `.json` file holds."""
+
+from typing import Any
+
+from snugnet.graph.tensor import Tensor
+from snugnet.lowering.kernels import LoweredKernel
+from snugnet.pipeline import Compilation
+from snugnet.schedule.steps import Layer
+from snugnet.targets.program import PoolArray
+from snugnet.targets.stack import stack_bound
+
+FORMAT = 1
+
+
+def summarize(compilation: Compilation) -> dict[str, Any]:
+    code = compilation.code
+    program = code.program
+    return {
+        "format": FORMAT,
+        "name": code.name,
+        "target": code.target.name,
+        "ram_bytes": program.ram_bytes,
+        "stack_bytes": stack_bound(program.run, code.target.frame),
+        "constant_bytes": program.constant_bytes,
+        "kernels": len(compilation.kernels),
+        "inputs": [_tensor(tensor) for tensor in program.inputs],
+        "outputs": [_tensor(tensor) for tensor in program.outputs],
+        "pools": [_pool(pool) for pool in program.pools],
+        "layers": [_layer(layer, kernel) for layer, kernel in compilation.kernels.items()],
+    }
+
+
+def _tensor(tensor: Tensor) -> dict[str, Any]:
+    is_quantized = tensor.quantization is not None
+    return {
+        "name": tensor.name,
+        "dtype": tensor.dtype.name,
+        "shape": list(tensor.shape),
+        "bytes": tensor.bytes,
+        "scale": tensor.scale if is_quantized else None,
+        "zero_point": tensor.zero_point if is_quantized else None,
+    }
+
+
+def _pool(pool: PoolArray) -> dict[str, Any]:
+    return {
+        "name": pool.name,
+        "kind": "workspace" if pool.image is None else "constants",
+        "used_bytes": pool.used_bytes,
+        "size_bytes": None,
+    }
+
+
+def _layer(layer: Layer, kernel: LoweredKernel) -> dict[str, Any]:
+    node = layer.node
+    return {
+        "index": node.origin.index,
+        "operator": node.origin.name,
+        "kernel": layer.kernel.name,
+        "multiplies": node.operator.multiplies(node),
+        "scratch_bytes": sum(scratch.bytes for scratch in kernel.scratch),
+    }

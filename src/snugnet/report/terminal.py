@@ -1,0 +1,115 @@
+"""Reports as tables for the terminal."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from snugnet.graph.tensor import describe_type
+from snugnet.runners.measurements import CodeSize, RunCost
+from snugnet.text import counted, printable, quoted
+
+_WIDTH_WHEN_PIPED = 200
+
+
+def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Path] = ()) -> None:
+    console = _console()
+    console.print(Text(f"{report['name']} for {report['target']}", "bold"))
+    console.print(_table(_memory_rows(report, code), "left", "right", "left"))
+
+    pools = [
+        (pool["name"], f"{pool['used_bytes']:,}", "RAM" if pool["kind"] == "workspace" else "flash")
+        for pool in report["pools"]
+    ]
+    console.print(_table(pools, "left", "right", "left", headers=("Pool", "Bytes", "In")))
+    console.print(_table(_boundary_rows(report), "left", "left", "left"))
+    if files:
+        names = ", ".join(path.name for path in files)
+        console.print(f"\nWrote {names} in {printable(str(files[0].parent))}", soft_wrap=True)
+
+
+def show_inspection(report: dict[str, Any]) -> None:
+    console = _console()
+    console.print(Text(printable(report["model"]), "bold"))
+    rows = [
+        (
+            str(operator["index"]),
+            operator["operator"],
+            " ".join(map(_type, operator["inputs"])),
+            " ".join(map(_type, operator["outputs"])),
+            f"{operator['multiplies']:,}" if operator["multiplies"] else "",
+            "UNSUPPORTED" if operator["unsupported"] else operator["kernel"] or "",
+        )
+        for operator in report["operators"]
+    ]
+    headers = ("#", "Operator", "Reads", "Writes", "Multiplies", "Kernel")
+    console.print(_table(rows, "right", "left", "left", "left", "right", "left", headers=headers))
+    console.print()
+
+    if report["build"] is not None:
+        show_build(report["build"], None)
+        return
+    console.print(Text("This model does not compile:", "bold"))
+    for reason in report["unsupported"]:
+        console.print(f"  {reason}", soft_wrap=True)
+
+
+def show_run(runs: int, target: str, cost: RunCost | None, path: Path) -> None:
+    console = _console()
+    console.print(Text(f"{counted(runs, 'run')} on {target}{', emulated' if cost else ''}", "bold"))
+    if cost is not None:
+        rows = [
+            ("Instructions", f"{cost.instructions:,}", "in the longest run"),
+            ("RAM", f"{cost.static_ram_bytes:,}", f"bytes, and {cost.stack_bytes:,} of stack"),
+            ("Flash", f"{cost.flash_bytes:,}", f"bytes, as linked by {cost.compiler}"),
+        ]
+        console.print(_table(rows, "left", "right", "left"))
+    console.print(f"\nWrote {printable(str(path))}", soft_wrap=True)
+
+
+def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[str, ...]]:
+    constants = report["constant_bytes"]
+    rows: list[tuple[str, ...]] = [
+        ("RAM", f"{report['ram_bytes']:,}", "bytes, with the inputs and outputs"),
+        ("Stack", f"{report['stack_bytes']:,}", "bytes at most"),
+        ("Constants", f"{constants:,}", "bytes" if code else "bytes of flash, besides the code"),
+    ]
+    if code is not None:
+        rows.append(("Code", f"{code.bytes:,}", f"bytes, with {code.compiler} -O2"))
+        rows.append(("Flash", f"{constants + code.bytes:,}", "bytes in all"))
+    return rows
+
+
+def _boundary_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    for side in ("input", "output"):
+        for number, tensor in enumerate(report[f"{side}s"]):
+            about = quoted(tensor["name"])
+            if tensor["scale"] is not None:
+                about += f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
+            rows.append((f"{side.capitalize()} {number}", _type(tensor), about))
+    return rows
+
+
+def _type(tensor: dict[str, Any]) -> str:
+    return describe_type(tensor["dtype"], tensor["shape"])
+
+
+def _table(rows: Iterable[Sequence[str]], *sides: Any, headers: Sequence[str] = ()) -> Table:
+    titles = headers or [""] * len(sides)
+    columns = [
+        Column(t, justify=side, overflow="fold") for t, side in zip(titles, sides, strict=True)
+    ]
+    table = Table(*columns, box=None, show_header=bool(headers), title=" ", header_style="dim")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _console() -> Console:
+    width = None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED
+    return Console(width=width, markup=False, emoji=False, highlight=False)

@@ -1,0 +1,75 @@
+"""Check users' arrays against a model's inputs, and run it on each sample in them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from snugnet.errors import InputError
+from snugnet.graph.tensor import Shape, Tensor, describe_type
+from snugnet.runners.runner import Runner
+from snugnet.targets.program import Program
+from snugnet.text import counted, quoted
+
+
+def run_all(
+    program: Program, arrays: Sequence[ArrayLike], runner: Callable[[], Runner]
+) -> list[NDArray[Any]]:
+    """The runner is asked for only when the arrays are known to be right."""
+    if len(arrays) != len(program.inputs):
+        wanted = ", ".join(map(_described, program.inputs))
+        raise InputError(
+            f"the model has {counted(len(program.inputs), 'input')} ({wanted}), "
+            f"but got {counted(len(arrays), 'array')}. Give one for each."
+        )
+
+    pairs = list(zip(arrays, program.inputs, strict=True))
+    inputs = [_conformed(number, *pair) for number, pair in enumerate(pairs)]
+    leading = {_leading_axis(*pair) for pair in zip(inputs, program.inputs, strict=True)}
+    if len(leading) > 1:
+        raise InputError("the inputs hold different numbers of runs. Give each the same.")
+
+    runs = leading.pop() if leading else ()
+    outputs = [np.empty((*runs, *tensor.shape), tensor.dtype) for tensor in program.outputs]
+    for index in np.ndindex(runs):
+        results = runner().run([array[index] for array in inputs])
+        for output, result in zip(outputs, results, strict=True):
+            output[index] = result
+    return outputs
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{quoted(tensor.name)} {describe_type(tensor.dtype, tensor.shape)}"
+
+
+def _leading_axis(array: NDArray[Any], tensor: Tensor) -> Shape:
+    return array.shape[: array.ndim - len(tensor.shape)]
+
+
+def _conformed(number: int, given: ArrayLike, tensor: Tensor) -> NDArray[Any]:
+    def refusal(found: str, remedy: str) -> InputError:
+        return InputError(f"input {number} must be {_described(tensor)}, but is {found}. {remedy}")
+
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise refusal("ragged", "Give a rectangular array.") from None
+
+    found = describe_type(array.dtype, array.shape)
+    if tensor.shape not in (array.shape, array.shape[1:]):
+        raise refusal(found, "Reshape it. One extra leading axis is a sequence of runs.")
+    if array.dtype.kind not in "iuf":
+        raise refusal(found, "Give numbers.")
+    if tensor.is_float:
+        return array.astype(tensor.dtype)
+
+    if array.dtype.kind == "f":
+        formula = (
+            f"round(x / {tensor.scale:.9g}) + {tensor.zero_point}" if tensor.quantization else "x"
+        )
+        raise refusal(found, f"Store {formula} as {tensor.dtype}.")
+    converted = array.astype(tensor.dtype)
+    if not np.array_equal(converted, array):
+        raise refusal(found, f"Its values, {array.min()} to {array.max()}, do not fit that type.")
+    return converted

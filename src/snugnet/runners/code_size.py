@@ -1,0 +1,34 @@
+"""Measure the flash that a build's code takes, where a cross compiler is at hand."""
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from snugnet.errors import ToolError
+from snugnet.runners.measurements import CodeSize
+from snugnet.runners.toolchain import cross_compiler, source_folder
+from snugnet.targets.c.files import code_file
+from snugnet.targets.program import CompiledCode
+
+_UNWIND_TABLES = ".ARM.ex"
+
+
+def measure_code(code: CompiledCode) -> CodeSize | None:
+    """Functions of the C library are not counted."""
+    compiler = cross_compiler(code.target) if code.target.is_emulated else None
+    if compiler is None:
+        return None
+
+    with source_folder(code) as folder:
+        try:
+            compiler.run(["-c", code_file(code.name), "-o", "code.o"], folder)
+        except ToolError:
+            return None
+        with (folder / "code.o").open("rb") as file:
+            size = sum(
+                section["sh_size"]
+                for section in ELFFile(file).iter_sections()
+                if section["sh_flags"] & SH_FLAGS.SHF_ALLOC
+                and section["sh_type"] != "SHT_NOBITS"
+                and not section.name.startswith(_UNWIND_TABLES)
+            )
+    return CodeSize(size, compiler.name)

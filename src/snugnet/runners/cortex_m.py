@@ -1,0 +1,160 @@
+"""Run generated code on an emulated Cortex-M, and count its instructions and its stack."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+from unicorn import arm_const, unicorn_const
+from unicorn.unicorn_py3.unicorn import Uc, UcError
+
+from snugnet.errors import InternalError, ToolError
+from snugnet.runners.measurements import RunCost
+from snugnet.runners.runner import Runner
+from snugnet.runners.toolchain import (
+    INSTALL_SIM,
+    SUPPORT,
+    Compiler,
+    cross_compiler,
+    source_folder,
+    source_names,
+)
+from snugnet.targets.program import CompiledCode
+
+_PAGE = 0x1000
+_RETURN_ADDRESS = 0x1000
+_STACK_BASE, _STACK_BYTES = 0x7000_0000, 0x10_0000
+_PAINT = b"\xa5"
+_THUMB = 1
+
+
+@dataclass(frozen=True)
+class _Section:
+    address: int
+    content: bytes
+    is_ram: bool
+    is_stored: bool
+
+
+class CortexMRunner(Runner):
+    def __init__(
+        self, code: CompiledCode, compiler: Compiler | None = None, flags: Sequence[str] = ()
+    ) -> None:
+        super().__init__(code)
+        compiler = compiler or cross_compiler(code.target)
+        if compiler is None:
+            raise ToolError(
+                f"building {code.target.name} code needs an Arm compiler. {INSTALL_SIM}"
+            )
+        self._compiler = compiler
+        self._sections, self._symbols = _link(code, compiler, flags)
+
+        self._cpu = Uc(unicorn_const.UC_ARCH_ARM, unicorn_const.UC_MODE_THUMB)
+        self._cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
+        self._load()
+
+        # Unicorn's hook for single instructions misses some, so whole blocks are counted.
+        self._blocks: dict[tuple[int, int], int] = {}
+        self._instructions = self._most_instructions = 0
+        self._cpu.hook_add(unicorn_const.UC_HOOK_BLOCK, self._count_block)
+        self.reset()
+
+    @property
+    def cost(self) -> RunCost:
+        return RunCost(
+            instructions=self._most_instructions,
+            stack_bytes=self._stack_used(),
+            static_ram_bytes=sum(len(s.content) for s in self._sections if s.is_ram),
+            flash_bytes=sum(len(s.content) for s in self._sections if s.is_stored),
+            compiler=self._compiler.name,
+        )
+
+    def call(self, function: str) -> int:
+        self._instructions = 0
+        self._cpu.reg_write(arm_const.UC_ARM_REG_SP, _STACK_BASE + _STACK_BYTES)
+        self._cpu.reg_write(arm_const.UC_ARM_REG_LR, _RETURN_ADDRESS | _THUMB)
+        try:
+            self._cpu.emu_start(self._symbols[f"{self.code.name}_{function}"], _RETURN_ADDRESS)
+        except UcError as error:
+            where = self._cpu.reg_read(arm_const.UC_ARM_REG_PC)
+            raise InternalError(f"the emulated CPU stopped near {where:#x}: {error}") from None
+
+        self._most_instructions = max(self._most_instructions, self._instructions)
+        return int(self._cpu.reg_read(arm_const.UC_ARM_REG_R0))
+
+    def read(self, address: int, size: int) -> bytes:
+        return bytes(self._cpu.mem_read(address, size))
+
+    def write(self, address: int, content: bytes) -> None:
+        self._cpu.mem_write(address, content)
+
+    def _load(self) -> None:
+        flash = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_EXEC
+        ram = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_WRITE
+        for is_ram, protection in ((False, flash), (True, ram)):
+            sections = [section for section in self._sections if section.is_ram == is_ram]
+            if sections:
+                start = min(section.address for section in sections) // _PAGE * _PAGE
+                end = max(section.address + len(section.content) for section in sections)
+                self._cpu.mem_map(start, end - start + -end % _PAGE, protection)
+        for section in self._sections:
+            self.write(section.address, section.content)
+
+        self._cpu.mem_map(_RETURN_ADDRESS, _PAGE, flash)
+        self._cpu.mem_map(_STACK_BASE, _STACK_BYTES, ram)
+        self.write(_STACK_BASE, _PAINT * _STACK_BYTES)
+
+    def _stack_used(self) -> int:
+        used = len(self.read(_STACK_BASE, _STACK_BYTES).lstrip(_PAINT))
+        return used + -used % 4
+
+    def _count_block(self, cpu: Uc, address: int, size: int, _: object) -> None:
+        block = (address, size)
+        if block not in self._blocks:
+            self._blocks[block] = _count_instructions(self.read(address, size))
+        self._instructions += self._blocks[block]
+
+
+def _count_instructions(block: bytes) -> int:
+    """A Thumb instruction is two bytes long, or four if its first five bits are 11101 or more."""
+    count = at = 0
+    while at < len(block):
+        at += 4 if block[at + 1] >> 3 >= 0b11101 else 2
+        count += 1
+    return count
+
+
+def _link(
+    code: CompiledCode, compiler: Compiler, flags: Sequence[str]
+) -> tuple[list[_Section], dict[str, int]]:
+    functions = [f"{code.name}_{f.name}" for f in (code.program.run, *code.program.accessors)]
+    linking = ["-T", str(SUPPORT / "image.ld"), f"-Wl,-e,{functions[0]}", "-Wl,--gc-sections"]
+    for function in functions:
+        linking += ["-u", function]
+
+    with source_folder(code) as folder:
+        compiler.run(
+            [*flags, *source_names(code), *linking, *compiler.link_flags, "-o", "image"], folder
+        )
+        return _read_image(folder / "image", functions)
+
+
+def _read_image(path: Path, functions: Sequence[str]) -> tuple[list[_Section], dict[str, int]]:
+    with path.open("rb") as file:
+        image = ELFFile(file)
+        sections = [
+            _Section(
+                section["sh_addr"],
+                section.data(),
+                is_ram=bool(section["sh_flags"] & SH_FLAGS.SHF_WRITE),
+                is_stored=section["sh_type"] != "SHT_NOBITS",
+            )
+            for section in image.iter_sections()
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_size"]
+        ]
+        table = image.get_section_by_name(".symtab")
+        assert isinstance(table, SymbolTableSection)
+        symbols = {s.name: s["st_value"] for s in table.iter_symbols() if s.name in functions}
+    return sections, symbols

@@ -1,0 +1,33 @@
+"""Run generated code on this machine, as a shared library built by the system's C compiler."""
+
+import ctypes
+from collections.abc import Sequence
+
+from snugnet.programs import host_compiler
+from snugnet.runners.runner import Runner
+from snugnet.runners.toolchain import Compiler, source_folder, source_names
+from snugnet.targets.program import CompiledCode
+
+
+class HostRunner(Runner):
+    def __init__(self, code: CompiledCode, flags: Sequence[str] | None = None) -> None:
+        super().__init__(code)
+        command = host_compiler()
+        cpu_flags = code.target.cpu_flags if flags is None else flags
+        compiler = Compiler(command[0], (*command, *cpu_flags))
+
+        with source_folder(code) as folder:
+            compiler.run(["-shared", "-fPIC", *source_names(code), "-lm", "-o", "model.so"], folder)
+            self.library = ctypes.CDLL(str(folder / "model.so"))
+        self.reset()
+
+    def call(self, function: str) -> int:
+        symbol = getattr(self.library, f"{self.code.name}_{function}")
+        symbol.restype = ctypes.c_size_t
+        return int(symbol())
+
+    def read(self, address: int, size: int) -> bytes:
+        return ctypes.string_at(address, size)
+
+    def write(self, address: int, content: bytes) -> None:
+        ctypes.memmove(address, content, len(content))

@@ -1,0 +1,20 @@
+"""What building or emulating a model shows about its cost."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class CodeSize:
+    bytes: int
+    compiler: str
+
+
+@dataclass(frozen=True)
+class RunCost:
+    """Instructions and stack are the most that any run so far took."""
+
+    instructions: int
+    stack_bytes: int
+    static_ram_bytes: int
+    flash_bytes: int
+    compiler: str

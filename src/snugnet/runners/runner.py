@@ -1,0 +1,49 @@
+"""What every runner does: call a build's public functions, and move bytes to and from its pools."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.errors import InternalError
+from snugnet.runners.measurements import RunCost
+from snugnet.targets.program import CompiledCode
+
+
+class Runner(ABC):
+    def __init__(self, code: CompiledCode) -> None:
+        self.code = code
+
+    @property
+    def cost(self) -> RunCost | None:
+        """Only an emulator knows it."""
+        return None
+
+    def reset(self) -> None:
+        self.call("reset")
+
+    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        """Run once. The inputs have the model's own shapes and types."""
+        for number, array in enumerate(inputs):
+            self.write(self.call(f"input_{number}"), array.tobytes())
+
+        if status := self.call("run") & 0xFFFFFFFF:
+            raise InternalError(f"{self.code.name}_run returned {status}")
+
+        outputs = []
+        for number, tensor in enumerate(self.code.program.outputs):
+            content = bytearray(self.read(self.call(f"output_{number}"), tensor.bytes))
+            outputs.append(np.frombuffer(content, tensor.dtype).reshape(tensor.shape))
+        return outputs
+
+    @abstractmethod
+    def call(self, function: str) -> int:
+        """Call a public function by its name without the prefix, and return the result register."""
+
+    @abstractmethod
+    def read(self, address: int, size: int) -> bytes: ...
+
+    @abstractmethod
+    def write(self, address: int, content: bytes) -> None: ...

@@ -1,0 +1,84 @@
+"""Finding C compilers and running them on generated code."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from snugnet.errors import ToolError
+from snugnet.targets.program import CompiledCode
+from snugnet.targets.target import Target
+
+SUPPORT = Path(__file__).parent / "support"
+INSTALL_SIM = "In snugnet's folder, run: pip install '.[sim]'"
+
+_ARM_GCC = "arm-none-eabi-gcc"
+_LOG_TAIL = 2000
+
+
+@dataclass(frozen=True)
+class Compiler:
+    name: str
+    command: tuple[str, ...]
+    link_flags: tuple[str, ...] = ()
+
+    def run(self, arguments: Sequence[str], folder: Path) -> None:
+        try:
+            done = subprocess.run(
+                [*self.command, "-O2", *arguments],
+                cwd=folder,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                check=False,
+            )
+        except OSError as error:
+            raise ToolError(
+                f"cannot run the C compiler '{self.name}': {error.strerror}. "
+                "Install GCC or Clang, or name one in the variable CC."
+            ) from None
+        if done.returncode:
+            raise ToolError(f"{self.name} failed to build the code:\n{done.stderr[-_LOG_TAIL:]}")
+
+
+def arm_gcc(target: Target) -> Compiler | None:
+    if shutil.which(_ARM_GCC) is None:
+        return None
+
+    # Linux distributions package its C library apart, and it is of no use here without one.
+    query = [_ARM_GCC, "-print-file-name=nano.specs"]
+    specs = subprocess.run(query, capture_output=True, text=True, check=False).stdout.strip()
+    if not Path(specs).is_absolute():
+        return None
+    return Compiler(
+        _ARM_GCC, (_ARM_GCC, *target.cpu_flags), ("-nostartfiles", "--specs=nano.specs", "-lm")
+    )
+
+
+def zig(target: Target) -> Compiler | None:
+    """Clang from PyPI. Its own runtime library has the C functions that generated code calls."""
+    if importlib.util.find_spec("ziglang") is None:
+        return None
+    flags = ("-fomit-frame-pointer", "-fno-sanitize=undefined", "-isystem", str(SUPPORT))
+    return Compiler("zig cc", (sys.executable, "-m", "ziglang", "cc", *target.zig_flags, *flags))
+
+
+def cross_compiler(target: Target) -> Compiler | None:
+    return arm_gcc(target) or zig(target)
+
+
+@contextmanager
+def source_folder(code: CompiledCode) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True) as name:
+        for file, text in code.files.items():
+            Path(name, file).write_text(text, encoding="utf-8")
+        yield Path(name)
+
+
+def source_names(code: CompiledCode) -> list[str]:
+    return [name for name in code.files if name.endswith(".c")]

@@ -1,0 +1,1 @@
+"""Which kernel computes which rows when, and where those rows are stored."""

@@ -1,0 +1,1 @@
+"""The CPUs that snugnet writes C for."""

@@ -1,0 +1,48 @@
+"""The guarded definitions at the top of the generated files."""
+
+_ALIGNED = """\
+#ifndef {M}_ALIGNED
+#if defined(__GNUC__) || defined(__clang__) || defined(__TINYC__) || defined(__CC_ARM)
+#define {M}_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#elif defined(_MSC_VER)
+#define {M}_ALIGNED(bytes) __declspec(align(bytes))
+#elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
+#define {M}_ALIGNED(bytes) _Alignas(bytes)
+#else
+#error "Define {M}_ALIGNED(bytes) as what aligns an array with this compiler."
+#endif
+#endif"""
+
+_ATTRIBUTES = """\
+#if defined(__GNUC__) || defined(__clang__)
+#define {M}_MAY_ALIAS __attribute__((may_alias))
+#define {M}_UNUSED __attribute__((unused))
+#define {M}_INLINE static inline __attribute__((always_inline, unused))
+#define {M}_KERNEL static __attribute__((noinline))
+#define {M}_ASSEMBLY static __attribute__((naked, noinline, no_instrument_function))
+#else
+#define {M}_MAY_ALIAS
+#define {M}_INLINE static inline
+#define {M}_KERNEL static
+#endif"""
+
+LITTLE_ENDIAN_ONLY = """\
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#error "These constants are packed for a little-endian CPU."
+#endif"""
+
+VECTOR_EXTENSIONS = """\
+#if defined(__GNUC__) || defined(__clang__)
+/* Vectors never cross this file's boundary, so how they are passed does not matter. */
+#pragma GCC diagnostic ignored "-Wpsabi"
+#else
+#error "This code needs the vector types of GCC or Clang. Compile the model for `generic`."
+#endif"""
+
+
+def alignment_macro(prefix: str) -> str:
+    return _ALIGNED.format(M=prefix.upper())
+
+
+def attribute_macros(prefix: str) -> str:
+    return _ATTRIBUTES.format(M=prefix.upper())

@@ -1,0 +1,141 @@
+"""Gather one input row's bytes for a tile of pixels, as the int16 pairs that SMLAD multiplies.
+
+The pairs of all the tile's pixels lie side by side, so that one LDM fetches them.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from snugnet.ir import Builder
+from snugnet.ir.function import Function, Native
+from snugnet.ir.types import INT8, INT16
+from snugnet.targets.cortex_m.assembler import Register, Routine
+
+Offsets = tuple[int | None, ...]
+"""Where one pixel's bytes lie from the source pointer. None stands for padding."""
+
+_QUAD = 4
+_UNROLL = 4
+
+
+def pair_order(length: int) -> list[tuple[int, ...]]:
+    """Which of a pixel's bytes share each word. SXTB16 pairs a byte with the next but one."""
+    whole = length - length % _QUAD
+    pairs: list[tuple[int, ...]] = [
+        (quad + odd, quad + odd + 2) for quad in range(0, whole, _QUAD) for odd in (0, 1)
+    ]
+    return pairs + [tuple(range(at, min(at + 2, length))) for at in range(whole, length, 2)]
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Up to four bytes of each pixel, and `repeats` times the same four bytes further on."""
+
+    pixels: tuple[Offsets, ...]
+    repeats: int = 1
+
+    def advanced(self, quads: int) -> tuple[Offsets, ...]:
+        return tuple(
+            tuple(None if offset is None else offset + quads * _QUAD for offset in pixel)
+            for pixel in self.pixels
+        )
+
+
+@lru_cache(maxsize=256)
+def widening(pixels: tuple[Offsets, ...], padding: int) -> Function:
+    """The function `(pairs, source)`."""
+    stretches = list(_stretches(pixels))
+    reach = max((offset for pixel in pixels for offset in pixel if offset is not None), default=0)
+
+    b = Builder()
+    summary = f"Widen {len(pixels[0])} bytes for each of {len(pixels)} pixels."
+    with b.function("widen", summary=summary, natives=[_assemble(stretches, padding)]):
+        pairs = b.output("pairs", INT16, (len(pair_order(len(pixels[0]))), len(pixels), 2))
+        source = b.input("source", INT8, (reach + 1,))
+
+        done = 0
+        for stretch in stretches:
+            order = pair_order(len(stretch.pixels[0]))
+            with b.serial("quad", stretch.repeats) as quad:
+                for pixel, offsets in enumerate(stretch.pixels):
+                    for pair, members in enumerate(order):
+                        for half, member in enumerate((members[0], members[-1])):
+                            at = offsets[member]
+                            value = padding if at is None else source[quad * _QUAD + at]
+                            b.store(pairs, (quad * 2 + (done + pair), pixel, half), value)
+            done += stretch.repeats * len(order)
+    return b.result
+
+
+def _stretches(pixels: tuple[Offsets, ...]) -> Iterator[_Stretch]:
+    stretch = _Stretch(tuple(pixel[:_QUAD] for pixel in pixels))
+    for start in range(_QUAD, len(pixels[0]), _QUAD):
+        quads = tuple(pixel[start : start + _QUAD] for pixel in pixels)
+        if quads == stretch.advanced(stretch.repeats):
+            stretch = _Stretch(stretch.pixels, stretch.repeats + 1)
+        else:
+            yield stretch
+            stretch = _Stretch(quads)
+    yield stretch
+
+
+def _assemble(stretches: Sequence[_Stretch], padding: int) -> Native:
+    return _Assembly(stretches, padding).asm.finish()
+
+
+class _Assembly:
+    def __init__(self, stretches: Sequence[_Stretch], padding: int) -> None:
+        self.asm = asm = Routine(arguments=2)
+        self._pairs, self._source = asm.arguments
+        self._spare, self._counter = asm.take(2)
+        self._words = asm.take(2 * len(stretches[0].pixels))
+        self._moved = 0
+        """How far loops have advanced the source pointer."""
+
+        if any(None in pixel for stretch in stretches for pixel in stretch.pixels):
+            (self._padding,) = asm.take(1)
+            asm.set(self._padding, (padding & 0xFFFF) * 0x10001)
+
+        for stretch in stretches:
+            self._stretch(stretch)
+
+    def _stretch(self, stretch: _Stretch) -> None:
+        passes = stretch.repeats // _UNROLL if stretch.repeats >= 2 * _UNROLL else 0
+        if passes:
+            with self.asm.repeat(passes, self._counter):
+                for quad in range(_UNROLL):
+                    self._quad(stretch.advanced(quad))
+                self.asm.add(self._source, self._source, _UNROLL * _QUAD)
+            self._moved += passes * _UNROLL * _QUAD
+
+        for quad in range(passes * _UNROLL, stretch.repeats):
+            self._quad(stretch.advanced(quad))
+
+    def _quad(self, pixels: tuple[Offsets, ...]) -> None:
+        order = pair_order(len(pixels[0]))
+        for pixel, offsets in enumerate(pixels):
+            words, first = self._words[pixel :: len(pixels)], offsets[0]
+            if first is not None and offsets == tuple(range(first, first + _QUAD)):
+                self.asm.load(words[1], self._source, first - self._moved)
+                self.asm.widen_even_bytes(words[0], words[1])
+                self.asm.widen_odd_bytes(words[1], words[1])
+            else:
+                for word, members in zip(words, order, strict=False):
+                    self._pair(word, [offsets[member] for member in members])
+        self.asm.store_next(self._words[: len(order) * len(pixels)], self._pairs)
+
+    def _pair(self, word: Register, offsets: Sequence[int | None]) -> None:
+        """A lone byte leaves the upper half undefined: its weight is zero."""
+        if all(offset is None for offset in offsets):
+            self.asm.move(word, self._padding)
+            return
+        halves = [self._byte(*load) for load in zip((word, self._spare), offsets, strict=False)]
+        if len(halves) == 2:
+            self.asm.pack_low_halves(word, *halves)
+
+    def _byte(self, to: Register, offset: int | None) -> Register:
+        if offset is None:
+            return self._padding
+        self.asm.load_byte(to, self._source, offset - self._moved)
+        return to

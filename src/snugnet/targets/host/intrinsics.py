@@ -1,0 +1,60 @@
+"""The multiply-adds of the host kernels, by their portable definitions."""
+
+from functools import cache
+
+from snugnet.ir import Expr
+from snugnet.ir.function import Function
+from snugnet.ir.intrinsics import lanewise
+from snugnet.ir.types import FLOAT32, INT8, INT16, INT32, UINT8, UINT32, DType
+from snugnet.targets.host.cpu import Dot
+
+OPERAND_TYPES = {
+    Dot.PAIRS: (INT16, INT16),
+    Dot.UNSIGNED_QUADS: (UINT8, INT8),
+    Dot.SIGNED_QUADS: (INT8, INT8),
+}
+"""Of the inputs and of the weights that share a 32-bit lane."""
+
+
+def _part(word: Expr, number: int, dtype: DType) -> Expr:
+    return (word >> (number * dtype.bits)).cast(dtype).cast(INT32)
+
+
+@cache
+def dot_product(dot: Dot, lanes: int) -> Function:
+    """`(total, inputs, weights)`: add the products of the numbers packed in each lane."""
+    input_type, weight_type = OPERAND_TYPES[dot]
+
+    def add_products(total: Expr, inputs: Expr, weights: Expr) -> Expr:
+        total = total.cast(UINT32)
+        for number in range(32 // input_type.bits):
+            product = _part(inputs, number, input_type) * _part(weights, number, weight_type)
+            total += product.cast(UINT32)
+        return total.cast(INT32)
+
+    words = INT32.with_lanes(lanes)
+    name = f"dot_{dot.name.lower()}"
+    return lanewise(name, add_products, total=words, inputs=words, weights=words)
+
+
+@cache
+def pair_widening(lanes: int) -> Function:
+    """From two int8 in each 16-bit lane to two int16 in each 32-bit lane."""
+
+    def widen(pair: Expr) -> Expr:
+        word = pair.cast(INT32)
+        return (_part(word, 1, INT8) << 16) | (_part(word, 0, INT8) & 0xFFFF)
+
+    return lanewise("widen_pairs", widen, a=INT16.with_lanes(lanes))
+
+
+@cache
+def multiply_add(lanes: int) -> Function:
+    floats = FLOAT32.with_lanes(lanes)
+    return lanewise(
+        "multiply_add",
+        lambda total, a, b: total + a * b,
+        total=floats,
+        inputs=floats,
+        weights=floats,
+    )

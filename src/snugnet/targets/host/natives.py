@@ -1,0 +1,158 @@
+"""The instructions behind the vector intrinsics, on x86 and on AArch64."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from snugnet.ir.function import Native
+
+_Entries = Iterator[tuple[str, Native]]
+
+_X86_GUARDS = {
+    4: "defined(__SSE4_1__)",
+    8: "defined(__AVX2__)",
+    16: "defined(__AVX512BW__)",
+}
+
+
+def _any_cpu(lanes: int) -> _Entries:
+    def entry(name: str, line: str) -> tuple[str, Native]:
+        return name, Native("defined(__GNUC__)", (line,))
+
+    for dtype in (f"int32x{lanes}", f"float32x{lanes}"):
+        yield entry(f"broadcast_{dtype}", f"return a - (${dtype}){{0}};")
+    yield entry(
+        f"to_float32_int32x{lanes}", f"return __builtin_convertvector(a, $float32x{lanes});"
+    )
+
+
+def _x86(lanes: int) -> _Entries:
+    bits = 32 * lanes
+    mm = "_mm" if lanes == 4 else f"_mm{bits}"
+    ints, floats = f"__m{bits}i", f"__m{bits}"
+    words, reals = f"int32x{lanes}", f"float32x{lanes}"
+
+    def entry(name: str, *lines: str, guard: str = _X86_GUARDS[lanes]) -> tuple[str, Native]:
+        return name, Native(guard, lines, header="immintrin.h")
+
+    for name, op in (("minimum", "min"), ("maximum", "max")):
+        yield entry(f"{name}_{words}", f"return (${words}){mm}_{op}_epi32(({ints})a, ({ints})b);")
+        yield entry(f"{name}_{reals}", f"return (${reals}){mm}_{op}_ps(({floats})b, ({floats})a);")
+
+    yield entry(
+        f"multiply_add_{reals}",
+        f"return (${reals}){mm}_fmadd_ps(({floats})inputs, ({floats})weights, ({floats})total);",
+        guard="defined(__AVX512F__)" if lanes == 16 else "defined(__FMA__)",
+    )
+
+    yield entry(
+        f"dot_pairs_{words}",
+        f"total += (${words}){mm}_madd_epi16(({ints})inputs, ({ints})weights);",
+        "/* Without this barrier GCC starts every multiplication first, and spills them. */",
+        '__asm__("" : "+v"(total));',
+        "return total;",
+    )
+    operands = f"(({ints})total, ({ints})inputs, ({ints})weights);"
+    yield entry(
+        f"dot_unsigned_quads_{words}",
+        f"return (${words}){mm}_dpbusd_epi32{operands}",
+        guard="defined(__AVX512VNNI__) && defined(__AVX512VL__)",
+    )
+    if lanes < 16:
+        yield entry(
+            f"dot_unsigned_quads_{words}",
+            f"return (${words}){mm}_dpbusd_avx_epi32{operands}",
+            guard="defined(__AVXVNNI__)",
+        )
+
+    blend = {
+        4: "_mm_blend_epi16(even, odd, 0xCC)",
+        8: "_mm256_blend_epi32(even, odd, 0xAA)",
+        16: "_mm512_mask_blend_epi32(0xAAAA, even, odd)",
+    }
+    yield entry(
+        f"high_product_{words}",
+        f"const {ints} half = {mm}_set1_epi64{'' if lanes == 16 else 'x'}(0x80000000);",
+        f"{ints} even = {mm}_mul_epi32(({ints})a, ({ints})b);",
+        f"{ints} odd = {mm}_srli_epi64(({ints})a, 32);",
+        f"odd = {mm}_mul_epi32(odd, {mm}_srli_epi64(({ints})b, 32));",
+        f"even = {mm}_srli_epi64({mm}_add_epi64(even, half), 32);",
+        f"odd = {mm}_add_epi64(odd, half);",
+        f"return (${words}){blend[lanes]};",
+    )
+
+    def register_with(size: int) -> str:
+        """The argument `a`, of `size` bytes, at the bottom of an integer register."""
+        short = {4: "_mm_cvtsi32_si128((int)a)", 8: "_mm_set_epi64x(0, (long long)a)"}
+        return short.get(size, f"(__m{8 * size}i)a")
+
+    yield entry(
+        f"to_int32_int8x{lanes}", f"return (${words}){mm}_cvtepi8_epi32({register_with(lanes)});"
+    )
+    widened = f"{mm}_cvtepi8_epi16({register_with(2 * lanes)});"
+    yield entry(f"to_int16_int8x{2 * lanes}", f"return ($int16x{2 * lanes}){widened}")
+    yield entry(f"widen_pairs_int16x{lanes}", f"return (${words}){widened}")
+
+    narrowing = {
+        4: (
+            "const __m128i halves = _mm_packs_epi32((__m128i)a, (__m128i)a);",
+            "return ($int8x4)_mm_cvtsi128_si32(_mm_packs_epi16(halves, halves));",
+        ),
+        8: (
+            "const __m128i upper = _mm256_extracti128_si256((__m256i)a, 1);",
+            "const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)a), upper);",
+            "return ($int8x8)_mm_packs_epi16(halves, halves)[0];",
+        ),
+        16: ("return ($int8x16)_mm512_cvtsepi32_epi8((__m512i)a);",),
+    }
+    yield entry(f"saturate_to_int8_{words}", *narrowing[lanes])
+
+
+def _neon() -> _Entries:
+    def entry(name: str, *lines: str, guard: str = "defined(__aarch64__)") -> tuple[str, Native]:
+        return name, Native(guard, lines, header="arm_neon.h")
+
+    for name, op in (("minimum", "min"), ("maximum", "max")):
+        yield entry(f"{name}_int32x4", f"return v{op}q_s32(a, b);")
+        yield entry(f"{name}_float32x4", f"return v{op}q_f32(a, b);")
+    yield entry("multiply_add_float32x4", "return vfmaq_f32(total, inputs, weights);")
+
+    yield entry(
+        "dot_pairs_int32x4",
+        "const int16x8_t a = (int16x8_t)inputs, b = (int16x8_t)weights;",
+        "const int32x4_t low = vmull_s16(vget_low_s16(a), vget_low_s16(b));",
+        "return vaddq_s32(total, vpaddq_s32(low, vmull_high_s16(a, b)));",
+    )
+    yield entry(
+        "dot_signed_quads_int32x4",
+        "return vdotq_s32(total, (int8x16_t)inputs, (int8x16_t)weights);",
+        guard="defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)",
+    )
+    yield entry(
+        "high_product_int32x4",
+        "const int32x2_t low = vrshrn_n_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), 32);",
+        "return vrshrn_high_n_s64(low, vmull_high_s32(a, b), 32);",
+    )
+
+    yield entry(
+        "to_int32_int8x4",
+        "return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_s32((int32_t)a))));",
+    )
+    yield entry("to_int16_int8x8", "return vmovl_s8((int8x8_t)a);")
+    yield entry("widen_pairs_int16x4", "return ($int32x4)vmovl_s8((int8x8_t)a);")
+    yield entry(
+        "saturate_to_int8_int32x4",
+        "const int16x4_t halves = vqmovn_s32(a);",
+        "return ($int8x4)vget_lane_s32((int32x2_t)vqmovn_s16(vcombine_s16(halves, halves)), 0);",
+    )
+
+
+def _collect() -> dict[str, tuple[Native, ...]]:
+    natives: dict[str, tuple[Native, ...]] = defaultdict(tuple)
+    sources = [source(lanes) for lanes in _X86_GUARDS for source in (_any_cpu, _x86)]
+    for entries in (*sources, _neon()):
+        for name, native in entries:
+            natives[name] += (native,)
+    return dict(natives)
+
+
+NATIVES = _collect()

@@ -1,0 +1,107 @@
+"""How kernels are called.
+
+A kernel computes `count` consecutive output rows. It gets a pointer to the first, and for each
+tap of an input's window a pointer to the row that the first output row reads there. It knows
+nothing of pools, of padding rows, or of how the rows that it does not touch are stored.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from snugnet.graph.graph import Node
+from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.expr import Operand, Var
+from snugnet.ir.types import INT32, DType, Pointer
+
+
+class Role(Enum):
+    OUTPUT = auto()
+    ROWS = auto()
+    """The first row read, or for a window of several taps an array with one for each."""
+    WHOLE = auto()
+    COUNT = auto()
+    FIRST_ROW = auto()
+    ROWS_INSIDE = auto()
+
+
+@dataclass(frozen=True)
+class Port:
+    """What the driver must pass for a parameter."""
+
+    role: Role
+    operand: int = 0
+
+
+class RowFrame:
+    """Declares every parameter that a kernel may want. Those it leaves unused are dropped."""
+
+    def __init__(self, builder: Builder, node: Node, counts: Collection[int]) -> None:
+        self.builder = builder
+        self.node = node
+        self.counts = frozenset(counts)
+        """Every value that `count` takes, so that a kernel can leave out cases that never run."""
+        self.ports: dict[Var, Port] = {}
+
+        output = node.output
+        self.output = builder.output(
+            "output", DType.of(output.dtype), (max(counts), output.row_elements)
+        )
+        self.ports[self.output.data] = Port(Role.OUTPUT)
+        self.inputs = [self._declare_input(operand) for operand in range(len(node.inputs))]
+        self.count = self._declare("count", Port(Role.COUNT))
+        self.first_row = self._declare("first_row", Port(Role.FIRST_ROW))
+        self.rows_inside = [
+            self._declare("rows_inside", Port(Role.ROWS_INSIDE, operand))
+            for operand in range(len(node.inputs))
+        ]
+
+    def row_pointer(self, operand: int, tap: Operand, row: Operand) -> Expr:
+        """The input row that one tap reads for an output row, counted from the call's first."""
+        source, pitch = self.inputs[operand], self.row_pitch(operand)
+        if isinstance(source.element, Pointer):
+            source = self.builder.view("tap_rows", source[tap], (max(self.counts) * pitch,))
+        return source.address(row * pitch)
+
+    def row_pitch(self, operand: int) -> int:
+        """The elements between the input rows that consecutive output rows read."""
+        access = self.node.row_access(operand)
+        assert access is not None
+        return access.window.stride * self.node.inputs[operand].row_elements
+
+    def tap_table(self, operand: int) -> Buffer:
+        """The pointer for each tap, as an array even when there is one."""
+        source = self.inputs[operand]
+        if isinstance(source.element, Pointer):
+            return source
+        table = self.builder.local("rows", source.pointer, [1])
+        self.builder.store(table, 0, source.data)
+        return table
+
+    def _declare(self, name: str, port: Port) -> Expr:
+        parameter = self.builder.parameter(name, INT32)
+        self.ports[parameter] = port
+        return parameter
+
+    def _declare_input(self, operand: int) -> Buffer:
+        tensor, access = self.node.inputs[operand], self.node.row_access(operand)
+        dtype = DType.of(tensor.dtype)
+        name = "input" if len(self.node.inputs) == 1 else f"input_{operand}"
+
+        if access is None:
+            buffer = self.builder.input(name, dtype, tensor.shape or (1,))
+        elif access.window.size == 1:
+            buffer = self.builder.input(name, dtype, (max(self.counts) * self.row_pitch(operand),))
+        else:
+            row = Pointer(dtype, readonly=True)
+            buffer = self.builder.input(f"{name}_rows", row, (access.window.size,))
+        self.ports[buffer.data] = Port(Role.ROWS if access else Role.WHOLE, operand)
+        return buffer
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A way to compute one node."""
+
+    name: str
+    write: Callable[[RowFrame], None]

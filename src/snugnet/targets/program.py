@@ -1,0 +1,53 @@
+"""A whole compiled model in the IR, ready to print."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from snugnet.graph.tensor import Tensor
+from snugnet.ir import Buffer
+from snugnet.ir.function import Function
+from snugnet.targets.target import Target
+
+
+@dataclass(frozen=True)
+class PoolArray:
+    """A pool's storage. A constant pool has an `image` of its bytes."""
+
+    buffer: Buffer
+    alignment: int
+    image: bytes | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def used_bytes(self) -> int:
+        return self.buffer.count
+
+
+@dataclass(frozen=True)
+class Program:
+    pools: tuple[PoolArray, ...]
+    run: Function
+    accessors: tuple[Function, ...]
+    """The other public functions."""
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    @property
+    def ram_bytes(self) -> int:
+        return sum(pool.used_bytes for pool in self.pools if pool.image is None)
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(pool.used_bytes for pool in self.pools if pool.image is not None)
+
+
+@dataclass(frozen=True)
+class CompiledCode:
+    name: str
+    target: Target
+    program: Program
+    files: Mapping[str, str] = field(repr=False)
+    """The text of each C file, by name."""

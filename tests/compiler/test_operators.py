@@ -1,0 +1,93 @@
+"""Every operator against TensorFlow Lite Micro, on every target."""
+
+import numpy as np
+import pytest
+
+from support import cases
+from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
+from support.models import Model
+
+
+@pytest.mark.parametrize("case", cases.IN_BOTH_TYPES)
+def test_shapes_and_options(case, dtype, target):
+    assert_matches_micro(case(dtype), target)
+
+
+@pytest.mark.parametrize("case", cases.INTEGER_EDGES)
+def test_integer_edges(case, target):
+    model = case()
+    assert_matches_micro(model, target, samples=model.samples(20))
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+def test_usual_layers_get_tuned_kernels(target):
+    for case in (cases.convolutions, cases.dense_layers, cases.extreme_values):
+        assert "portable" not in kernel_names(compile_model(case().content(), target))
+
+
+def test_dense_multiplier_is_formed_in_double(target):
+    """A float32 product of the scales is wrong on about one input in a hundred."""
+    m = Model(seed=1)
+    x = m.input((1, 64))
+    for _ in range(8):
+        m.dense(x, 64, per_channel=False, factors=m.rng.uniform(3e-5, 6e-5), bias=10**6)
+    assert_matches_micro(m, target, samples=m.samples(60 if target == "cortex-m4" else 2000))
+
+
+def test_softmax(dtype, target):
+    m = Model(dtype)
+    for length, scale, beta in [(1, 0.1, 1), (2, 0.9, 1), (10, 0.06, 1), (12, 0.3, 0.5)]:
+        m.softmax(m.input((3, length), scale), beta)
+    m.softmax(m.input((400,), 0.004))
+    m.softmax(m.input((2, 3, 4, 5), 0.02), beta=3.0)
+    m.softmax(m.input((1, 9), 50.0))
+    if dtype == "int8":
+        m.softmax(m.input((40, 7), 0.05), dtype="int16")
+    assert_matches_micro(m, target, samples=m.samples(30))
+
+
+def test_softmax_of_very_many_equal_values_is_zero(target):
+    """Here TensorFlow Lite Micro shifts by more than 31 bits, so it is no reference."""
+    m = Model()
+    m.softmax(m.input((1, 5000)))
+    (output,) = run_on_target(
+        compile_model(m.content(), target).code, [np.zeros((1, 1, 5000), "i1")]
+    )
+    assert np.all(output == -128)
+
+
+def test_quantize_and_dequantize(target):
+    m = Model()
+    ties = m.input((1, 600), dtype="float32")
+    m.quantize(ties, scale=0.5, zero_point=-3)
+    m.quantize(ties, scale=0.3, zero_point=127)
+    m.quantize(ties, "int16", scale=0.001, zero_point=0)
+
+    for source in ("int8", "uint8", "int16"):
+        x = m.input((2, 3, 45), dtype=source)
+        m.dequantize(x)
+        m.quantize(x, scale=x.scale * (300 if source == "int16" else 0.4))
+    x = m.input((256,), scale=0.25, zero_point=0)
+    m.quantize(x, scale=1.0, zero_point=1)
+    m.quantize(x, "uint8", scale=0.25, zero_point=128)
+    m.quantize(x, "int16", scale=0.003, zero_point=0)
+
+    samples = m.samples(4)
+    samples[0][0], samples[-1][2] = np.arange(-300, 300) / 4, np.arange(-128, 128)
+    assert_matches_micro(m, target, samples=samples)
+
+
+def test_quantize_saturates_what_no_integer_holds(target):
+    m = Model()
+    m.quantize(m.input((5,), dtype="float32"), scale=0.1, zero_point=5)
+    values = np.float32([[1e30, -1e30, np.inf, -np.inf, np.nan]])
+    (output,) = run_on_target(compile_model(m.content(), target).code, [values])
+    assert output.tolist() == [[127, -128, 127, -128, -128]]
+
+
+def test_layers_wider_than_an_instruction_can_reach(target):
+    m = Model()
+    m.conv(m.input((1, 2, 3, 4)), 4200, 1)
+    m.conv(m.input((1, 1, 7, 2100)), 2, (1, 3), dilation=2)
+    m.depthwise(m.input((1, 2, 4, 2200)), 3)
+    assert_matches_micro(m, target, samples=m.samples(3))

@@ -1,0 +1,1 @@
+"""What the tests share: models made in code, the reference, and ways to build and run."""

@@ -1,0 +1,108 @@
+"""Build generated code as users do, with warnings as errors, and run it."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from snugnet.importers import import_model
+from snugnet.pipeline import compile_graph
+from snugnet.programs import host_compiler
+from snugnet.runners import toolchain
+from snugnet.runners.arrays import run_all
+from snugnet.targets.registry import find_target
+from support import needs
+from support.reference import assert_same, micro_outputs
+
+WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+STRICT_C99 = ["-std=c99", "-pedantic", *SANITIZERS]
+
+_MAIN = """\
+#include <stdio.h>
+#include <string.h>
+#include "net.h"
+
+int main(int argc, char **argv)
+{{
+    FILE *in = fopen(argv[argc - 2], "rb"), *out = fopen(argv[argc - 1], "wb");
+    net_reset();
+    for (int run = 0; run < {runs}; run++) {{
+{reads}
+        if (net_run() != 0) return 2;
+{writes}
+    }}
+    return fclose(in) | fclose(out);
+}}
+"""
+
+
+def compile_model(content, target, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "net.tflite")
+        path.write_bytes(content)
+        graph = import_model(path).require_graph()
+    target = find_target(target) if isinstance(target, str) else target
+    return compile_graph(graph, target, "net", **options)
+
+
+def run_program(code, samples, flags, compiler=None, launcher=()):
+    """Build a program around the code and run it, so that sanitizers and QEMU can watch."""
+    program, runs = code.program, len(samples[0])
+    reads = [
+        f"        if (!fread(net_input_{k}(), NET_INPUT_{k}_BYTES, 1, in)) return 1;"
+        for k in range(len(program.inputs))
+    ]
+    writes = [
+        f"        fwrite(net_output_{k}(), NET_OUTPUT_{k}_BYTES, 1, out);"
+        for k in range(len(program.outputs))
+    ]
+
+    with toolchain.source_folder(code) as folder:
+        main = _MAIN.format(runs=runs, reads="\n".join(reads), writes="\n".join(writes))
+        (folder / "main.c").write_text(main)
+        (folder / "in").write_bytes(
+            b"".join(s[run].tobytes() for run in range(runs) for s in samples)
+        )
+        sources = ["main.c", *toolchain.source_names(code)]
+        check(
+            [*(compiler or host_compiler()), *WARNINGS, *flags, *sources, "-lm", "-o", "main"],
+            folder,
+        )
+        check([*launcher, "./main", "in", "out"], folder)
+        fields = [(f"o{k}", t.dtype, t.shape) for k, t in enumerate(program.outputs)]
+        records = np.fromfile(folder / "out", np.dtype(fields))
+    return [records[name] for name, _, _ in fields]
+
+
+def check(command, folder=None):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, f"{command} gave {done.returncode}:\n{done.stderr[-3000:]}"
+    return done.stdout
+
+
+def emulator(code, compiler=None, flags=()):
+    runner = needs.package("snugnet.runners.cortex_m").CortexMRunner
+    return runner(code, compiler, [*WARNINGS, *flags])
+
+
+def run_on_target(code, samples):
+    if code.target.is_emulated:
+        runner = emulator(code)
+        return run_all(code.program, samples, lambda: runner)
+    is_generic = code.target.name == "generic"
+    return run_program(code, samples, STRICT_C99 if is_generic else ["-O2", *code.target.cpu_flags])
+
+
+def assert_matches_micro(model, target, *, samples=None, outputs=None, **options):
+    """Compile, build, run and compare. Returns the compilation."""
+    content, samples = model.content(outputs), samples or model.samples(6)
+    expected = micro_outputs(content, samples)
+    compilation = compile_model(content, target, **options)
+    assert_same(run_on_target(compilation.code, samples), expected)
+    return compilation
+
+
+def kernel_names(compilation):
+    return [layer.kernel.name for layer in compilation.kernels]

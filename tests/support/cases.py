@@ -1,0 +1,144 @@
+"""Models that each hold many cases of one operator, side by side, so that one build tests all."""
+
+import numpy as np
+
+from support.models import Model
+
+
+def convolutions(dtype="int8"):
+    m = Model(dtype, seed=1)
+    image, deep = m.input((1, 8, 8, 3)), m.input((2, 5, 7, 8))
+    m.conv(image, 5, 3, stride=2)  # The padding is uneven.
+    m.conv(image, 16, (2, 5), stride=(3, 1), activation="relu")
+    m.conv(image, 1, 3, dilation=(2, 3), activation="relu6", bias=None)
+    m.conv(image, 7, 1, per_channel=False)
+    m.conv(image, 3, 8, padding="valid")
+    m.conv(image, 4, 11, activation="relu1")  # The window is larger than the input.
+    m.conv(deep, 18, 1, activation="relu", zero_point=-128)
+    m.conv(deep, 9, 1, stride=2)
+    m.conv(deep, 33, 3, activation="relu", zero_point=-128)
+    m.conv(deep, 6, (1, 2), dilation=2, stride=(1, 2), padding="valid")
+    m.conv(deep, 4, (3, 1))
+    m.conv(m.input((1, 13, 1, 5)), 10, (4, 3), stride=(2, 1))
+    m.conv(m.input((1, 12, 2, 6)), 8, 2, padding="valid")
+    m.conv(m.input((1, 3, 4, 70)), 6, 3, activation="relu")
+    m.conv(m.input((1, 1, 1, 1)), 2, 3)
+    return m
+
+
+def depthwise_convolutions(dtype="int8"):
+    m = Model(dtype, seed=2)
+    x = m.input((2, 6, 8, 12))
+    m.depthwise(x, 3, activation="relu", zero_point=-128)
+    m.depthwise(x, 3, stride=2, activation="relu6")
+    m.depthwise(x, 5, bias=None)
+    m.depthwise(x, (2, 3), dilation=(3, 2), stride=(1, 3), per_channel=False)
+    m.depthwise(x, 1, activation="relu1")
+    m.depthwise(x, (4, 1), padding="valid")
+    m.depthwise(x, (1, 2), dilation=9)  # Some pixels read only padding.
+    m.depthwise(m.input((1, 3, 15, 37)), 3)
+    m.depthwise(m.input((1, 1, 1, 16)), 3)
+    return m
+
+
+def grouped_convolutions(dtype="int8"):
+    m = Model(dtype, seed=3)
+    m.depthwise(m.input((1, 7, 6, 1)), (4, 3), multiplier=8, stride=2, activation="relu")
+    m.depthwise(m.input((2, 5, 5, 3)), 3, multiplier=2, dilation=2)
+    m.depthwise(m.input((1, 4, 4, 3)), 2)
+    m.conv(m.input((1, 4, 5, 6)), 9, 3, groups=3)
+    return m
+
+
+def dense_layers(dtype="int8"):
+    m = Model(dtype, seed=4)
+    m.dense(m.input((1, 1)), 1)
+    m.dense(m.input((1, 37)), 11, per_channel=False, activation="relu")
+    m.dense(m.input((5, 64)), 20, bias=None)
+    m.dense(m.input((1, 3, 2, 7)), 6, depth=42, activation="relu6")
+    m.dense(m.input((2, 2, 10)), 3, keep_dims=True)
+    m.dense(m.input((1, 1280)), 2, per_channel=False)
+    m.dense(m.input((1, 1100)), 5)
+    m.dense(m.input((1, 130)), 131)
+    return m
+
+
+def pools(dtype="int8"):
+    m = Model(dtype, seed=5)
+    x, odd = m.input((2, 7, 8, 19)), m.input((1, 5, 5, 3))
+    for kind in ("max", "average"):
+        m.pool(kind, x, 2)
+        m.pool(kind, x, 3, stride=2, padding="same", activation="relu")
+        m.pool(kind, x, (7, 8))
+        m.pool(kind, odd, (2, 4), stride=1, padding="same", activation="relu1")
+        m.pool(kind, odd, 9, stride=(1, 3), padding="same")
+    return m
+
+
+def additions(dtype="int8"):
+    m = Model(dtype, seed=6)
+    x = m.input((2, 3, 5, 21))
+    m.add(x, m.input(x.shape), activation="relu")
+    m.add(x, x)
+    m.add(x, m.constant((21,)), activation="relu6")
+    m.add(m.constant(x.shape), x)
+    m.add(x, m.input((2, 1, 1, 21), scale=0.0003))
+    m.add(m.input((2, 3, 5, 1)), x)
+    m.add(m.input((1, 3, 1, 4)), m.input((2, 1, 5, 1)))
+    m.add(m.input((7,)), m.input((1,)), scale=0.01, zero_point=127)
+    m.add(m.input((4, 9), zero_point=-128), m.input((4, 9), zero_point=127))
+    return m
+
+
+def rounding_ties():
+    """Factors that are powers of two put many sums exactly between two outputs."""
+    m = Model(seed=7)
+    x = m.input((1, 6, 6, 8), scale=0.5, zero_point=0)
+    small = m.rng.integers(-2, 3, (8, 1, 1, 8))
+    factors = 0.5 ** np.arange(1, 9)
+    for options in ({"zero_point": 0}, {"zero_point": -128}, {"activation": "relu"}):
+        options = {"scale": 0.25, "bias": np.arange(8) - 4, **options}
+        m.conv(x, 8, 1, weights=small, factors=factors / 2, **options)
+        m.conv(x, 8, 1, weights=small, factors=factors * 0.75, **options)
+        m.depthwise(x, 1, weights=1, factors=factors / 2, **options)
+        m.dense(x, 8, weights=small[:, 0, 0], factors=0.125, **options)
+    m.add(x, m.input(x.shape, scale=0.25, zero_point=3), scale=1.0, zero_point=0)
+    return m
+
+
+def extreme_values():
+    m = Model(seed=8)
+    for zero_point in (-128, 127):
+        x = m.input((1, 4, 5, 32), zero_point=zero_point)
+        for weights in (-128, 127, m.rng.choice([-128, 127], (6, 3, 3, 32))):
+            m.conv(x, 6, 3, weights=weights, factors=1e-5, zero_point=-1 - zero_point)
+        m.depthwise(x, 3, weights=-128, factors=4e-4, zero_point=zero_point)
+        m.depthwise(x, 3, weights=127, factors=4e-4, activation="relu", zero_point=0)
+    return m
+
+
+def extreme_scales():
+    """Dead channels, shifts far apart, and factors above one."""
+    m = Model(seed=9)
+    x = m.input((1, 3, 4, 8), zero_point=0)
+    factors = [1e-3, 2e-12, 0.0, 3e-8, 1e-7, 0.3, 2e-3, 1e-9]
+    bias = [5, 2**30, 77, -(2**30) + 10**7, 5 * 10**6, 0, -(2**29), 5 * 10**8]
+    large = [0.5, 0.9, 1.0, 1.5, 2.0, 5.0, 0.51, 0.2]
+    for options in ({}, {"activation": "relu", "zero_point": -128}):
+        m.conv(x, 8, 3, factors=factors, bias=bias, **options)
+        m.depthwise(x, 3, factors=factors, bias=bias, **options)
+        m.conv(x, 8, 1, factors=large, weights=np.eye(8)[:, None, None], bias=1, **options)
+        m.depthwise(x, 1, factors=large, weights=-1, bias=0, **options)
+    m.conv(x, 2, 1, factors=3e-8, bias=[2**31 - 1000, -(2**31) + 1000])  # These sums wrap.
+    return m
+
+
+IN_BOTH_TYPES = [
+    convolutions,
+    depthwise_convolutions,
+    grouped_convolutions,
+    dense_layers,
+    pools,
+    additions,
+]
+INTEGER_EDGES = [rounding_ties, extreme_values, extreme_scales]

@@ -1,0 +1,221 @@
+"""Small .tflite models with seeded random weights, scaled so that few outputs saturate."""
+
+import math
+
+import numpy as np
+
+from tflite_writer import TfliteWriter
+
+ACTIVATIONS = {None: 0, "relu": 1, "relu1": 2, "relu6": 3, "tanh": 4}
+PADDINGS = {"same": 0, "valid": 1}
+
+
+def pair(value):
+    return (value, value) if isinstance(value, int) else tuple(value)
+
+
+class Model:
+    """Each method adds an operator and returns its output. Unread results become model outputs."""
+
+    def __init__(self, dtype="int8", seed=0):
+        self.dtype = dtype
+        self.rng = np.random.default_rng(seed)
+        self.writer = TfliteWriter()
+        self.inputs = []
+        self.unread = []
+
+    def tensor(self, shape, scale=None, zero_point=None, *, dtype=None, name=None, data=None):
+        dtype = dtype or self.dtype
+        name = name or f"t{len(self.writer.graph.tensors)}"
+        if dtype == "float32":
+            return self.writer.tensor(name, shape, dtype, data=data)
+        scale = self.rng.uniform(0.02, 0.06) if scale is None else scale
+        if zero_point is None:
+            zero_point = self.rng.integers(-40, 40) + 128 * (dtype == "uint8")
+        return self.writer.tensor(name, shape, dtype, scale, zero_point, data=data)
+
+    def input(self, shape, scale=None, zero_point=None, **options):
+        self.inputs.append(self.tensor(shape, scale, zero_point, **options))
+        return self.inputs[-1]
+
+    def constant(self, shape, **options):
+        return self.tensor(shape, data=self.values(shape, self.dtype), **options)
+
+    def integers(self, values):
+        return self.writer.tensor("integers", np.shape(values), "int32", data=values)
+
+    def values(self, shape, dtype):
+        if dtype == "float32":
+            return self.rng.standard_normal(shape).astype(dtype)
+        limits = np.iinfo(dtype)
+        return self.rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+    def apply(self, name, inputs, output, options=None, **values):
+        self.writer.operator(name, inputs, [output], options, **values)
+        self.unread = [tensor for tensor in self.unread if tensor not in inputs] + [output]
+        return output
+
+    def content(self, outputs=None):
+        return self.writer.finish(self.inputs, outputs or self.unread)
+
+    def save(self, path, outputs=None):
+        path.write_bytes(self.content(outputs))
+        return path
+
+    def samples(self, count):
+        """Random inputs with a leading axis of runs. The first two are the extremes."""
+        arrays = [self.values((count, *tensor.shape), tensor.dtype) for tensor in self.inputs]
+        for array in arrays:
+            if array.dtype.kind != "f" and count > 2:
+                array[0], array[1] = np.iinfo(array.dtype).min, np.iinfo(array.dtype).max
+        return arrays
+
+    # Operators
+
+    def conv(self, x, channels, kernel=3, *, groups=1, **options):
+        shape = (channels, *pair(kernel), x.shape[3] // groups)
+        return self._windowed("CONV_2D", "Conv2DOptions", x, shape, 0, {}, **options)
+
+    def depthwise(self, x, kernel=3, *, multiplier=1, **options):
+        shape, extra = (1, *pair(kernel), x.shape[3] * multiplier), {"depthMultiplier": multiplier}
+        return self._windowed(
+            "DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", x, shape, 3, extra, **options
+        )
+
+    def dense(self, x, channels, *, depth=None, keep_dims=False, activation=None, **options):
+        depth = depth or x.shape[-1]
+        leading = x.shape[:-1] if keep_dims else (math.prod(x.shape) // depth,)
+        inputs, y = self._filter(x, (channels, depth), 0, (*leading, channels), **options)
+        return self.apply(
+            "FULLY_CONNECTED",
+            inputs,
+            y,
+            "FullyConnectedOptions",
+            fusedActivationFunction=ACTIVATIONS[activation],
+            keepNumDims=keep_dims,
+        )
+
+    def pool(self, kind, x, kernel=2, *, stride=None, padding="valid", activation=None):
+        kernel, stride = pair(kernel), pair(stride or kernel)
+        shape = (x.shape[0], *_slide(x, kernel, stride, (1, 1), padding), x.shape[3])
+        return self.apply(
+            f"{kind.upper()}_POOL_2D",
+            [x],
+            self.tensor(shape, x.scale, x.zero_point),
+            "Pool2DOptions",
+            padding=PADDINGS[padding],
+            strideH=stride[0],
+            strideW=stride[1],
+            filterHeight=kernel[0],
+            filterWidth=kernel[1],
+            fusedActivationFunction=ACTIVATIONS[activation],
+        )
+
+    def add(self, a, b, *, activation=None, scale=None, zero_point=None):
+        scale = scale or (a.scale and 0.9 * (a.scale + b.scale))
+        y = self.tensor(np.broadcast_shapes(a.shape, b.shape), scale, zero_point)
+        code = ACTIVATIONS[activation]
+        return self.apply("ADD", [a, b], y, "AddOptions", fusedActivationFunction=code)
+
+    def reshape(self, x, shape):
+        y = self.tensor(shape, x.scale, x.zero_point, dtype=x.dtype)
+        return self.apply("RESHAPE", [x, self.integers(shape)], y)
+
+    def softmax(self, x, beta=1.0, *, dtype=None):
+        steps = 65536 if dtype == "int16" else 256
+        y = self.tensor(x.shape, 1 / steps, -steps // 2, dtype=dtype)
+        return self.apply("SOFTMAX", [x], y, "SoftmaxOptions", beta=beta)
+
+    def quantize(self, x, dtype="int8", scale=None, zero_point=None):
+        return self.apply("QUANTIZE", [x], self.tensor(x.shape, scale, zero_point, dtype=dtype))
+
+    def dequantize(self, x):
+        return self.apply("DEQUANTIZE", [x], self.tensor(x.shape, dtype="float32"))
+
+    def _windowed(
+        self,
+        name,
+        table,
+        x,
+        shape,
+        axis,
+        extra,
+        *,
+        stride=1,
+        dilation=1,
+        padding="same",
+        activation=None,
+        **options,
+    ):
+        stride, dilation = pair(stride), pair(dilation)
+        output_shape = (x.shape[0], *_slide(x, shape[1:3], stride, dilation, padding), shape[axis])
+        inputs, y = self._filter(x, shape, axis, output_shape, **options)
+        return self.apply(
+            name,
+            inputs,
+            y,
+            table,
+            padding=PADDINGS[padding],
+            strideH=stride[0],
+            strideW=stride[1],
+            dilationHFactor=dilation[0],
+            dilationWFactor=dilation[1],
+            fusedActivationFunction=ACTIVATIONS[activation],
+            **extra,
+        )
+
+    def _filter(
+        self,
+        x,
+        shape,
+        axis,
+        output_shape,
+        *,
+        weights=None,
+        bias="random",
+        factors=None,
+        per_channel=True,
+        scale=None,
+        zero_point=None,
+    ):
+        """`factors` are what scales each channel's sum to the output."""
+        channels, depth = shape[axis], math.prod(shape) // shape[axis]
+        y = self.tensor(output_shape, scale, zero_point)
+        if weights is None and self.dtype == "float32":
+            weights = self.values(shape, "float32") / math.sqrt(depth)
+        elif weights is None:
+            weights = self.rng.integers(-127, 128, shape)
+        weights = np.broadcast_to(weights, shape)
+
+        scales, bias_scales, bias_type = None, None, "float32"
+        if self.dtype == "int8":
+            if factors is None:
+                spread = self.rng.uniform(0.4, 1.6, channels if per_channel else 1)
+                factors = spread * 0.008 / math.sqrt(depth)
+            scales = np.asarray(factors) * y.scale / x.scale
+            bias_scales, bias_type = scales * x.scale, "int32"
+        if isinstance(bias, str):
+            bias = self.rng.standard_normal(channels) * (1 if scales is None else 2000)
+
+        tensor = self.writer.tensor
+        inputs = [x, tensor("weights", shape, self.dtype, scales, data=weights, channel_axis=axis)]
+        if bias is not None:
+            bias = np.broadcast_to(bias, channels)
+            inputs.append(tensor("bias", [channels], bias_type, bias_scales, data=bias))
+        return inputs, y
+
+
+def _slide(x, kernel, stride, dilation, padding):
+    for extent, size, step, gap in zip(x.shape[1:3], kernel, stride, dilation, strict=True):
+        span = 1 if padding == "same" else (size - 1) * gap + 1
+        yield (extent - span) // step + 1
+
+
+def small_network(dtype="int8"):
+    """One of most operators, with a branch."""
+    m = Model(dtype)
+    x = m.conv(m.input((1, 9, 8, 3), name="image"), 8, stride=2, activation="relu")
+    x = m.add(x, m.conv(m.depthwise(x, activation="relu6"), 8, 1))
+    x = m.pool("average", m.pool("max", x, 2, stride=1), 2)
+    m.softmax(m.dense(m.reshape(x, (1, math.prod(x.shape))), 5))
+    return m

@@ -1,0 +1,36 @@
+"""Skips for what may be absent. With SNUGNET_REQUIRE_TOOLS set, a missing tool fails instead."""
+
+import importlib
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+
+
+def missing(reason):
+    if os.environ.get("SNUGNET_REQUIRE_TOOLS"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def program(name):
+    return shutil.which(name) or missing(f"the program {name} is not installed")
+
+
+def package(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return missing(f"the package {name} is not installed")
+
+
+def shared(relative):
+    """A file of the reference material, which is no part of the project."""
+    path = SHARED / relative
+    if not path.exists():
+        pytest.skip(f"../shared/{relative} is absent")
+    return path
