@@ -133,6 +133,25 @@ def extreme_scales():
     return m
 
 
+def vector_sampler(dtype="int8"):
+    """Each vector kernel at each vector width."""
+    m = Model(dtype, seed=10)
+    x = m.input((1, 4, 5, 3))
+    for channels, activation in ((5, "relu6"), (9, None), (35, "relu1")):
+        x = m.conv(x, channels, (1, 2), activation=activation)
+        x = m.add(x, m.depthwise(x, 2))
+        m.pool("max", x)
+    m.pool("average", x)
+    y = m.dense(m.conv(x, 16, 1), 20, depth=320)
+    if dtype == "int8":
+        m.dequantize(y)
+    return m
+
+
+def float_vector_sampler():
+    return vector_sampler("float32")
+
+
 IN_BOTH_TYPES = [
     convolutions,
     depthwise_convolutions,

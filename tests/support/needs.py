@@ -3,6 +3,7 @@
 import importlib
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,10 @@ def shared(relative):
     if not path.exists():
         pytest.skip(f"../shared/{relative} is absent")
     return path
+
+
+def header(name):
+    command = ["cc", "-E", "-x", "c", "-"]
+    text = f"#if !__has_include(<{name}>)\n#error\n#endif\n"
+    if subprocess.run(command, input=text, text=True, capture_output=True, check=False).returncode:
+        missing(f"the header {name} is not installed")

@@ -6,6 +6,8 @@ import click
 
 from snugnet.cli.compile import compile_command
 from snugnet.cli.inspect import inspect_command
+from snugnet.cli.pin import pin_command
+from snugnet.cli.plan import plan_command
 from snugnet.cli.run import run_command
 from snugnet.errors import DoesNotFitError, InternalError, SnugnetError
 
@@ -37,4 +39,6 @@ def main() -> None:
 
 main.add_command(compile_command)
 main.add_command(inspect_command)
+main.add_command(pin_command)
+main.add_command(plan_command)
 main.add_command(run_command)

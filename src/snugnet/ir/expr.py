@@ -47,6 +47,13 @@ class Expr:
         dtype = dtype.with_lanes(self.dtype.lanes)
         return self if dtype == self.type else Cast(dtype, self)
 
+    def advanced(self, elements: Operand) -> Expr:
+        """A pointer moved on by some elements."""
+        if not isinstance(self.type, Pointer):
+            raise IRError(f"only a pointer can be advanced, not {self.type}")
+        distance = as_expr(elements)
+        return self if known_value(distance) == 0 else Advance(self.type, self, distance)
+
     def equals(self, other: Operand) -> Expr:
         return binary("==", self, other)
 
@@ -133,6 +140,12 @@ class Load(Expr):
 class Address(Expr):
     buffer: Buffer
     indices: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Advance(Expr):
+    pointer: Expr
+    elements: Expr
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -99,15 +99,15 @@ def _type(tensor: dict[str, Any]) -> str:
     return describe_type(tensor["dtype"], tensor["shape"])
 
 
-def _table(rows: Iterable[Sequence[str]], *sides: Any, headers: Sequence[str] = ()) -> Table:
+def _table(rows: Iterable[Sequence[str]], *sides: Any, headers: Sequence[str] = ()) -> Group:
     titles = headers or [""] * len(sides)
     columns = [
         Column(t, justify=side, overflow="fold") for t, side in zip(titles, sides, strict=True)
     ]
-    table = Table(*columns, box=None, show_header=bool(headers), title=" ", header_style="dim")
+    table = Table(*columns, box=None, show_header=bool(headers), header_style="dim")
     for row in rows:
         table.add_row(*map(Text, row))
-    return table
+    return Group("", table)
 
 
 def _console() -> Console:

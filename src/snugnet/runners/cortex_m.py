@@ -130,11 +130,11 @@ def _link(
     code: CompiledCode, compiler: Compiler, flags: Sequence[str]
 ) -> tuple[list[_Section], dict[str, int]]:
     functions = [f"{code.name}_{f.name}" for f in (code.program.run, *code.program.accessors)]
-    linking = ["-T", str(SUPPORT / "image.ld"), f"-Wl,-e,{functions[0]}", "-Wl,--gc-sections"]
-    for function in functions:
-        linking += ["-u", function]
+    linking = ["-T", "image.ld", f"-Wl,-e,{functions[0]}", "-Wl,--gc-sections"]
 
     with source_folder(code) as folder:
+        layout = (SUPPORT / "image.ld").read_text(encoding="utf-8")
+        (folder / "image.ld").write_text(f"EXTERN({' '.join(functions)})\n{layout}", "utf-8")
         compiler.run(
             [*flags, *source_names(code), *linking, *compiler.link_flags, "-o", "image"], folder
         )

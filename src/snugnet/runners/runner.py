@@ -24,11 +24,13 @@ class Runner(ABC):
     def reset(self) -> None:
         self.call("reset")
 
-    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        """Run once. The inputs have the model's own shapes and types."""
+    def fill_inputs(self, inputs: Sequence[NDArray[Any]]) -> None:
+        """The arrays have the model's own shapes and types."""
         for number, array in enumerate(inputs):
             self.write(self.call(f"input_{number}"), array.tobytes())
 
+    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        self.fill_inputs(inputs)
         if status := self.call("run") & 0xFFFFFFFF:
             raise InternalError(f"{self.code.name}_run returned {status}")
 

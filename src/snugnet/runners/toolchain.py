@@ -64,7 +64,7 @@ def zig(target: Target) -> Compiler | None:
     """Clang from PyPI. Its own runtime library has the C functions that generated code calls."""
     if importlib.util.find_spec("ziglang") is None:
         return None
-    flags = ("-fomit-frame-pointer", "-fno-sanitize=undefined", "-isystem", str(SUPPORT))
+    flags = ("-g", "-fomit-frame-pointer", "-fno-sanitize=undefined", "-isystem", str(SUPPORT))
     return Compiler("zig cc", (sys.executable, "-m", "ziglang", "cc", *target.zig_flags, *flags))
 
 

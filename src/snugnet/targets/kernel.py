@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 from snugnet.graph.graph import Node
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import Operand, Var
+from snugnet.ir.expr import Operand, Var, const
 from snugnet.ir.types import INT32, DType, Pointer
 
 
@@ -49,19 +49,17 @@ class RowFrame:
         )
         self.ports[self.output.data] = Port(Role.OUTPUT)
         self.inputs = [self._declare_input(operand) for operand in range(len(node.inputs))]
-        self.count = self._declare("count", Port(Role.COUNT))
+        self.count = const(max(counts))
+        if len(self.counts) > 1:
+            self.count = self._declare("count", Port(Role.COUNT))
         self.first_row = self._declare("first_row", Port(Role.FIRST_ROW))
-        self.rows_inside = [
-            self._declare("rows_inside", Port(Role.ROWS_INSIDE, operand))
-            for operand in range(len(node.inputs))
-        ]
+        self.rows_inside = [self._declare_inside(operand) for operand in range(len(node.inputs))]
 
     def row_pointer(self, operand: int, tap: Operand, row: Operand) -> Expr:
         """The input row that one tap reads for an output row, counted from the call's first."""
-        source, pitch = self.inputs[operand], self.row_pitch(operand)
-        if isinstance(source.element, Pointer):
-            source = self.builder.view("tap_rows", source[tap], (max(self.counts) * pitch,))
-        return source.address(row * pitch)
+        source = self.inputs[operand]
+        first = source[tap] if isinstance(source.element, Pointer) else source.data
+        return first.advanced(row * self.row_pitch(operand))
 
     def row_pitch(self, operand: int) -> int:
         """The elements between the input rows that consecutive output rows read."""
@@ -82,6 +80,12 @@ class RowFrame:
         parameter = self.builder.parameter(name, INT32)
         self.ports[parameter] = port
         return parameter
+
+    def _declare_inside(self, operand: int) -> Expr:
+        access = self.node.row_access(operand)
+        if access is not None and not access.window.is_padded:
+            return const(access.window.size)
+        return self._declare("rows_inside", Port(Role.ROWS_INSIDE, operand))
 
     def _declare_input(self, operand: int) -> Buffer:
         tensor, access = self.node.inputs[operand], self.node.row_access(operand)

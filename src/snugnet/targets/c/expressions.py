@@ -11,6 +11,7 @@ from snugnet.ir.buffer import Buffer
 from snugnet.ir.expr import (
     COMPARISONS,
     Address,
+    Advance,
     Binary,
     Broadcast,
     Call,
@@ -87,6 +88,9 @@ class ExpressionPrinter:
                 if known_value(value.buffer.offset_of(value.indices)) == 0 and value.indices:
                     return self.names[value.buffer.data], None
                 return f"&{self.element(value.buffer, value.indices)}", None
+            case Advance(pointer=pointer, elements=elements):
+                distance = self._inside(elements, "+", is_right=True)
+                return f"{self._inside(pointer, '+')} + {distance}", "+"
             case Call():
                 return self.call(value.function, value.arguments), None
             case Broadcast():

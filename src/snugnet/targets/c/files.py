@@ -34,7 +34,7 @@ def _code_text(unit: UnitPrinter, pools: list[PoolArray], prefix: str) -> str:
     storage = [
         f"static {_aligned(pool, prefix)} uint8_t {_array(unit, pool)};"
         if pool.image is None
-        else f"extern const uint8_t {_array(unit, pool)};"
+        else _declaration(unit, pool, prefix)
         for pool in pools
     ]
     return _joined(
@@ -53,7 +53,7 @@ def _code_text(unit: UnitPrinter, pools: list[PoolArray], prefix: str) -> str:
 def _constants_text(unit: UnitPrinter, pools: list[PoolArray], prefix: str) -> str:
     arrays = [
         # The declaration gives the array external linkage in C++ too.
-        f"extern const uint8_t {_array(unit, pool)};\n"
+        f"{_declaration(unit, pool, prefix)}\n"
         f"{_aligned(pool, prefix)} const uint8_t {_array(unit, pool)} = {{\n"
         f"{_initializer(pool.image)}\n}};"
         for pool in pools
@@ -73,6 +73,10 @@ def _include(header: str, guards: list[str]) -> str:
         return f"#include <{header}>"
     condition = " || \\\n    ".join(f"({guard})" for guard in guards)
     return f"#if {condition}\n#include <{header}>\n#endif"
+
+
+def _declaration(unit: UnitPrinter, pool: PoolArray, prefix: str) -> str:
+    return f"extern {_aligned(pool, prefix)} const uint8_t {_array(unit, pool)};"
 
 
 def _aligned(pool: PoolArray, prefix: str) -> str:

@@ -18,11 +18,20 @@ _ATTRIBUTES = """\
 #define {M}_MAY_ALIAS __attribute__((may_alias))
 #define {M}_UNUSED __attribute__((unused))
 #define {M}_INLINE static inline __attribute__((always_inline, unused))
-#define {M}_KERNEL static __attribute__((noinline))
 #define {M}_ASSEMBLY static __attribute__((naked, noinline, no_instrument_function))
 #else
 #define {M}_MAY_ALIAS
 #define {M}_INLINE static inline
+#endif
+
+/* A kernel is built once and stays opaque. Otherwise GCC can take one for pure, and drop it. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#define {M}_KERNEL static __attribute__((noipa))
+#elif defined(__clang__)
+#define {M}_KERNEL static __attribute__((noinline))
+#elif defined(__GNUC__)
+#define {M}_KERNEL static __attribute__((noinline, noclone))
+#else
 #define {M}_KERNEL static
 #endif"""
 

@@ -25,6 +25,7 @@ from snugnet.targets.c.expressions import ExpressionPrinter, Unit
 from snugnet.targets.c.identifiers import Namespace, comment_text
 
 INDENT = "    "
+_LONGEST_CALL = 84
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -33,7 +34,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 class BodyPrinter:
     def __init__(self, unit: Unit, global_names: Mapping[Var, str], namespace: Namespace) -> None:
-        self._types = unit.types
+        self._unit, self._types = unit, unit.types
         self._namespace = Namespace(namespace)
         self._expression = ExpressionPrinter(unit, dict(global_names))
 
@@ -47,18 +48,15 @@ class BodyPrinter:
 
         lines: list[str] = []
         previous: Stmt | None = None
+        was_long = False
         with self._block():
             for statement in body:
                 printed = self._statement(statement)
                 stands_apart = len(printed) > 1 or isinstance(statement, Comment)
-                if (
-                    lines
-                    and not isinstance(previous, Comment)
-                    and (stands_apart or lines[-1] == "}")
-                ):
+                if lines and not isinstance(previous, Comment) and (stands_apart or was_long):
                     lines.append("")
                 lines += printed
-                previous = statement
+                previous, was_long = statement, len(printed) > 1
         return lines
 
     def _statement(self, statement: Stmt) -> list[str]:
@@ -85,7 +83,11 @@ class BodyPrinter:
                 declares = any(isinstance(inner, Bind | Allocate | Scope) for inner in body)
                 return ["{", *indented(lines), "}"] if declares else lines
             case Invoke(function=function, arguments=arguments):
-                return [f"{show.call(function, arguments)};"]
+                line = f"{show.call(function, arguments)};"
+                if len(line) <= _LONGEST_CALL:
+                    return [line]
+                listed = ",\n".join(map(show, arguments)) + ");"
+                return [f"{self._unit.function_name(function)}(", *indented(listed.splitlines())]
             case Return(value=value):
                 return [f"return {show(value)};"]
             case Comment(text=text):

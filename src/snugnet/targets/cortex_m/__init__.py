@@ -28,7 +28,7 @@ CORTEX_M4 = Target(
         "high_product_int32": _one_instruction("smmulr %0, %1, %2", '"r"(a), "r"(b)', "result"),
         "saturate_to_int8_int32": _one_instruction("ssat %0, #8, %1", '"r"(a)', "(int8_t)result"),
     },
-    frame=Frame(fixed_bytes=56, word_bytes=4, library_bytes=96),
+    frame=Frame(fixed_bytes=104, word_bytes=4, library_bytes=96),
     cpu_flags=("-mthumb", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
     zig_flags=("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"),
 )

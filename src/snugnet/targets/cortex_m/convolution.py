@@ -128,7 +128,7 @@ class _TileWriter:
         frame, layer, b = self._frame, self._layer, self._frame.builder
 
         def source(tap: Operand) -> Expr:
-            return b.view("source", frame.row_pointer(0, tap, row), (1,)).address(start)
+            return frame.row_pointer(0, tap, row).advanced(start)
 
         inputs = source(0) if self._reads_bytes else self._widened.data
         if not self._reads_bytes:

@@ -126,12 +126,12 @@ def _row_function(shape: _Shape) -> Function:
                 alone = (lane & 1) * 2 + (lane >> 1) + _GROUP * paired
                 weight = b.bind("weight", halves[select(tap < paired, in_pair, alone)].cast(INT32))
 
-                row = b.view("row", rows[tap_y], (1,))
+                row = b.view("row", rows[tap_y].advanced(offset), (shape.input_width, channels))
                 column = b.bind(
                     "column", x * window.stride + tap_x * window.dilation - window.before
                 )
                 is_inside = (column >= 0) & (column < shape.input_width)
-                value = select(is_inside, row[offset + column * channels + channel], shape.padding)
+                value = select(is_inside, row[column, channel], shape.padding)
                 b.assign(total, total.value + (value.cast(INT32) * weight).cast(UINT32))
 
             first = lane * shape.scaling_words + (_GROUP + 2 * shape.taps)

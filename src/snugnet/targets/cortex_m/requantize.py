@@ -64,12 +64,13 @@ class Requantizer:
         multiplier, addend, *shift = constants
         value = b.bind("shifted", value)
         if self.shared_shift is not None:
-            product = ((value.cast(INT64) * multiplier.cast(INT64)) >> 32).cast(INT32)
-            result = (product + addend) >> self.shared_shift
+            product = b.bind("product", value.cast(INT64) * multiplier.cast(INT64))
+            result = ((product >> 32).cast(INT32) + addend) >> self.shared_shift
         else:
             sign = value >> 31 if self.rounds_negatives else 0
             result = (high_product(value, multiplier) + addend + sign) >> shift[0]
-        return minimum(maximum(result + self.late_zero_point, self.low), self.high)
+        result = b.bind("result", result + self.late_zero_point)
+        return minimum(maximum(result, self.low), self.high)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class _Writer:
 
         def write_tile(first: Expr, size: int) -> None:
             def source(tap: Expr) -> Expr:
-                return self._at(frame.row_pointer(0, tap, 0), first * self._depth)
+                return frame.row_pointer(0, tap, 0).advanced(first * self._depth)
 
             if staged is not None:
                 with b.serial("tap_y", self._rows.size) as tap:
@@ -100,7 +100,7 @@ class _Writer:
             def write_tile(first: Expr, size: int) -> None:
                 def source(tap: Expr) -> Expr:
                     line = staged.address((tap, 0)) if staged else frame.row_pointer(0, tap, row)
-                    return self._at(line, first * pitch)
+                    return line.advanced(first * pitch)
 
                 self._multiply(row, first, source, size, pitch)
 
@@ -157,9 +157,6 @@ class _Writer:
             at = minimum(chunk * lanes, length - lanes) if length % lanes else chunk * lanes
             index = ramp(b.bind("at", at), lanes)
             b.store(staged, index, inputs[index] ^ 128 if is_unsigned else inputs[index])
-
-    def _at(self, pointer: Expr, offset: Operand) -> Expr:
-        return self._b.view("source", pointer, (1,)).address(offset)
 
 
 def _rows_of(staged: Buffer) -> Source:

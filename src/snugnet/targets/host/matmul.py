@@ -123,11 +123,10 @@ class TileMultiplier:
                 totals.append([b.variable(f"total_{p}_{vector}", bias) for p in range(pixels)])
 
             with b.serial("tap_y", taps_y) as tap_y:
-                row = b.view("line", source(tap_y), (1,))
+                row = b.bind("line", source(tap_y))
                 with b.grid(run=runs, step=steps) as (run, step):
-                    inputs = b.view(
-                        "inputs", row.address(run * run_pitch + step * self.group), (1,)
-                    )
+                    start = row.advanced(run * run_pitch + step * self.group)
+                    inputs = b.view("inputs", start, ((pixels - 1) * pitch + self.group,))
                     first = self._weights.address((block, tap_y, run, step, 0, 0))
                     self._add_step(
                         inputs, b.view("taps", first, (width, self._lanes)), totals, pitch

@@ -1,0 +1,60 @@
+# Each target makes the environment that it needs, in .venv.
+
+IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$python && break; done)
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+DEMO := build/demo
+
+# A module that Cython has compiled hides its source, so a change to one must rebuild it.
+COMPILED := $(shell grep -rl --include='*.py' '^import cython' src)
+
+.PHONY: demo test lint bench check-install example lock clean
+
+demo: .venv/base
+	$(BIN)/snugnet compile examples/digits/digits.tflite -o $(DEMO)
+	$(CC) -O2 -Wall -Wextra -Werror -I$(DEMO) examples/digits/main.c $(DEMO)/*.c -o $(DEMO)/digits
+	$(DEMO)/digits < examples/digits/unseen.txt
+
+test: .venv/dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+MODELS ?= examples/digits
+bench: .venv/dev
+	$(BIN)/python benchmarks/models.py "$(MODELS)" $(if $(CMSIS_NN),--cmsis-nn "$(CMSIS_NN)")
+
+check-install: .venv/base
+	PYTHON="$(CURDIR)/$(BIN)/python" sh tools/check_install.sh
+
+example: .venv/dev
+	$(INSTALL) scikit-learn
+	$(BIN)/python tools/train_digits.py
+
+lock: .venv/base
+	$(INSTALL) uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra sim --group dev pyproject.toml -o requirements-dev.txt
+
+clean:
+	rm -rf .venv build
+	find src -name '*.so' -delete
+
+.venv/pyvenv.cfg:
+	@test -n "$(PYTHON)" || { echo "snugnet needs Python 3.11 or later: make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/base: .venv/pyvenv.cfg pyproject.toml $(COMPILED)
+	$(INSTALL) --constraint requirements-dev.txt --editable .
+	@touch $@
+
+.venv/dev: requirements-dev.txt | .venv/base
+	$(INSTALL) --requirement requirements-dev.txt
+	@touch $@

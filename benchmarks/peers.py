@@ -1,0 +1,57 @@
+"""What the peers need for a model, measured here where they can be installed."""
+
+import csv
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+# The interpreter prints its allocations from C, and aborts on some models.
+_PRINT_ALLOCATIONS = """
+import sys
+from tflite_micro.python.tflite_micro import runtime
+runtime.Interpreter.from_file(sys.argv[1], arena_size=128 << 20).print_allocations()
+"""
+
+
+@dataclass(frozen=True)
+class CmsisNn:
+    instructions: int
+    flash_bytes: int
+
+
+def read_cmsis_nn(path: Path, cpu: str) -> dict[str, CmsisNn]:
+    """Figures recorded with CMSIS-NN under QEMU, by the model file's stem."""
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return {
+            row["model"]: CmsisNn(
+                int(row["instructions"]), int(row["code_bytes"]) + int(row["const_bytes"])
+            )
+            for row in csv.DictReader(file)
+            if row["cpu"] == cpu
+        }
+
+
+def micro_tensor_bytes(model: Path) -> int | None:
+    """The part of TensorFlow Lite Micro's arena that holds tensors and scratch."""
+    command = [sys.executable, "-c", _PRINT_ALLOCATIONS, str(model)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    found = re.search(r"Arena allocation head (\d+) bytes", done.stdout + done.stderr)
+    return int(found[1]) if found else None
+
+
+def xnnpack(model: Path, inputs: list[np.ndarray]) -> Callable[[], object] | None:
+    """What runs the model on one thread, in LiteRT with its XNNPACK delegate."""
+    try:
+        interpreter = Interpreter(model_path=str(model), num_threads=1)
+        interpreter.allocate_tensors()
+    except (RuntimeError, ValueError):
+        return None
+    for details, value in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], value)
+    return interpreter.invoke

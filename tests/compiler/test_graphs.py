@@ -1,0 +1,85 @@
+"""Whole graphs: views, branches, and tensors that are more than one thing."""
+
+import math
+
+import numpy as np
+import pytest
+
+from support import needs
+from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
+from support.models import Model, small_network
+from support.random_models import random_model
+from support.reference import assert_same, micro_outputs
+
+
+def test_small_network(dtype, target):
+    assert_matches_micro(small_network(dtype), target)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs(seed, target):
+    assert_matches_micro(random_model(seed), target)
+
+
+def test_every_tensor_of_twenty_layers(target):
+    m = Model()
+    tensors = [m.input((1, 6, 5, 8))]
+    for layer in range(10):
+        tensors.append(m.depthwise(tensors[-1], factors=0.006))
+        tensors.append(m.conv(tensors[-1], 8, 1, activation="relu" if layer % 2 else None))
+    assert_matches_micro(m, target, outputs=tensors[1:])
+
+
+def test_reshapes_take_no_memory_and_no_kernel():
+    def build(reshapes):
+        m = Model()
+        x = m.conv(m.input((1, 6, 6, 2)), 4)
+        for shape in reshapes:
+            x = m.reshape(x, shape)
+        m.dense(x, 3, depth=math.prod(x.shape))
+        return compile_model(m.content(), "generic")
+
+    plain, reshaped = build([]), build([(1, 36, 4), (144,)])
+    assert reshaped.code.program.ram_bytes == plain.code.program.ram_bytes
+    assert len(kernel_names(reshaped)) == 2
+
+
+def test_inputs_and_constants_as_outputs_and_unused_parts(target):
+    m = Model()
+    unused, x, late = m.input((1, 9)), m.input((1, 4, 4, 2)), m.input((1, 4, 4, 3))
+    constant, early = m.constant((2, 3)), m.conv(x, 3)
+    m.softmax(x)
+    result = m.add(m.conv(early, 3), late)
+    outputs = [result, x, m.reshape(constant, (6,)), early, result]
+
+    content, samples = m.content(outputs), m.samples(3)
+    compilation = compile_model(content, target)
+    assert len(compilation.kernels) == 3
+    assert unused.shape == compilation.code.program.inputs[0].shape
+    assert_same(run_on_target(compilation.code, samples), micro_outputs(content, samples))
+
+
+def test_a_model_with_nothing_to_compute(target):
+    m = Model("float32")
+    m.reshape(m.input(()), (1, 1))
+    (output,) = run_on_target(compile_model(m.content(), target).code, [np.float32([1.5, -2])])
+    assert output.tolist() == [[[1.5]], [[-2]]]
+
+
+def test_equal_layers_share_their_code(target):
+    def functions(layers):
+        m = Model("float32")
+        x = m.input((1, 4, 4, 8))
+        for _ in range(layers):
+            x = m.conv(x, 8)
+        return compile_model(m.content(), target).code.files["net.c"].count("\nNET_KERNEL")
+
+    assert functions(5) == functions(1) == 1
+
+
+@pytest.mark.parametrize("name", ["mlperf_kws_int8", "micro_speech_int8", "magic_wand_f32"])
+def test_public_models(name, target):
+    content = needs.shared(f"models/{name}.tflite").read_bytes()
+    code = compile_model(content, target).code
+    samples = [Model().values((3, *t.shape), t.dtype.name) for t in code.program.inputs]
+    assert_same(run_on_target(code, samples), micro_outputs(content, samples))

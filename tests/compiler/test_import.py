@@ -1,0 +1,117 @@
+"""What the importer accepts, and how it refuses the rest."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import snugnet
+from support.models import Model, small_network
+
+
+@pytest.fixture
+def compile_bytes(tmp_path):
+    def compile_bytes(content):
+        (tmp_path / "model.tflite").write_bytes(content)
+        return snugnet.compile(tmp_path / "model.tflite")
+
+    return compile_bytes
+
+
+def one_convolution():
+    m = Model()
+    m.conv(m.input((1, 4, 4, 2), name="image"), 3)
+    return m, m.writer.graph.tensors, m.writer.graph.operators[0]
+
+
+def test_every_unsupported_operator_is_listed_with_its_tensors(compile_bytes):
+    m = Model()
+    x = m.apply("UNIQUE", [m.input((1, 4), name="speech")], m.tensor((1, 4), name="distinct"))
+    x = m.apply("CUSTOM:Shiny", [m.dense(x, 4)], m.tensor((1, 4), name="polished"))
+    m.dense(x, 2, activation="tanh")
+    wide = m.input((3,), dtype="complex64", name="waves")
+    m.apply("ADD", [wide, wide], m.tensor((3,), dtype="complex64"), "AddOptions")
+
+    with pytest.raises(snugnet.UnsupportedError) as refusal:
+        compile_bytes(m.content())
+    lines = str(refusal.value).splitlines()
+    assert "operator 0 (UNIQUE)" in lines[1]
+    assert "'speech' int8[1,4] -> 'distinct' int8[1,4]" in lines[1]
+    assert "operator 2 (CUSTOM:Shiny)" in lines[2] and "'polished'" in lines[2]
+    assert "operator 3 (FULLY_CONNECTED)" in lines[3] and "ReLU" in lines[3]
+    assert "'waves' has the type complex64" in lines[4]
+
+
+def test_every_truncation_is_refused_or_harmless(compile_bytes):
+    content = small_network().content()
+    whole = compile_bytes(content).report["pools"]
+    for length in [*range(0, len(content), 37), *range(len(content) - 40, len(content))]:
+        try:
+            pools = compile_bytes(content[:length]).report["pools"]
+        except snugnet.InputError as error:
+            assert "model.tflite: " in str(error)
+        else:
+            assert length > len(content) - 8 and pools == whole
+
+
+def test_damaged_bytes_raise_only_input_errors(compile_bytes):
+    content, rng, refused = one_convolution()[0].content(), np.random.default_rng(0), 0
+    for _ in range(400):
+        damaged = bytearray(content)
+        damaged[rng.integers(len(content))] = rng.choice([0, 1, 127, 128, 255, rng.integers(256)])
+        refused += 1
+        with contextlib.suppress(snugnet.InputError):
+            compile_bytes(bytes(damaged))
+            refused -= 1
+    assert 100 < refused < 400
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda t, op: setattr(t[1], "shape", [1, 9, 4, 3]), r"its inputs give \[1, 4, 4, 3\]"),
+        (lambda t, op: setattr(t[1].quantization, "scale", [0.0]), "has the scale 0.0"),
+        (lambda t, op: setattr(t[0].quantization, "zeroPoint", [300]), "the zero point 300"),
+        (lambda t, op: setattr(t[2], "shape", [3, 5, 5, 2]), "needs 150 bytes, but has 54"),
+        (lambda t, op: setattr(t[2].quantization, "scale", [1.0, 1.0]), "2 scales for 3 channels"),
+        (lambda t, op: setattr(t[2].quantization, "zeroPoint", [0, 1, 0]), "not symmetric"),
+        (lambda t, op: setattr(t[2], "buffer", 99), "refers to buffer 99"),
+        (lambda t, op: setattr(t[2], "buffer", 0), "'weights' is read before anything writes it"),
+        (lambda t, op: setattr(t[0], "shape", [-1, 4, 4, 2]), "each axis needs a size"),
+        (lambda t, op: setattr(t[0], "isVariable", True), "keeps state"),
+        (lambda t, op: setattr(op, "inputs", [0, 77]), "refers to tensor 77"),
+        (lambda t, op: setattr(op, "inputs", [0]), "input 1 is missing"),
+        (lambda t, op: setattr(op, "outputs", [0]), "'image' already has a value"),
+        (lambda t, op: setattr(op.builtinOptions, "strideW", 0), "stride 0"),
+    ],
+)
+def test_each_fault_is_named(compile_bytes, damage, message):
+    m, tensors, operator = one_convolution()
+    damage(tensors, operator)
+    with pytest.raises(snugnet.InputError, match=message):
+        compile_bytes(m.content())
+
+
+def test_what_real_files_do_changes_nothing(compile_bytes):
+    m, tensors, _ = one_convolution()
+    (sample,) = m.samples(3)
+    (expected,) = compile_bytes(m.content()).run(sample)
+
+    m.writer.model.operatorCodes[0].builtinCode = 0
+    tensors[0].shapeSignature = [-1, 4, 4, 2]
+    tensors[3].quantization.quantizedDimension = 3
+    tensors[1].name = b"\xff\xfe"
+    (output,) = compile_bytes(m.content() + b"PK\x05\x06" + bytes(18)).run(sample)
+    np.testing.assert_array_equal(output, expected)
+
+
+def test_weights_after_the_flatbuffer(compile_bytes):
+    m, tensors, _ = one_convolution()
+    (sample,) = m.samples(3)
+    (expected,) = compile_bytes(m.content()).run(sample)
+
+    buffer = m.writer.model.buffers[tensors[2].buffer]
+    data, buffer.data = buffer.data.tobytes(), None
+    buffer.offset, buffer.size = 4096, len(data)
+    (output,) = compile_bytes(m.content().ljust(4096, b"\0") + data).run(sample)
+    np.testing.assert_array_equal(output, expected)

@@ -1,0 +1,129 @@
+"""The generated C builds without a warning, and is right, however users build it."""
+
+import platform
+from functools import cache
+
+import pytest
+
+from snugnet.runners import toolchain
+from snugnet.runners.arrays import run_all
+from snugnet.targets.host import host_target
+from snugnet.targets.host.cpu import CPUS
+from support import cases, needs
+from support.builds import (
+    SANITIZERS,
+    STRICT_C99,
+    WARNINGS,
+    assert_matches_micro,
+    check,
+    compile_model,
+    emulator,
+    run_program,
+)
+from support.models import small_network
+from support.random_models import random_model
+from support.reference import assert_same, micro_outputs
+
+TUNED_CASES = [cases.convolutions, cases.depthwise_convolutions, cases.dense_layers]
+HOST_CASES = [cases.vector_sampler, cases.float_vector_sampler]
+CPU_BY_NAME = {cpu.name: cpu for cpu in CPUS}
+
+# SIMDe implements each x86 intrinsic in plain C. It stands in for a CPU that has them all.
+SIMDE_AS_IMMINTRIN = """
+#define SIMDE_NO_NATIVE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#define __asm__(...)
+
+/* Some releases misdeclare the first and lack the second. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#ifndef _mm512_cvtepi8_epi32
+#define _mm512_cvtepi8_epi32(a) _mm512_inserti64x4(_mm512_castsi256_si512( \\
+    _mm256_cvtepi8_epi32(a)), _mm256_cvtepi8_epi32(_mm_srli_si128(a, 8)), 1)
+#endif
+"""
+
+
+def prepared(model, target):
+    content, samples = model.content(), model.samples(4)
+    return compile_model(content, target).code, samples, micro_outputs(content, samples)
+
+
+@cache
+def network(dtype, target):
+    return prepared(small_network(dtype), target)
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O3", "-Os"])
+@pytest.mark.parametrize("find", [toolchain.arm_gcc, toolchain.zig])
+def test_cortex_m_compilers_and_levels(find, level, dtype):
+    code, samples, expected = network(dtype, "cortex-m4")
+    compiler = find(code.target) or needs.missing(f"{find.__name__} is not installed")
+    runner = emulator(code, compiler, [level, "-fno-omit-frame-pointer"])
+    assert_same(run_all(code.program, samples, lambda: runner), expected)
+
+
+def test_gcc_keeps_a_kernel_whose_addresses_it_rewrites():
+    """With its arguments known, GCC 12 addresses this one from null, and then takes it for pure."""
+    needs.program("arm-none-eabi-gcc")
+    assert_matches_micro(random_model(5), "cortex-m4")
+
+
+@pytest.mark.parametrize("case", [*TUNED_CASES, *cases.INTEGER_EDGES])
+def test_cortex_m_assembly_has_an_equal_portable_definition(case):
+    code, samples, expected = prepared(case(), "cortex-m4")
+    assert_same(run_program(code, samples, STRICT_C99), expected)
+
+
+@pytest.mark.parametrize("command", [["clang"], ["g++", "-x", "c++", "-std=c++17"]], ids=str)
+def test_other_compilers(command, target, dtype):
+    needs.program(command[0])
+    code, samples, expected = network(dtype, target)
+    flags = ["-O2", *([] if code.target.is_emulated else code.target.cpu_flags)]
+    assert_same(run_program(code, samples, flags, command), expected)
+
+
+@pytest.mark.parametrize("name", CPU_BY_NAME)
+def test_host_code_for_any_cpu_is_right_without_its_instructions(name):
+    code, samples, expected = prepared(cases.vector_sampler(), host_target(CPU_BY_NAME[name]))
+    assert_same(run_program(code, samples, [*SANITIZERS, "-O0"]), expected)
+
+
+@pytest.mark.parametrize("case", HOST_CASES)
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [("NEON", "-march=armv8-a"), ("NEON with dot product", "-march=armv8.2-a+dotprod")],
+)
+def test_neon_under_qemu(name, flag, case):
+    compiler, qemu = needs.program("aarch64-linux-gnu-gcc"), needs.program("qemu-aarch64")
+    code, samples, expected = prepared(case(), host_target(CPU_BY_NAME[name]))
+    assert_same(run_program(code, samples, ["-O2", flag, "-static"], [compiler], [qemu]), expected)
+
+
+@pytest.mark.parametrize("case", HOST_CASES)
+def test_avx512_intrinsics_through_simde(case, tmp_path):
+    needs.header("simde/x86/avx512.h")
+    (tmp_path / "immintrin.h").write_text(SIMDE_AS_IMMINTRIN)
+    cpu = CPU_BY_NAME["AVX-512 VNNI"]
+    macros = [*cpu.macros, "__AVX512F__", "__AVX2__", "__FMA__", "__SSE4_1__"]
+
+    code, samples, expected = prepared(case(), host_target(cpu))
+    flags = ["-O1", "-Wno-psabi", "-isystem", str(tmp_path), *(f"-D{macro}" for macro in macros)]
+    assert_same(run_program(code, samples, flags), expected)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs a compiler for x86")
+@pytest.mark.parametrize(
+    ("name", "march", "instruction"),
+    [
+        ("AVX-512 VNNI", "icelake-server", "vpdpbusd"),
+        ("AVX-512", "skylake-avx512", "vpmaddwd"),
+        ("AVX-VNNI", "alderlake", "vpdpbusd"),
+    ],
+)
+def test_x86_code_builds_to_its_instructions(name, march, instruction):
+    code = compile_model(cases.vector_sampler().content(), host_target(CPU_BY_NAME[name])).code
+    with toolchain.source_folder(code) as folder:
+        command = [needs.program("gcc"), "-O2", f"-march={march}", *WARNINGS, "-S", "net.c", "-o-"]
+        assert instruction in check(command, folder)

@@ -1,0 +1,28 @@
+#!/bin/sh
+# Installs the last commit as a wheel and from a git URL, and uses each outside the checkout.
+set -eu
+
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+git clone --quiet "$checkout" clone
+cp clone/examples/digits/digits.tflite .
+"${PYTHON:-python3}" -m venv env
+pip="env/bin/python -m pip --quiet --disable-pip-version-check"
+
+$pip wheel --no-deps --wheel-dir wheels ./clone
+$pip install "$(echo wheels/*.whl)[sim]"
+env/bin/python -c "import numpy; numpy.save('x.npy', numpy.zeros((1, 8, 8, 1), 'int8'))"
+env/bin/snugnet compile digits.tflite -o from-wheel --json >/dev/null
+
+# With nothing else on the PATH, the emulator must work with pip's packages alone.
+PATH="$scratch/env/bin" snugnet run digits.tflite --target cortex-m4 --input x.npy -o y.npz
+
+$pip uninstall --yes snugnet
+$pip install "git+file://$scratch/clone"
+env/bin/snugnet compile digits.tflite -o from-git --json >/dev/null
+
+diff -r from-wheel from-git
+echo "The wheel and the git URL both install, and write the same C."
