@@ -21,11 +21,11 @@ def lay_out(table: RequestTable) -> Layout:
         return Layout.of_plain(sizes, alignments, pins, ints(table.lowers), ints(table.uppers))
 
     meetings = _conflict_pieces(table)
-    pieces = (_live_pieces(table, buffer) + meetings[buffer] for buffer in range(len(table)))
+    pieces = (live_pieces(table, buffer) + meetings[buffer] for buffer in range(len(table)))
     return Layout.of_pieces(sizes, alignments, pins, pieces)
 
 
-def _live_pieces(table: RequestTable, buffer: int) -> list[Piece]:
+def live_pieces(table: RequestTable, buffer: int) -> list[Piece]:
     size = table.sizes[buffer]
     gaps = table.details[buffer].gaps if buffer in table.details else ()
 
@@ -45,7 +45,7 @@ def _conflict_pieces(table: RequestTable) -> defaultdict[int, list[Piece]]:
     """Each group of conflicting buffers meets at a moment of its own, after all lifetimes."""
     pieces: defaultdict[int, list[Piece]] = defaultdict(list)
     cliques = covering_cliques(_mutual_conflicts(table), table.sizes)
-    for moment, clique in enumerate(cliques, start=max(table.uppers)):
+    for moment, clique in enumerate(cliques, start=max(table.uppers, default=0)):
         for buffer in clique:
             own = pieces[buffer]
             start = own.pop().start if own and own[-1].stop == moment else moment

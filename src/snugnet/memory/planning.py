@@ -1,13 +1,16 @@
 """`plan`: from requests and pools to a verified plan."""
 
+import logging
 import math
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from snugnet.errors import InputError, InternalError
 from snugnet.memory.algorithms import Algorithm, find_solver
 from snugnet.memory.checker import find_fault
 from snugnet.memory.packing.budget import Budget
+from snugnet.memory.packing.sections import IS_COMPILED
 from snugnet.memory.pools import ConstantPool, Pool, WorkspacePool
 from snugnet.memory.problem import Problem
 from snugnet.memory.request import Request
@@ -16,9 +19,10 @@ from snugnet.memory.shortfall import explain_shortfall
 from snugnet.memory.table import RequestTable
 from snugnet.text import quoted
 
-_STEPS_PER_BUFFER = 100_000
+# A few hundredths of a second for a network's tensors, and at most a few seconds.
+_STEPS_PER_BUFFER = 40_000
 _LEAST_STEPS = 10_000_000
-_MOST_STEPS = 1_000_000_000
+MOST_STEPS = 1_000_000_000
 
 # Constants can only differ in their padding and their pools.
 _SHARE_FOR_CONSTANTS = 0.1
@@ -48,7 +52,10 @@ def plan(
         ShortfallError: No plan was found that fits.
     """
     requests = list(requests)
-    budget = search_budget(len(requests), time_limit, effort)
+    if not 0 <= effort < math.inf:
+        raise InputError(f"the effort is {effort}. Give a number from 0 up.")
+    steps = min(_LEAST_STEPS + len(requests) * _STEPS_PER_BUFFER, MOST_STEPS)
+    budget = search_budget(steps * effort, time_limit)
     pools = with_default_pools(pools)
     _refuse_repeats("buffer", [request.name for request in requests])
 
@@ -68,6 +75,7 @@ def plan(
 
 def solve(problem: Problem, algorithm: str | Algorithm, budget: Budget) -> Solved:
     """Run an algorithm, and let nothing out that the checker has not passed."""
+    _warn_if_slow()
     solver = find_solver(algorithm)
     solution = solver.solve(problem, budget)
     if solver.is_built_in and problem.overflow(solution):
@@ -80,15 +88,21 @@ def solve(problem: Problem, algorithm: str | Algorithm, budget: Budget) -> Solve
     return Solved(problem, solution)
 
 
-def search_budget(buffer_count: int, time_limit: float | None, effort: float = 1) -> Budget:
-    for name, value in (("time limit", time_limit), ("effort", effort)):
-        if value is not None and not 0 <= value < math.inf:
-            raise InputError(f"the {name} is {value}. Give a number from 0 up.")
+def search_budget(steps: float, time_limit: float | None) -> Budget:
+    if time_limit is None:
+        return Budget(steps=steps)
+    if not 0 <= time_limit < math.inf:
+        raise InputError(f"the time limit is {time_limit}. Give seconds, from 0 up.")
+    return Budget(deadline=time.monotonic() + time_limit)
 
-    if time_limit is not None:
-        return Budget(deadline=time.monotonic() + time_limit)
-    steps = min(_LEAST_STEPS + buffer_count * _STEPS_PER_BUFFER, _MOST_STEPS)
-    return Budget(steps=steps * effort)
+
+@cache
+def _warn_if_slow() -> None:
+    if not IS_COMPILED:
+        logging.getLogger(__package__).warning(
+            "note: snugnet was installed without a C compiler, so memory planning is about 100 "
+            "times slower. The plans are the same. Install a C compiler, then snugnet again."
+        )
 
 
 def with_default_pools(pools: Sequence[Pool]) -> list[Pool]:

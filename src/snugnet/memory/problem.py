@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from snugnet.errors import InputError
 from snugnet.memory.checker import find_clash
 from snugnet.memory.lifetimes import lay_out
+from snugnet.memory.packing.layout import Layout
 from snugnet.memory.packing.native import UNLIMITED, Ints
 from snugnet.memory.pools import Pool
 from snugnet.memory.request import LARGEST_NUMBER, Request
@@ -52,6 +53,10 @@ class Problem:
         """The pools that a buffer may use, most preferred first. A pinned buffer has one."""
         return self._candidates.get(buffer, self._every_pool)
 
+    def pool_layout(self, pool: int, members: Sequence[int]) -> Layout:
+        """The packing problem of one pool, were it to hold `members`."""
+        return self.layout.subset(members).aligned_to(self.pools[pool].alignment)
+
     def used_bytes(self, solution: Solution) -> list[int]:
         if len(self.pools) == 1:
             return [self.layout.peak(solution.offsets)]
@@ -69,7 +74,7 @@ class Problem:
 
     def _refuse_huge_total(self) -> None:
         pool_alignment = max(pool.alignment for pool in self.pools)
-        padding = max(math.lcm(own, pool_alignment) for own in set(self.table.alignments))
+        padding = max(math.lcm(own, pool_alignment) for own in {1, *self.table.alignments})
         if sum(self.table.sizes) + len(self.table) * padding > LARGEST_NUMBER:
             raise InputError(
                 "the sizes and alignments add up to more than 2**60 bytes, which the planner "

@@ -1,23 +1,31 @@
 """The default algorithm."""
 
-from random import Random
-
-from snugnet.memory.algorithms.in_order import empty_arenas, place_in_order
+from snugnet.memory.algorithms.assignment import assign_pools
 from snugnet.memory.packing.budget import Budget
+from snugnet.memory.packing.native import UNLIMITED, filled
+from snugnet.memory.packing.portfolio import pack
 from snugnet.memory.problem import Problem, Solution
+
+# Once it is certain that nothing fits, the search only has to tell how much is needed.
+_STEPS_FOR_A_LOST_CAUSE = 500_000_000
 
 
 def best(problem: Problem, budget: Budget) -> Solution:
-    layout = problem.layout
-    random = Random(0)
-    arenas = empty_arenas(problem)
-    found = []
-    for attempt in range(60):
-        keys = [-size * (1 + attempt / 10 * random.random()) for size in layout.sizes]
-        for arena in arenas:
-            arena.reset()
-        solution = place_in_order(problem, sorted(range(len(keys)), key=keys.__getitem__), arenas)
-        found.append((problem.overflow(solution), sum(problem.used_bytes(solution)), solution))
-        if found[-1][:2] <= (0, layout.bound):
-            break
-    return min(found, key=lambda entry: entry[:2])[2]
+    if problem.layout.peak_load > sum(problem.limits):
+        budget = budget.at_most(_STEPS_FOR_A_LOST_CAUSE)
+    if len(problem.pools) > 1:
+        return assign_pools(problem, budget)
+
+    [pool], [limit] = problem.pools, problem.limits
+    layout = problem.layout.aligned_to(pool.alignment)
+    record = pack(layout, budget, capacity=limit, hints=_hints(problem))
+    proven = record.is_optimal or record.bound > limit
+    return Solution(filled(len(problem)), record.offsets, proven)
+
+
+def _hints(problem: Problem) -> list[int] | None:
+    details = problem.table.details
+    given = {
+        buffer: request.hint for buffer, request in details.items() if request.hint is not None
+    }
+    return [given.get(buffer, UNLIMITED) for buffer in range(len(problem))] if given else None

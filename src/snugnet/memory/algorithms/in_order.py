@@ -1,6 +1,6 @@
 """Places buffers one at a time, each in the first of its pools that has room."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -27,8 +27,14 @@ def place_in_order(
     order: Iterable[int],
     arenas: Sequence[Arena],
     choices: Callable[[int], Sequence[int]] | None = None,
+    kept: Mapping[int, tuple[int, int]] | None = None,
 ) -> Solution:
-    """A buffer that fits nowhere goes where it overflows least. Pinned buffers go first."""
+    """A buffer that fits nowhere goes where it overflows least.
+
+    Args:
+        choices: A buffer's pools in the order to try them, if not that of its candidates.
+        kept: The pool and offset of buffers that, like pinned ones, have their place already.
+    """
     layout, limits = problem.layout, problem.limits
     choices = choices or problem.candidates
     solution = Solution(filled(len(problem)), filled(len(problem)))
@@ -38,11 +44,13 @@ def place_in_order(
         solution.pool_of[buffer] = pool
         solution.offsets[buffer] = offset
 
-    for buffer in layout.pinned:
-        place(buffer, problem.candidates(buffer)[0], layout.pins[buffer])
+    fixed = {buffer: (choices(buffer)[0], layout.pins[buffer]) for buffer in layout.pinned}
+    fixed.update(kept or {})
+    for buffer, (pool, offset) in fixed.items():
+        place(buffer, pool, offset)
 
     for buffer in order:
-        if layout.pins[buffer] != FREE:
+        if buffer in fixed:
             continue
         options = []
         for pool in choices(buffer):

@@ -29,3 +29,6 @@ class Budget:
         """A part of what is left. What it does not spend stays here."""
         now = time.monotonic()
         return Budget(self.steps * fraction, now + (self.deadline - now) * fraction, self)
+
+    def at_most(self, steps: int) -> "Budget":
+        return Budget(min(self.steps, steps), self.deadline, self)

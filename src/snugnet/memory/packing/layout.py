@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from snugnet.memory.packing.native import Ints, filled, ints
@@ -103,13 +104,22 @@ class Layout:
         return [buffer for buffer, pin in enumerate(self.pins) if pin != FREE]
 
     @cached_property
+    def shaped(self) -> list[int]:
+        """The buffers that are not plain."""
+        if self.tops is self.sizes:
+            return []
+        return [
+            buffer
+            for buffer, size in enumerate(self.sizes)
+            if [piece.top - piece.bottom for piece in self.pieces(buffer)] != [size]
+        ]
+
+    @cached_property
     def has_windows(self) -> bool:
         """Whether any buffer is at some time only partly alive."""
-        if self.tops is self.sizes:
-            return False
         return any(
-            piece.top - piece.bottom < size
-            for buffer, size in enumerate(self.sizes)
+            piece.top - piece.bottom < self.sizes[buffer]
+            for buffer in self.shaped
             for piece in self.pieces(buffer)
         )
 
@@ -130,6 +140,37 @@ class Layout:
 
     def peak(self, offsets: Sequence[int]) -> int:
         return max(map(int.__add__, offsets, self.sizes), default=0)
+
+    def extents(self) -> tuple[Ints, Ints]:
+        """Each buffer's first section, and the one after its last."""
+        if not self.shaped:
+            return self.starts, self.stops
+        spans = list(pairwise(self.first_piece))
+        return (
+            ints(min(self.starts[first:end], default=0) for first, end in spans),
+            ints(max(self.stops[first:end], default=0) for first, end in spans),
+        )
+
+    def mirrored(self) -> "Layout":
+        """The problem upside down. Sizes are padded so that alignment holds either way up."""
+        sizes = self._padded_sizes()
+        bottoms, tops = filled(len(self.tops)), filled(len(self.tops))
+        shaped = set(self.shaped)
+        for buffer, size in enumerate(sizes):
+            for piece in range(self.first_piece[buffer], self.first_piece[buffer + 1]):
+                bottoms[piece] = size - self.tops[piece] if buffer in shaped else 0
+                tops[piece] = size - self.bottoms[piece]
+        return replace(self, sizes=sizes, bottoms=bottoms, tops=tops)
+
+    def unmirrored(self, offsets: Ints) -> Ints:
+        """A packing of `mirrored()`, turned the right way up."""
+        ends = list(map(int.__add__, offsets, self._padded_sizes()))
+        ceiling = max(ends) + -max(ends) % math.lcm(*set(self.alignments))
+        return ints(ceiling - end for end in ends)
+
+    def _padded_sizes(self) -> Ints:
+        pairs = zip(self.sizes, self.alignments, strict=True)
+        return ints(size + -size % alignment for size, alignment in pairs)
 
     def aligned_to(self, alignment: int) -> "Layout":
         if alignment == 1:

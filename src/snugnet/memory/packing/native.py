@@ -6,10 +6,16 @@ A plan must not depend on whether they were compiled. So the loops use no floats
 
 from array import array
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 Int: TypeAlias = int
-Ints: TypeAlias = "array[int]"
+if TYPE_CHECKING:
+    Ints: TypeAlias = array[int]
+else:
+    Ints = array  # It takes no subscript before Python 3.12.
+
+# An array that stays a Python object when compiled, so that it can be handed back to Python.
+IntArray: TypeAlias = Ints
 
 # Above every offset, and still safe to add a size to.
 UNLIMITED = 2**62

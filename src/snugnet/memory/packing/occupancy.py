@@ -1,5 +1,7 @@
 """Which bytes are taken at which times, and the lowest place left. Compiled by Cython."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import cython
@@ -26,7 +28,7 @@ class Occupancy:
     to skip over. No conflict graph is built.
     """
 
-    layout: "Layout"
+    layout: Layout
     sizes: Ints
     alignments: Ints
     pins: Ints
@@ -53,7 +55,7 @@ class Occupancy:
 
     steps = cython.declare(Int, visibility="readonly")
 
-    def __init__(self, layout: "Layout") -> None:
+    def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.sizes = layout.sizes
         self.alignments = layout.alignments
@@ -88,24 +90,20 @@ class Occupancy:
         byte_set: Int
         for byte_set in range(4 * self.leaves):
             self.set_length[byte_set] = 0
+        buffer: Int
         for buffer in self.layout.pinned:
             self.place(buffer, self.pins[buffer])
 
-    def fill(self, order: Ints, offsets: Ints, limit: Int) -> None:
-        """Give each buffer in turn the lowest place, or the offset -1 if it would pass `limit`."""
+    def fill(self, order: Ints, offsets: Ints) -> None:
+        """Give each buffer in turn the lowest place."""
         turn: Int
         for turn in range(len(order)):
             buffer: Int = order[turn]
             if self.pins[buffer] >= 0:
                 offsets[buffer] = self.pins[buffer]
-                continue
-
-            offset: Int = self.lowest_fit(buffer, 0)
-            if offset + self.sizes[buffer] <= limit:
-                self.place(buffer, offset)
-                offsets[buffer] = offset
             else:
-                offsets[buffer] = -1
+                offsets[buffer] = self.lowest_fit(buffer, 0)
+                self.place(buffer, offsets[buffer])
 
     @cython.ccall
     def lowest_fit(self, buffer: Int, floor: Int) -> Int:

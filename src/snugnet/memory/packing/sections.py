@@ -1,10 +1,12 @@
 """Sweeps along the time axis. Compiled by Cython."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import cython
 
-from snugnet.memory.packing.native import filled, ints
+from snugnet.memory.packing.native import IntArray, filled, ints
 
 if cython.compiled:
     from cython.cimports.snugnet.memory.packing.native import Int, Ints
@@ -12,14 +14,12 @@ else:
     from snugnet.memory.packing.native import Int, Ints
 
 if TYPE_CHECKING:
-    from array import array
-
     from snugnet.memory.packing.layout import Layout
 
 IS_COMPILED = cython.compiled
 
 
-def compress_time(lowers: Ints, uppers: Ints) -> "tuple[array[int], array[int], array[int]]":
+def compress_time(lowers: Ints, uppers: Ints) -> tuple[IntArray, ...]:
     """Each section's moment, and each lifetime's first section and the one after its last."""
     count: Int = len(lowers)
     births: Ints = ints(sorted([lowers[piece] for piece in range(count)]))
@@ -38,7 +38,7 @@ def compress_time(lowers: Ints, uppers: Ints) -> "tuple[array[int], array[int], 
     return moments, _ranks(moments, lowers), _ranks(moments, uppers)
 
 
-def _ranks(moments: Ints, times: Ints) -> "array[int]":
+def _ranks(moments: Ints, times: Ints) -> IntArray:
     """For each time, how many moments come before it."""
     result = filled(len(times))
     ranks: Ints = result
@@ -56,7 +56,7 @@ def _ranks(moments: Ints, times: Ints) -> "array[int]":
     return result
 
 
-def section_loads(layout: "Layout") -> "array[int]":
+def section_loads(layout: Layout) -> IntArray:
     starts: Ints = layout.starts
     stops: Ints = layout.stops
     bottoms: Ints = layout.bottoms
@@ -75,7 +75,7 @@ def section_loads(layout: "Layout") -> "array[int]":
     return result[: layout.section_count]
 
 
-def aligned_bound(layout: "Layout", step: Int) -> int:
+def aligned_bound(layout: Layout, step: Int) -> int:
     """A lower bound from the pieces that must start at a multiple of `step`.
 
     Each of them uses whole blocks of `step` bytes, but for the topmost, which can save its padding.

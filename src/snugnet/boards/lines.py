@@ -1,0 +1,47 @@
+"""Finds keys in a board file's text, since `tomllib` keeps no line numbers."""
+
+import re
+from collections import Counter
+
+_HEADER = re.compile(r"\s*(?P<open>\[\[?)\s*(?P<name>[\w-]+)\s*(?P<rest>[.\]].*)")
+_KEY = re.compile(r"""\s*["']?(?P<name>[\w-]+)["']?\s*[=.]""")
+
+# A pool's kind and its number among that kind, or None for the top of the file.
+_Table = tuple[str, int] | None
+
+
+def canonical_key(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+class BoardLines:
+    """A board file's lines.
+
+    Attributes:
+        canonical_text: With headers in lower case, so that `[[Workspace]]` and `[[workspace]]`
+            make one list in the order written.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[tuple[_Table, str | None], int] = {}
+        lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        pools_seen: Counter[str] = Counter()
+        table: _Table = None
+
+        for number, line in enumerate(lines, start=1):
+            if header := _HEADER.fullmatch(line):
+                kind = canonical_key(header["name"])
+                lines[number - 1] = header["open"] + kind + header["rest"]
+                self._lines.setdefault((None, kind), number)
+                if header["rest"].startswith("]"):
+                    table = kind, pools_seen[kind]
+                    pools_seen[kind] += 1
+                    self._lines[table, None] = number
+            elif key := _KEY.match(line):
+                self._lines[table, canonical_key(key["name"])] = number
+
+        self.canonical_text = "\n".join(lines)
+
+    def find(self, table: _Table, key: str) -> int | None:
+        """The line of a key, or else that of its pool's header."""
+        return self._lines.get((table, key)) or self._lines.get((table, None))

@@ -1,0 +1,171 @@
+"""Reads a board's TOML file into pools."""
+
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from snugnet.boards.lines import BoardLines, canonical_key
+from snugnet.errors import InputError
+from snugnet.files import read_file
+from snugnet.memory.decoding import decode_text
+from snugnet.memory import ConstantPool, Pool, WorkspacePool
+from snugnet.sizes import parse_size
+from snugnet.text import printable, quoted
+
+_KINDS = {"workspace": WorkspacePool, "constants": ConstantPool}
+_NUMBER_KEYS = (
+    "clock_frequency_hz",
+    "read_latency_cycles",
+    "write_latency_cycles",
+    "read_bandwidth_bytes_per_cycle",
+    "write_bandwidth_bytes_per_cycle",
+)
+_POOL_KEYS = (
+    *("name", "size", "section", "alignment", "targets", "burst_bytes", "owner"),
+    *_NUMBER_KEYS,
+)
+
+
+@dataclass(frozen=True)
+class Board:
+    """The pools of each kind, most preferred first."""
+
+    target: str | None
+    workspace: tuple[WorkspacePool, ...]
+    constants: tuple[ConstantPool, ...]
+
+    @property
+    def pools(self) -> tuple[Pool, ...]:
+        return self.workspace + self.constants
+
+
+def read_board(path: Path) -> Board:
+    text = decode_text(path, read_file(path))
+    try:
+        return _Reader(text).board()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self._lines = BoardLines(text)
+        self._pool_names: set[str] = set()
+
+    def board(self) -> Board:
+        try:
+            document = tomllib.loads(self._lines.canonical_text)
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"this is not valid TOML: {printable(str(error))}. Give each key once, start each "
+                'pool with [[workspace]] or [[constants]], and quote text, as in size = "64K".'
+            ) from None
+        except (RecursionError, ValueError):
+            raise InputError("a value is too long or too deeply nested. Shorten it.") from None
+
+        settings = self._known_keys(document, ("target", *_KINDS), table=None)
+        target = settings.get("target")
+        if target is not None and not isinstance(target, str):
+            raise self._error(None, "target", 'target must be a name, such as "cortex-m4".')
+
+        board = Board(
+            target=None if target is None else target.strip().lower(),
+            workspace=self._pools("workspace", settings),
+            constants=self._pools("constants", settings),
+        )
+        if not board.workspace:
+            raise InputError("there is no workspace pool. Add [[workspace]] with a name and size.")
+        return board
+
+    def _pools(self, kind: str, settings: dict[str, Any]) -> tuple[Any, ...]:
+        tables = settings.get(kind, [])
+        if isinstance(tables, dict):  # One pool, under single brackets.
+            tables = [tables]
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise self._error(None, kind, f"{kind} must hold pools. Start each with [[{kind}]].")
+        return tuple(self._pool((kind, number), table) for number, table in enumerate(tables))
+
+    def _pool(self, table: tuple[str, int], entries: dict[str, Any]) -> Pool:
+        settings = self._known_keys(entries, _POOL_KEYS, table)
+        name = settings.pop("name", None)
+        if not isinstance(name, str) or not name.strip():
+            raise self._error(table, "name", 'this pool needs a name, such as name = "sram".')
+
+        name = name.strip()
+        if name.casefold() in self._pool_names:
+            raise self._error(table, "name", f"two pools are named {quoted(name)}. Rename one.")
+        self._pool_names.add(name.casefold())
+
+        kind, properties = _KINDS[table[0]], {}
+        for key, value in settings.items():
+            try:
+                properties["size_bytes" if key == "size" else key] = _converted(key, value)
+                kind(name, **properties)  # Fails at the key that is at fault.
+            except InputError as error:
+                raise self._error(table, key, str(error)) from None
+        return kind(name, **properties)
+
+    def _known_keys(
+        self, entries: dict[str, Any], known: Collection[str], table: tuple[str, int] | None
+    ) -> dict[str, Any]:
+        settings = {}
+        for written, value in entries.items():
+            key = canonical_key(written)
+            if key in settings:
+                raise self._error(table, key, f"{quoted(key)} is given twice. Remove one.")
+            if key not in known:
+                cause = f"the key {quoted(written)} is unknown here. {_remedy(key, known)}"
+                raise self._error(table, key, cause)
+            settings[key] = value
+        return settings
+
+    def _error(self, table: tuple[str, int] | None, key: str, message: str) -> InputError:
+        line = self._lines.find(table, key)
+        return InputError(message if line is None else f"line {line}: {message}")
+
+
+def _remedy(key: str, known: Collection[str]) -> str:
+    if key == "target":
+        return "Move it above the first pool, or list who can reach this pool as 'targets'."
+    if key in _POOL_KEYS:
+        return "Move it under a [[workspace]] or [[constants]] line."
+
+    longer = [other for other in known if other.startswith(key)]
+    nearest = longer[:1] or get_close_matches(key, known, n=1)
+    if nearest:
+        return f"Did you mean {quoted(nearest[0])}?"
+    return f"Use one of: {', '.join(known)}."
+
+
+def _converted(key: str, value: Any) -> Any:
+    """A setting in the form that a pool takes, which then checks its range."""
+    if key == "burst_bytes" and isinstance(value, dict):
+        return {target.strip().lower(): _size(burst) for target, burst in value.items()}
+    if key in ("size", "alignment", "burst_bytes"):
+        return _size(value)
+    if key in _NUMBER_KEYS:
+        return _number(value)
+    if key == "targets":
+        targets = value if isinstance(value, list) else [value]
+        return [_text(key, target).lower() for target in targets]
+    return _text(key, value).lower() if key == "owner" else _text(key, value)
+
+
+def _size(value: Any) -> Any:
+    return parse_size(value) if isinstance(value, str) else value
+
+
+def _number(value: Any) -> Any:
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _text(key: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"{key} is {value!r}. Give a name in quotes.")
+    return value.strip()

@@ -1,0 +1,138 @@
+"""The strategies that restart the exact search: at the bound, and a little under the record.
+
+With no slack, it pays to remember which sections fail and to vary the order widely. With slack,
+it pays to forget, to put long lives first, and to ration the slack.
+"""
+
+from collections.abc import Generator, Iterator
+from itertools import count
+from math import log
+from random import Random
+
+from snugnet.memory.packing.layout import Layout
+from snugnet.memory.packing.native import Ints, ints
+from snugnet.memory.packing.priorities import ONE, Priorities
+from snugnet.memory.packing.record import Record, Strategy
+from snugnet.memory.packing.search import FOUND, IMPOSSIBLE, UNDECIDED, Search
+
+_NODES_PER_TURN = 100
+_STEPS_PER_TURN = 2000
+_STEPS_TO_RANK = 150  # For each buffer.
+
+
+def search_at_bound(record: Record, priorities: Priorities) -> Strategy:
+    layout = record.layout
+    searcher = _Searcher(record, Random(4))
+    uniform = searcher.random.random
+    by_span = _log_spans(layout)
+
+    for attempt, length in enumerate(_luby()):
+        if searcher.capacity != record.bound:
+            searcher.aim_at(record.bound, reserve_ratio=0)
+        if attempt % 2:
+            ranks = priorities.initial(int(1024 * uniform()), int(1024 * uniform()))
+        else:
+            ranks = by_span
+
+        # Now and then branch as MiniMalloc does. Each way solves problems that the other cannot.
+        lowest_first = attempt % 7 == 6
+        outcome = yield from searcher.attempt(ranks, 25, 2 * length, lowest_first, 70)
+        if outcome == IMPOSSIBLE:
+            if layout.has_windows:
+                return
+            record.rule_out(searcher.capacity)
+
+
+def search_below_record(record: Record, priorities: Priorities, capacity: int) -> Strategy:
+    """Half of the attempts go to the caller's `capacity`, until that is met."""
+    layout = record.layout
+    searcher = _Searcher(record, Random(5))
+    uniform = searcher.random.random
+    floor = record.bound  # With windows, a failed search steers the next but raises no bound.
+    rations_slack = True
+
+    for length in _luby():
+        floor = max(floor, record.bound)
+        if floor >= record.peak:
+            return
+        aim = record.peak - 1 - int((record.peak - 1 - floor) * 0.4 * uniform() ** 2)
+        if floor <= capacity < record.peak and uniform() < 0.5:
+            aim = capacity
+        aim -= aim % layout.grain
+
+        reserve = int((aim - floor) * (0.25 + 0.35 * uniform())) if rations_slack else 0
+        searcher.aim_at(aim, reserve_ratio=reserve and 1 + floor // reserve)
+        ranks = priorities.initial(1024, int(400 * uniform() ** 2))
+        outcome = yield from searcher.attempt(ranks, 3, 6 * length, False, 0)
+
+        if outcome == IMPOSSIBLE and reserve == 0:
+            floor = aim + layout.grain
+            if not layout.has_windows:
+                record.rule_out(aim)
+        rations_slack = outcome != IMPOSSIBLE
+
+
+class _Searcher:
+    def __init__(self, record: Record, random: Random) -> None:
+        self._record = record
+        self._search = Search(record.layout)
+        self._steps_counted = 0
+        self.random = random
+        self.capacity = -1
+
+    def aim_at(self, capacity: int, reserve_ratio: int) -> None:
+        self.capacity = capacity
+        self._search.aim_at(capacity, reserve_ratio)
+
+    def attempt(
+        self,
+        ranks: Ints,
+        runs: int,
+        nodes_per_buffer: int,
+        lowest_first: bool,
+        percent_remembered: int,
+    ) -> Generator[int, None, int]:
+        """A few short runs. Each starts with what did not fit in the one before."""
+        ranks = self._jittered(ranks, 0.35)
+        for _ in range(runs):
+            self._search.restart(ranks, lowest_first, percent_remembered)
+            yield _STEPS_TO_RANK * len(ranks)
+
+            outcome = yield from self._explore(nodes_per_buffer * len(ranks))
+            if outcome != UNDECIDED:
+                return outcome
+            ranks = self._jittered(ranks, 0.1)
+            self._search.promote_blamed(ranks, ONE * 3 // 2 if percent_remembered else ONE // 2)
+        return UNDECIDED
+
+    def _explore(self, nodes: int) -> Generator[int, None, int]:
+        for _ in range(0, nodes, _NODES_PER_TURN):
+            outcome = self._search.explore(_NODES_PER_TURN)
+            if outcome == FOUND:
+                self._record.offer(self._search.offsets())
+
+            steps, self._steps_counted = (
+                self._search.steps - self._steps_counted,
+                self._search.steps,
+            )
+            yield steps + _STEPS_PER_TURN
+            if outcome != UNDECIDED:
+                return outcome
+        return UNDECIDED
+
+    def _jittered(self, ranks: Ints, spread: float) -> Ints:
+        uniform = self.random.random
+        return ints([rank + int(ONE * spread * uniform()) for rank in ranks])
+
+
+def _log_spans(layout: Layout) -> Ints:
+    """How many sections each buffer spans, as a priority."""
+    spans = (death - birth for birth, death in zip(*layout.extents(), strict=True))
+    return ints(round(ONE * log(max(span, 1))) for span in spans)
+
+
+def _luby() -> Iterator[int]:
+    """1, 1, 2, 1, 1, 2, 4, ...: mostly short runs, and yet runs of every length in the end."""
+    for number in count(1):
+        for power in range((number & -number).bit_length()):
+            yield 1 << power

@@ -1,0 +1,1 @@
+"""Traces: lists of buffers in MiniMalloc's CSV format."""

@@ -1,0 +1,79 @@
+"""`plan_trace`: what `snugnet plan` does."""
+
+import gzip
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from snugnet.errors import InputError
+from snugnet.files import refuse_to_overwrite, write_files
+from snugnet.memory.algorithms import Algorithm, find_solver
+from snugnet.memory.planning import MOST_STEPS, search_budget, solve, with_default_pools
+from snugnet.memory.pools import Pool, WorkspacePool
+from snugnet.memory.problem import Problem
+from snugnet.memory.result import Plan, Solved
+from snugnet.memory.trace.plot import draw_plan
+from snugnet.memory.trace.reading import read_requests
+from snugnet.memory.trace.sheet import Sheet, read_sheet
+
+
+def plan_trace(
+    trace: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    pools: Sequence[Pool] = (),
+    *,
+    algorithm: str | Algorithm = "best",
+    time_limit: float | None = None,
+    plot: str | os.PathLike[str] | None = None,
+) -> Plan:
+    """Plan the buffers of a CSV file, and write its rows to `output` with their offsets.
+
+    Either file may be gzipped. `plot` names an SVG file to draw the plan in. The other arguments
+    are those of `plan`, but `time_limit` covers reading and writing as well.
+    """
+    started = time.monotonic()
+    trace, output = Path(trace), Path(output)
+    picture = None if plot is None else Path(plot)
+    _check_paths(trace, output, picture)
+    find_solver(algorithm)  # A misspelt name should not wait for a long file.
+    workspaces = [pool for pool in with_default_pools(pools) if isinstance(pool, WorkspacePool)]
+
+    sheet = read_sheet(trace)
+    try:
+        problem = Problem(read_requests(sheet), workspaces)
+    except InputError as error:
+        raise InputError(f"{trace}: {error}") from None
+
+    budget = search_budget(MOST_STEPS, time_limit)
+    # Checking and writing will take about as long as reading has.
+    budget.deadline -= 2 * (time.monotonic() - started)
+    solved = solve(problem, algorithm, budget)
+
+    files = {output: _planned_csv(sheet, solved, compress=output.suffix.lower() == ".gz")}
+    if picture is not None:
+        files[picture] = draw_plan(solved)
+    write_files(files)
+    return Plan(workspaces, [solved])
+
+
+def _check_paths(trace: Path, output: Path, picture: Path | None) -> None:
+    refuse_to_overwrite(output, [trace])
+    if picture is None:
+        return
+
+    refuse_to_overwrite(picture, [trace])
+    if picture.resolve() == output.resolve():
+        raise InputError(f"{picture}: this is also the output. Choose another path for the plot.")
+    if picture.suffix.lower() != ".svg":
+        raise InputError(f"{picture}: the plot is an SVG file. Give it a name that ends in .svg.")
+
+
+def _planned_csv(sheet: Sheet, solved: Solved, compress: bool) -> bytes:
+    problem, solution = solved
+    results: dict[str, Sequence[object]] = {"offset": solution.offsets}
+    if len(problem.pools) > 1 or "pool" in sheet.known:
+        results["pool"] = [problem.pools[pool].name for pool in solution.pool_of]
+
+    content = sheet.to_csv(results)
+    return gzip.compress(content, compresslevel=3, mtime=0) if compress else content

@@ -1,0 +1,179 @@
+"""Finds the table in a CSV file, however it was saved, and writes it back with more columns."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from snugnet.errors import InputError
+from snugnet.files import read_file
+from snugnet.memory.decoding import decode_text
+from snugnet.memory.packing.native import Ints, filled
+from snugnet.text import counted, printable, quoted
+
+MOST_UNPACKED_BYTES = 256 * 2**20
+MOST_ROWS = 5_000_000
+
+_SYNONYMS = {"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower"}
+_REQUIRED = ("id", "lower", "upper", "size")
+_OPTIONAL = ("end", "alignment", "gaps", "offset", "hint", "pool", "pools", "reads", "writes")
+_DELIMITERS = ",;\t| "
+_LINES_ABOVE_HEADER = 100
+
+# What a spreadsheet would calculate. Negative numbers, gaps and names such as @main are harmless.
+_FORMULA = re.compile(r"\s*(=|[-+@].*[(|!+*/=])", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table of text, by column.
+
+    Attributes:
+        header: The names as they were written.
+        known: The position of each column that the format defines, by its usual name.
+        lines: The line of the file on which each row ends.
+    """
+
+    header: list[str]
+    known: dict[str, int]
+    columns: list[list[str]]
+    lines: Ints
+
+    def column(self, name: str) -> list[str] | None:
+        return self.columns[self.known[name]] if name in self.known else None
+
+    def to_csv(self, results: Mapping[str, Sequence[object]]) -> bytes:
+        """The same table with commas in UTF-8. Each result replaces its column, or is added."""
+        header = _as_text(self.header)
+        columns: list[Sequence[object]] = [_as_text(column) for column in self.columns]
+        for name, values in results.items():
+            if name == "pool":
+                values = _as_text(list(map(str, values)))
+            if name in self.known:
+                columns[self.known[name]] = values
+            else:
+                header.append(name)
+                columns.append(values)
+
+        text = io.StringIO()
+        # The writer quotes a lone carriage return only if that is part of the line's end.
+        has_returns = any("\r" in "".join(column) for column in (self.header, *self.columns))
+        writer = csv.writer(text, lineterminator="\r\n" if has_returns else "\n")
+        writer.writerow(header)
+        writer.writerows(zip(*columns, strict=True))
+        return text.getvalue().encode(errors="surrogateescape")
+
+
+def _as_text(cells: Sequence[str]) -> list[str]:
+    """Put an apostrophe before each formula, as spreadsheets do."""
+    if not re.search("[-+@=]", "".join(cells)):
+        return list(cells)
+    return [f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells]
+
+
+def read_sheet(path: Path) -> Sheet:
+    text = decode_text(path, _unpacked(path, read_file(path)))
+    try:
+        return _parse(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _unpacked(path: Path, content: bytes) -> bytes:
+    if content.startswith(b"PK\x03\x04"):
+        raise InputError(f"{path}: this is a workbook or a zip file. Save the sheet as CSV.")
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_UNPACKED_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: the gzip data is damaged: {error}. Copy it again.") from None
+    if len(content) > MOST_UNPACKED_BYTES:
+        raise InputError(f"{path}: the trace is larger than 256 MiB of text. Split it in time.")
+    return content
+
+
+def _parse(text: str) -> Sheet:
+    csv.field_size_limit(MOST_UNPACKED_BYTES)  # One cell may list thousands of gaps.
+    lines = io.StringIO(text, newline="")
+    header_line, delimiter, header = _find_header(lines)
+    known = _known_columns(header, header_line)
+
+    cells: list[str] = []
+    numbers = filled(0)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    width, size_at = len(header), known["size"]
+    for row in rows:
+        is_usual = len(row) == width and row[size_at].isdigit()
+        if not is_usual:
+            if _holds_no_buffer(row, header):
+                continue
+            row = _fitted(row, width, header_line + rows.line_num)
+        cells += row
+        numbers.append(header_line + rows.line_num)
+        if len(numbers) > MOST_ROWS:
+            raise InputError(f"the trace has more than {MOST_ROWS:,} buffers. Split it in time.")
+
+    return Sheet(header, known, [cells[at::width] for at in range(width)], numbers)
+
+
+def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    """Read up to the first line that names the required columns, with any delimiter."""
+    closest: tuple[int, list[str]] = (1, list(_REQUIRED))
+    for number, line in enumerate(islice(lines, _LINES_ABOVE_HEADER), start=1):
+        for delimiter in _DELIMITERS:
+            [row] = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+            names = {"upper" if name == "end" else name for name in map(_usual_name, row)}
+            missing = [name for name in _REQUIRED if name not in names]
+            if not missing:
+                while not row[-1].strip():
+                    row.pop()
+                return number, delimiter, [cell.strip() for cell in row]
+            if len(missing) < len(closest[1]):
+                closest = number, missing
+
+    number, missing = closest
+    raise InputError(
+        f"line {number}: there is no column {' or '.join(map(quoted, missing))}. "
+        "A trace starts with a header such as id,lower,upper,size."
+    )
+
+
+def _usual_name(written: str) -> str:
+    name = "_".join(re.findall(r"[^\s_#-]+", written.lower().replace("(bytes)", "")))
+    return _SYNONYMS.get(name, name)
+
+
+def _known_columns(header: list[str], line: int) -> dict[str, int]:
+    known: dict[str, int] = {}
+    for position, written in enumerate(header):
+        name = _usual_name(written)
+        rivals = ("upper", "end") if name in ("upper", "end") else (name,)
+        if rival := next((rival for rival in rivals if rival in known), None):
+            raise InputError(
+                f"line {line}: the columns {quoted(header[known[rival]])} and {quoted(written)} "
+                "give the same thing. Remove or rename one."
+            )
+        if name in _REQUIRED or name in _OPTIONAL:
+            known[name] = position
+    return known
+
+
+def _holds_no_buffer(row: list[str], header: list[str]) -> bool:
+    """Whether a row is empty, a comment, or the header again."""
+    written = [cell.strip() for cell in row if cell.strip()]
+    is_comment = len(written) < len(_REQUIRED) and "".join(written).startswith("#")
+    return not written or is_comment or written == [name for name in header if name]
+
+
+def _fitted(row: list[str], width: int, line: int) -> list[str]:
+    if surplus := [cell for cell in row[width:] if cell.strip()]:
+        raise InputError(
+            f"line {line}: there are more cells than the header's {counted(width, 'column')}, "
+            f"from '{printable(surplus[0][:40])}' on. Quote any cell that holds the delimiter."
+        )
+    return row[:width] + [""] * (width - len(row))

@@ -1,0 +1,125 @@
+"""When TensorFlow Lite Micro needs each tensor. The runtime trusts a plan, so this must match it."""
+
+import math
+from dataclasses import dataclass
+
+from snugnet.errors import UnsupportedError
+from snugnet.importers.tflite.file import ABSENT, FileOperator, FileTensor, TfliteFile, damaged
+from snugnet.memory import Request
+from snugnet.text import quoted
+
+ARENA_ALIGNMENT = 16
+
+_ELEMENT_BYTES = {
+    **dict.fromkeys(("bool", "int4", "int8", "uint8"), 1),
+    **dict.fromkeys(("bfloat16", "float16", "int16", "uint16"), 2),
+    **dict.fromkeys(("float32", "int32", "resource", "uint32"), 4),
+    **dict.fromkeys(("complex64", "float64", "int64", "uint64"), 8),
+    "complex128": 16,
+}
+
+_CALLS = {
+    "CALL_ONCE": ("InitSubgraphIndex",),
+    "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
+    "WHILE": ("CondSubgraphIndex", "BodySubgraphIndex"),
+}
+_MOST_NESTED_CALLS = 64
+_MOST_STEPS = 1_000_000
+
+
+@dataclass
+class _Span:
+    first: int
+    last: int
+
+
+def tensor_requests(model: TfliteFile) -> list[Request | None]:
+    """One entry for each tensor of each subgraph; `None` for those left to the runtime."""
+    spans = _Replay(model).spans
+    requests: list[Request | None] = []
+    for graph, subgraph in enumerate(model.subgraphs):
+        for index, tensor in enumerate(subgraph.tensors):
+            span = spans.get((graph, index))
+            size = 0 if span is None or not _is_in_arena(tensor) else _arena_bytes(model, tensor)
+            if span is None or size == 0:
+                requests.append(None)
+                continue
+            lifetime = (span.first, span.last + 1)
+            name = f"{graph}:{index} {tensor.name}"
+            requests.append(Request(name, size, lifetime=lifetime, alignment=ARENA_ALIGNMENT))
+    return requests
+
+
+def _is_in_arena(tensor: FileTensor) -> bool:
+    """Constants stay in the file, and the runtime keeps variables apart."""
+    return tensor.data is None and not tensor.is_variable
+
+
+def _arena_bytes(model: TfliteFile, tensor: FileTensor) -> int:
+    subject = f"{model.path}: tensor {quoted(tensor.name)}"
+    if tensor.type not in _ELEMENT_BYTES:
+        raise UnsupportedError(
+            f"{subject} is of type {tensor.type}, whose size is not fixed. "
+            "Export the model with numeric tensors only."
+        )
+    if min(tensor.shape, default=0) < 0:
+        raise UnsupportedError(
+            f"{subject} has the free shape {list(tensor.shape)}. Export it with fixed shapes."
+        )
+
+    size = math.prod(tensor.shape) * _ELEMENT_BYTES[tensor.type]
+    if size >= 2**31:
+        raise UnsupportedError(f"{subject} takes 2 GiB or more, which no arena holds. Shrink it.")
+    return size + -size % ARENA_ALIGNMENT
+
+
+class _Replay:
+    """Walks the operators in order, and into the subgraphs that they call."""
+
+    def __init__(self, model: TfliteFile) -> None:
+        self._model = model
+        self._now = 0
+        self._called: set[int] = set()
+        self.spans: dict[tuple[int, int], _Span] = {}
+        self._run(0, callers=())
+
+        # Some operator that is not understood may call the others, at any time.
+        if unreached := set(range(len(model.subgraphs))) - self._called:
+            for graph in sorted(unreached):
+                tensors = range(len(model.subgraphs[graph].tensors))
+                self.spans.update({(graph, index): _Span(0, self._now) for index in tensors})
+
+    def _run(self, graph: int, callers: tuple[int, ...]) -> None:
+        subgraph = self._model.subgraphs[graph]
+        self._called.add(graph)
+        self._touch(graph, subgraph.inputs)
+        for operator in subgraph.operators:
+            self._now += 1
+            self._touch(graph, operator.outputs)
+            self._call_subgraphs(operator, (*callers, graph))
+            self._touch(graph, operator.inputs + operator.outputs)
+        self._touch(graph, subgraph.outputs)
+
+    def _call_subgraphs(self, operator: FileOperator, callers: tuple[int, ...]) -> None:
+        callees = [operator.options.get(option, 0) for option in _CALLS.get(operator.name, ())]
+        entered = self._now
+        for callee in callees:
+            if callee in callers or not 0 <= callee < len(self._model.subgraphs):
+                raise damaged(self._model.path, f"{operator.name} calls subgraph {callee}")
+            if len(callers) > _MOST_NESTED_CALLS or self._now > _MOST_STEPS:
+                raise damaged(self._model.path, "its subgraphs call each other too often")
+            self._now += 1
+            self._run(callee, callers)
+
+        # A loop copies values between its subgraphs' inputs and outputs on every turn.
+        if operator.name == "WHILE":
+            for callee in callees:
+                subgraph = self._model.subgraphs[callee]
+                self._touch(callee, subgraph.inputs + subgraph.outputs, since=entered)
+
+    def _touch(self, graph: int, tensors: tuple[int, ...], since: int | None = None) -> None:
+        first = self._now if since is None else since
+        for index in tensors:
+            if index != ABSENT:
+                span = self.spans.setdefault((graph, index), _Span(first, self._now))
+                span.first, span.last = min(span.first, first), self._now
