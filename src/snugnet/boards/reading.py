@@ -10,12 +10,12 @@ from typing import Any
 from snugnet.boards.lines import BoardLines, canonical_key
 from snugnet.errors import InputError
 from snugnet.files import read_file
-from snugnet.memory.decoding import decode_text
 from snugnet.memory import ConstantPool, Pool, WorkspacePool
+from snugnet.memory.decoding import decode_text
 from snugnet.sizes import parse_size
 from snugnet.text import printable, quoted
 
-_KINDS = {"workspace": WorkspacePool, "constants": ConstantPool}
+_KINDS: dict[str, type[Pool]] = {"workspace": WorkspacePool, "constants": ConstantPool}
 _NUMBER_KEYS = (
     "clock_frequency_hz",
     "read_latency_cycles",
@@ -99,7 +99,8 @@ class _Reader:
             raise self._error(table, "name", f"two pools are named {quoted(name)}. Rename one.")
         self._pool_names.add(name.casefold())
 
-        kind, properties = _KINDS[table[0]], {}
+        kind = _KINDS[table[0]]
+        properties: dict[str, Any] = {}
         for key, value in settings.items():
             try:
                 properties["size_bytes" if key == "size" else key] = _converted(key, value)

@@ -1,13 +1,17 @@
 """Verifies plans. It reads the requests themselves, and shares no code with the planners."""
 
-from bisect import bisect_right
+from array import array
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
+from operator import add
 from typing import NamedTuple
 
 from snugnet.memory.pools import Pool
 from snugnet.memory.request import Request
 from snugnet.memory.table import RequestTable
 from snugnet.text import quoted
+
+_ADDRESSES = 2**62
 
 
 class Clash(NamedTuple):
@@ -30,7 +34,7 @@ def find_fault(
         return "some buffers have no place"
 
     for number, pool in enumerate(pools):
-        members = [buffer for buffer, chosen in enumerate(pool_of) if chosen == number]
+        members = array("q", (buffer for buffer, own in enumerate(pool_of) if own == number))
         for buffer, cause in _misplaced(table, pool, members, offsets):
             name = quoted(table.names[buffer])
             return f"{name} is at {offsets[buffer]} in pool {quoted(pool.name)}, {cause}"
@@ -52,8 +56,8 @@ def _misplaced(
     sizes, alignments, details = table.sizes, table.alignments, table.details
     for buffer in members:
         offset = offsets[buffer]
-        if offset < 0:
-            yield buffer, "before the pool's start"
+        if not 0 <= offset < _ADDRESSES:
+            yield buffer, "before the pool's start" if offset < 0 else "which is no real address"
         if offset % alignments[buffer] or offset % pool.alignment:
             yield buffer, "which is not aligned"
         if pool.size_bytes is not None and offset + sizes[buffer] > pool.size_bytes:
@@ -73,44 +77,51 @@ def _misplaced(
 def _clash_in_time(
     table: RequestTable, members: Sequence[int], offsets: Sequence[int]
 ) -> Clash | None:
-    """Replay every birth and death, keeping the live byte ranges in address order."""
+    """Replay every birth and death, comparing each new range with its live neighbours."""
     owners, births, deaths, firsts, ends = _live_ranges(table, members, offsets)
-    dying = iter(sorted(range(len(owners)), key=deaths.__getitem__))
+    dying = iter(_in_order_of(deaths))
     next_to_die = next(dying, 0)
 
-    live_firsts: list[int] = []
-    live: list[int] = []
-    for born in sorted(range(len(owners)), key=births.__getitem__):
+    # One slot for each address at which a range starts. Searching bytes is quick even if a
+    # hundred thousand ranges are live, where a sorted list would spend its time shifting them.
+    slot_of = {first: slot for slot, first in enumerate(sorted(set(firsts)))}
+    is_taken = bytearray(len(slot_of))
+    tenants = [0] * len(slot_of)
+
+    for born in _in_order_of(births):
         now = births[born]
         while deaths[next_to_die] <= now:
-            at = bisect_right(live_firsts, firsts[next_to_die]) - 1
-            del live_firsts[at], live[at]
+            is_taken[slot_of[firsts[next_to_die]]] = False
             next_to_die = next(dying)
 
-        first = firsts[born]
-        at = bisect_right(live_firsts, first)
-        if at > 0 and ends[live[at - 1]] > first:
-            return Clash(owners[live[at - 1]], owners[born], now)
-        if at < len(live) and live_firsts[at] < ends[born]:
-            return Clash(owners[live[at]], owners[born], now)
-        live_firsts.insert(at, first)
-        live.insert(at, born)
+        slot = slot_of[firsts[born]]
+        below, above = is_taken.rfind(True, 0, slot), is_taken.find(True, slot)
+        if below >= 0 and ends[tenants[below]] > firsts[born]:
+            return Clash(owners[tenants[below]], owners[born], now)
+        if above >= 0 and firsts[tenants[above]] < ends[born]:
+            return Clash(owners[tenants[above]], owners[born], now)
+        is_taken[slot] = True
+        tenants[slot] = born
     return None
+
+
+def _in_order_of(times: Sequence[int]) -> Sequence[int]:
+    return array("q", sorted(range(len(times)), key=times.__getitem__))
 
 
 def _live_ranges(
     table: RequestTable, members: Sequence[int], offsets: Sequence[int]
-) -> tuple[list[int], list[int], list[int], list[int], list[int]]:
+) -> tuple[Sequence[int], ...]:
     """The owner, birth, death, first byte and end of every range of bytes that is ever live."""
     sizes, lowers, uppers = table.sizes, table.lowers, table.uppers
     with_gaps = {buffer for buffer, request in table.details.items() if request.gaps}
-    ever_live = [b for b in members if sizes[b] > 0 and lowers[b] < uppers[b]]
+    ever_live = array("q", (b for b in members if sizes[b] > 0 and lowers[b] < uppers[b]))
 
-    owners = [buffer for buffer in ever_live if buffer not in with_gaps]
-    births = [lowers[buffer] for buffer in owners]
-    deaths = [uppers[buffer] for buffer in owners]
-    firsts = [offsets[buffer] for buffer in owners]
-    ends = [offsets[buffer] + sizes[buffer] for buffer in owners]
+    owners = array("q", filterfalse(with_gaps.__contains__, ever_live))
+    births = array("q", map(lowers.__getitem__, owners))
+    deaths = array("q", map(uppers.__getitem__, owners))
+    firsts = array("q", map(offsets.__getitem__, owners))
+    ends = array("q", map(add, firsts, map(sizes.__getitem__, owners)))
 
     for buffer in sorted(with_gaps.intersection(ever_live)):
         request = table.details[buffer]

@@ -1,4 +1,4 @@
-"""When TensorFlow Lite Micro needs each tensor. The runtime trusts a plan, so this must match it."""
+"""When TensorFlow Lite Micro needs each tensor. It trusts a plan, so this must match it."""
 
 import math
 from dataclasses import dataclass

@@ -17,13 +17,13 @@ from snugnet.memory.packing.search import FOUND, IMPOSSIBLE, UNDECIDED, Search
 
 _NODES_PER_TURN = 100
 _STEPS_PER_TURN = 2000
-_STEPS_TO_RANK = 150  # For each buffer.
+_STEPS_TO_RANK = 20  # For each buffer.
 
 
 def search_at_bound(record: Record, priorities: Priorities) -> Strategy:
     layout = record.layout
-    searcher = _Searcher(record, Random(4))
-    uniform = searcher.random.random
+    searcher = _Searcher(record, priorities)
+    uniform = Random(4).random
     by_span = _log_spans(layout)
 
     for attempt, length in enumerate(_luby()):
@@ -32,7 +32,7 @@ def search_at_bound(record: Record, priorities: Priorities) -> Strategy:
         if attempt % 2:
             ranks = priorities.initial(int(1024 * uniform()), int(1024 * uniform()))
         else:
-            ranks = by_span
+            ranks = by_span[:]
 
         # Now and then branch as MiniMalloc does. Each way solves problems that the other cannot.
         lowest_first = attempt % 7 == 6
@@ -46,8 +46,8 @@ def search_at_bound(record: Record, priorities: Priorities) -> Strategy:
 def search_below_record(record: Record, priorities: Priorities, capacity: int) -> Strategy:
     """Half of the attempts go to the caller's `capacity`, until that is met."""
     layout = record.layout
-    searcher = _Searcher(record, Random(5))
-    uniform = searcher.random.random
+    searcher = _Searcher(record, priorities)
+    uniform = Random(5).random
     floor = record.bound  # With windows, a failed search steers the next but raises no bound.
     rations_slack = True
 
@@ -73,11 +73,11 @@ def search_below_record(record: Record, priorities: Priorities, capacity: int) -
 
 
 class _Searcher:
-    def __init__(self, record: Record, random: Random) -> None:
+    def __init__(self, record: Record, priorities: Priorities) -> None:
         self._record = record
+        self._priorities = priorities
         self._search = Search(record.layout)
         self._steps_counted = 0
-        self.random = random
         self.capacity = -1
 
     def aim_at(self, capacity: int, reserve_ratio: int) -> None:
@@ -93,7 +93,7 @@ class _Searcher:
         percent_remembered: int,
     ) -> Generator[int, None, int]:
         """A few short runs. Each starts with what did not fit in the one before."""
-        ranks = self._jittered(ranks, 0.35)
+        self._priorities.jitter(ranks, ONE // 3)
         for _ in range(runs):
             self._search.restart(ranks, lowest_first, percent_remembered)
             yield _STEPS_TO_RANK * len(ranks)
@@ -101,7 +101,7 @@ class _Searcher:
             outcome = yield from self._explore(nodes_per_buffer * len(ranks))
             if outcome != UNDECIDED:
                 return outcome
-            ranks = self._jittered(ranks, 0.1)
+            self._priorities.jitter(ranks, ONE // 10)
             self._search.promote_blamed(ranks, ONE * 3 // 2 if percent_remembered else ONE // 2)
         return UNDECIDED
 
@@ -111,18 +111,11 @@ class _Searcher:
             if outcome == FOUND:
                 self._record.offer(self._search.offsets())
 
-            steps, self._steps_counted = (
-                self._search.steps - self._steps_counted,
-                self._search.steps,
-            )
-            yield steps + _STEPS_PER_TURN
+            yield self._search.steps - self._steps_counted + _STEPS_PER_TURN
+            self._steps_counted = self._search.steps
             if outcome != UNDECIDED:
                 return outcome
         return UNDECIDED
-
-    def _jittered(self, ranks: Ints, spread: float) -> Ints:
-        uniform = self.random.random
-        return ints([rank + int(ONE * spread * uniform()) for rank in ranks])
 
 
 def _log_spans(layout: Layout) -> Ints:

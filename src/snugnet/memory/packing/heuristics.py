@@ -11,7 +11,7 @@ from snugnet.memory.packing.priorities import ONE, Priorities
 from snugnet.memory.packing.record import Record, Strategy
 from snugnet.memory.packing.skyline import Skyline
 
-_PASSES_WITHOUT_GAIN = 25
+_PASSES_WITHOUT_GAIN = 12
 _STEPS_TO_SORT = 80  # For each buffer.
 _STEPS_PER_PASS = 10_000
 
@@ -38,9 +38,7 @@ def first_fit_with_feedback(record: Record, priorities: Priorities) -> Strategy:
 def skyline_with_feedback(record: Record, priorities: Priorities, *, from_top: bool) -> Strategy:
     """`from_top` packs downwards, which suits a buffer whose first bytes die first."""
     random = Random(2 + from_top)
-    weights = chain(
-        [(1024, 1024), (1024, 1)], ((1024, int(random.random() * 1024)) for _ in count())
-    )
+    weights = chain([(1024, 1024)], ((1024, int(random.random() * 1024)) for _ in count()))
     layout = record.layout
     if not from_top:
         yield from _with_feedback(record, priorities, _SkylinePass(layout).pack, weights, random)
@@ -72,8 +70,11 @@ def _with_feedback(
     weights: Iterator[tuple[int, int]],
     random: Random,
 ) -> Strategy:
-    for duration_weight, size_weight in weights:
+    for restart, (duration_weight, size_weight) in enumerate(weights):
         current = priorities.initial(duration_weight, size_weight)
+        if restart > 0:
+            priorities.jitter(current, int(ONE * 0.5 * random.random() ** 2))
+
         lowest, stalled = UNLIMITED, 0
         while stalled < _PASSES_WITHOUT_GAIN:
             offsets, steps = one_pass(current)
@@ -83,8 +84,9 @@ def _with_feedback(
             yield steps + _STEPS_PER_PASS
 
             threshold = record.bound + int((peak - record.bound) * 0.7 * random.random())
-            amount = int(ONE * (0.3 + 0.2 * random.random()))
+            amount = int(ONE * (0.3 + 0.7 * random.random()))
             priorities.promote(current, offsets, threshold, amount)
+            priorities.jitter(current, ONE // 32)
 
 
 def _classic_keys(layout: Layout, priorities: Priorities) -> Iterator[Sequence[object]]:

@@ -76,9 +76,9 @@ def _strategies(record: Record, capacity: int) -> Iterator[tuple[float, Strategy
     if can_first_fit:
         yield 4, plain_orders(record, priorities)
     if is_mostly_plain:
-        yield 2, skyline_with_feedback(record, priorities, from_top=False)
+        yield 4, skyline_with_feedback(record, priorities, from_top=False)
     if is_mostly_plain and can_first_fit and layout.has_windows and _can_mirror(layout):
-        yield 2, skyline_with_feedback(record, priorities, from_top=True)
+        yield 4, skyline_with_feedback(record, priorities, from_top=True)
     if can_first_fit:
         yield 2, first_fit_with_feedback(record, priorities)
 

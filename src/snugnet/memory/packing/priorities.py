@@ -31,6 +31,7 @@ class Priorities:
     log_sizes: Ints
     log_durations: Ints
     crowded_before: Ints
+    seed: Int
 
     def __init__(self, layout: Layout) -> None:
         self.first_piece = layout.first_piece
@@ -40,6 +41,7 @@ class Priorities:
         self.log_sizes = _logarithms(layout.sizes)
         self.log_durations = _logarithms(layout.durations)
         self.crowded_before = filled(layout.section_count + 1)
+        self.seed = 1
 
     def initial(self, duration_weight: Int, size_weight: Int) -> IntArray:
         """Each buffer's log duration and log size, weighted in 1,024ths."""
@@ -51,6 +53,13 @@ class Priorities:
             weighted += size_weight * self.log_sizes[buffer]
             priorities[buffer] = weighted // 1024
         return result
+
+    def jitter(self, priorities: Ints, spread: Int) -> None:
+        """Add up to `spread` to each. Networks repeat themselves, and ties make passes repeat."""
+        buffer: Int
+        for buffer in range(len(priorities)):
+            self.seed = self.seed * 48271 % 2147483647  # Park and Miller's generator.
+            priorities[buffer] += spread * self.seed >> 31
 
     def promote(self, priorities: Ints, offsets: Ints, threshold: Int, amount: Int) -> None:
         """Favour what is alive where a plan passed `threshold`, most of all what passed it."""
@@ -68,12 +77,15 @@ class Priorities:
 
     @cython.cfunc
     def _find_crowded_sections(self, offsets: Ints, threshold: Int) -> None:
-        """Count, for each section, the earlier ones in which some buffer passes `threshold`."""
+        """Count, for each section, the earlier ones in which some buffer straddles `threshold`.
+
+        Those wholly above it are left out: a long one lies there because of one short pile.
+        """
         change: Ints = filled(len(self.crowded_before))
         buffer: Int
         piece: Int
         for buffer in range(len(offsets)):
-            if offsets[buffer] + self.sizes[buffer] > threshold:
+            if offsets[buffer] <= threshold < offsets[buffer] + self.sizes[buffer]:
                 for piece in range(self.first_piece[buffer], self.first_piece[buffer + 1]):
                     change[self.starts[piece]] += 1
                     change[self.stops[piece]] -= 1

@@ -11,6 +11,7 @@ a buffer.
 
 from __future__ import annotations
 
+from math import lcm
 from typing import TYPE_CHECKING
 
 import cython
@@ -391,8 +392,8 @@ class Search:
         self.packing = _Packing(layout)
         self.sections = layout.section_count
         self.weights = filled(self.sections, _FAILURE_WEIGHT)
-        self.is_plain = not any([layout.pieces(shaped) for shaped in layout.shaped])
-        is_padded = any([layout.grain % alignment for alignment in set(layout.alignments)])
+        self.is_plain = not any(map(layout.pieces, layout.shaped))
+        is_padded = layout.grain % lcm(*set(layout.alignments)) != 0
         self.can_restack = self.is_plain and not layout.pinned and not is_padded
 
         known: dict[object, int] = {}
@@ -583,7 +584,7 @@ class Search:
     @cython.cfunc
     @cython.inline
     def _options(self, section: Int) -> Int:
-        """In 64ths. Leaving the place empty is one if there is slack, and more the more there is."""
+        """In 64ths. With slack, the place may also stay empty: the more slack, the likelier."""
         options: Int = 64 * self.packing.candidates[section]
         if options > 0 and self.packing.slack[section] > 0:
             options += 64 + self.packing.slack[section] // (self.packing.capacity // 1024 + 1)

@@ -46,8 +46,8 @@ def plan_trace(
         raise InputError(f"{trace}: {error}") from None
 
     budget = search_budget(MOST_STEPS, time_limit)
-    # Checking and writing will take about as long as reading has.
-    budget.deadline -= 2 * (time.monotonic() - started)
+    # Checking and writing will take up to twice as long as reading has.
+    budget.deadline -= 3 * (time.monotonic() - started)
     solved = solve(problem, algorithm, budget)
 
     files = {output: _planned_csv(sheet, solved, compress=output.suffix.lower() == ".gz")}
