@@ -24,6 +24,7 @@ class BoardLines:
 
     def __init__(self, text: str) -> None:
         self._lines: dict[tuple[_Table, str | None], int] = {}
+        text = text.replace("\N{NO-BREAK SPACE}", " ")  # As pasted from a web page.
         lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         pools_seen: Counter[str] = Counter()
         table: _Table = None

@@ -19,8 +19,8 @@ from snugnet.memory.shortfall import explain_shortfall
 from snugnet.memory.table import RequestTable
 from snugnet.text import quoted
 
-# A few hundredths of a second for a network's tensors, and at most a few seconds.
-_STEPS_PER_BUFFER = 40_000
+# About a twentieth of a second for a network's tensors, and at most a few seconds.
+_STEPS_PER_BUFFER = 80_000
 _LEAST_STEPS = 10_000_000
 MOST_STEPS = 1_000_000_000
 

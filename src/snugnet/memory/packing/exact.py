@@ -55,7 +55,7 @@ def search_below_record(record: Record, priorities: Priorities, capacity: int) -
         floor = max(floor, record.bound)
         if floor >= record.peak:
             return
-        aim = record.peak - 1 - int((record.peak - 1 - floor) * 0.4 * uniform() ** 2)
+        aim = record.peak - 1 - int((record.peak - 1 - floor) * 0.4 * uniform())
         if floor <= capacity < record.peak and uniform() < 0.5:
             aim = capacity
         aim -= aim % layout.grain
@@ -63,7 +63,7 @@ def search_below_record(record: Record, priorities: Priorities, capacity: int) -
         reserve = int((aim - floor) * (0.25 + 0.35 * uniform())) if rations_slack else 0
         searcher.aim_at(aim, reserve_ratio=reserve and 1 + floor // reserve)
         ranks = priorities.initial(1024, int(400 * uniform() ** 2))
-        outcome = yield from searcher.attempt(ranks, 3, 6 * length, False, 0)
+        outcome = yield from searcher.attempt(ranks, 4, 3 + length, False, 0)
 
         if outcome == IMPOSSIBLE and reserve == 0:
             floor = aim + layout.grain

@@ -23,8 +23,9 @@ _MOST_ENTRIES_FOR_SEARCH = 400_000
 _MOST_BUFFERS_FOR_SEPARATION = 10
 _MOST_PIECES_FOR_SEPARATION = 60
 
-# Up to this, exact search is the likeliest winner and gets most of the turns.
+# Up to these, exact search is the likeliest winner and gets most of the turns.
 _FEW_BUFFERS = 1000
+_FEW_BUFFERS_AMONG_OBSTACLES = 100
 
 
 def pack(
@@ -80,10 +81,12 @@ def _strategies(record: Record, capacity: int) -> Iterator[tuple[float, Strategy
     if is_mostly_plain and can_first_fit and layout.has_windows and _can_mirror(layout):
         yield 4, skyline_with_feedback(record, priorities, from_top=True)
     if can_first_fit:
-        yield 2, first_fit_with_feedback(record, priorities)
+        yield 1.5, first_fit_with_feedback(record, priorities)
 
     if 0 < sum(layout.stops) - sum(layout.starts) <= _MOST_ENTRIES_FOR_SEARCH:
-        share = 20 if len(layout) <= _FEW_BUFFERS else 1
+        has_obstacles = layout.has_windows or layout.pinned
+        few = _FEW_BUFFERS_AMONG_OBSTACLES if has_obstacles else _FEW_BUFFERS
+        share = 20 if len(layout) <= few else 1.5
         yield share, search_at_bound(record, priorities)
         yield share, search_below_record(record, priorities, capacity)
 

@@ -126,6 +126,8 @@ class _Packing:
         self.slack = filled(layout.section_count)
         self.candidates = filled(layout.section_count)
         self.favourite = filled(layout.section_count)
+        self.stale_start = _HIGH
+        self.stale_stop = 0
         self._find_extents(len(layout))
         self._list_entries(layout.section_count)
 

@@ -1,7 +1,6 @@
 """Draws a plan as SVG: time across, offsets up, one panel for each pool."""
 
 import heapq
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
@@ -111,9 +110,10 @@ def _buffer(solved: Solved, buffer: int, scale: _Scale) -> Iterator[str]:
         return
 
     name = printable(table.names[buffer])
-    colour = _COLOURS[zlib.crc32(name.encode()) % len(_COLOURS)]
+    colour = _COLOURS[buffer % len(_COLOURS)]
     x, y, width, height = max(boxes, key=lambda box: box[2] * box[3])
-    outline = ' stroke="#333" stroke-width=".5"' if min(width, height) >= 2 else ""
+    is_outlined = len(boxes) == 1 and min(width, height) >= 2
+    outline = ' stroke="#333" stroke-width=".5"' if is_outlined else ""
     path = "".join(f"M{x:.2f} {y:.2f}h{w:.2f}v{h:.2f}h{-w:.2f}z" for x, y, w, h in boxes)
     details = (
         f"{name}: {counted(table.sizes[buffer], 'byte')} at {offset:,}, "

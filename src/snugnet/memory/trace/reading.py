@@ -1,6 +1,8 @@
 """From a trace's cells to requests."""
 
+import contextlib
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 from operator import lt
@@ -15,6 +17,7 @@ from snugnet.text import quoted
 
 _DETAILS = ("gaps", "offset", "hint", "pool", "pools", "reads", "writes")
 _TIMES = ("lower", "upper", "end")
+_SCIENTIFIC = re.compile(r"(?P<first>\d)([.,](?P<fraction>\d+))?[eE]\+?(?P<exponent>\d\d?)")
 _GAP = re.compile(r"(-?\d{1,30})-(-?\d{1,30})(?:@(\d{1,30}):(\d{1,30}))?")
 
 
@@ -112,17 +115,21 @@ def _request_of(cells: dict[str, str], is_inclusive: bool) -> Request:
 
 
 def _number(column: str, cell: str) -> int:
-    digits = cell.removeprefix("+").removeprefix("-").removeprefix("\N{MINUS SIGN}")
-    sign = 1 if cell.endswith(digits) and cell[0] in "+" + digits[:1] else -1
-    if column not in _TIMES or not digits[-1:].isalpha():
-        try:
-            return sign * parse_size(digits)
-        except InputError:
-            pass
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    sign = -1 if text.startswith("-") else 1
+    digits = text[1:] if text.startswith(("-", "+")) else text
 
-    is_rounded = re.fullmatch(r"[\d.,]+e\+?\d+", digits, re.IGNORECASE)
-    remedy = "Save it with all its digits" if is_rounded else "Write it in plain digits"
-    raise InputError(f"the {column} {quoted(cell[:40])} is not a whole number. {remedy}.")
+    # A spreadsheet rounds 2048 to 2.05E+03, so an exponent is trusted only with every digit.
+    if scientific := _SCIENTIFIC.fullmatch(digits):
+        fraction, exponent = scientific["fraction"] or "", int(scientific["exponent"])
+        if len(fraction) >= exponent and not fraction[exponent:].strip("0"):
+            return sign * int(scientific["first"] + fraction[:exponent])
+    elif column not in _TIMES or not digits[-1:].isalpha():
+        with contextlib.suppress(InputError):
+            return sign * parse_size(digits)
+
+    remedy = "Save it with all its digits" if scientific else "Write it in plain digits"
+    raise InputError(f"the {column} {quoted(cell[:40])} is not an exact whole number. {remedy}.")
 
 
 def _gap(text: str, is_inclusive: bool) -> Gap:

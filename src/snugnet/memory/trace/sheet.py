@@ -14,6 +14,7 @@ from snugnet.errors import InputError
 from snugnet.files import read_file
 from snugnet.memory.decoding import decode_text
 from snugnet.memory.packing.native import Ints, filled
+from snugnet.sizes import parse_size
 from snugnet.text import counted, printable, quoted
 
 MOST_UNPACKED_BYTES = 256 * 2**20
@@ -118,6 +119,8 @@ def _parse(text: str) -> Sheet:
         if len(numbers) > MOST_ROWS:
             raise InputError(f"the trace has more than {MOST_ROWS:,} buffers. Split it in time.")
 
+    if _ends_with_total(cells[known["id"] :: width], cells[size_at::width]):
+        del cells[-width:], numbers[-1]
     return Sheet(header, known, [cells[at::width] for at in range(width)], numbers)
 
 
@@ -166,8 +169,17 @@ def _known_columns(header: list[str], line: int) -> dict[str, int]:
 def _holds_no_buffer(row: list[str], header: list[str]) -> bool:
     """Whether a row is empty, a comment, or the header again."""
     written = [cell.strip() for cell in row if cell.strip()]
-    is_comment = len(written) < len(_REQUIRED) and "".join(written).startswith("#")
+    is_comment = len(written) < len(_REQUIRED) and "".join(written).startswith(("#", "```"))
     return not written or is_comment or written == [name for name in header if name]
+
+
+def _ends_with_total(names: list[str], sizes: list[str]) -> bool:
+    if len(names) < 3 or names[-1].strip(" :").lower() not in ("total", "sum", "grand total"):
+        return False
+    try:
+        return sum(map(parse_size, sizes[:-1])) == parse_size(sizes[-1])
+    except InputError:
+        return False
 
 
 def _fitted(row: list[str], width: int, line: int) -> list[str]:
