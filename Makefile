@@ -52,6 +52,7 @@ clean:
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/base: .venv/pyvenv.cfg pyproject.toml $(COMPILED)
+	@echo "Installing snugnet in .venv. Building its planner takes a minute or two."
 	$(INSTALL) --constraint requirements-dev.txt --editable .
 	@touch $@
 

@@ -12,8 +12,8 @@ from rich.text import Text
 
 import peers
 from snugnet import InputError
-from snugnet.api import compile_file
 from snugnet.graph.tensor import Tensor
+from snugnet.job import Job
 from snugnet.runners import start_runner
 from snugnet.runners.host import HostRunner
 from snugnet.targets.host.cpu import detect_cpu
@@ -45,7 +45,7 @@ def random_input(tensor: Tensor, rng: np.random.Generator) -> np.ndarray:
 
 def race(model: Path, inputs: list[np.ndarray]) -> tuple[float, float | None]:
     """The best microseconds of each, taking turns so that both see the same machine."""
-    runner = HostRunner(compile_file(model, "host", "net").code)
+    runner = HostRunner(Job(model, "host", "net").compile().code)
     entrants = [run for run in (runner.library.net_run, peers.xnnpack(model, inputs)) if run]
     best, end = [math.inf] * len(entrants), time.perf_counter() + RACE_SECONDS
 
@@ -60,7 +60,7 @@ def race(model: Path, inputs: list[np.ndarray]) -> tuple[float, float | None]:
 
 
 def measure(model: Path, cmsis_nn: peers.CmsisNn | None) -> list[str]:
-    code, rng = compile_file(model, CPU, "net").code, np.random.default_rng(0)
+    code, rng = Job(model, CPU, "net").compile().code, np.random.default_rng(0)
     inputs = [random_input(tensor, rng) for tensor in code.program.inputs]
     emulator = start_runner(code)
     emulator.run(inputs)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from snugnet.errors import InputError
 
+_MARK_WITHIN = 1024
+
 
 def read_file(path: Path) -> bytes:
     """The bytes of a file that must exist and hold something."""
@@ -28,6 +30,20 @@ def refuse_to_overwrite(output: Path, inputs: Iterable[Path]) -> None:
     for source in inputs:
         if output.exists() and source.exists() and output.samefile(source):
             raise InputError(f"{output}: this is also an input. Choose another output path.")
+
+
+def refuse_to_replace_others_work(path: Path, mark: bytes) -> None:
+    """A file that is already there must be empty, or start with snugnet's mark."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_MARK_WITHIN)
+    except OSError:
+        return
+    if start and mark not in start:
+        raise InputError(
+            f"{path}: snugnet did not write this file, so it will not replace it. "
+            "Choose another folder or --name."
+        )
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

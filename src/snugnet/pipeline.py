@@ -1,15 +1,20 @@
 """The passes in order, from a graph to C."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from snugnet.graph.graph import Graph
+from snugnet.graph.passes.fold_neighbours import fold_neighbours
+from snugnet.graph.passes.read_by_rows import read_by_rows
 from snugnet.graph.passes.remove_unused import remove_unused
+from snugnet.graph.passes.separate_joins import separate_joins
+from snugnet.graph.passes.stream_input import stream_input
+from snugnet.graph.passes.time_as_rows import time_as_rows
+from snugnet.lowering.choice import Chooser
 from snugnet.lowering.driver import build_program
-from snugnet.lowering.kernels import LoweredKernel, lower_kernels
+from snugnet.lowering.placed import PlacedSchedule
+from snugnet.options import Options
 from snugnet.schedule.replay import replay
-from snugnet.schedule.steps import Layer, choose_kernels, whole_tensor_steps
-from snugnet.schedule.storage import plan_workspace
 from snugnet.targets.c.files import print_program
 from snugnet.targets.program import CompiledCode
 from snugnet.targets.target import Target
@@ -20,26 +25,33 @@ Progress = Callable[[str], None]
 @dataclass(frozen=True)
 class Compilation:
     code: CompiledCode
-    kernels: Mapping[Layer, LoweredKernel]
+    options: Options
+    schedule: PlacedSchedule
+    chooser: Chooser
+    """Knows the schedules that were not chosen."""
 
 
 def compile_graph(
-    graph: Graph, target: Target, name: str, progress: Progress = lambda stage: None
+    graph: Graph,
+    target: Target,
+    name: str,
+    options: Options,
+    progress: Progress = lambda stage: None,
 ) -> Compilation:
-    progress("Choosing kernels")
-    graph = remove_unused(graph)
-    layers = choose_kernels(graph, target)
-    steps = whole_tensor_steps(layers)
+    graph = replace(graph, keeps_inputs=options.keep_inputs)
+    graph = separate_joins(fold_neighbours(remove_unused(graph)))
+    if options.stream_input:
+        graph = stream_input(graph)
 
-    progress("Writing kernels")
-    kernels = lower_kernels(steps)
+    # Choosing searches for steps, writes their kernels, and plans the workspace.
+    streamable = read_by_rows(time_as_rows(graph))
+    chooser = Chooser(graph, streamable, target, progress)
+    schedule = chooser.choose(options)
 
-    progress("Planning memory")
-    scratch = {layer: kernel.scratch for layer, kernel in kernels.items()}
-    workspace = plan_workspace(graph, steps, scratch, target.alignment)
-    replay(graph, steps, scratch, workspace)
+    progress("Checking the plan")
+    replay(schedule.graph, schedule.steps, schedule.scratch, schedule.workspace)
 
     progress("Printing C")
-    program = build_program(graph, steps, kernels, workspace)
+    program = build_program(schedule)
     files = print_program(program, name, target)
-    return Compilation(CompiledCode(name, target, program, files), kernels)
+    return Compilation(CompiledCode(name, target, program, files), options, schedule, chooser)

@@ -13,3 +13,9 @@ def quoted(name: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def brief(name: str, longest: int = 60) -> str:
+    """A quoted name, without the middle of a long one. Converters join dozens into one."""
+    half = longest // 2
+    return quoted(name if len(name) <= longest else f"{name[:half]}...{name[-half:]}")

@@ -121,7 +121,11 @@ def test_the_same_model_gives_the_same_bytes(model_path, tmp_path, target, monke
     assert folders[0] == folders[1]
 
 
-def test_a_missing_c_compiler_is_named(model_path, monkeypatch):
-    monkeypatch.setenv("CC", "no-such-compiler")
-    with pytest.raises(snugnet.ToolError, match="no-such-compiler"):
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [("no-such-compiler", "no-such-compiler"), ('"', "not closed"), ("true", "does not load")],
+)
+def test_a_wrong_c_compiler_is_named(model_path, monkeypatch, command, message):
+    monkeypatch.setenv("CC", command)
+    with pytest.raises(snugnet.ToolError, match=message):
         snugnet.compile(model_path).run(*small_network().samples(1))

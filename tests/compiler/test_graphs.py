@@ -37,7 +37,7 @@ def test_reshapes_take_no_memory_and_no_kernel():
         for shape in reshapes:
             x = m.reshape(x, shape)
         m.dense(x, 3, depth=math.prod(x.shape))
-        return compile_model(m.content(), "generic")
+        return compile_model(m.content(), "generic", optimize="speed")
 
     plain, reshaped = build([]), build([(1, 36, 4), (144,)])
     assert reshaped.code.program.ram_bytes == plain.code.program.ram_bytes
@@ -54,7 +54,7 @@ def test_inputs_and_constants_as_outputs_and_unused_parts(target):
 
     content, samples = m.content(outputs), m.samples(3)
     compilation = compile_model(content, target)
-    assert len(compilation.kernels) == 3
+    assert len(compilation.schedule.kernels) == 3
     assert unused.shape == compilation.code.program.inputs[0].shape
     assert_same(run_on_target(compilation.code, samples), micro_outputs(content, samples))
 
@@ -72,7 +72,11 @@ def test_equal_layers_share_their_code(target):
         x = m.input((1, 4, 4, 8))
         for _ in range(layers):
             x = m.conv(x, 8)
-        return compile_model(m.content(), target).code.files["net.c"].count("\nNET_KERNEL")
+        return (
+            compile_model(m.content(), target, optimize="speed")
+            .code.files["net.c"]
+            .count("\nNET_KERNEL")
+        )
 
     assert functions(5) == functions(1) == 1
 

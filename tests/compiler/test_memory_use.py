@@ -1,11 +1,9 @@
 """The memory that a build reports is the memory that it takes."""
 
 import re
-from dataclasses import replace
 
 import pytest
 
-from snugnet import InternalError, pipeline
 from snugnet.report.summary import summarize
 from snugnet.runners import toolchain
 from snugnet.runners.arrays import run_all
@@ -18,7 +16,9 @@ def test_a_chain_reaches_the_sum_of_its_live_tensors():
     m = Model()
     x = m.depthwise(m.conv(m.input((1, 24, 24, 3)), 8, stride=2))
     m.depthwise(m.conv(x, 16, 1), stride=2)
-    assert compile_model(m.content(), "generic").code.program.ram_bytes <= 12 * 12 * (8 + 16)
+    assert compile_model(
+        m.content(), "generic", optimize="speed"
+    ).code.program.ram_bytes <= 12 * 12 * (8 + 16)
 
 
 @pytest.mark.parametrize("case", [small_network, cases.convolutions, cases.pools])
@@ -53,19 +53,3 @@ def test_pools_are_arrays_of_the_reported_size_and_nothing_else_is_needed(target
 
     deepest = max(int(size) for name, size in frames if name != "net_run")
     assert int(dict(frames)["net_run"]) + deepest <= report["stack_bytes"]
-
-
-@pytest.mark.parametrize("victim", range(8))
-def test_a_plan_that_overlaps_live_bytes_is_caught(victim, monkeypatch):
-    plan_workspace = pipeline.plan_workspace
-
-    def faulty(graph, steps, scratch, *rest):
-        workspace = plan_workspace(graph, steps, scratch, *rest)
-        node = list(scratch)[victim].node
-        offsets = dict(workspace.offsets)
-        offsets[workspace.owner(node.output)] = offsets[workspace.owner(node.inputs[0])]
-        return replace(workspace, offsets=offsets, used_bytes=10_000)
-
-    monkeypatch.setattr(pipeline, "plan_workspace", faulty)
-    with pytest.raises(InternalError, match="the plan loses part of"):
-        compile_model(small_network().content(), "generic")

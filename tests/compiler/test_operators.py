@@ -22,7 +22,20 @@ def test_integer_edges(case, target):
 @pytest.mark.parametrize("target", ["host", "cortex-m4"])
 def test_usual_layers_get_tuned_kernels(target):
     for case in (cases.convolutions, cases.dense_layers, cases.extreme_values):
-        assert "portable" not in kernel_names(compile_model(case().content(), target))
+        compilation = compile_model(case().content(), target, optimize="speed")
+        assert "portable" not in kernel_names(compilation)
+
+
+@pytest.mark.parametrize("case", [cases.convolutions, cases.dense_layers, cases.pools, cases.means])
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+def test_kernels_for_whole_tensors_and_for_the_least_ram(case, optimize):
+    assert_matches_micro(case(), "cortex-m4", optimize=optimize)
+
+
+def test_wide_filters_take_little_flash():
+    code = compile_model(cases.wide_filters().content(), "cortex-m4").code
+    assert code.program.constant_bytes < 4000
+    assert len(code.files["net.c"]) < 150_000
 
 
 def test_dense_multiplier_is_formed_in_double(target):

@@ -14,14 +14,12 @@ from support.builds import (
     SANITIZERS,
     STRICT_C99,
     WARNINGS,
-    assert_matches_micro,
     check,
     compile_model,
     emulator,
     run_program,
 )
 from support.models import small_network
-from support.random_models import random_model
 from support.reference import assert_same, micro_outputs
 
 TUNED_CASES = [cases.convolutions, cases.depthwise_convolutions, cases.dense_layers]
@@ -64,10 +62,24 @@ def test_cortex_m_compilers_and_levels(find, level, dtype):
     assert_same(run_all(code.program, samples, lambda: runner), expected)
 
 
-def test_gcc_keeps_a_kernel_whose_addresses_it_rewrites():
-    """With its arguments known, GCC 12 addresses this one from null, and then takes it for pure."""
-    needs.program("arm-none-eabi-gcc")
-    assert_matches_micro(random_model(5), "cortex-m4")
+def test_assembly_survives_a_stack_protector(tmp_path):
+    code, samples, expected = network("int8", "cortex-m4")
+    guard = tmp_path / "guard.c"
+    guard.write_text(
+        "unsigned __stack_chk_guard = 7;\nvoid __stack_chk_fail(void) { *(volatile int *)4 = 0; }\n"
+    )
+    compiler = toolchain.arm_gcc(code.target) or needs.missing("arm-none-eabi-gcc is not installed")
+    runner = emulator(code, compiler, ["-fstack-protector-all", "-w", str(guard)])
+    assert_same(run_all(code.program, samples, lambda: runner), expected)
+
+
+def test_kernels_are_opaque_to_gcc():
+    """Given a kernel's arguments, GCC 12 may address it from null, and then take it for pure."""
+    code, _, _ = network("int8", "cortex-m4")
+    with toolchain.source_folder(code) as folder:
+        command = [needs.program("arm-none-eabi-gcc"), *code.target.cpu_flags, "-O3", "-S", "net.c"]
+        assembly = check([*command, "-o-"], folder)
+    assert "net_convolution:" in assembly and ".constprop" not in assembly
 
 
 @pytest.mark.parametrize("case", [*TUNED_CASES, *cases.INTEGER_EDGES])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from snugnet.importers import import_model
+from snugnet.options import Options
 from snugnet.pipeline import compile_graph
 from snugnet.programs import host_compiler
 from snugnet.runners import toolchain
@@ -30,12 +31,16 @@ int main(int argc, char **argv)
     net_reset();
     for (int run = 0; run < {runs}; run++) {{
 {reads}
-        if (net_run() != 0) return 2;
 {writes}
     }}
     return fclose(in) | fclose(out);
 }}
 """
+_PUSH_ROWS = """\
+        for (int row = 0; row < NET_INPUT_0_ROWS; row++) {
+            if (!fread(net_input_0_row(), NET_INPUT_0_ROW_BYTES, 1, in)) return 1;
+            if (net_push() != 0) return 2;
+        }"""
 
 
 def compile_model(content, target, **options):
@@ -44,7 +49,7 @@ def compile_model(content, target, **options):
         path.write_bytes(content)
         graph = import_model(path).require_graph()
     target = find_target(target) if isinstance(target, str) else target
-    return compile_graph(graph, target, "net", **options)
+    return compile_graph(graph, target, "net", Options(**options))
 
 
 def run_program(code, samples, flags, compiler=None, launcher=()):
@@ -54,6 +59,10 @@ def run_program(code, samples, flags, compiler=None, launcher=()):
         f"        if (!fread(net_input_{k}(), NET_INPUT_{k}_BYTES, 1, in)) return 1;"
         for k in range(len(program.inputs))
     ]
+    reads.append("        if (net_run() != 0) return 2;")
+    if program.pushed:
+        reads = [_PUSH_ROWS]
+        samples = [samples[0].swapaxes(2, 3)] if program.pushed.is_planar else samples
     writes = [
         f"        fwrite(net_output_{k}(), NET_OUTPUT_{k}_BYTES, 1, out);"
         for k in range(len(program.outputs))
@@ -105,4 +114,4 @@ def assert_matches_micro(model, target, *, samples=None, outputs=None, **options
 
 
 def kernel_names(compilation):
-    return [layer.kernel.name for layer in compilation.kernels]
+    return [layer.kernel.name for layer in compilation.schedule.kernels]

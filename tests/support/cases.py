@@ -90,6 +90,71 @@ def additions(dtype="int8"):
     return m
 
 
+def elementwise(dtype="int8"):
+    m = Model(dtype, seed=11)
+    x = m.input((2, 3, 4, 9))
+    m.multiply(x, m.input(x.shape))
+    m.multiply(x, m.input((2, 1, 1, 9)), activation="relu")
+    m.multiply(x, x)
+    m.unchanged("MINIMUM", [x, m.constant(())], x.shape)
+    m.unchanged("MAXIMUM", [x, m.input((4, 1))], x.shape)
+    m.relu(x, "RELU6")
+    m.relu(x, scale=0.0171, zero_point=-128)
+    m.relu(m.relu(m.conv(x, 4), "RELU6"))
+    return m
+
+
+def rearrangements(dtype="int8"):
+    m = Model(dtype, seed=12)
+    x, everything = m.input((2, 5, 4, 3)), slice(None)
+    m.pad(x, [(0, 0), (2, 1), (0, 3), (1, 0)])
+    m.pad(x, [(1, 0), (0, 1), (0, 0), (0, 0)], value=7)
+    m.conv(m.pad(x, [(0, 0), (4, 1), (3, 2), (0, 0)]), 4, 2, stride=2, padding="valid")
+    m.conv(m.pad(x, [(0, 0), (0, 0), (1, 0), (0, 0)]), 2, 1, stride=(1, 3))
+    for order in [(0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 3, 2), (3, 2, 1, 0)]:
+        m.transpose(x, order)
+    m.transpose(m.transpose(x, (0, 3, 1, 2)), (0, 2, 3, 1))
+    m.take(x, [1, slice(1, 4), everything, everything])
+    m.take(x, [everything, slice(1, None, 2), slice(None, -1), 2])
+    m.take(x, [slice(1, 2), slice(None, None, -1), everything, slice(2, 0, -1)])
+    m.unchanged("SLICE", [x, m.integers([0, 2, 1, 0]), m.integers([-1, 2, 3, -1])], (2, 2, 3, 3))
+
+    pooled = m.pool("max", x, 1)
+    for axis in (0, 1, 2, -1):
+        m.concatenate([pooled, x, pooled], axis)
+    m.unchanged("PACK", [x, pooled], (2, 2, 5, 4, 3), "PackOptions", valuesCount=2, axis=1)
+    return m
+
+
+def means(dtype="int8"):
+    m = Model(dtype, seed=13)
+    x = m.input((2, 23, 5, 6))
+    for axes in ([1, 2], [1], [2], [-1], [0], [1, 2, 3], [0, 3]):
+        m.mean(x, axes, keep_dims=len(axes) == 1)
+    m.mean(m.input((1, 1, 50, 4)), [1, 2])
+    m.mean(m.input((1, 40, 3)), [1], keep_dims=False)
+    return m
+
+
+def resizings(dtype="int8"):
+    m = Model(dtype, seed=14)
+    x = m.input((2, 5, 7, 9))
+    for kind in ("nearest", "bilinear"):
+        m.resize(kind, x, (10, 14), centres=True)
+        m.resize(kind, x, (13, 3), corners=True)
+        m.resize(kind, x, (2, 11))
+        m.resize(kind, x, (1, 1), corners=True)
+        m.resize(kind, x, (3, 16), centres=True)
+    return m
+
+
+def wide_filters():
+    m = Model(seed=15)
+    m.conv(m.input((1, 2, 150, 3)), 4, (1, 41), dilation=(1, 2))
+    m.conv(m.input((1, 1, 300, 2)), 4, (1, 51))
+    return m
+
+
 def rounding_ties():
     """Factors that are powers of two put many sums exactly between two outputs."""
     m = Model(seed=7)
@@ -159,5 +224,9 @@ IN_BOTH_TYPES = [
     dense_layers,
     pools,
     additions,
+    elementwise,
+    rearrangements,
+    means,
+    resizings,
 ]
-INTEGER_EDGES = [rounding_ties, extreme_values, extreme_scales]
+INTEGER_EDGES = [rounding_ties, extreme_values, extreme_scales, wide_filters]

@@ -132,6 +132,66 @@ class Model:
     def dequantize(self, x):
         return self.apply("DEQUANTIZE", [x], self.tensor(x.shape, dtype="float32"))
 
+    def multiply(self, a, b, *, activation=None):
+        y = self.tensor(np.broadcast_shapes(a.shape, b.shape), a.scale and 90 * a.scale * b.scale)
+        code = ACTIVATIONS[activation]
+        return self.apply("MUL", [a, b], y, "MulOptions", fusedActivationFunction=code)
+
+    def unchanged(self, name, inputs, shape, options=None, **values):
+        """An operator whose output is coded like its first input."""
+        x = inputs[0]
+        y = self.tensor(shape, x.scale, x.zero_point, dtype=x.dtype)
+        return self.apply(name, inputs, y, options, **values)
+
+    def relu(self, x, name="RELU", **coding):
+        if coding:
+            return self.apply(name, [x], self.tensor(x.shape, **coding))
+        return self.unchanged(name, [x], x.shape)
+
+    def pad(self, x, amounts, value=None):
+        shape = [extent + sum(pair) for extent, pair in zip(x.shape, amounts, strict=True)]
+        if value is None:
+            return self.unchanged("PAD", [x, self.integers(amounts)], shape)
+        fill = self.tensor((1,), x.scale, x.zero_point, data=[value])
+        return self.unchanged("PADV2", [x, self.integers(amounts), fill], shape)
+
+    def transpose(self, x, order):
+        return self.unchanged("TRANSPOSE", [x, self.integers(order)], [x.shape[a] for a in order])
+
+    def concatenate(self, parts, axis):
+        shape = np.concatenate([np.empty(part.shape) for part in parts], axis).shape
+        return self.unchanged("CONCATENATION", parts, shape, "ConcatenationOptions", axis=axis)
+
+    def take(self, x, index):
+        """`index` is what NumPy takes: a slice or a number for each axis."""
+        bounds, masks = [], {"beginMask": 0, "endMask": 0, "shrinkAxisMask": 0}
+        for axis, item in enumerate(index):
+            if isinstance(item, int):
+                masks["shrinkAxisMask"] |= 1 << axis
+                item = slice(item, item + 1)
+            masks["beginMask"] |= (item.start is None) << axis
+            masks["endMask"] |= (item.stop is None) << axis
+            bounds.append((item.start or 0, item.stop or 0, item.step or 1))
+        inputs = [x, *(self.integers(column) for column in zip(*bounds, strict=True))]
+        shape = np.empty(x.shape)[tuple(index)].shape
+        return self.unchanged("STRIDED_SLICE", inputs, shape, "StridedSliceOptions", **masks)
+
+    def mean(self, x, axes, *, keep_dims=True):
+        shape = np.empty(x.shape).max(axis=tuple(axes), keepdims=keep_dims).shape
+        y = self.tensor(shape, x.scale and x.scale * self.rng.uniform(0.3, 1.2))
+        return self.apply("MEAN", [x, self.integers(axes)], y, "ReducerOptions", keepDims=keep_dims)
+
+    def resize(self, kind, x, size, *, corners=False, centres=False):
+        name = {"nearest": "NearestNeighbor", "bilinear": "Bilinear"}[kind]
+        return self.unchanged(
+            "RESIZE_BILINEAR" if kind == "bilinear" else "RESIZE_NEAREST_NEIGHBOR",
+            [x, self.integers(size)],
+            (x.shape[0], *size, x.shape[3]),
+            f"Resize{name}Options",
+            alignCorners=corners,
+            halfPixelCenters=centres,
+        )
+
     def _windowed(
         self,
         name,

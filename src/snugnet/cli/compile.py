@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
-from snugnet.cli.options import PATH, model_options
+from snugnet.cli.options import PATH, job_from, model_options
 from snugnet.cli.progress import progress
 
 
@@ -14,16 +15,14 @@ from snugnet.cli.progress import progress
 @click.option(
     "-o", "--output", "folder", type=PATH, required=True, metavar="DIR", help="Where the C goes."
 )
-def compile_command(
-    model: Path, folder: Path, target: str, name: str | None, as_json: bool
-) -> None:
+def compile_command(folder: Path, as_json: bool, **options: Any) -> None:
     """Write C for a .tflite model."""
     with progress("Reading the model") as stage:
-        from snugnet.api import Build, compile_file
+        from snugnet.api import Build
         from snugnet.report.terminal import show_build
         from snugnet.runners.code_size import measure_code
 
-        compilation = compile_file(model, target, name, stage)
+        compilation = job_from(**options).compile(stage)
         build = Build(compilation)
         files = build.save(folder)
 

@@ -1,6 +1,7 @@
 """The NumPy files that commands read and write."""
 
 import io
+import tokenize
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ def load_array(path: Path) -> NDArray[Any]:
     content = read_file(path)
     try:
         return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, EOFError, MemoryError, SyntaxError):
+    except (ValueError, TypeError, EOFError, MemoryError, SyntaxError, tokenize.TokenError):
         cause = (
             "an .npz archive" if content.startswith(b"PK") else "not a whole .npy file of numbers"
         )

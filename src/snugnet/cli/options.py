@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from snugnet.targets.names import DEFAULT_TARGET, TARGET_NAMES
+
+if TYPE_CHECKING:
+    from snugnet.job import Job
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -29,8 +32,27 @@ def model_options(command: _Command) -> _Command:
             metavar="NAME",
             help="The prefix of every file and C symbol.  [default: the model file's stem]",
         ),
+        click.option(
+            "--optimize",
+            metavar="GOAL",
+            help="balanced, ram or speed.  [default: speed on the host, else balanced]",
+        ),
+        click.option(
+            "--ram",
+            metavar="SIZE",
+            help="A limit on the workspace, such as 64K. Alone: the fastest code that fits.",
+        ),
+        click.option("--keep-inputs", is_flag=True, help="Do not overwrite the inputs in a run."),
+        click.option("--stream-input", is_flag=True, help="Push the input a row at a time."),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table."),
     ]
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def job_from(model: Path, target: str, name: str | None, **schedule: Any) -> "Job":
+    from snugnet.job import Job
+    from snugnet.options import Options
+
+    return Job(model, target, name, Options.checked(**schedule))

@@ -4,10 +4,11 @@ import json
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import click
 
-from snugnet.cli.options import PATH, model_options
+from snugnet.cli.options import PATH, job_from, model_options
 from snugnet.cli.progress import progress
 
 
@@ -24,17 +25,9 @@ from snugnet.cli.progress import progress
 @click.option(
     "-o", "--output", type=PATH, required=True, metavar="OUT.npz", help="Where the outputs go."
 )
-def run_command(
-    model: Path,
-    inputs: tuple[Path, ...],
-    output: Path,
-    target: str,
-    name: str | None,
-    as_json: bool,
-) -> None:
+def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options: Any) -> None:
     """Compile a model, build its C and run it. Cortex-M code runs in an emulator."""
     with progress("Reading the model") as stage:
-        from snugnet.api import compile_file
         from snugnet.cli.npy import load_array, save_outputs
         from snugnet.files import refuse_to_overwrite
         from snugnet.report.terminal import show_run
@@ -42,8 +35,8 @@ def run_command(
         from snugnet.runners.arrays import run_all
         from snugnet.runners.runner import Runner
 
-        refuse_to_overwrite(output, [model, *inputs])
-        code = compile_file(model, target, name, stage).code
+        refuse_to_overwrite(output, [options["model"], *inputs])
+        code = job_from(**options).compile(stage).code
         arrays = [load_array(path) for path in inputs]
 
         stage("Building the C")

@@ -1,6 +1,8 @@
 """Nodes and graphs."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from snugnet.graph.operator import Operator, RowAccess
 from snugnet.graph.tensor import Tensor
@@ -24,6 +26,11 @@ class Node:
     output: Tensor
     origin: Origin
 
+    @property
+    def domain(self) -> Tensor:
+        """The tensor whose rows number the node's work."""
+        return self.inputs[0] if self.operator.accumulates else self.output
+
     def row_access(self, operand: int) -> RowAccess | None:
         return self.operator.row_access(self, operand)
 
@@ -35,3 +42,28 @@ class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    streams_input: bool = False
+    """The first node receives the one input, so that no run starts with any of it."""
+    keeps_inputs: bool = False
+
+    @property
+    def filled_before(self) -> tuple[Tensor, ...]:
+        """What the caller has written when a run starts."""
+        return () if self.streams_input else self.inputs
+
+    @property
+    def needed_after(self) -> tuple[Tensor, ...]:
+        """What must be whole when a run ends."""
+        return self.outputs + (self.inputs if self.keeps_inputs else ())
+
+    def readers(self) -> dict[Tensor, list[Node]]:
+        readers: dict[Tensor, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in node.inputs:
+                readers[tensor].append(node)
+        return readers
+
+    def rewritten(self, rewrite: Callable[[Node], list[Node] | None]) -> "Graph":
+        """Replace each node by those that `rewrite` gives for it, if any."""
+        nodes = (new for node in self.nodes for new in rewrite(node) or [node])
+        return replace(self, nodes=tuple(nodes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -12,6 +12,7 @@ from snugnet.ir import Buffer, Builder, Expr
 
 if TYPE_CHECKING:
     from snugnet.graph.graph import Node
+    from snugnet.graph.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class RowAccess:
 
     window: Window = Window()
     fill: float = 0
+    sources: tuple[tuple[int, ...], ...] | None = None
+    """For rows that no sliding window describes: the taps of each output row of an item."""
+
+    def taps(self, y: int) -> Sequence[int]:
+        return self.window.taps(y) if self.sources is None else self.sources[y]
 
 
 class Site(Protocol):
@@ -41,6 +47,9 @@ class Site(Protocol):
     def rows_inside(self, operand: int) -> Expr:
         """How many rows of an input's window are not padding."""
 
+    def so_far(self, channel: Expr, initial: Expr) -> Expr:
+        """For an accumulator: the output element after the earlier rows, or `initial`."""
+
 
 Element = Callable[[Expr], Expr]
 
@@ -50,8 +59,11 @@ class Operator(ABC):
 
     name: ClassVar[str]
 
-    is_view: ClassVar[bool] = False
-    """The output is the input's bytes under another shape, so nothing runs."""
+    is_elementwise: ClassVar[bool] = False
+    """An output element reads only its own position, so it may overwrite an input."""
+
+    accumulates: ClassVar[bool] = False
+    """It runs once for each input row, and adds that row into the output row of its item."""
 
     def row_access(self, node: Node, operand: int) -> RowAccess | None:
         """How an output row depends on an input's rows; None if it may read any element."""
@@ -63,6 +75,25 @@ class Operator(ABC):
 
     def multiplies(self, node: Node) -> int:
         return 0
+
+    def absorb(self, node: Node, producer: Node, is_only_reader: bool) -> list[Node] | None:
+        """Nodes that give this node's output without that of the producer of its first input."""
+        return None
+
+    def along_height(self, node: Node) -> Operator | None:
+        """The same operator for tensors whose height of one has changed places with the width."""
+        return None
+
+    def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
+        """Nodes that give the same output but take the first input a row at a time.
+
+        `produced` is that input in the shape that its producer gave it.
+        """
+        return None
+
+    def pushed_by_rows(self, node: Node) -> list[Node] | None:
+        """If this reads a channels-first image: nodes that read a row of every channel instead."""
+        return None
 
     @abstractmethod
     def define(self, node: Node, site: Site) -> Element:

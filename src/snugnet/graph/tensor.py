@@ -58,6 +58,12 @@ class Tensor:
         """The stored value that means zero."""
         return 0 if self.quantization is None or self.is_float else self.quantization.zero_point
 
+    def is_coded_like(self, other: "Tensor") -> bool:
+        """Whether equal stored values mean equal numbers in both."""
+        if self.dtype != other.dtype or not (self.quantization and other.quantization):
+            return self.dtype == other.dtype
+        return (self.scale, self.zero_point) == (other.scale, other.zero_point)
+
     @property
     def row_grid(self) -> Shape:
         """The leading axes, which number the rows: the batch, and the height or time."""

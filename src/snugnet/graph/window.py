@@ -1,6 +1,6 @@
 """A window that slides along one axis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,9 @@ class Window:
 
     def output_extent(self, extent: int) -> int:
         return (self.before + extent + self.after - self.span) // self.stride + 1
+
+    def padded(self, before: int, after: int) -> "Window":
+        return replace(self, before=self.before + before, after=self.after + after)
 
     def taps(self, position: int) -> range:
         first = position * self.stride - self.before

@@ -6,7 +6,7 @@ from pathlib import Path
 from snugnet.errors import UnsupportedError
 from snugnet.graph.graph import Graph, Origin
 from snugnet.graph.tensor import Shape, describe_type
-from snugnet.text import quoted
+from snugnet.text import brief
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class ListedTensor:
     is_constant: bool
 
     def __str__(self) -> str:
-        return f"{quoted(self.name)} {describe_type(self.dtype, self.shape)}"
+        return f"{brief(self.name, 120)} {describe_type(self.dtype, self.shape)}"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,6 @@ class ImportedModel:
             reasons = "".join(f"\n  {reason}" for reason in self.unsupported)
             raise UnsupportedError(
                 f"{self.path}: snugnet cannot compile these parts of the model:{reasons}\n"
-                "Export it without them, in full int8 or in float32. "
-                "docs/operators.md lists what is supported."
+                "Export it in full int8 or in float32, with the operators in docs/operators.md."
             )
         return self.graph

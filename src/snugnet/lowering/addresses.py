@@ -1,37 +1,32 @@
 """The two pools of a program, and pointers to what lies in them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from snugnet.graph.graph import Graph, Node
+from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Expr
 from snugnet.ir.expr import Cast, Operand
 from snugnet.ir.types import UINT8, Pointer, Type
 from snugnet.lowering.constants import CONSTANTS, plan_constants
-from snugnet.lowering.kernels import Constant, LoweredKernel
+from snugnet.lowering.kernels import Constant
+from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.step_table import Phase
-from snugnet.schedule.steps import Layer
-from snugnet.schedule.storage import WORKSPACE, Workspace
+from snugnet.schedule.storage import WORKSPACE
 from snugnet.targets.kernel import Port
 from snugnet.targets.program import PoolArray
 
 
 class Addresses:
-    def __init__(
-        self,
-        graph: Graph,
-        kernels: Mapping[Layer, LoweredKernel],
-        phases: Sequence[Phase],
-        workspace: Workspace,
-    ) -> None:
-        self._workspace = workspace
-        read = [*graph.outputs, *(tensor for layer in kernels for tensor in layer.node.inputs)]
+    def __init__(self, schedule: PlacedSchedule, phases: Sequence[Phase]) -> None:
+        self._workspace = workspace = schedule.workspace
+        kernels = schedule.kernels
+        read = [*schedule.graph.outputs, *(t for layer in kernels for t in layer.node.inputs)]
         self._tensors = {
-            owner: Constant(owner.data, owner.dtype.itemsize)
-            for owner in map(workspace.owner, read)
-            if owner.data is not None
+            region: Constant(region.data, region.dtype.itemsize)
+            for region in (workspace.regions.span(tensor).region for tensor in read)
+            if region.data is not None
         }
         self._padding_rows = _padding_rows(phases)
 
@@ -45,10 +40,10 @@ class Addresses:
         )
 
         image = self._constants.image
-        self._ram = Buffer.declare(WORKSPACE.name, Pointer(UINT8), [workspace.used_bytes])
+        self._ram = Buffer.declare(WORKSPACE.name, Pointer(UINT8), [schedule.ram_bytes])
         self._flash = Buffer.declare(CONSTANTS.name, Pointer(UINT8, readonly=True), [len(image)])
         self.pools = (
-            PoolArray(self._ram, workspace.alignment),
+            PoolArray(self._ram, max(workspace.alignment, 4)),
             PoolArray(self._flash, self._constants.alignment, image),
         )
 
@@ -60,7 +55,7 @@ class Addresses:
 
     def of_rows(self, tensor: Tensor, offset: Operand, type: Type) -> Expr:
         """`offset` is what `Workspace.row_offset` gave."""
-        constant = self._tensors.get(self._workspace.owner(tensor))
+        constant = self._tensors.get(self._workspace.regions.span(tensor).region)
         if constant is None:
             return self.of_workspace(offset, type)
         return self.of_constant(constant, type, offset)
@@ -95,6 +90,6 @@ def _padding_rows(phases: Sequence[Phase]) -> dict[tuple[str, float], Constant]:
                     )
                     lengths[fill] = max(lengths.get(fill, 0), tensor.row_elements)
     return {
-        (dtype, value): Constant(np.full(length, value, dtype), alignment=4)
+        (dtype, value): Constant(np.full(length, value, dtype), max(np.dtype(dtype).itemsize, 4))
         for (dtype, value), length in lengths.items()
     }

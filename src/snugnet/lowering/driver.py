@@ -1,140 +1,132 @@
 """The driver: the public functions, and the only code that knows about pools."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from snugnet.graph.graph import Graph
+from snugnet.graph.structure import Receive
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import Operand, as_expr, select
 from snugnet.ir.function import Function
-from snugnet.ir.types import INT32, DType, Pointer, Type
+from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.lowering.addresses import Addresses
-from snugnet.lowering.kernels import Argument, Constant, LoweredKernel
-from snugnet.lowering.step_table import Field, Phase, build_phases
-from snugnet.schedule.steps import Layer, Step
-from snugnet.schedule.storage import Scratch, Workspace
-from snugnet.targets.kernel import Role
-from snugnet.targets.program import Program
+from snugnet.lowering.calls import PhaseWriter, field_value
+from snugnet.lowering.placed import PlacedSchedule
+from snugnet.lowering.step_table import Phase, build_phases
+from snugnet.targets.kernel import Port, Role
+from snugnet.targets.program import Program, PushedRows
+
+_POSITION, _ROWS_PUSHED = 0, 1
+"""The words of the cursor: the table's record for the rows now arriving, and how many have."""
 
 
-def build_program(
-    graph: Graph,
-    steps: Sequence[Step],
-    kernels: Mapping[Layer, LoweredKernel],
-    workspace: Workspace,
-) -> Program:
-    phases = build_phases(steps, kernels, workspace)
-    addresses = Addresses(graph, kernels, phases, workspace)
-
-    b = Builder()
-    with b.function("run", linkage="public"):
-        for phase in phases:
-            _PhaseWriter(b, phase, kernels, addresses).write()
-        b.give(0)
-
-    accessors = [
-        _accessor(f"{side}_{number}", tensor, addresses, readonly=side == "output")
-        for side, tensors in (("input", graph.inputs), ("output", graph.outputs))
-        for number, tensor in enumerate(tensors)
-    ]
-    return Program(addresses.pools, b.result, (_reset(), *accessors), graph.inputs, graph.outputs)
+def build_program(schedule: PlacedSchedule) -> Program:
+    return _Driver(schedule).program()
 
 
-def _accessor(name: str, tensor: Tensor, addresses: Addresses, *, readonly: bool) -> Function:
-    b = Builder()
-    with b.function(name, linkage="public"):
-        b.give(addresses.of_tensor(tensor, Pointer(DType.of(tensor.dtype), readonly)))
-    return b.result
+class _Driver:
+    def __init__(self, schedule: PlacedSchedule) -> None:
+        self._schedule, self._graph = schedule, schedule.graph
+        self._phases = build_phases(schedule.steps, schedule.kernels, schedule.workspace)
+        self._addresses = Addresses(schedule, self._phases)
 
+    def program(self) -> Program:
+        graph, pushed = self._graph, None
+        if graph.streams_input:
+            node = self._schedule.steps[0].layer.node
+            assert isinstance(node.operator, Receive)
+            pushed = PushedRows(node.output.rows, node.output.row_bytes, node.operator.is_planar)
+            run, inputs = self._push(), [self._next_row(node.output)]
+        else:
+            run, inputs = self._run(), self._accessors("input", graph.inputs)
 
-def _reset() -> Function:
-    b = Builder()
-    with b.function("reset", linkage="public"):
-        b.comment("This model keeps nothing from one run to the next.")
-    return b.result
+        accessors = (self._reset(), *inputs, *self._accessors("output", graph.outputs))
+        return Program(
+            self._addresses.pools,
+            run,
+            accessors,
+            graph.inputs,
+            graph.outputs,
+            pushed,
+            graph.keeps_inputs,
+        )
 
+    def _run(self) -> Function:
+        b = Builder()
+        with b.function("run", linkage="public"):
+            for phase in self._phases:
+                self._writer(b, phase).write()
+            b.give(0)
+        return b.result
 
-@dataclass(frozen=True)
-class _PhaseWriter:
-    b: Builder
-    phase: Phase
-    kernels: Mapping[Layer, LoweredKernel]
-    addresses: Addresses
+    def _accessors(self, side: str, tensors: Sequence[Tensor]) -> list[Function]:
+        functions = []
+        for number, tensor in enumerate(tensors):
+            b, pointer = Builder(), Pointer(DType.of(tensor.dtype), readonly=side == "output")
+            with b.function(f"{side}_{number}", linkage="public"):
+                b.give(self._addresses.of_tensor(tensor, pointer))
+            functions.append(b.result)
+        return functions
 
-    def write(self) -> None:
-        b, phase, layers = self.b, self.phase, list(self.phase.layouts)
-        if len(layers) == 1:
-            b.comment(_caption(layers[0]))
-            with b.serial("step", phase.steps) as step:
-                self._call(layers[0], self._record(step * phase.layouts[layers[0]].length))
-            return
+    def _reset(self) -> Function:
+        b = Builder()
+        with b.function("reset", linkage="public"):
+            if self._graph.streams_input:
+                cursor = self._cursor(b)
+                b.store(cursor, _POSITION, 0)
+                b.store(cursor, _ROWS_PUSHED, 0)
+            else:
+                b.comment("This model keeps nothing from one run to the next.")
+        return b.result
 
-        b.comment(f"These {len(layers)} layers take turns, a few rows at a time.")
-        with b.scope():
-            position = b.variable("position", 0)
-            with b.serial("step", phase.steps):
-                record = self._record(position.value)
-                assert record is not None
-                with b.switch(record[0].cast(INT32)):
-                    for number, layer in enumerate(layers):
-                        with b.case(number):
-                            b.comment(_caption(layer))
-                            self._call(layer, record)
-                            b.assign(position, position.value + phase.layouts[layer].length)
+    def _writer(self, b: Builder, phase: Phase) -> PhaseWriter:
+        return PhaseWriter(b, phase, self._schedule.kernels, self._addresses)
 
-    def _record(self, position: Expr) -> Buffer | None:
-        table = self.phase.table
-        if table is None:
-            return None
-        entry = DType.of(table.data.dtype)
-        pointer = self.addresses.of_constant(table, Pointer(entry, True), position * entry.bytes)
-        return self.b.view("record", pointer, [max(x.length for x in self.phase.layouts.values())])
+    # A streamed input. The first phase holds a record for each block of rows that arrives.
 
-    def _call(self, layer: Layer, record: Buffer | None) -> None:
-        kernel = self.kernels[layer]
-        pairs = zip(kernel.function.parameters, kernel.arguments, strict=True)
-        arguments = [self._argument(layer, argument, var.type, record) for var, argument in pairs]
-        self.b.call(kernel.function, *arguments)
+    def _next_row(self, rows: Tensor) -> Function:
+        b = Builder()
+        with b.function("input_0_row", linkage="public"):
+            cursor = self._cursor(b)
+            (block,) = self._arrival(b, cursor, Role.OUTPUT)
+            offset = block + cursor[_ROWS_PUSHED] * rows.row_bytes
+            b.give(self._addresses.of_workspace(offset, Pointer(DType.of(rows.dtype))))
+        return b.result
 
-    def _argument(
-        self, layer: Layer, argument: Argument, type: Type, record: Buffer | None
-    ) -> Expr:
-        if isinstance(argument, Constant):
-            return self.addresses.of_constant(argument, type)
+    def _push(self) -> Function:
+        b, (first, *later) = Builder(), self._phases
+        with b.function("push", linkage="public"):
+            cursor = self._cursor(b)
+            roles = [Role.COUNT, Role.STEPS_AFTER] if len(first.layouts) > 1 else [Role.COUNT]
+            rows, *steps = self._arrival(b, cursor, *roles)
+            b.store(cursor, _ROWS_PUSHED, cursor[_ROWS_PUSHED] + 1)
+            with b.when(cursor[_ROWS_PUSHED] < rows):
+                b.give(0)
 
-        field = self.phase.layouts[layer].fields[argument]
-        if isinstance(argument, Scratch) or argument.role is Role.OUTPUT:
-            return self.addresses.of_workspace(_number(field, record), type)
-        if not isinstance(type, Pointer):
-            return _number(field, record)
-        if not isinstance(type.element, Pointer):
-            return self._row(layer, argument.operand, field, _number(field, record), type)
+            b.comment("The block is full. Run the steps that were waiting for it.")
+            b.store(cursor, _ROWS_PUSHED, 0)
+            record_length = next(iter(first.layouts.values())).length
+            position = b.variable("position", cursor[_POSITION] + record_length)
+            if steps:
+                self._writer(b, first).write_steps(position, steps[0])
+            with b.when(position.value < (0 if first.table is None else first.table.data.size)):
+                b.store(cursor, _POSITION, position.value)
+                b.give(0)
 
-        access = layer.node.row_access(argument.operand)
-        assert access is not None
-        rows = self.b.local("rows", type.element, [access.window.size])
-        with self.b.serial("tap", access.window.size) as tap:
-            offset = self.b.bind("offset", _number(field, record, tap))
-            self.b.store(rows, tap, self._row(layer, argument.operand, field, offset, type.element))
-        return rows.data
+            b.comment("That was the last row.")
+            b.store(cursor, _POSITION, 0)
+            for phase in later:
+                self._writer(b, phase).write()
+            b.give(0)
+        return b.result
 
-    def _row(self, layer: Layer, operand: int, field: Field, offset: Expr, type: Type) -> Expr:
-        row = self.addresses.of_rows(layer.node.inputs[operand], offset, type)
-        if not field.has_padding:
-            return row
-        padding = self.addresses.of_padding(layer.node, operand, type)
-        return select(offset.equals(self.phase.padding_mark), padding, row)
+    def _cursor(self, b: Builder) -> Buffer:
+        pointer = self._addresses.of_workspace(self._schedule.cursor_offset, Pointer(INT32))
+        return b.view("cursor", pointer, [2])
 
-
-def _number(field: Field, record: Buffer | None, tap: Operand = 0) -> Expr:
-    if field.fixed is not None:
-        return as_expr(tap * (field.tap_pitch or 0) + field.fixed)
-    assert record is not None
-    if field.tap_pitch is None:
-        return record[tap + field.position].cast(INT32)
-    return record[field.position].cast(INT32) + tap * field.tap_pitch
-
-
-def _caption(layer: Layer) -> str:
-    return f"Operator {layer.node.origin.index}, {layer.node.origin.name}"
+    def _arrival(self, b: Builder, cursor: Buffer, *roles: Role) -> list[Expr]:
+        """Fields of the record for the rows that are now arriving."""
+        phase = self._phases[0]
+        layout = next(iter(phase.layouts.values()))
+        fields = [layout.fields[Port(role)] for role in roles]
+        is_needed = any(field.fixed is None for field in fields)
+        record = self._writer(b, phase).record(cursor[_POSITION]) if is_needed else None
+        return [field_value(field, record) for field in fields]

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from numpy.typing import NDArray
 
+from snugnet.graph.structure import Receive
 from snugnet.graph.tensor import describe_type
 from snugnet.ir import Builder
 from snugnet.ir.expr import Var
@@ -17,7 +19,7 @@ from snugnet.ir.stmt import AllocateConst
 from snugnet.ir.types import DType
 from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.storage import Scratch
-from snugnet.targets.kernel import Port, RowFrame
+from snugnet.targets.kernel import Port, Role, RowFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +46,25 @@ class LoweredKernel:
         return [argument for argument in self.arguments if isinstance(argument, Constant)]
 
 
-def lower_kernels(steps: Sequence[Step]) -> dict[Layer, LoweredKernel]:
-    counts: dict[Layer, set[int]] = defaultdict(set)
-    for step in steps:
-        counts[step.layer].add(step.count)
-    return {layer: _lower(layer, layer_counts) for layer, layer_counts in counts.items()}
+class KernelWriter:
+    """Remembers what it has written, since candidate schedules share most of their kernels."""
+
+    def __init__(self) -> None:
+        self._lower = cache(_lower)
+
+    def lower(self, steps: Sequence[Step]) -> dict[Layer, LoweredKernel]:
+        counts: dict[Layer, set[int]] = defaultdict(set)
+        for step in steps:
+            counts[step.layer].add(step.count)
+        return {layer: self._lower(layer, frozenset(used)) for layer, used in counts.items()}
 
 
-def _lower(layer: Layer, counts: set[int]) -> LoweredKernel:
+def _lower(layer: Layer, counts: frozenset[int]) -> LoweredKernel:
     node, b = layer.node, Builder()
+    if isinstance(node.operator, Receive):
+        ports = tuple(map(Port, (Role.OUTPUT, Role.COUNT, Role.STEPS_AFTER)))
+        return LoweredKernel(Function(node.operator.name, (), ()), ports)
+
     reads = " and ".join(describe_type(tensor.dtype, tensor.row_shape) for tensor in node.inputs)
     writes = describe_type(node.output.dtype, node.output.row_shape)
     with b.function(node.operator.name, summary=f"Rows of {writes} from rows of {reads}."):

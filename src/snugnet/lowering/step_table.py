@@ -6,11 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from snugnet.graph.graph import Node
 from snugnet.ir.types import INT32, UINT16
 from snugnet.lowering.kernels import Argument, Constant, LoweredKernel
 from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.storage import Scratch, Workspace
 from snugnet.targets.kernel import Port, Role
+
+_SPLIT_ENTRIES = 3
 
 Numbers = tuple[int | None, ...]
 """An argument's value at one step: an offset or a count, or for a window the offset of each
@@ -29,6 +32,19 @@ class Field:
     """The bytes between a window's rows, if they are always evenly spaced. If not, each tap has
     its own number in the record."""
     has_padding: bool = False
+    is_split: bool = False
+    """The taps are two evenly spaced runs, each perhaps padding. The record holds the first's
+    offset, the tap at which the second starts, and the second's offset."""
+
+    def entries(self, numbers: Numbers) -> Numbers:
+        if self.fixed is not None:
+            return ()
+        if self.tap_pitch is None:
+            return numbers
+        if not self.is_split:
+            return numbers[:1]
+        split = _breaks(numbers, self.tap_pitch)[0]
+        return numbers[0], split, numbers[min(split, len(numbers) - 1)]
 
 
 @dataclass(frozen=True)
@@ -75,38 +91,39 @@ def _phase(
 ) -> Phase:
     values = [
         {
-            argument: _numbers(step, argument, workspace)
+            argument: _numbers(steps, number, argument, workspace)
             for argument in kernels[step.layer].arguments
             if not isinstance(argument, Constant)
         }
-        for step in steps
+        for number, step in enumerate(steps)
     ]
     by_layer: dict[Layer, list[dict[Port | Scratch, Numbers]]] = {}
     for step, step_values in zip(steps, values, strict=True):
         by_layer.setdefault(step.layer, []).append(step_values)
 
     header = int(len(by_layer) > 1)
-    layouts = {layer: _layout(calls, header) for layer, calls in by_layer.items()}
+    layouts = {layer: _layout(layer.node, calls, header) for layer, calls in by_layer.items()}
     layer_numbers = {layer: number for number, layer in enumerate(layouts)}
 
     entries: list[int | None] = []
     for step, step_values in zip(steps, values, strict=True):
         entries += [layer_numbers[step.layer]] * header
         for argument, numbers in step_values.items():
-            field = layouts[step.layer].fields[argument]
-            if field.fixed is None:
-                entries += numbers if field.tap_pitch is None else numbers[:1]
+            entries += layouts[step.layer].fields[argument].entries(numbers)
     return Phase(layouts, len(steps), _table(entries) if entries else None)
 
 
-def _numbers(step: Step, argument: Port | Scratch, workspace: Workspace) -> Numbers:
+def _numbers(
+    steps: Sequence[Step], number: int, argument: Port | Scratch, workspace: Workspace
+) -> Numbers:
+    step = steps[number]
     if isinstance(argument, Scratch):
-        return (workspace.offsets[argument],)
+        return (workspace.offsets[argument, step.time],)
 
     node = step.layer.node
     match argument.role:
         case Role.OUTPUT:
-            return (workspace.row_offset(node.output, step.first_row),)
+            return (workspace.row_offset(node.output, step.output_rows[0]),)
         case Role.WHOLE:
             return (workspace.row_offset(node.inputs[argument.operand], 0),)
         case Role.ROWS:
@@ -118,27 +135,47 @@ def _numbers(step: Step, argument: Port | Scratch, workspace: Workspace) -> Numb
             return (step.first_row,)
         case Role.ROWS_INSIDE:
             return (sum(row is not None for row in step.tap_rows(argument.operand)),)
+        case Role.STEPS_AFTER:
+            after = range(number + 1, len(steps))
+            return (
+                next((n for n in after if steps[n].layer == step.layer), len(steps)) - after.start,
+            )
 
 
-def _layout(calls: Sequence[Mapping[Port | Scratch, Numbers]], header: int) -> RecordLayout:
+def _layout(
+    node: Node, calls: Sequence[Mapping[Port | Scratch, Numbers]], header: int
+) -> RecordLayout:
     fields: dict[Argument, Field] = {}
     length = header
-    for argument in calls[0]:
-        seen = {call[argument] for call in calls}
-        has_padding = any(None in numbers for numbers in seen)
-        pitch = None if has_padding else _common_pitch(seen)
+    for argument, numbers in calls[0].items():
+        pitch = 0
+        if isinstance(argument, Port) and len(numbers) > 1:
+            access = node.row_access(argument.operand)
+            assert access is not None
+            pitch = access.window.dilation * node.inputs[argument.operand].row_bytes
 
-        if pitch is not None and len(seen) == 1:
-            fields[argument] = Field(fixed=calls[0][argument][0], tap_pitch=pitch)
-        else:
-            fields[argument] = Field(position=length, tap_pitch=pitch, has_padding=has_padding)
-            length += len(calls[0][argument]) if pitch is None else 1
+        fields[argument] = _field({call[argument] for call in calls}, pitch, length)
+        length += len(fields[argument].entries(numbers))
     return RecordLayout(fields, length)
 
 
-def _common_pitch(seen: set[Numbers]) -> int | None:
-    pitches = {(b or 0) - (a or 0) for numbers in seen for a, b in pairwise(numbers)} or {0}
-    return pitches.pop() if len(pitches) == 1 else None
+def _field(seen: set[Numbers], pitch: int, position: int) -> Field:
+    """The shortest form that holds every value seen."""
+    has_padding = any(None in numbers for numbers in seen)
+    runs, first = max(len(_breaks(numbers, pitch)) for numbers in seen), next(iter(seen))
+
+    if runs == 1 and not has_padding:
+        return Field(first[0] if len(seen) == 1 else None, position, pitch)
+    if runs <= 2 and len(first) > _SPLIT_ENTRIES:
+        return Field(None, position, pitch, has_padding, is_split=True)
+    return Field(None, position, None, has_padding)
+
+
+def _breaks(numbers: Numbers, pitch: int) -> list[int]:
+    """Where each run of evenly spaced rows, or of padding, ends."""
+    pairs = enumerate(pairwise(numbers), start=1)
+    ends = [tap for tap, (a, b) in pairs if b != (None if a is None else a + pitch)]
+    return [*ends, len(numbers)]
 
 
 def _table(entries: Sequence[int | None]) -> Constant:

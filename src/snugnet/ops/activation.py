@@ -1,10 +1,11 @@
 """The clamp that operators apply to their results."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass, replace
 
 import numpy as np
 
+from snugnet.graph.operator import Operator
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Expr
 from snugnet.ir.expr import maximum, minimum
@@ -42,3 +43,14 @@ class Clamp:
         value = value if low == dtype.limits[0] else maximum(value, low)
         value = value if high == dtype.limits[1] else minimum(value, high)
         return saturate(value, dtype)
+
+
+class Clamping(Operator):
+    """An operator that ends with its `clamp`, so that a ReLU after it folds in."""
+
+    clamp: Clamp
+
+    def clamped(self, bounds: Clamp) -> Operator:
+        assert is_dataclass(self)
+        both = Clamp(max(self.clamp.low, bounds.low), min(self.clamp.high, bounds.high))
+        return replace(self, clamp=both)

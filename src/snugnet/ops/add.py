@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Expr
 from snugnet.ir.types import INT32
-from snugnet.ops.activation import Clamp
+from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.elementwise import Elementwise
 from snugnet.ops.fixed_point import Scaling, rescale_small
 
@@ -15,7 +15,7 @@ _FRACTION_BITS = 20
 
 
 @dataclass(frozen=True)
-class Add(Elementwise):
+class Add(Elementwise, Clamping):
     name = "add"
 
     clamp: Clamp = Clamp()

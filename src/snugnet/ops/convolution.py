@@ -5,8 +5,9 @@ Depthwise convolution is the case of one group for each input channel, and a den
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +18,20 @@ from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import as_expr
-from snugnet.ir.types import INT32, UINT32
-from snugnet.ops.activation import Clamp
+from snugnet.ir.types import INT32, UINT32, DType
+from snugnet.ops.accumulate import DotRows
+from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.columns import columns_inside
 from snugnet.ops.fixed_point import INT32_MAX, rescale
 from snugnet.ops.integer_filter import IntegerFilter, analyze_filter
+from snugnet.ops.pad import Pad
+
+_FILTERS: WeakKeyDictionary[Node, IntegerFilter] = WeakKeyDictionary()
+"""Every kernel that is offered for a node asks for the same analysis."""
 
 
 @dataclass(frozen=True)
-class Convolution(Operator):
+class Convolution(Clamping):
     """The weights are constant, and shaped [output channel, row, column, channel in the group]."""
 
     name = "convolution"
@@ -49,8 +55,52 @@ class Convolution(Operator):
     def multiplies(self, node: Node) -> int:
         return node.output.count * self.weights.count // self.weights.shape[0]
 
+    def absorb(self, node: Node, producer: Node, is_only_reader: bool) -> list[Node] | None:
+        pad = producer.operator
+        if not isinstance(pad, Pad) or not pad.adds_only_zero_pixels(producer):
+            return None
+        rows, columns = self.rows.padded(*pad.amounts[1]), self.columns.padded(*pad.amounts[2])
+        padded = replace(self, rows=rows, columns=columns)
+        return [replace(node, operator=padded, inputs=producer.inputs)]
+
+    def along_height(self, node: Node) -> Operator | None:
+        assert self.weights.data is not None
+        data = np.ascontiguousarray(self.weights.data.swapaxes(1, 2))
+        weights = replace(self.weights, shape=data.shape, data=data)
+        return replace(self, weights=weights, rows=self.columns, columns=self.rows)
+
+    def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
+        """A dense layer: the filter covers all of each item, or each item is one pixel."""
+        (source,), depth = node.inputs, self.weights.count // self.weights.shape[0]
+        windows = (self.rows, self.columns)
+        is_plain = (
+            not any(w.is_padded or w.dilation > 1 for w in windows) and self.groups(node) == 1
+        )
+        covers_item = self.weights.shape[1:3] == source.shape[1:3]
+        if not is_plain or not (covers_item or windows == (Window(), Window())):
+            return None
+        if depth % produced.row_elements:
+            return None
+
+        shape = (source.count // depth, depth // produced.row_elements, produced.row_elements)
+        if node.output.is_float:
+            weights, bias = self.float_filter()
+            dot = DotRows(weights.reshape(-1, *shape[1:]), bias)
+            return dot.nodes(node, shape, lambda b, total, _: self.clamp.apply(total, node.output))
+
+        constants = self.integer_filter(node)
+        dot = DotRows(
+            constants.weights.reshape(-1, *shape[1:]), constants.folded_bias().astype(np.int32)
+        )
+        return dot.nodes(
+            node, shape, lambda b, total, channel: self._requantizer(b, node)(total, channel)
+        )
+
     def integer_filter(self, node: Node) -> IntegerFilter:
-        return analyze_filter(node.inputs[0], self.weights, self.bias, node.output, self.clamp)
+        if node not in _FILTERS:
+            source, output = node.inputs[0], node.output
+            _FILTERS[node] = analyze_filter(source, self.weights, self.bias, output, self.clamp)
+        return _FILTERS[node]
 
     def float_filter(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The weights and the bias."""
@@ -79,11 +129,7 @@ class Convolution(Operator):
         b, constants = site.builder, self.integer_filter(node)
         weights = b.constant("weights", constants.weights)
         bias = _per_channel(b, "bias", constants.bias.astype(np.int32))
-        multiplier = _per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
-        shift = _per_channel(b, "shifts", constants.shifts.astype(np.int8))
-
-        # A sum that can overflow must wrap, as it does in TensorFlow Lite Micro.
-        dtype = INT32 if constants.magnitudes.max() <= INT32_MAX else UINT32
+        requantize, dtype = self._requantizer(b, node), _sum_type(constants)
 
         def product(x: Expr, weight: Expr) -> Expr:
             return ((x.cast(INT32) - constants.input_zero_point) * weight.cast(INT32)).cast(dtype)
@@ -91,11 +137,23 @@ class Convolution(Operator):
         def element(channel: Expr) -> Expr:
             total = b.variable("total", bias(channel), dtype)
             self._accumulate(node, site, channel, weights, total, product)
-            scaled = rescale(total.value.cast(INT32), multiplier(channel), shift(channel))
+            return requantize(total.value.cast(INT32), channel)
+
+        return element
+
+    def _requantizer(self, b: Builder, node: Node) -> Callable[[Expr, Expr], Expr]:
+        """What turns a channel's sum into its output."""
+        constants = self.integer_filter(node)
+        multiplier = _per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
+        shift = _per_channel(b, "shifts", constants.shifts.astype(np.int8))
+        dtype = _sum_type(constants)
+
+        def requantize(total: Expr, channel: Expr) -> Expr:
+            scaled = rescale(total, multiplier(channel), shift(channel))
             shifted = scaled.cast(dtype) + as_expr(constants.output_zero_point).cast(dtype)
             return self.clamp.apply(shifted.cast(INT32), node.output)
 
-        return element
+        return requantize
 
     def _accumulate(
         self,
@@ -118,6 +176,11 @@ class Convolution(Operator):
             ):
                 term = product(row[column, first + i], weights[channel, tap_y, tap_x, i])
                 b.assign(total, total.value + term)
+
+
+def _sum_type(constants: IntegerFilter) -> DType:
+    """A sum that can overflow must wrap, as it does in TensorFlow Lite Micro."""
+    return INT32 if constants.magnitudes.max() <= INT32_MAX else UINT32
 
 
 def _per_channel(b: Builder, name: str, values: NDArray[Any]) -> Element:

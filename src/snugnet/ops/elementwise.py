@@ -10,6 +10,8 @@ from snugnet.ir.expr import as_expr
 
 
 class Elementwise(Operator):
+    is_elementwise = True
+
     @abstractmethod
     def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
         """The output element for these input elements."""
@@ -20,6 +22,10 @@ class Elementwise(Operator):
             source.row_grid == output.row_grid
         )
         return RowAccess() if has_same_rows else None
+
+    def along_height(self, node: Node) -> Operator | None:
+        is_plain = all(len(t.shape) == 4 or t.count == t.row_shape[-1] for t in node.inputs)
+        return self if is_plain else None
 
     def define(self, node: Node, site: Site) -> Element:
         sources = [

@@ -3,11 +3,16 @@
 from typing import Any
 
 from snugnet.importers.model import ImportedModel, ListedTensor
+from snugnet.pipeline import Compilation
+from snugnet.report.summary import summarize
 
 
-def inspection(model: ImportedModel, build: dict[str, Any] | None) -> dict[str, Any]:
-    """`build` is the report of the compiled model, if it compiles."""
-    layers = {layer["index"]: layer for layer in build["layers"]} if build else {}
+def inspection(model: ImportedModel, compilation: Compilation | None) -> dict[str, Any]:
+    build = summarize(compilation) if compilation else None
+
+    # Where an operator became several layers, the one with the multiplies stands for it.
+    by_work = sorted(build["layers"], key=lambda layer: layer["multiplies"]) if build else []
+    layers = {layer["index"]: layer for layer in by_work}
     return {
         "model": model.path.name,
         "inputs": [_tensor(tensor) for tensor in model.inputs],
@@ -26,7 +31,26 @@ def inspection(model: ImportedModel, build: dict[str, Any] | None) -> dict[str, 
         ],
         "unsupported": list(model.unsupported),
         "build": build,
+        "schedules": _schedules(compilation) if compilation else [],
     }
+
+
+def _schedules(compilation: Compilation) -> list[dict[str, Any]]:
+    samples = compilation.chooser.samples()
+    if all(schedule is not compilation.schedule for _, schedule in samples):
+        samples.append(("", compilation.schedule))
+
+    fastest = samples[0][1]
+    return [
+        {
+            "optimize": goal or None,
+            "ram_bytes": schedule.ram_bytes,
+            "relative_cycles": round(schedule.cycles / fastest.cycles, 3) if fastest.cycles else 1,
+            "extra_multiplies": schedule.multiplies - fastest.multiplies,
+            "is_chosen": schedule is compilation.schedule,
+        }
+        for goal, schedule in sorted(samples, key=lambda sample: -sample[1].ram_bytes)
+    ]
 
 
 def _tensor(tensor: ListedTensor) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The report of a build: what its `.json` file holds."""
 
+from dataclasses import asdict
 from typing import Any
 
 from snugnet.graph.tensor import Tensor
 from snugnet.lowering.kernels import LoweredKernel
 from snugnet.pipeline import Compilation
+from snugnet.schedule.peak import Peak
 from snugnet.schedule.steps import Layer
 from snugnet.targets.program import PoolArray
 from snugnet.targets.stack import stack_bound
@@ -14,7 +16,10 @@ FORMAT = 1
 
 def summarize(compilation: Compilation) -> dict[str, Any]:
     code = compilation.code
-    program = code.program
+    program, schedule = code.program, compilation.schedule
+    layers = [
+        _layer(layer, kernel) for layer, kernel in schedule.kernels.items() if layer.node.inputs
+    ]
     return {
         "format": FORMAT,
         "name": code.name,
@@ -22,11 +27,23 @@ def summarize(compilation: Compilation) -> dict[str, Any]:
         "ram_bytes": program.ram_bytes,
         "stack_bytes": stack_bound(program.run, code.target.frame),
         "constant_bytes": program.constant_bytes,
-        "kernels": len(compilation.kernels),
+        "kernels": len(layers),
+        "multiplies": schedule.multiplies,
+        "steps": len(schedule.steps),
         "inputs": [_tensor(tensor) for tensor in program.inputs],
         "outputs": [_tensor(tensor) for tensor in program.outputs],
-        "pools": [_pool(pool) for pool in program.pools],
-        "layers": [_layer(layer, kernel) for layer, kernel in compilation.kernels.items()],
+        "pools": [_pool(pool, compilation.options.ram) for pool in program.pools],
+        "layers": layers,
+        "peak": describe_peak(schedule.peak),
+    }
+
+
+def describe_peak(peak: Peak) -> dict[str, Any]:
+    return {
+        "live_bytes": peak.live_bytes,
+        "index": peak.origin and peak.origin.index,
+        "operator": peak.origin and peak.origin.name,
+        "holders": [asdict(holder) for holder in peak.holders],
     }
 
 
@@ -42,12 +59,12 @@ def _tensor(tensor: Tensor) -> dict[str, Any]:
     }
 
 
-def _pool(pool: PoolArray) -> dict[str, Any]:
+def _pool(pool: PoolArray, ram_limit: int | None) -> dict[str, Any]:
     return {
         "name": pool.name,
         "kind": "workspace" if pool.image is None else "constants",
         "used_bytes": pool.used_bytes,
-        "size_bytes": None,
+        "size_bytes": ram_limit if pool.image is None else None,
     }
 
 

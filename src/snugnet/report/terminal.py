@@ -11,9 +11,10 @@ from rich.text import Text
 
 from snugnet.graph.tensor import describe_type
 from snugnet.runners.measurements import CodeSize, RunCost
-from snugnet.text import counted, printable, quoted
+from snugnet.text import brief, counted, printable
 
 _WIDTH_WHEN_PIPED = 200
+_HOLDERS_SHOWN = 6
 
 
 def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Path] = ()) -> None:
@@ -52,6 +53,8 @@ def show_inspection(report: dict[str, Any]) -> None:
 
     if report["build"] is not None:
         show_build(report["build"], None)
+        _show_schedules(console, report["schedules"])
+        _show_peak(console, report["build"]["peak"])
         return
     console.print(Text("This model does not compile:", "bold"))
     for reason in report["unsupported"]:
@@ -71,6 +74,36 @@ def show_run(runs: int, target: str, cost: RunCost | None, path: Path) -> None:
     console.print(f"\nWrote {printable(str(path))}", soft_wrap=True)
 
 
+def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]]) -> None:
+    rows = [
+        (
+            f"{schedule['ram_bytes']:,}",
+            f"{schedule['relative_cycles']:.2f}x",
+            f"{schedule['extra_multiplies']:,}",
+            f"--optimize {schedule['optimize']}"
+            if schedule["optimize"]
+            else f"--ram {schedule['ram_bytes']}",
+            "this build" if schedule["is_chosen"] else "",
+        )
+        for schedule in schedules
+    ]
+    headers = ("RAM", "Modelled time", "Extra multiplies", "Option", "")
+    console.print(_table(rows, "right", "right", "right", "left", "left", headers=headers))
+
+
+def _show_peak(console: Console, peak: dict[str, Any]) -> None:
+    where = (
+        f"in operator {peak['index']} ({peak['operator']})" if peak["operator"] else "between runs"
+    )
+    console.print(f"\nThe peak is {where}, with {peak['live_bytes']:,} bytes alive:")
+
+    shown, rest = peak["holders"][:_HOLDERS_SHOWN], peak["holders"][_HOLDERS_SHOWN:]
+    rows = [(f"{holder['bytes']:,}", brief(holder["name"]), holder["reason"]) for holder in shown]
+    if rest:
+        rows.append((f"{sum(holder['bytes'] for holder in rest):,}", f"{len(rest)} more", ""))
+    console.print(_table(rows, "right", "left", "left"))
+
+
 def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[str, ...]]:
     constants = report["constant_bytes"]
     rows: list[tuple[str, ...]] = [
@@ -80,7 +113,9 @@ def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[st
     ]
     if code is not None:
         rows.append(("Code", f"{code.bytes:,}", f"bytes, with {code.compiler} -O2"))
-        rows.append(("Flash", f"{constants + code.bytes:,}", "bytes in all"))
+        rest = f", besides the C library's {', '.join(code.library_calls)}"
+        note = f"bytes{rest if code.library_calls else ' in all'}"
+        rows.append(("Flash", f"{constants + code.bytes:,}", note))
     return rows
 
 
@@ -88,7 +123,7 @@ def _boundary_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for side in ("input", "output"):
         for number, tensor in enumerate(report[f"{side}s"]):
-            about = quoted(tensor["name"])
+            about = brief(tensor["name"])
             if tensor["scale"] is not None:
                 about += f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
             rows.append((f"{side.capitalize()} {number}", _type(tensor), about))

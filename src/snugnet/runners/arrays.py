@@ -65,10 +65,8 @@ def _conformed(number: int, given: ArrayLike, tensor: Tensor) -> NDArray[Any]:
         return array.astype(tensor.dtype)
 
     if array.dtype.kind == "f":
-        formula = (
-            f"round(x / {tensor.scale:.9g}) + {tensor.zero_point}" if tensor.quantization else "x"
-        )
-        raise refusal(found, f"Store {formula} as {tensor.dtype}.")
+        step = f"x / {tensor.scale:.9g}" if tensor.quantization else "x"
+        raise refusal(found, f"Take round({step}) {tensor.zero_point:+}, clip it, and convert it.")
     converted = array.astype(tensor.dtype)
     if not np.array_equal(converted, array):
         raise refusal(found, f"Its values, {array.min()} to {array.max()}, do not fit that type.")

@@ -2,6 +2,7 @@
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from snugnet.errors import ToolError
 from snugnet.runners.measurements import CodeSize
@@ -13,7 +14,6 @@ _UNWIND_TABLES = ".ARM.ex"
 
 
 def measure_code(code: CompiledCode) -> CodeSize | None:
-    """Functions of the C library are not counted."""
     compiler = cross_compiler(code.target) if code.target.is_emulated else None
     if compiler is None:
         return None
@@ -24,11 +24,17 @@ def measure_code(code: CompiledCode) -> CodeSize | None:
         except ToolError:
             return None
         with (folder / "code.o").open("rb") as file:
+            image = ELFFile(file)
             size = sum(
                 section["sh_size"]
-                for section in ELFFile(file).iter_sections()
+                for section in image.iter_sections()
                 if section["sh_flags"] & SH_FLAGS.SHF_ALLOC
                 and section["sh_type"] != "SHT_NOBITS"
                 and not section.name.startswith(_UNWIND_TABLES)
             )
-    return CodeSize(size, compiler.name)
+            table = image.get_section_by_name(".symtab")
+            assert isinstance(table, SymbolTableSection)
+            wanted = [s.name for s in table.iter_symbols() if s["st_shndx"] == "SHN_UNDEF"]
+
+    calls = (name for name in wanted if name and not name.startswith((f"{code.name}_", "_")))
+    return CodeSize(size, compiler.name, tuple(calls))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
+from numpy.typing import NDArray
 from unicorn import arm_const, unicorn_const
 from unicorn.unicorn_py3.unicorn import Uc, UcError
 
@@ -49,16 +51,16 @@ class CortexMRunner(Runner):
                 f"building {code.target.name} code needs an Arm compiler. {INSTALL_SIM}"
             )
         self._compiler = compiler
-        self._sections, self._symbols = _link(code, compiler, flags)
+        self._sections, self.symbols = _link(code, compiler, flags)
 
-        self._cpu = Uc(unicorn_const.UC_ARCH_ARM, unicorn_const.UC_MODE_THUMB)
-        self._cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
+        self.cpu = Uc(unicorn_const.UC_ARCH_ARM, unicorn_const.UC_MODE_THUMB)
+        self.cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
         self._load()
 
         # Unicorn's hook for single instructions misses some, so whole blocks are counted.
         self._blocks: dict[tuple[int, int], int] = {}
         self._instructions = self._most_instructions = 0
-        self._cpu.hook_add(unicorn_const.UC_HOOK_BLOCK, self._count_block)
+        self.cpu.hook_add(unicorn_const.UC_HOOK_BLOCK, self._count_block)
         self.reset()
 
     @property
@@ -71,24 +73,28 @@ class CortexMRunner(Runner):
             compiler=self._compiler.name,
         )
 
-    def call(self, function: str) -> int:
+    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         self._instructions = 0
-        self._cpu.reg_write(arm_const.UC_ARM_REG_SP, _STACK_BASE + _STACK_BYTES)
-        self._cpu.reg_write(arm_const.UC_ARM_REG_LR, _RETURN_ADDRESS | _THUMB)
+        outputs = super().run(inputs)
+        self._most_instructions = max(self._most_instructions, self._instructions)
+        return outputs
+
+    def call(self, function: str) -> int:
+        self.cpu.reg_write(arm_const.UC_ARM_REG_SP, _STACK_BASE + _STACK_BYTES)
+        self.cpu.reg_write(arm_const.UC_ARM_REG_LR, _RETURN_ADDRESS | _THUMB)
         try:
-            self._cpu.emu_start(self._symbols[f"{self.code.name}_{function}"], _RETURN_ADDRESS)
+            self.cpu.emu_start(self.symbols[f"{self.code.name}_{function}"], _RETURN_ADDRESS)
         except UcError as error:
-            where = self._cpu.reg_read(arm_const.UC_ARM_REG_PC)
+            where = self.cpu.reg_read(arm_const.UC_ARM_REG_PC)
             raise InternalError(f"the emulated CPU stopped near {where:#x}: {error}") from None
 
-        self._most_instructions = max(self._most_instructions, self._instructions)
-        return int(self._cpu.reg_read(arm_const.UC_ARM_REG_R0))
+        return int(self.cpu.reg_read(arm_const.UC_ARM_REG_R0))
 
     def read(self, address: int, size: int) -> bytes:
-        return bytes(self._cpu.mem_read(address, size))
+        return bytes(self.cpu.mem_read(address, size))
 
     def write(self, address: int, content: bytes) -> None:
-        self._cpu.mem_write(address, content)
+        self.cpu.mem_write(address, content)
 
     def _load(self) -> None:
         flash = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_EXEC
@@ -98,12 +104,12 @@ class CortexMRunner(Runner):
             if sections:
                 start = min(section.address for section in sections) // _PAGE * _PAGE
                 end = max(section.address + len(section.content) for section in sections)
-                self._cpu.mem_map(start, end - start + -end % _PAGE, protection)
+                self.cpu.mem_map(start, end - start + -end % _PAGE, protection)
         for section in self._sections:
             self.write(section.address, section.content)
 
-        self._cpu.mem_map(_RETURN_ADDRESS, _PAGE, flash)
-        self._cpu.mem_map(_STACK_BASE, _STACK_BYTES, ram)
+        self.cpu.mem_map(_RETURN_ADDRESS, _PAGE, flash)
+        self.cpu.mem_map(_STACK_BASE, _STACK_BYTES, ram)
         self.write(_STACK_BASE, _PAINT * _STACK_BYTES)
 
     def _stack_used(self) -> int:
@@ -138,10 +144,10 @@ def _link(
         compiler.run(
             [*flags, *source_names(code), *linking, *compiler.link_flags, "-o", "image"], folder
         )
-        return _read_image(folder / "image", functions)
+        return _read_image(folder / "image")
 
 
-def _read_image(path: Path, functions: Sequence[str]) -> tuple[list[_Section], dict[str, int]]:
+def _read_image(path: Path) -> tuple[list[_Section], dict[str, int]]:
     with path.open("rb") as file:
         image = ELFFile(file)
         sections = [
@@ -156,5 +162,5 @@ def _read_image(path: Path, functions: Sequence[str]) -> tuple[list[_Section], d
         ]
         table = image.get_section_by_name(".symtab")
         assert isinstance(table, SymbolTableSection)
-        symbols = {s.name: s["st_value"] for s in table.iter_symbols() if s.name in functions}
+        symbols = {s.name: s["st_value"] for s in table.iter_symbols()}
     return sections, symbols

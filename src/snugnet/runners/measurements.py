@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class CodeSize:
     bytes: int
     compiler: str
+    library_calls: tuple[str, ...]
+    """The functions of the C library that it needs, whose size is not counted."""
 
 
 @dataclass(frozen=True)

@@ -30,15 +30,25 @@ class Runner(ABC):
             self.write(self.call(f"input_{number}"), array.tobytes())
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        self.fill_inputs(inputs)
-        if status := self.call("run") & 0xFFFFFFFF:
-            raise InternalError(f"{self.code.name}_run returned {status}")
+        pushed = self.code.program.pushed
+        if pushed is None:
+            self.fill_inputs(inputs)
+            self._expect_success("run")
+        else:
+            rows = inputs[0].swapaxes(1, 2) if pushed.is_planar else inputs[0]
+            for row in rows.reshape(pushed.rows, -1):
+                self.write(self.call("input_0_row"), row.tobytes())
+                self._expect_success("push")
 
         outputs = []
         for number, tensor in enumerate(self.code.program.outputs):
             content = bytearray(self.read(self.call(f"output_{number}"), tensor.bytes))
             outputs.append(np.frombuffer(content, tensor.dtype).reshape(tensor.shape))
         return outputs
+
+    def _expect_success(self, function: str) -> None:
+        if status := self.call(function) & 0xFFFFFFFF:
+            raise InternalError(f"{self.code.name}_{function} returned {status}")
 
     @abstractmethod
     def call(self, function: str) -> int:

@@ -1,11 +1,13 @@
 """Check a schedule by running it on a model of the workspace that records what each byte holds.
 
-It knows nothing of lifetimes or planners: only the addresses that the steps will really use.
+It knows nothing of lifetimes, blocks or planners: only the pointers that the steps will be given,
+and how far a kernel goes from each.
 """
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snugnet.errors import InternalError
 from snugnet.graph.graph import Graph
@@ -14,7 +16,7 @@ from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.storage import Scratch, Workspace
 from snugnet.text import quoted
 
-_NOTHING = 0
+_SPOILED = -1
 
 
 def replay(
@@ -24,59 +26,84 @@ def replay(
     workspace: Workspace,
 ) -> None:
     memory = _Memory(workspace)
-    for tensor in graph.inputs:
+    for tensor in graph.filled_before:
         memory.write(tensor, 0, tensor.rows)
-    for tensor in graph.inputs:
+    for tensor in graph.filled_before:
         memory.expect(tensor, 0, tensor.rows, "the start of the run")
 
     for step in steps:
-        # Writing first also catches a step that spoils its own inputs, and scratch last its output.
-        node = step.layer.node
-        memory.write(node.output, step.first_row, step.count)
-        memory.spoil(scratch[step.layer], str(node.origin))
-        memory.expect(node.output, step.first_row, step.count, str(node.origin))
+        node, moment = step.layer.node, str(step.layer.node.origin)
+        reads = _rows_read(step)
+        for read in reads:
+            memory.expect(*read, moment)
+        if node.operator.accumulates and step.first_row % node.domain.height:
+            memory.expect(node.output, *step.output_rows, moment)
 
-        for operand, tensor in enumerate(node.inputs):
-            if (access := node.row_access(operand)) is None:
-                memory.expect(tensor, 0, tensor.rows, str(node.origin))
-                continue
-            rows_spanned = (step.count - 1) * access.window.stride + 1
-            for row in step.tap_rows(operand):
-                if row is not None:
-                    memory.expect(tensor, row, rows_spanned, str(node.origin))
+        memory.write(node.output, *step.output_rows)
+        memory.spoil(
+            [(workspace.offsets[s, step.time], s.bytes) for s in scratch[step.layer]], moment
+        )
+        memory.expect(node.output, *step.output_rows, moment)
 
-    for tensor in graph.outputs:
+        # A kernel reads as it writes, so only an element's own result may take its place.
+        written = memory.extent(node.output, *step.output_rows)
+        for read in reads:
+            is_aligned = node.operator.is_elementwise and read[0].shape == node.output.shape
+            if not (is_aligned and memory.extent(*read) == written):
+                memory.expect(*read, moment)
+
+    for tensor in graph.needed_after:
         memory.expect(tensor, 0, tensor.rows, "the end of the run")
 
 
+def _rows_read(step: Step) -> list[tuple[Tensor, int, int]]:
+    node, reads = step.layer.node, []
+    for operand, tensor in enumerate(node.inputs):
+        if (access := node.row_access(operand)) is None:
+            reads.append((tensor, 0, tensor.rows))
+        else:
+            spanned = (step.count - 1) * access.window.stride + 1
+            reads += [(tensor, row, spanned) for row in step.tap_rows(operand) if row is not None]
+    return reads
+
+
 class _Memory:
+    """Each byte of each region has a number of its own."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._holders = np.full(workspace.used_bytes, _NOTHING, np.int32)
-        self._numbers: dict[Tensor | Scratch, int] = {}
+        self._held = np.full(workspace.used_bytes, _SPOILED, np.int64)
+        self._regions: dict[Tensor, int] = {}
+
+    def extent(self, tensor: Tensor, row: int, count: int) -> tuple[int, int] | None:
+        if self._workspace.regions.is_constant(tensor):
+            return None
+        return self._workspace.row_offset(tensor, row), count * tensor.row_bytes
 
     def write(self, tensor: Tensor, row: int, count: int) -> None:
-        self._bytes(tensor, row, count)[:] = self._number(self._workspace.owner(tensor))
+        extent = self.extent(tensor, row, count)
+        assert extent is not None
+        self._bytes(*extent)[:] = self._numbers(tensor, row, count)
 
-    def spoil(self, scratch: Sequence[Scratch], moment: str) -> None:
-        for item in scratch:
-            self._span(self._workspace.offsets[item], item.bytes)[:] = self._number(item)
-        for item in scratch:
-            if np.any(self._span(self._workspace.offsets[item], item.bytes) != self._number(item)):
+    def spoil(self, extents: Sequence[tuple[int, int]], moment: str) -> None:
+        end = 0
+        for start, size in sorted(extents):
+            if start < end:
                 raise InternalError(f"the plan overlaps two scratch buffers of {moment}")
+            self._bytes(start, size)[:] = _SPOILED
+            end = start + size
 
     def expect(self, tensor: Tensor, row: int, count: int, moment: str) -> None:
-        owner = self._workspace.owner(tensor)
-        if owner.data is None and np.any(self._bytes(tensor, row, count) != self._number(owner)):
+        extent = self.extent(tensor, row, count)
+        if extent and not np.array_equal(self._bytes(*extent), self._numbers(tensor, row, count)):
             raise InternalError(f"the plan loses part of {quoted(tensor.name)} by {moment}")
 
-    def _number(self, item: Tensor | Scratch) -> int:
-        return self._numbers.setdefault(item, len(self._numbers) + 1)
+    def _numbers(self, tensor: Tensor, row: int, count: int) -> NDArray[np.int64]:
+        span = self._workspace.regions.rows(tensor, row, count)
+        first = self._regions.setdefault(span.region, len(self._regions) << 32)
+        return np.arange(first + span.start, first + span.stop)
 
-    def _bytes(self, tensor: Tensor, row: int, count: int) -> np.ndarray:
-        return self._span(self._workspace.row_offset(tensor, row), count * tensor.row_bytes)
-
-    def _span(self, start: int, size: int) -> np.ndarray:
-        if start < 0 or start + size > len(self._holders):
+    def _bytes(self, start: int, size: int) -> NDArray[np.int64]:
+        if start < 0 or start + size > len(self._held):
             raise InternalError(f"the plan puts {size} bytes at {start}, outside the workspace")
-        return self._holders[start : start + size]
+        return self._held[start : start + size]

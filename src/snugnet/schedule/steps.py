@@ -1,14 +1,14 @@
-"""A schedule is a list of steps. A step is one call of a kernel, for some rows of one node."""
+"""A schedule is a list of turns. In a turn a layer computes some rows, in one or more steps."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
-from snugnet.graph.graph import Graph, Node
+from snugnet.graph.graph import Node
+from snugnet.graph.regions import Regions, Span
 from snugnet.targets.kernel import Kernel
-from snugnet.targets.target import Target
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Layer:
     node: Node
     kernel: Kernel
@@ -16,50 +16,73 @@ class Layer:
 
 @dataclass(frozen=True)
 class Step:
-    """Rows are numbered through the whole batch."""
+    """One call of a kernel. Rows are those of the node's domain, numbered through the batch."""
 
     layer: Layer
     first_row: int
     count: int
+    time: int
+    """The number of its turn, from 1. What one turn touches is all alive together."""
+
+    @property
+    def output_rows(self) -> tuple[int, int]:
+        """The first, and how many."""
+        node = self.layer.node
+        if not node.operator.accumulates:
+            return self.first_row, self.count
+        first, last = (row // node.domain.height for row in (self.first_row, self.stop_row - 1))
+        return first, last - first + 1
+
+    @property
+    def stop_row(self) -> int:
+        return self.first_row + self.count
 
     def tap_rows(self, operand: int) -> list[int | None]:
-        """The input row under each tap for the first output row, or None for padding."""
+        """The input row under each tap for the first row, or None for padding."""
         node = self.layer.node
         access, height = node.row_access(operand), node.inputs[operand].height
         assert access is not None
-        item, y = divmod(self.first_row, node.output.height)
-        return [item * height + row if 0 <= row < height else None for row in access.window.taps(y)]
+        item, y = divmod(self.first_row, node.domain.height)
+        return [item * height + row if 0 <= row < height else None for row in access.taps(y)]
 
+    def written(self, regions: Regions) -> Span:
+        return regions.rows(self.layer.node.output, *self.output_rows)
 
-def choose_kernels(graph: Graph, target: Target) -> list[Layer]:
-    computed = (node for node in graph.nodes if not node.operator.is_view)
-    return [Layer(node, target.choose_kernel(node)) for node in computed]
+    def read(self, operand: int, regions: Regions) -> list[Span]:
+        """The bytes that must lie in one piece behind each pointer to an input."""
+        node = self.layer.node
+        tensor, access = node.inputs[operand], node.row_access(operand)
+        if regions.is_constant(tensor):
+            return []
+        if access is None:
+            return [regions.span(tensor)]
+        rows = (self.count - 1) * access.window.stride + 1
+        return [
+            regions.rows(tensor, row, rows) for row in self.tap_rows(operand) if row is not None
+        ]
 
+    def split(self, can_follow: Callable[[int], bool]) -> Iterator["Step"]:
+        """Start a new step at each row that cannot follow the one before in the same call."""
+        first = self.first_row
+        for row in range(first + 1, self.stop_row):
+            if not can_follow(row):
+                yield replace(self, first_row=first, count=row - first)
+                first = row
+        yield replace(self, first_row=first, count=self.stop_row - first)
 
-def whole_tensor_steps(layers: list[Layer]) -> list[Step]:
-    """Finish each layer before the next begins."""
-    return [step for layer in layers for step in _steps_for(layer, range(layer.node.output.rows))]
+    def split_evenly(self) -> Iterator["Step"]:
+        """The fewest calls in each of which every row pointer moves by its stride."""
+        node = self.layer.node
+        height = node.domain.height
+        steady, crosses_items = range(height), not node.operator.accumulates
+        for operand, tensor in enumerate(node.inputs):
+            if (access := node.row_access(operand)) is not None:
+                inside = range(0) if access.sources else access.window.interior(tensor.height)
+                steady = range(max(steady.start, inside.start), min(steady.stop, inside.stop))
+                crosses_items &= tensor.height == height * access.window.stride
 
+        def can_follow(row: int) -> bool:
+            y = row % height
+            return y in steady and (y - 1) % height in steady and (y > 0 or crosses_items)
 
-def _steps_for(layer: Layer, rows: range) -> Iterator[Step]:
-    """The fewest calls that compute some rows: each lasts while its row pointers move evenly."""
-    first = rows.start
-    for row in range(rows.start + 1, rows.stop):
-        if not _follows_evenly(layer.node, row):
-            yield Step(layer, first, row - first)
-            first = row
-    yield Step(layer, first, rows.stop - first)
-
-
-def _follows_evenly(node: Node, row: int) -> bool:
-    """Whether a row reads each input one stride below where the row before it did."""
-    y, height = row % node.output.height, node.output.height
-    for operand, tensor in enumerate(node.inputs):
-        if (access := node.row_access(operand)) is None:
-            continue
-        interior = access.window.interior(tensor.height)
-        if y not in interior or (y - 1) % height not in interior:
-            return False
-        if y == 0 and tensor.height != height * access.window.stride:
-            return False
-    return True
+        return self.split(can_follow)

@@ -1,11 +1,13 @@
-"""Give each stored tensor and each kernel's scratch a lifetime, and a place in the workspace."""
+"""Plan every block, and each turn's scratch, into the workspace."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from snugnet.graph.graph import Graph
+from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
-from snugnet.memory import Request, WorkspacePool, plan
+from snugnet.memory import Gap, Request, WorkspacePool, plan
+from snugnet.schedule.blocks import Blocks
+from snugnet.schedule.lifetimes import Piece
 from snugnet.schedule.steps import Layer, Step
 
 WORKSPACE = WorkspacePool("workspace")
@@ -19,66 +21,65 @@ class Scratch:
     alignment: int
 
 
+ScratchUse = tuple[Scratch, int]
+"""Scratch in one turn. It may lie elsewhere in the next."""
+
+
 @dataclass(frozen=True)
 class Workspace:
     """Where everything that is written at run time lies."""
 
-    owners: Mapping[Tensor, Tensor]
-    """For each view, the tensor whose bytes it shows."""
-    offsets: Mapping[Tensor | Scratch, int]
+    regions: Regions
+    blocks: Blocks
+    offsets: Mapping[Span | ScratchUse, int]
     used_bytes: int
     alignment: int
 
-    def owner(self, tensor: Tensor) -> Tensor:
-        return self.owners.get(tensor, tensor)
-
     def row_offset(self, tensor: Tensor, row: int) -> int:
-        """Where a row starts in the workspace, or for a constant within its own data."""
-        owner = self.owner(tensor)
-        return (0 if owner.data is not None else self.offsets[owner]) + row * tensor.row_bytes
+        """Where a row starts in the workspace, or for a constant within its region's data."""
+        span = self.regions.rows(tensor, row, 1)
+        if self.regions.is_constant(tensor):
+            return span.start
+        block, start = self.blocks.find(span)
+        return self.offsets[block] + start
 
 
 def plan_workspace(
-    graph: Graph, steps: Sequence[Step], scratch: Mapping[Layer, Sequence[Scratch]], alignment: int
+    regions: Regions,
+    blocks: Blocks,
+    lifetimes: Mapping[Span, Sequence[Piece]],
+    steps: Sequence[Step],
+    scratch: Mapping[Layer, Sequence[Scratch]],
+    alignment: int,
 ) -> Workspace:
-    owners = _view_owners(graph)
-    lifetimes: dict[Tensor | Scratch, tuple[int, int]] = {}
-
-    def use(item: Tensor | Scratch, time: int) -> None:
-        if isinstance(item, Tensor):
-            item = owners.get(item, item)
-            if item.data is not None:
-                return
-        lifetimes[item] = (lifetimes.get(item, (time,))[0], time + 1)
-
-    # The caller writes the inputs at time 0, and reads the outputs after the last step.
-    for tensor in graph.inputs:
-        use(tensor, 0)
-    for time, step in enumerate(steps, start=1):
-        for tensor in (*step.layer.node.inputs, step.layer.node.output):
-            use(tensor, time)
+    requests: dict[Span | ScratchUse, Request] = {}
+    for block, pieces in lifetimes.items():
+        requests[block] = _request(str(len(requests)), block, pieces, alignment)
+    for step in steps:
         for item in scratch[step.layer]:
-            use(item, time)
-    for tensor in graph.outputs:
-        use(tensor, len(steps) + 1)
+            turn, name = (step.time, step.time + 1), str(len(requests))
+            request = Request(name, item.bytes, lifetime=turn, alignment=item.alignment)
+            requests.setdefault((item, step.time), request)
 
-    def request(number: int, item: Tensor | Scratch) -> Request:
-        needed = max(item.dtype.itemsize, alignment) if isinstance(item, Tensor) else item.alignment
-        return Request(str(number), item.bytes, lifetime=lifetimes[item], alignment=needed)
-
-    requests = {item: request(number, item) for number, item in enumerate(lifetimes)}
-    placed = plan(list(requests.values()), [WORKSPACE])
+    placed = plan(requests.values(), [WORKSPACE])
     return Workspace(
-        owners,
+        regions,
+        blocks,
         {item: placed.placements[request.name].offset for item, request in requests.items()},
         placed.used_bytes(WORKSPACE.name),
         max((request.alignment for request in requests.values()), default=1),
     )
 
 
-def _view_owners(graph: Graph) -> dict[Tensor, Tensor]:
-    owners: dict[Tensor, Tensor] = {}
-    for node in graph.nodes:
-        if node.operator.is_view:
-            owners[node.output] = owners.get(node.inputs[0], node.inputs[0])
-    return owners
+def _request(name: str, block: Span, pieces: Sequence[Piece], preferred: int) -> Request:
+    # The target's alignment only adds speed, so a short block of an odd size does without.
+    size = block.stop - block.start
+    alignment = max(
+        block.region.dtype.itemsize,
+        preferred if size >= 16 * preferred or not size % preferred else 1,
+    )
+
+    lifetime = min(piece.born for piece in pieces), max(piece.dead for piece in pieces)
+    windows = [Gap(piece.born, piece.dead, (piece.start, piece.stop)) for piece in pieces]
+    gaps = [Gap(*lifetime), *windows] if len(pieces) > 1 else []
+    return Request(name, size, lifetime=lifetime, gaps=gaps, alignment=alignment)

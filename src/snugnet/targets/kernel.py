@@ -23,6 +23,8 @@ class Role(Enum):
     COUNT = auto()
     FIRST_ROW = auto()
     ROWS_INSIDE = auto()
+    STEPS_AFTER = auto()
+    """For rows that the caller pushes: how many steps can run before more are needed."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,8 @@ class RowFrame:
         """Every value that `count` takes, so that a kernel can leave out cases that never run."""
         self.ports: dict[Var, Port] = {}
 
-        output = node.output
-        self.output = builder.output(
-            "output", DType.of(output.dtype), (max(counts), output.row_elements)
-        )
+        output, rows = node.output, 1 if node.operator.accumulates else max(counts)
+        self.output = builder.output("output", DType.of(output.dtype), (rows, output.row_elements))
         self.ports[self.output.data] = Port(Role.OUTPUT)
         self.inputs = [self._declare_input(operand) for operand in range(len(node.inputs))]
         self.count = const(max(counts))
@@ -103,9 +103,15 @@ class RowFrame:
         return buffer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
-    """A way to compute one node."""
+    """A way to compute one node.
+
+    The estimates are for one call of some rows. They guide the search for a schedule, which
+    writes no kernel; the plan itself takes scratch from the kernel's IR.
+    """
 
     name: str
     write: Callable[[RowFrame], None]
+    cycles: Callable[[int], float]
+    scratch_bytes: Callable[[int], int] = lambda rows: 0

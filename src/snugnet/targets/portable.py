@@ -3,15 +3,27 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Shape
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import ramp
+from snugnet.ir.expr import ramp, select
 from snugnet.targets.kernel import Kernel, RowFrame
 
+_CYCLES_PER_MULTIPLY, _CYCLES_PER_READ, _CYCLES_PER_RESULT = 6, 4, 12
 
-def portable_kernel(lanes: int = 1) -> Kernel:
+
+def portable_kernel(node: Node, lanes: int = 1) -> Kernel:
     """With several lanes, a channelwise operator computes that many channels at once."""
-    return Kernel("portable" if lanes == 1 else "vector", lambda frame: _write(frame, lanes))
+    cycles = (
+        _CYCLES_PER_MULTIPLY * node.operator.multiplies(node)
+        + _CYCLES_PER_READ * sum(tensor.count for tensor in node.inputs)
+        + _CYCLES_PER_RESULT * node.output.count
+    )
+    return Kernel(
+        "portable" if lanes == 1 else "vector",
+        lambda frame: _write(frame, lanes),
+        lambda rows: cycles * rows / node.domain.rows / lanes,
+    )
 
 
 @dataclass(frozen=True)
@@ -34,14 +46,21 @@ class _RowSite:
     def rows_inside(self, operand: int) -> Expr:
         return self.frame.rows_inside[operand]
 
+    def so_far(self, channel: Expr, initial: Expr) -> Expr:
+        return select(self.index[1].equals(0), initial, self.frame.output[0, channel])
+
 
 def _write(frame: RowFrame, lanes: int) -> None:
     b, node = frame.builder, frame.node
     *line_grid, channels = node.output.row_shape
 
     with b.serial("row", frame.count) as row, ExitStack() as loops:
-        destination = b.view("destination", frame.output.address((row, 0)), node.output.row_shape)
-        leading = _leading_index(b, frame.first_row + row, node.output.row_grid)
+        destination = b.view(
+            "destination",
+            frame.output.address((0 if node.operator.accumulates else row, 0)),
+            node.output.row_shape,
+        )
+        leading = _leading_index(b, frame.first_row + row, node.domain.row_grid)
         line = [loops.enter_context(b.serial("x", extent)) for extent in line_grid]
         element = node.operator.define(node, _RowSite(frame, row, (*leading, *line)))
 

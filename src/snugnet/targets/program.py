@@ -27,6 +27,16 @@ class PoolArray:
 
 
 @dataclass(frozen=True)
+class PushedRows:
+    """How a streamed input arrives."""
+
+    rows: int
+    row_bytes: int
+    is_planar: bool
+    """The input is channels first, and a row holds that row of each channel in turn."""
+
+
+@dataclass(frozen=True)
 class Program:
     pools: tuple[PoolArray, ...]
     run: Function
@@ -34,6 +44,8 @@ class Program:
     """The other public functions."""
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    pushed: PushedRows | None = None
+    keeps_inputs: bool = False
 
     @property
     def ram_bytes(self) -> int:

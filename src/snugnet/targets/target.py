@@ -13,7 +13,7 @@ from snugnet.targets.portable import portable_kernel
 class Frame:
     """What bounds the stack that one C function takes, beyond its own variables."""
 
-    fixed_bytes: int = 256
+    fixed_bytes: int = 384
     word_bytes: int = 8
     library_bytes: int = 256
     """For a call into the C library."""
@@ -30,6 +30,8 @@ class Target:
     """Tuned kernels, best first. Each declines the nodes that it does not suit."""
     natives: Mapping[str, tuple[Native, ...]] = field(default_factory=dict)
     """Faster bodies for intrinsics, by the intrinsic's name."""
+    goal: str = "balanced"
+    """What to optimize for by default."""
     frame: Frame = Frame()
     cpu_flags: tuple[str, ...] = ()
     """What GCC needs to build for this CPU."""
@@ -40,6 +42,7 @@ class Target:
     def is_emulated(self) -> bool:
         return bool(self.zig_flags)
 
-    def choose_kernel(self, node: Node) -> Kernel:
+    def kernels_for(self, node: Node) -> list[Kernel]:
+        """The fastest first. Later ones take less scratch, and the last takes none."""
         offered = (offer(node) for offer in self.offers)
-        return next((kernel for kernel in offered if kernel is not None), None) or portable_kernel()
+        return [*(kernel for kernel in offered if kernel is not None), portable_kernel(node)]

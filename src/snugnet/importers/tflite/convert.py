@@ -11,7 +11,7 @@ from snugnet.importers.tflite.rules import RULES
 from snugnet.importers.tflite.tensors import import_tensor
 from snugnet.text import printable, quoted
 
-_OPERANDS_READ = {"RESHAPE": 1}
+_OPERANDS_READ = {"EXPAND_DIMS": 1, "RESHAPE": 1}
 """Operators whose later inputs only repeat the output's shape."""
 
 
@@ -80,7 +80,15 @@ class _Converter:
         output = self._tensor(result)
         if result in self._written or output.data is not None:
             raise MalformedError(f"{quoted(output.name)} already has a value")
-        return RULES[operator.name](Operation(origin, inputs, output, operator.options))
+
+        imported = RULES[operator.name](Operation(origin, inputs, output, operator.options))
+        if isinstance(imported, list):
+            return imported
+        if imported.size != output.count:
+            raise MalformedError(f"{quoted(output.name)} does not have {imported.size} elements")
+        value = imported.astype(output.dtype).reshape(output.shape)
+        self._tensors[result] = replace(output, data=value)
+        return []
 
     def _require_value(self, index: int) -> None:
         tensor = self._source.tensors[index]

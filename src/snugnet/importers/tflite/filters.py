@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from snugnet.graph.graph import Node
+from snugnet.graph.structure import as_shape, reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
 from snugnet.ops.convolution import Convolution
-from snugnet.ops.reshape import Reshape
 from snugnet.text import quoted
 
 _LARGEST_FACTOR = 2.0**30
@@ -42,14 +42,10 @@ def fully_connected(op: Operation) -> list[Node]:
     weights = replace(weights, shape=data.shape, data=data)
     _check_scales(op, weights)
 
-    rows_in = Tensor(source.name, (1, batch, 1, depth), source.dtype, source.quantization)
-    rows_out = replace(op.output, shape=(1, batch, 1, channels))
+    rows = reshaped(source, (1, batch, 1, depth), op.origin)
     dense = Convolution(weights, _bias(op, channels), clamp=op.clamp())
-    return [
-        op.node(Reshape(), source, output=rows_in),
-        op.node(dense, rows_in, output=rows_out),
-        op.node(Reshape(), rows_out),
-    ]
+    result = replace(op.output, shape=(1, batch, 1, channels))
+    return [rows, *as_shape(op.node(dense, rows.output, output=result), op.output)]
 
 
 def _windowed(op: Operation, weights: Tensor) -> Node:
@@ -74,6 +70,8 @@ def _weights(op: Operation, rank: int) -> Tensor:
     op.expect_one_type(source)
     if weights.data is None:
         raise NotSupportedError(f"the weights {quoted(weights.name)} are not constant")
+    if source.is_float and not weights.is_float:
+        raise NotSupportedError("hybrid (dynamic-range) quantization is not supported")
     if weights.dtype != source.dtype:
         raise NotSupportedError(f"{weights.dtype} weights on {source.dtype} are not supported")
     return weights

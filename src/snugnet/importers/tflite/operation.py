@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tflite import ActivationFunctionType, Padding
 
 from snugnet.graph.graph import Node, Origin
@@ -22,6 +23,10 @@ _CLAMPS = {
     ActivationFunctionType.RELU6: Clamp(0, 6),
     ActivationFunctionType.RELU_N1_TO_1: Clamp(-1, 1),
 }
+
+
+Imported = list[Node] | NDArray[Any]
+"""The nodes that compute an operator's output, or its value if that is known at compile time."""
 
 
 class NotSupportedError(Exception):
@@ -52,6 +57,25 @@ class Operation:
         if rank is not None and len(tensor.shape) != rank:
             raise MalformedError(f"{quoted(tensor.name)} has {len(tensor.shape)} axes, not {rank}")
         return tensor
+
+    def integers(self, position: int) -> list[int]:
+        """The values of an input that must be known at compile time."""
+        tensor = self.input(position)
+        if tensor.data is None:
+            raise NotSupportedError(f"{quoted(tensor.name)} must be constant")
+        if tensor.is_float:
+            raise MalformedError(f"{quoted(tensor.name)} does not hold integers")
+        return [int(value) for value in tensor.data.flat]
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            raise MalformedError(f"there is no axis {axis} among {rank}")
+        return axis % rank
+
+    def expect_unchanged_type(self, *inputs: Tensor) -> None:
+        """For operators that move stored values and ignore what they mean."""
+        if any(tensor.dtype != self.output.dtype for tensor in inputs):
+            raise MalformedError("its inputs and output differ in type")
 
     def expect_output_shape(self, shape: Shape) -> None:
         if self.output.shape != shape:

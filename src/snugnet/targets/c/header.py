@@ -23,22 +23,51 @@ def header_text(program: Program, prefix: str, target: Target) -> str:
     ]
 
     for number, tensor in enumerate(program.inputs):
-        note = "Fill it before every run, which overwrites it."
-        sections.append(_tensor_section(f"{prefix}_input_{number}", tensor, "", note))
+        sections.append(_input_section(f"{prefix}_input_{number}", tensor, program))
     for number, tensor in enumerate(program.outputs):
         note = "Valid after a run, until an input is next written."
-        sections.append(_tensor_section(f"{prefix}_output_{number}", tensor, "const ", note))
+        name = f"{prefix}_output_{number}"
+        sections.append(f"{_macros(name, tensor, note)}\nconst {_pointer(tensor)}{name}(void);")
+
+    if program.pushed is None:
+        run = f"/* Compute the outputs. Returns 0 on success. */\nint {prefix}_run(void);"
+    else:
+        note = "Take a row. After the last, the outputs are ready. Returns 0 on success."
+        run = f"/* {note} */\nint {prefix}_push(void);"
 
     sections += [
         f"/* Call once before the first run. */\nvoid {prefix}_reset(void);",
-        f"/* Compute the outputs. Returns 0 on success. */\nint {prefix}_run(void);",
+        run,
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
     ]
     return "\n\n".join(sections) + "\n"
 
 
-def _tensor_section(name: str, tensor: Tensor, qualifier: str, note: str) -> str:
+def _input_section(name: str, tensor: Tensor, program: Program) -> str:
+    pushed = program.pushed
+    if pushed is None:
+        kept = "A run leaves it as it is." if program.keeps_inputs else ""
+        note = kept or "Fill it before every run, which overwrites it."
+        return f"{_macros(name, tensor, note)}\n{_pointer(tensor)}{name}(void);"
+
+    note = "A row holds that row of each channel." if pushed.is_planar else "It arrives by rows."
+    return "\n".join(
+        [
+            _macros(name, tensor, note),
+            f"#define {name.upper()}_ROWS {pushed.rows}",
+            f"#define {name.upper()}_ROW_BYTES {pushed.row_bytes}",
+            "\n/* Where the next row goes. Ask again for each row. */",
+            f"{_pointer(tensor)}{name}_row(void);",
+        ]
+    )
+
+
+def _pointer(tensor: Tensor) -> str:
+    return f"{scalar_name(DType.of(tensor.dtype))} *"
+
+
+def _macros(name: str, tensor: Tensor, note: str) -> str:
     macro, shape = name.upper(), tensor.shape
     scale = 1.0 if tensor.quantization is None else tensor.scale
     zero_point = tensor.zero_point
@@ -51,6 +80,5 @@ def _tensor_section(name: str, tensor: Tensor, qualifier: str, note: str) -> str
             f"#define {macro}_SHAPE {{{', '.join(map(str, shape or (1,)))}}}",
             f"#define {macro}_SCALE {float_literal(scale)}",
             f"#define {macro}_ZERO_POINT {zero_point if zero_point >= 0 else f'({zero_point})'}",
-            f"{qualifier}{scalar_name(DType.of(tensor.dtype))} *{name}(void);",
         ]
     )

@@ -18,7 +18,12 @@ _ATTRIBUTES = """\
 #define {M}_MAY_ALIAS __attribute__((may_alias))
 #define {M}_UNUSED __attribute__((unused))
 #define {M}_INLINE static inline __attribute__((always_inline, unused))
-#define {M}_ASSEMBLY static __attribute__((naked, noinline, no_instrument_function))
+#define {M}_NAKED naked, noinline, no_instrument_function
+#if __GNUC__ >= 11 || defined(__clang__)
+#define {M}_ASSEMBLY static __attribute__(({M}_NAKED, no_stack_protector))
+#else
+#define {M}_ASSEMBLY static __attribute__(({M}_NAKED, optimize("no-stack-protector")))
+#endif
 #else
 #define {M}_MAY_ALIAS
 #define {M}_INLINE static inline

@@ -1,9 +1,12 @@
 """Arm Cortex-M cores with the DSP extension."""
 
+from functools import partial
+
 from snugnet.ir.function import Native
 from snugnet.targets.cortex_m.assembler import HAS_DSP
 from snugnet.targets.cortex_m.convolution import offer_convolution
 from snugnet.targets.cortex_m.depthwise import offer_depthwise
+from snugnet.targets.cortex_m.dot_rows import offer_dot_rows
 from snugnet.targets.target import Frame, Target
 
 
@@ -23,7 +26,12 @@ CORTEX_M4 = Target(
         "Any other build gives the same results more slowly."
     ),
     alignment=4,
-    offers=(offer_depthwise, offer_convolution),
+    offers=(
+        offer_depthwise,
+        offer_convolution,
+        partial(offer_convolution, is_lean=True),
+        offer_dot_rows,
+    ),
     natives={
         "high_product_int32": _one_instruction("smmulr %0, %1, %2", '"r"(a), "r"(b)', "result"),
         "saturate_to_int8_int32": _one_instruction("ssat %0, #8, %1", '"r"(a)', "(int8_t)result"),

@@ -1,16 +1,17 @@
 """Int8 convolution and dense layers: widen a tile's inputs once, then multiply every channel."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
-from snugnet.ir import Buffer, Expr
+from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand
 from snugnet.ir.types import INT16
 from snugnet.ops.convolution import Convolution
-from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.cortex_m.matmul import (
     LARGEST_TILE,
     Matmul,
@@ -19,127 +20,167 @@ from snugnet.targets.cortex_m.matmul import (
     pack_constants,
 )
 from snugnet.targets.cortex_m.requantize import ChannelScaling, choose_scaling
-from snugnet.targets.cortex_m.widen import Offsets, pair_order, widening
+from snugnet.targets.cortex_m.widen import Offsets, checked_widening, in_pair_order, widening
 from snugnet.targets.kernel import Kernel, RowFrame
-from snugnet.targets.tiling import tile_runs, write_flat_tiles
+from snugnet.targets.tiling import TileRun, tile_runs, tile_sizes, write_flat_tiles
 
 _LARGEST_STORE_OFFSET = 4095
 _LONGEST_WIDENED_PIXEL = 1024
 """A lone pixel longer than this is read in place: a little slower, but it saves the scratch."""
+_CYCLES_PER_CALL = 12
+
+_MOST_EDGE_TAPS = 200
+"""Over all tiles that meet padding. Each has code of its own, up to this."""
+
+_Widen = Callable[[Expr, Expr], None]
+"""Writes the call that widens a tile's inputs: from where they go, and a pointer to their row."""
 
 
-def offer_convolution(node: Node) -> Kernel | None:
+def offer_convolution(node: Node, *, is_lean: bool = False) -> Kernel | None:
+    """The lean kernel takes a pixel at a time, for a third of the scratch or none."""
     operator = node.operator
     if not isinstance(operator, Convolution) or node.output.is_float or operator.groups(node) > 1:
         return None
 
-    constants = operator.integer_filter(node)
-    scaling = choose_scaling(constants)
+    scaling = choose_scaling(operator.integer_filter(node))
     if scaling is None:
         return None
-    return Kernel("dsp", _Convolution(node, operator, constants, scaling).write)
+    layer = _Convolution(node, operator, scaling, is_lean)
+    return Kernel("dsp-lean" if is_lean else "dsp", layer.write, layer.cycles, layer.scratch_bytes)
 
 
-@dataclass(frozen=True)
 class _Convolution:
-    node: Node
-    operator: Convolution
-    constants: IntegerFilter
-    scaling: ChannelScaling
-
-    @property
-    def channels(self) -> int:
-        return self.node.output.shape[3]
-
-    @property
-    def depth(self) -> int:
-        return self.node.inputs[0].shape[3]
-
-    @property
-    def row_pairs(self) -> int:
-        return (self.operator.columns.size * self.depth + 1) // 2
-
-    def write(self, frame: RowFrame) -> None:
-        b, columns = frame.builder, self.operator.columns
-        input_width, width = self.node.inputs[0].shape[2], self.node.output.shape[2]
-        merged = can_merge(self.constants)
-        bias = self.constants.folded_bias()
-        packed = b.constant(
-            "constants", pack_constants(self._ordered_weights(), bias, self.scaling, merged)
+    def __init__(
+        self, node: Node, operator: Convolution, scaling: ChannelScaling, is_lean: bool
+    ) -> None:
+        self._constants, self._scaling, self._is_lean = (
+            operator.integer_filter(node),
+            scaling,
+            is_lean,
         )
+        self._taps_y, self._columns = operator.rows.size, operator.columns
+        _, _, self._input_width, self._depth = node.inputs[0].shape
+        _, _, self._width, self._channels = node.output.shape
+        self._row_pairs = (self._columns.size * self._depth + 1) // 2
+        self._pairs = self._taps_y * self._row_pairs
 
         # Where the pixels of consecutive rows are evenly spaced, a tile may span rows.
-        pitch = frame.row_pitch(0) if width == 1 else columns.stride * self.depth
-        is_flat = width == 1 or (columns.size == 1 and width * pitch == frame.row_pitch(0))
-        line = width * (max(frame.counts) if is_flat else 1)
-        largest = min(LARGEST_TILE, line, _LARGEST_STORE_OFFSET // self.channels + 1)
-        tile = _TileWriter(self, frame, packed, merged, largest)
+        row_pitch = operator.rows.stride * node.inputs[0].row_elements
+        self._pitch = row_pitch if self._width == 1 else self._columns.stride * self._depth
+        self._has_one_column = self._columns.size == 1 and not self._columns.is_padded
+        self._is_flat = self._width == 1 or (
+            self._has_one_column and self._width * self._pitch == row_pitch
+        )
 
-        if is_flat:
-            taps = tuple(x if 0 <= x < input_width else None for x in columns.taps(0))
+    def scratch_bytes(self, rows: int) -> int:
+        return 0 if self._reads_bytes(rows) else 4 * self._pairs * self._largest_tile(rows)
 
-            def write_tile(first: Expr, size: int) -> None:
-                offsets = [self._offsets(taps, pixel * pitch) for pixel in range(size)]
-                tile.write(0, first, first * pitch, offsets)
+    def cycles(self, rows: int) -> float:
+        def per_tile(pixels: int) -> float:
+            multiply = self._shape(pixels, True, self._reads_bytes(rows)).instructions
+            widen = self._taps_y * (_CYCLES_PER_CALL + self._row_pairs * (1.5 * pixels + 0.5))
+            return _CYCLES_PER_CALL + multiply + (0 if self._reads_bytes(rows) else widen)
 
-            write_flat_tiles(frame, width, largest, write_tile)
+        largest = self._largest_tile(rows)
+        if not self._is_flat:
+            return rows * sum(map(per_tile, tile_sizes(self._width, largest)))
+        tiles, rest = divmod(rows * self._width, largest)
+        return tiles * per_tile(largest) + (per_tile(rest) if rest else 0)
+
+    def write(self, frame: RowFrame) -> None:
+        b, largest = frame.builder, self._largest_tile(max(frame.counts))
+        constants, merged = self._constants, can_merge(self._constants)
+        words = pack_constants(
+            self._ordered_weights(), constants.folded_bias(), self._scaling, merged
+        )
+        packed = b.constant("constants", words)
+        widened = b.scratch("widened", INT16, (self._pairs * largest * 2,), 4)
+        reads_bytes = self._reads_bytes(max(frame.counts))
+
+        def write_tile(row: Operand, first: Expr, size: int, widen: _Widen) -> None:
+            inputs: Expr = widened.data
+            if reads_bytes:
+                inputs = frame.row_pointer(0, 0, row).advanced(first * self._pitch)
+            else:
+                with b.serial("tap", self._taps_y) as tap:
+                    widen(
+                        widened.address(tap * (self._row_pairs * size * 2)),
+                        frame.row_pointer(0, tap, row),
+                    )
+
+            multiply = multiplication(self._shape(size, merged, reads_bytes))
+            b.call(
+                multiply, frame.output.address((row, first * self._channels)), inputs, packed.data
+            )
+
+        if self._is_flat:
+            taps = tuple(x if 0 <= x < self._input_width else None for x in self._columns.taps(0))
+
+            def write_flat_tile(first: Expr, size: int) -> None:
+                offsets = [self._offsets(taps, pixel * self._pitch) for pixel in range(size)]
+                write_tile(0, first, size, self._unrolled(b, offsets, first * self._pitch))
+
+            write_flat_tiles(frame, self._width, largest, write_flat_tile)
             return
 
         with b.serial("row", frame.count) as row:
-            for run in tile_runs(columns, input_width, largest):
+            for run, is_unrolled in self._runs(largest):
                 with b.serial("tile", run.repeats) as repeat:
-                    start = repeat * (run.pixels * pitch) + run.origin * self.depth
-                    offsets = [self._offsets(taps) for taps in run.columns]
-                    tile.write(row, repeat * run.pixels + run.first, start, offsets)
+                    first = repeat * run.pixels + run.first
+                    if is_unrolled:
+                        start = repeat * (run.pixels * self._pitch) + run.origin * self._depth
+                        widen = self._unrolled(b, list(map(self._offsets, run.columns)), start)
+                    else:
+                        widen = self._checked(b, run.pixels, first)
+                    write_tile(row, first, run.pixels, widen)
+
+    def _runs(self, largest: int) -> Iterator[tuple[TileRun, bool]]:
+        """A row's tiles, and whether they get their own code. Many edge tiles share a loop."""
+
+        def is_edge(run: TileRun) -> bool:
+            return any(None in taps for taps in run.columns)
+
+        runs = tile_runs(self._columns, self._input_width, largest)
+        has_few_edges = sum(map(is_edge, runs)) * self._columns.size <= _MOST_EDGE_TAPS
+        for (is_unrolled, _), group in groupby(
+            runs, lambda r: (has_few_edges or not is_edge(r), r.pixels)
+        ):
+            alike = list(group)
+            if is_unrolled:
+                yield from ((run, True) for run in alike)
+            else:
+                yield replace(alike[0], repeats=sum(run.repeats for run in alike)), False
+
+    def _unrolled(self, b: Builder, offsets: list[Offsets], start: Expr) -> _Widen:
+        padding = self._constants.input_zero_point
+        return lambda to, row: b.call(widening(tuple(offsets), padding), to, row.advanced(start))
+
+    def _checked(self, b: Builder, pixels: int, first: Expr) -> _Widen:
+        padding = self._constants.input_zero_point
+        widen = checked_widening(self._columns, self._input_width, self._depth, pixels, padding)
+        return lambda to, row: b.call(widen, to, row, first)
+
+    def _largest_tile(self, rows: int) -> int:
+        line = self._width * (rows if self._is_flat else 1)
+        within_reach = _LARGEST_STORE_OFFSET // self._channels + 1
+        return 1 if self._is_lean else min(LARGEST_TILE, line, within_reach)
+
+    def _reads_bytes(self, rows: int) -> bool:
+        is_possible = self._taps_y == 1 and self._has_one_column and self._depth % 4 == 0
+        is_wanted = self._is_lean or self._depth > _LONGEST_WIDENED_PIXEL or self._channels <= 2
+        return is_possible and is_wanted and self._largest_tile(rows) == 1
+
+    def _shape(self, pixels: int, merged: bool, reads_bytes: bool) -> Matmul:
+        requantizer = self._scaling.requantizer
+        return Matmul(pixels, self._pairs, self._channels, merged, requantizer, reads_bytes)
 
     def _offsets(self, columns: Offsets, start: int = 0) -> Offsets:
         return tuple(
-            None if column is None else start + column * self.depth + channel
+            None if column is None else start + column * self._depth + channel
             for column in columns
-            for channel in range(self.depth)
+            for channel in range(self._depth)
         )
 
     def _ordered_weights(self) -> NDArray[np.int8]:
-        """[channel, input], in the order of the widened pairs. A lone byte's partner is zero."""
-        rows = self.constants.weights.reshape(self.channels, self.operator.rows.size, -1)
-        zero = rows.shape[2]
-        order = [index for pair in pair_order(zero) for index in (*pair, zero)[:2]]
-        ordered = np.pad(rows, ((0, 0), (0, 0), (0, 1)))[:, :, order]
-        return np.ascontiguousarray(ordered.reshape(self.channels, -1))
-
-
-class _TileWriter:
-    def __init__(
-        self, layer: _Convolution, frame: RowFrame, packed: Buffer, merged: bool, largest: int
-    ) -> None:
-        self._layer, self._frame, self._packed, self._merged = layer, frame, packed, merged
-        self._taps_y = layer.operator.rows.size
-        self._pairs = self._taps_y * layer.row_pairs
-
-        depth, is_pointwise = layer.depth, self._taps_y * layer.operator.columns.size == 1
-        is_not_worth_widening = depth > _LONGEST_WIDENED_PIXEL or layer.channels <= 2
-        self._reads_bytes = (
-            largest == 1 and is_pointwise and depth % 4 == 0 and is_not_worth_widening
-        )
-        self._widened = frame.builder.scratch("widened", INT16, (self._pairs * largest * 2,), 4)
-
-    def write(self, row: Operand, pixel: Expr, start: Expr, offsets: list[Offsets]) -> None:
-        """Compute a tile from the output's `pixel`, whose inputs lie at `offsets` from `start`."""
-        frame, layer, b = self._frame, self._layer, self._frame.builder
-
-        def source(tap: Operand) -> Expr:
-            return frame.row_pointer(0, tap, row).advanced(start)
-
-        inputs = source(0) if self._reads_bytes else self._widened.data
-        if not self._reads_bytes:
-            widen = widening(tuple(offsets), layer.constants.input_zero_point)
-            with b.serial("tap", self._taps_y) as tap:
-                pairs = self._widened.address(tap * (layer.row_pairs * len(offsets) * 2))
-                b.call(widen, pairs, source(tap))
-
-        requantizer = layer.scaling.requantizer
-        shape = Matmul(
-            len(offsets), self._pairs, layer.channels, self._merged, requantizer, self._reads_bytes
-        )
-        destination = frame.output.address((row, pixel * layer.channels))
-        b.call(multiplication(shape), destination, inputs, self._packed.data)
+        rows = self._constants.weights.reshape(self._channels, self._taps_y, -1)
+        return in_pair_order(rows).reshape(self._channels, -1)

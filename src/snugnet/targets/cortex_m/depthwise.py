@@ -24,6 +24,7 @@ from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import TileRun, tile_runs
 
 _GROUP = 4
+_CYCLES_PER_TAP, _CYCLES_PER_RESULT = 1.8, 5
 _ROWS_IN_REGISTERS = 3
 _MOST_UNROLLED_TAPS = 600
 """Over all of a row's edge cases. Each tap takes about 28 bytes of code."""
@@ -78,7 +79,8 @@ def offer_depthwise(node: Node) -> Kernel | None:
             output, offset = frame.output.address((row, 0)), row * frame.row_pitch(0)
             b.call(_row_function(shape), output, rows.data, packed.data, offset)
 
-    return Kernel("dsp", write)
+    per_row = node.output.row_elements * (_CYCLES_PER_TAP * shape.taps + _CYCLES_PER_RESULT)
+    return Kernel("dsp", write, lambda rows: rows * per_row)
 
 
 def _pack_constants(

@@ -43,6 +43,14 @@ class Matmul:
     def blocks(self) -> int:
         return (self.channels + 1) // 2
 
+    @property
+    def instructions(self) -> float:
+        """About how many one call takes."""
+        inputs, weights = _PAIRS_PER_LOAD[self.pixels]
+        loads = (1.5 if self.reads_bytes else 1 / inputs) + 1 / weights
+        per_pair = 2 * self.pixels + (1 if self.merged else 2) + loads
+        return self.blocks * (self.pairs * per_pair + 9 * self.pixels + 7)
+
 
 def can_merge(constants: IntegerFilter) -> bool:
     weights = constants.weights.astype(np.int32)

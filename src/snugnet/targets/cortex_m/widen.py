@@ -7,9 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.graph.window import Window
 from snugnet.ir import Builder
+from snugnet.ir.expr import select
 from snugnet.ir.function import Function, Native
-from snugnet.ir.types import INT8, INT16
+from snugnet.ir.types import INT8, INT16, INT32
 from snugnet.targets.cortex_m.assembler import Register, Routine
 
 Offsets = tuple[int | None, ...]
@@ -26,6 +31,14 @@ def pair_order(length: int) -> list[tuple[int, ...]]:
         (quad + odd, quad + odd + 2) for quad in range(0, whole, _QUAD) for odd in (0, 1)
     ]
     return pairs + [tuple(range(at, min(at + 2, length))) for at in range(whole, length, 2)]
+
+
+def in_pair_order(weights: NDArray[np.int8]) -> NDArray[np.int8]:
+    """Order the last axis as the inputs are widened. A lone byte's partner is zero."""
+    zero = weights.shape[-1]
+    order = [index for pair in pair_order(zero) for index in (*pair, zero)[:2]]
+    extended = np.concatenate([weights, np.zeros_like(weights[..., :1])], axis=-1)
+    return np.ascontiguousarray(extended[..., order])
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,29 @@ def widening(pixels: tuple[Offsets, ...], padding: int) -> Function:
                             value = padding if at is None else source[quad * _QUAD + at]
                             b.store(pairs, (quad * 2 + (done + pair), pixel, half), value)
             done += stretch.repeats * len(order)
+    return b.result
+
+
+@lru_cache(maxsize=64)
+def checked_widening(window: Window, width: int, depth: int, pixels: int, padding: int) -> Function:
+    """The function `(pairs, row, x)`, for a tile from any output column. It is small, but slow."""
+    length = window.size * depth
+    b, summary = Builder(), f"Widen {length} bytes, or padding, for each of {pixels} pixels."
+    with b.function("widen_checked", summary=summary):
+        pairs = b.output("pairs", INT16, ((length + 1) // 2, pixels, 2))
+        row, x = b.input("row", INT8, (width, depth)), b.parameter("x", INT32)
+
+        with b.grid(pixel=pixels, tap=window.size) as (pixel, tap):
+            column = b.bind(
+                "column", (x + pixel) * window.stride + tap * window.dilation - window.before
+            )
+            with b.serial("channel", depth) as channel:
+                at = b.bind("at", tap * depth + channel)
+                is_in_quad = at < length - length % _QUAD
+                pair = b.bind("pair", select(is_in_quad, (at >> 2) * 2 + (at & 1), at >> 1))
+                half = b.bind("half", select(is_in_quad, at >> 1, at) & 1)
+                value = select((column >= 0) & (column < width), row[column, channel], padding)
+                b.store(pairs, (pair, pixel, half), value)
     return b.result
 
 

@@ -24,6 +24,7 @@ def host_target(cpu: Cpu | None = None) -> Target:
         alignment=4 * cpu.lanes,
         offers=tuple(partial(offer, cpu) for offer in offers),
         natives=NATIVES,
+        goal="speed",
         frame=Frame(fixed_bytes=512),
         cpu_flags=native_flags_and_macros()[0],
     )
@@ -33,5 +34,5 @@ def _offer_channelwise(cpu: Cpu, node: Node) -> Kernel | None:
     channels = node.output.row_shape[-1]
     lanes = cpu.lanes_for(channels)
     if node.operator.is_channelwise(node) and channels >= lanes:
-        return portable_kernel(lanes)
+        return portable_kernel(node, lanes)
     return None

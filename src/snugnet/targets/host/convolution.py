@@ -12,7 +12,8 @@ from snugnet.ops.convolution import Convolution
 from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.host.channels import has_vector_scaling
 from snugnet.targets.host.cpu import Cpu
-from snugnet.targets.host.matmul import TileMultiplier
+from snugnet.targets.host.intrinsics import OPERAND_TYPES
+from snugnet.targets.host.matmul import TileMultiplier, choose_tile, tile_cycles
 from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import tile_sizes, write_flat_tiles
 
@@ -27,7 +28,41 @@ def offer_convolution(cpu: Cpu, node: Node) -> Kernel | None:
     constants = None if node.output.is_float else operator.integer_filter(node)
     if constants and not has_vector_scaling(constants):
         return None
-    return Kernel("vector", lambda frame: _Writer(cpu, frame, operator, constants).write())
+
+    (source,), (_, _, width, channels) = node.inputs, node.output.shape
+    vectors = -(-channels // cpu.lanes_for(channels))
+    input_bytes = 4 if constants is None else OPERAND_TYPES[cpu.dot][0].bytes
+    steps = operator.weights.count / channels * input_bytes / 4
+
+    def cycles(rows: int) -> float:
+        lines, line = (1, rows * width) if _spans_rows(operator, width) else (rows, width)
+        return lines * steps * tile_cycles(choose_tile(cpu, line, vectors), line, vectors) / 2
+
+    def scratch_bytes(rows: int) -> int:
+        pixels = (
+            choose_tile(cpu, rows * width, vectors).pixels if _spans_rows(operator, width) else 1
+        )
+        columns = operator.columns
+        length = 1 if _is_pointwise(operator) else columns.before + source.shape[2] + columns.after
+        staged = operator.rows.size * (
+            pixels * length * source.shape[3] * input_bytes + 4 * cpu.lanes
+        )
+        return staged if constants is not None or columns.is_padded else 0
+
+    return Kernel(
+        "vector",
+        lambda frame: _Writer(cpu, frame, operator, constants).write(),
+        cycles,
+        scratch_bytes,
+    )
+
+
+def _is_pointwise(operator: Convolution) -> bool:
+    return operator.columns == Window() and operator.rows.stride == 1
+
+
+def _spans_rows(operator: Convolution, width: int) -> bool:
+    return _is_pointwise(operator) or width == 1
 
 
 class _Writer:
@@ -39,9 +74,8 @@ class _Writer:
         _, _, self._input_width, self._depth = frame.node.inputs[0].shape
         _, _, self._width, self._channels = frame.node.output.shape
 
-        self._is_pointwise = self._columns == Window() and self._rows.stride == 1
-        spans_rows = self._is_pointwise or self._width == 1
-        line = self._width * (max(frame.counts) if spans_rows else 1)
+        self._is_pointwise = _is_pointwise(operator)
+        line = self._width * (max(frame.counts) if _spans_rows(operator, self._width) else 1)
         self._multiplier = TileMultiplier(self._b, cpu, frame.node, constants, line)
         self._is_staged = constants is not None or self._columns.is_padded
 

@@ -34,7 +34,9 @@ def offer_depthwise(cpu: Cpu, node: Node) -> Kernel | None:
     runs = tile_runs(operator.columns, width, _LARGEST_TILE)
     if sum(run.pixels for run in runs) * operator.columns.size > _MOST_UNROLLED_TAPS:
         return None
-    return Kernel("vector", _Depthwise(node, operator, constants, lanes, runs).write)
+    per_row = operator.multiplies(node) / node.output.rows / lanes
+    write = _Depthwise(node, operator, constants, lanes, runs).write
+    return Kernel("vector", write, lambda rows: rows * per_row)
 
 
 @dataclass(frozen=True)

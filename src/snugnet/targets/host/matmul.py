@@ -1,7 +1,9 @@
 """The register tile of convolution and dense layers: a few pixels by a few vectors of channels."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,17 +35,21 @@ class Tile:
     vectors: int
 
 
+def tile_cycles(tile: Tile, line: int, vectors: int) -> float:
+    """Modelled half cycles to add one lane of inputs into a line of pixels and some vectors."""
+
+    def per_tile(pixels: int) -> float:
+        sums, loads = pixels * tile.vectors, pixels + tile.vectors
+        return max(sums, loads, _SUMS_IN_FLIGHT) + loads / 4 + 1
+
+    sizes = Counter(tile_sizes(line, tile.pixels))
+    return -(-vectors // tile.vectors) * sum(
+        per_tile(size) * tiles for size, tiles in sizes.items()
+    )
+
+
+@lru_cache(maxsize=1024)
 def choose_tile(cpu: Cpu, line: int, vectors: int) -> Tile:
-    """The tile that covers a line of pixels and some vectors in the fewest modelled cycles."""
-
-    def cycles(tile: Tile) -> float:
-        def per_input(pixels: int) -> float:
-            sums, loads = pixels * tile.vectors, pixels + tile.vectors
-            return max(sums, loads, _SUMS_IN_FLIGHT) + loads / 4 + 1
-
-        blocks = -(-vectors // tile.vectors)
-        return blocks * sum(map(per_input, tile_sizes(line, tile.pixels)))
-
     def fits(tile: Tile) -> bool:
         held_weights = tile.vectors if tile.pixels > 1 else 1
         return tile.pixels * tile.vectors + held_weights + 2 <= cpu.registers
@@ -53,7 +59,7 @@ def choose_tile(cpu: Cpu, line: int, vectors: int) -> Tile:
         for pixels in range(1, min(line, _MOST_PIXELS) + 1)
         for width in range(1, min(vectors, _MOST_VECTORS) + 1)
     )
-    return min(filter(fits, tiles), key=cycles)
+    return min(filter(fits, tiles), key=lambda tile: tile_cycles(tile, line, vectors))
 
 
 class TileMultiplier:

@@ -1,0 +1,22 @@
+"""Let each node absorb the one before it: a pad into a convolution, a ReLU into a clamp."""
+
+from snugnet.graph.graph import Graph, Node
+from snugnet.graph.passes.remove_unused import remove_unused
+from snugnet.graph.tensor import Tensor
+
+
+def fold_neighbours(graph: Graph) -> Graph:
+    readers = graph.readers()
+    producers: dict[Tensor, Node] = {}
+
+    def folded(node: Node) -> list[Node]:
+        nodes = [node]
+        if node.inputs and (producer := producers.get(node.inputs[0])):
+            is_only_reader = (
+                len(readers[producer.output]) == 1 and producer.output not in graph.outputs
+            )
+            nodes = node.operator.absorb(node, producer, is_only_reader) or nodes
+        producers.update((new.output, new) for new in nodes)
+        return nodes
+
+    return remove_unused(graph.rewritten(folded))

@@ -1,0 +1,124 @@
+"""Write the calls of one phase, with their arguments taken from its table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.expr import Operand, as_expr, select
+from snugnet.ir.types import INT32, DType, Pointer, Type
+from snugnet.lowering.addresses import Addresses
+from snugnet.lowering.kernels import Argument, Constant, LoweredKernel
+from snugnet.lowering.step_table import Field, Phase
+from snugnet.schedule.steps import Layer
+from snugnet.schedule.storage import Scratch
+from snugnet.targets.kernel import Role
+
+
+@dataclass(frozen=True)
+class PhaseWriter:
+    b: Builder
+    phase: Phase
+    kernels: Mapping[Layer, LoweredKernel]
+    addresses: Addresses
+
+    def write(self) -> None:
+        b, phase, layers = self.b, self.phase, list(self.phase.layouts)
+        if len(layers) == 1:
+            b.comment(_caption(layers[0]))
+            with b.serial("step", phase.steps) as step:
+                self._call(layers[0], self.record(step * phase.layouts[layers[0]].length))
+            return
+
+        b.comment(f"These {len(layers)} layers take turns, a few rows at a time.")
+        with b.scope():
+            self.write_steps(b.variable("position", 0), phase.steps)
+
+    def write_steps(self, position: Buffer, count: Operand) -> None:
+        """Run some steps from a position in the table, and move it past them."""
+        b = self.b
+        with b.serial("step", count):
+            record = self.record(position.value)
+            assert record is not None
+            with b.switch(record[0].cast(INT32)):
+                for number, (layer, layout) in enumerate(self.phase.layouts.items()):
+                    if layer.node.inputs:
+                        with b.case(number):
+                            b.comment(_caption(layer))
+                            self._call(layer, record)
+                            b.assign(position, position.value + layout.length)
+
+    def record(self, position: Expr) -> Buffer | None:
+        table = self.phase.table
+        if table is None:
+            return None
+        entry = DType.of(table.data.dtype)
+        pointer = self.addresses.of_constant(table, Pointer(entry, True), position * entry.bytes)
+        return self.b.view("record", pointer, [max(x.length for x in self.phase.layouts.values())])
+
+    def _call(self, layer: Layer, record: Buffer | None) -> None:
+        kernel = self.kernels[layer]
+        pairs = zip(kernel.function.parameters, kernel.arguments, strict=True)
+        arguments = [self._argument(layer, argument, var.type, record) for var, argument in pairs]
+        self.b.call(kernel.function, *arguments)
+
+    def _argument(
+        self, layer: Layer, argument: Argument, type: Type, record: Buffer | None
+    ) -> Expr:
+        if isinstance(argument, Constant):
+            return self.addresses.of_constant(argument, type)
+
+        field = self.phase.layouts[layer].fields[argument]
+        if isinstance(argument, Scratch) or argument.role is Role.OUTPUT:
+            return self.addresses.of_workspace(field_value(field, record), type)
+        if not isinstance(type, Pointer):
+            return field_value(field, record)
+        if not isinstance(type.element, Pointer):
+            return self._row(layer, argument.operand, field, record, type)
+
+        access = layer.node.row_access(argument.operand)
+        assert access is not None
+        rows = self.b.local("rows", type.element, [access.window.size])
+        with self.b.serial("tap", access.window.size) as tap:
+            self.b.store(
+                rows, tap, self._row(layer, argument.operand, field, record, type.element, tap)
+            )
+        return rows.data
+
+    def _row(
+        self,
+        layer: Layer,
+        operand: int,
+        field: Field,
+        record: Buffer | None,
+        type: Type,
+        tap: Operand = 0,
+    ) -> Expr:
+        b = self.b
+        if field.is_split:
+            assert record is not None and field.tap_pitch is not None
+            first, split, second = (record[field.position + at].cast(INT32) for at in range(3))
+            start = b.bind("start", select(tap < split, first, second))
+            offset = (
+                start + b.bind("distance", select(tap < split, tap, tap - split)) * field.tap_pitch
+            )
+        else:
+            start = offset = b.bind("offset", field_value(field, record, tap))
+
+        row = self.addresses.of_rows(layer.node.inputs[operand], offset, type)
+        if not field.has_padding:
+            return row
+        padding = self.addresses.of_padding(layer.node, operand, type)
+        return select(start.equals(self.phase.padding_mark), padding, row)
+
+
+def field_value(field: Field, record: Buffer | None, tap: Operand = 0) -> Expr:
+    if field.fixed is not None:
+        return as_expr(tap * (field.tap_pitch or 0) + field.fixed)
+    assert record is not None
+    if field.tap_pitch is None:
+        return record[tap + field.position].cast(INT32)
+    return record[field.position].cast(INT32) + tap * field.tap_pitch
+
+
+def _caption(layer: Layer) -> str:
+    return f"Operator {layer.node.origin.index}, {layer.node.origin.name}"

@@ -1,0 +1,58 @@
+"""A candidate schedule made real: its steps, its kernels' IR, and a place for every byte."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from snugnet.graph.graph import Graph, Node
+from snugnet.lowering.kernels import KernelWriter, LoweredKernel
+from snugnet.schedule.blocks import cut_into_steps
+from snugnet.schedule.lifetimes import find_lifetimes
+from snugnet.schedule.peak import Peak, find_peak
+from snugnet.schedule.search import Candidate
+from snugnet.schedule.steps import Layer, Step
+from snugnet.schedule.storage import Scratch, Workspace, plan_workspace
+
+CURSOR_BYTES = 8
+"""With a streamed input, two words after the rows remember how far the run has come."""
+
+
+@dataclass(frozen=True)
+class PlacedSchedule:
+    graph: Graph
+    steps: Sequence[Step]
+    kernels: Mapping[Layer, LoweredKernel]
+    scratch: Mapping[Layer, Sequence[Scratch]]
+    workspace: Workspace
+    peak: Peak
+    cycles: float
+
+    @property
+    def multiplies(self) -> int:
+        """Counted from the rows that the steps compute, so a row computed twice counts twice."""
+        rows: Counter[Node] = Counter()
+        for step in self.steps:
+            rows[step.layer.node] += step.count
+        return sum(n.operator.multiplies(n) * count // n.domain.rows for n, count in rows.items())
+
+    @property
+    def cursor_offset(self) -> int:
+        return self.workspace.used_bytes + -self.workspace.used_bytes % 4
+
+    @property
+    def ram_bytes(self) -> int:
+        if self.graph.streams_input:
+            return self.cursor_offset + CURSOR_BYTES
+        return self.workspace.used_bytes
+
+
+def place(candidate: Candidate, writer: KernelWriter, alignment: int) -> PlacedSchedule:
+    graph, regions = candidate.flow.graph, candidate.flow.regions
+    steps, blocks = cut_into_steps(graph, regions, candidate.turns())
+    kernels = writer.lower(steps)
+    scratch = {layer: kernel.scratch for layer, kernel in kernels.items()}
+
+    lifetimes = find_lifetimes(graph, regions, steps, blocks)
+    workspace = plan_workspace(regions, blocks, lifetimes, steps, scratch, alignment)
+    peak = find_peak(graph, regions, steps, lifetimes, scratch)
+    return PlacedSchedule(graph, steps, kernels, scratch, workspace, peak, candidate.cycles)

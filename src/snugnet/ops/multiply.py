@@ -1,0 +1,38 @@
+"""Multiplication."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from snugnet.graph.graph import Node
+from snugnet.ir import Builder, Expr
+from snugnet.ir.types import INT32
+from snugnet.ops.activation import Clamp, Clamping
+from snugnet.ops.elementwise import Elementwise
+from snugnet.ops.fixed_point import Scaling, rescale_small
+
+
+@dataclass(frozen=True)
+class Multiply(Elementwise, Clamping):
+    name = "multiply_elements"
+
+    clamp: Clamp = Clamp()
+
+    def is_channelwise(self, node: Node) -> bool:
+        return True
+
+    def multiplies(self, node: Node) -> int:
+        return node.output.count
+
+    def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
+        if node.output.is_float:
+            return self.clamp.apply(values[0] * values[1], node.output)
+
+        left, right = (
+            v.cast(INT32) - t.zero_point for v, t in zip(values, node.inputs, strict=True)
+        )
+        product = rescale_small(b, left * right, Scaling.nearest(product_factor(node)))
+        return self.clamp.apply(product + node.output.zero_point, node.output)
+
+
+def product_factor(node: Node) -> float:
+    return node.inputs[0].scale * node.inputs[1].scale / node.output.scale

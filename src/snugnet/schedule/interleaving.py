@@ -1,0 +1,69 @@
+"""Two orders in which all layers can take turns. Each is a list of layer numbers."""
+
+import heapq
+from collections.abc import Sequence
+
+from snugnet.schedule.dataflow import Dataflow
+
+
+class _Progress:
+    def __init__(self, flow: Dataflow, grains: Sequence[int]) -> None:
+        self._needs, self._grains = flow.needs, grains
+        self.rows = [node.domain.rows for node in flow.nodes]
+        self.done = [0] * len(self.rows)
+        self.order: list[int] = []
+        self.consumers: list[list[int]] = [[] for _ in self.rows]
+        for layer, needs in enumerate(flow.needs):
+            for producer in needs:
+                self.consumers[producer].append(layer)
+
+        if flow.graph.streams_input:
+            self.run(0)
+
+    def is_finished(self, layer: int) -> bool:
+        return self.done[layer] == self.rows[layer]
+
+    def awaited(self, layer: int) -> int | None:
+        """The last producer that has not got far enough for the layer's next turn."""
+        last = self._next_stop(layer) - 1
+        needs = reversed(self._needs[layer].items())
+        return next(
+            (producer for producer, rows in needs if self.done[producer] < rows[last]), None
+        )
+
+    def run(self, layer: int) -> None:
+        self.done[layer] = self._next_stop(layer)
+        self.order.append(layer)
+
+    def _next_stop(self, layer: int) -> int:
+        return min(self.done[layer] + self._grains[layer], self.rows[layer])
+
+
+def on_demand(flow: Dataflow, grains: Sequence[int]) -> list[int]:
+    """A row is computed when a later one needs it. This suits branches that join again."""
+    progress = _Progress(flow, grains)
+    sinks = [layer for layer, consumers in enumerate(progress.consumers) if not consumers]
+
+    while sinks := [layer for layer in sinks if not progress.is_finished(layer)]:
+        waiting = [min(sinks, key=lambda layer: progress.done[layer] / progress.rows[layer])]
+        while waiting:
+            producer = progress.awaited(waiting[-1])
+            if producer is None:
+                progress.run(waiting.pop())
+            else:
+                waiting.append(producer)
+    return progress.order
+
+
+def eagerly(flow: Dataflow, grains: Sequence[int]) -> list[int]:
+    """The latest layer that can run does. This suits branches that end apart."""
+    progress = _Progress(flow, grains)
+    candidates = sorted(-layer for layer in range(len(grains)))
+
+    while candidates:
+        layer = -heapq.heappop(candidates)
+        if not progress.is_finished(layer) and progress.awaited(layer) is None:
+            progress.run(layer)
+            for woken in (layer, *progress.consumers[layer]):
+                heapq.heappush(candidates, -woken)
+    return progress.order

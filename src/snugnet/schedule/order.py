@@ -1,0 +1,97 @@
+"""Order the nodes of a graph with branches so that the fewest bytes are alive at once."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from snugnet.graph.graph import Graph, Node
+from snugnet.graph.regions import Regions
+from snugnet.graph.structure import is_layout
+from snugnet.graph.tensor import Tensor
+
+_BEAM_WIDTH = 48
+
+
+@dataclass(frozen=True)
+class _Partial:
+    """The start of an order. Sets of nodes are bit masks."""
+
+    peak: int
+    live: int
+    done: int
+    ready: int
+    order: tuple[int, ...]
+
+
+def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
+    """The nodes that compute something. The model's own order stays unless another is better."""
+    nodes = [node for node in graph.nodes if not is_layout(node)]
+    costs = _Costs(graph, regions, nodes)
+
+    given = costs.start
+    for number in range(len(nodes)):
+        given = costs.extended(given, number)
+
+    # Partial orders that have run the same nodes differ only in their peak so far.
+    beam = [costs.start]
+    for _ in nodes:
+        best: dict[int, _Partial] = {}
+        for partial in beam:
+            for number in _members(partial.ready):
+                longer = costs.extended(partial, number)
+                if longer.done not in best or longer.peak < best[longer.done].peak:
+                    best[longer.done] = longer
+        beam = sorted(best.values(), key=lambda p: (p.peak, p.live))[:_BEAM_WIDTH]
+
+    return [nodes[number] for number in min(given, beam[0], key=lambda p: p.peak).order]
+
+
+class _Costs:
+    def __init__(self, graph: Graph, regions: Regions, nodes: list[Node]) -> None:
+        def stored(tensors: tuple[Tensor, ...]) -> list[Tensor]:
+            found = (regions.span(t).region for t in tensors if not regions.is_constant(t))
+            return list(dict.fromkeys(found))
+
+        self._reads = [stored(node.inputs) for node in nodes]
+        self._outputs = [node.output.bytes for node in nodes]
+        self._kept = set(stored(graph.needed_after))
+        self._readers: dict[Tensor, int] = defaultdict(int)
+        self._before, self._after = [0] * len(nodes), [0] * len(nodes)
+
+        writers: dict[Tensor, list[int]] = defaultdict(list)
+        for number, node in enumerate(nodes):
+            for region in self._reads[number]:
+                self._readers[region] |= 1 << number
+                for writer in writers[region]:
+                    self._before[number] |= 1 << writer
+                    self._after[writer] |= 1 << number
+            writers[regions.span(node.output).region].append(number)
+
+        if graph.streams_input:
+            # Nothing can run before the first row arrives.
+            self._before[1:] = [before | 1 for before in self._before[1:]]
+            self._after[0] = (1 << len(nodes)) - 2
+
+        live = sum(region.bytes for region in stored(graph.filled_before))
+        ready = sum(1 << number for number, before in enumerate(self._before) if not before)
+        self.start = _Partial(live, live, 0, ready, ())
+
+    def extended(self, partial: _Partial, number: int) -> _Partial:
+        done, ready = partial.done | 1 << number, partial.ready & ~(1 << number)
+        for follower in _members(self._after[number]):
+            if not self._before[follower] & ~done:
+                ready |= 1 << follower
+
+        during = partial.live + self._outputs[number]
+        dying = (
+            r for r in self._reads[number] if not (self._readers[r] & ~done or r in self._kept)
+        )
+        live = during - sum(region.bytes for region in dying)
+        return _Partial(max(partial.peak, during), live, done, ready, (*partial.order, number))
+
+
+def _members(mask: int) -> list[int]:
+    members = []
+    while mask:
+        members.append((mask & -mask).bit_length() - 1)
+        mask &= mask - 1
+    return members

@@ -1,0 +1,66 @@
+"""The memory that any run of neighbouring layers takes if they stream together.
+
+Such a stage keeps the order that its layers' turns have when the whole graph streams. So one
+simulation serves every stage: a stage's live bytes are what was alive before it, plus what its
+layers have written, less what they were the last to read.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from snugnet.schedule.dataflow import CALLER, Dataflow, Integers
+
+LONGEST_STAGE = 48
+
+
+class Timeline:
+    def __init__(self, flow: Dataflow, grains: Sequence[int], order: Sequence[int]) -> None:
+        self.grains, self.order = tuple(grains), np.array(order, np.int64)
+        self._flow = flow
+        self._live_before = flow.live_before()
+
+        # Turns sorted by layer, so that a stage's turns are one slice.
+        self._times = np.argsort(self.order, kind="stable")
+        self._starts = np.cumsum([0, *np.bincount(self.order, minlength=len(grains))])
+        self._changes = self._changes_by_layer()
+
+    def layer_peaks(self, first: int) -> Integers:
+        """[last, layer], both counted from `first`: the most bytes alive in a layer's turns."""
+        stop = min(first + LONGEST_STAGE, len(self.grains))
+        times = self._times[self._starts[first] : self._starts[stop]]
+
+        net = np.empty((stop - first, len(times)), np.int64)
+        for row, (moments, totals) in zip(net, self._changes[first:stop], strict=True):
+            row[:] = totals[np.searchsorted(moments, times, "right")]
+
+        live = np.cumsum(net, axis=0) + self._live_before[first]
+        peaks = np.maximum.reduceat(live, self._starts[first:stop] - self._starts[first], axis=1)
+        return np.tril(peaks)
+
+    def _changes_by_layer(self) -> list[tuple[Integers, Integers]]:
+        """For each layer: the moments when it takes or frees bytes, and its balance after each."""
+        flow, grains = self._flow, np.array(self.grains)
+
+        def time_of(layers: Integers | int, rows: Integers) -> Integers:
+            return np.asarray(self._times[self._starts[layers] + rows // grains[layers]])
+
+        written = np.flatnonzero(flow.writer != CALLER)
+        writers = flow.writer[written]
+        last_use = np.zeros(len(flow.writer), np.int64)
+        last_use[written] = time_of(writers, flow.last_write[written])
+        for layer, reads in enumerate(flow.reads):
+            np.maximum.at(last_use, reads.units, time_of(layer, reads.rows))
+
+        layers = np.concatenate([writers, flow.last_reader])
+        births, deaths = (
+            time_of(writers, flow.first_write[written]),
+            last_use + ~flow.is_overwritten,
+        )
+        moments = np.concatenate([births, deaths])
+        amounts = np.concatenate([flow.unit_bytes[written], -flow.unit_bytes])
+
+        ranked = np.lexsort((moments, layers))
+        bounds = np.searchsorted(layers[ranked], np.arange(len(grains) + 1))
+        parts = np.split(ranked, bounds)[1:-1]
+        return [(moments[part], np.concatenate([[0], np.cumsum(amounts[part])])) for part in parts]

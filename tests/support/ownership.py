@@ -1,0 +1,97 @@
+"""Watch every load and store of emulated code, and know which layer owns each byte.
+
+It takes from the compiler only the graph and the order of the calls. Where anything lies, and for
+how long, it learns from the machine code's own accesses.
+"""
+
+import numpy as np
+
+from snugnet.graph.structure import is_layout
+from support import needs
+from support.builds import emulator
+
+CALLER, NOBODY = -1, -2
+
+
+class OwnershipError(AssertionError):
+    pass
+
+
+def run_watched(compilation, samples):
+    """Run as `run_all` does, on a workspace of garbage. A read of another's byte raises."""
+    watcher = _Watcher(compilation)
+    runs = [watcher.run(sample) for sample in zip(*samples, strict=True)]
+    return [np.stack(output) for output in zip(*runs, strict=True)]
+
+
+class _Watcher:
+    def __init__(self, compilation):
+        unicorn = needs.package("unicorn")
+        code, schedule = compilation.code, compilation.schedule
+        self.runner = runner = emulator(code)
+        self.calls = [step.layer.node for step in schedule.steps if step.layer.node.inputs]
+        self.numbers = {node: number for number, node in enumerate(dict.fromkeys(self.calls))}
+        self.producers = {node.output: node for node in schedule.graph.nodes}
+        self.sources = {node: self.writers_of(node.inputs) for node in self.numbers}
+        self.outputs = [self.writers_of([tensor]) for tensor in schedule.graph.outputs]
+
+        self.base, size = runner.symbols["net_workspace"], schedule.workspace.used_bytes
+        self.owner, self.written_in = [NOBODY] * size, [-1] * size
+        self.call, self.fault = -1, None
+        runner.write(self.base, np.random.default_rng(0).bytes(size))
+
+        names = {node.operator.name for node in self.calls}
+        for symbol, address in runner.symbols.items():
+            if symbol.removeprefix("net_").rstrip("_0123456789") in names:
+                runner.cpu.hook_add(
+                    unicorn.UC_HOOK_BLOCK, self.enter, begin=address - 1, end=address - 1
+                )
+        extent = {"begin": self.base, "end": self.base + size - 1}
+        runner.cpu.hook_add(unicorn.UC_HOOK_MEM_READ, self.load, **extent)
+        runner.cpu.hook_add(unicorn.UC_HOOK_MEM_WRITE, self.store, **extent)
+
+        write = runner.write
+        runner.write = lambda at, data: (write(at, data), self.claim(at, len(data), CALLER))
+
+    def writers_of(self, tensors):
+        found = set()
+        for tensor in tensors:
+            node = self.producers.get(tensor)
+            if node is not None and is_layout(node):
+                found |= self.writers_of(node.inputs)
+            elif tensor.data is None:
+                found.add(self.numbers.get(node, CALLER))
+        return found
+
+    def run(self, sample):
+        self.call = -1
+        outputs = self.runner.run(sample)
+        if self.fault:
+            raise OwnershipError(self.fault)
+        assert self.call == len(self.calls) - 1
+
+        for number, (output, writers) in enumerate(zip(outputs, self.outputs, strict=True)):
+            start = self.runner.call(f"output_{number}") - self.base
+            if writers and not set(self.owner[start : start + output.nbytes]) <= writers:
+                raise OwnershipError(f"output {number} was overwritten")
+        return outputs
+
+    def enter(self, *_):
+        self.call += 1
+
+    def claim(self, address, size, owner):
+        start = address - self.base
+        self.owner[start : start + size] = [owner] * size
+        self.written_in[start : start + size] = [self.call] * size
+
+    def store(self, cpu, access, address, size, *_):
+        self.claim(address, size, self.numbers[self.calls[self.call]])
+
+    def load(self, cpu, access, address, size, *_):
+        node = self.calls[self.call]
+        for at in range(address - self.base, address - self.base + size):
+            is_own = self.owner[at] == self.numbers[node] and (
+                self.written_in[at] == self.call or node.operator.accumulates
+            )
+            if not (is_own or self.owner[at] in self.sources[node] or self.fault):
+                self.fault = f"{node.origin} read byte {at}, which layer {self.owner[at]} owns"
