@@ -1,15 +1,19 @@
 """Compiles the planner's inner loops. Without a C compiler they stay Python, and are slower."""
 
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 PACKING = Path("src/snugnet/memory/packing")
+FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0"]
 
 extensions = cythonize(
     [
-        Extension(f"snugnet.memory.packing.{source.stem}", [source.as_posix()])
+        Extension(
+            f"snugnet.memory.packing.{source.stem}", [source.as_posix()], extra_compile_args=FLAGS
+        )
         for source in sorted(PACKING.glob("*.py"))
         if "\nimport cython\n" in source.read_text(encoding="utf-8")
     ],
@@ -26,4 +30,4 @@ extensions = cythonize(
 for extension in extensions:
     extension.optional = True  # cythonize drops this if it is set earlier.
 
-setup(ext_modules=extensions)
+setup(ext_modules=extensions, options={"build_ext": {"parallel": True}})

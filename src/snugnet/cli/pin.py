@@ -26,4 +26,7 @@ def pin_command(model: Path, output: Path) -> None:
     click.echo(f"  without a plan  {counted(pinned.unpinned_bytes, 'byte')} of tensors")
     click.echo(f"  with this plan  {counted(pinned.tensor_bytes, 'byte')}, {saved:,} fewer")
     click.echo(f"  lower bound     {counted(pinned.lower_bound, 'byte')}")
-    click.echo("The arena also holds the kernels' scratch and the runtime's own records.")
+    if saved == 0:
+        click.echo("The runtime's own plan is as small, so the original model serves as well.")
+    else:
+        click.echo("The arena also holds kernels' scratch, so check its use on the device.")

@@ -13,7 +13,7 @@ ARENA_ALIGNMENT = 16
 _ELEMENT_BYTES = {
     **dict.fromkeys(("bool", "int4", "int8", "uint8"), 1),
     **dict.fromkeys(("bfloat16", "float16", "int16", "uint16"), 2),
-    **dict.fromkeys(("float32", "int32", "resource", "uint32"), 4),
+    **dict.fromkeys(("float32", "int32", "uint32"), 4),
     **dict.fromkeys(("complex64", "float64", "int64", "uint64"), 8),
     "complex128": 16,
 }
@@ -51,8 +51,8 @@ def tensor_requests(model: TfliteFile) -> list[Request | None]:
 
 
 def _is_in_arena(tensor: FileTensor) -> bool:
-    """Constants stay in the file, and the runtime keeps variables apart."""
-    return tensor.data is None and not tensor.is_variable
+    """Constants stay in the file, and the runtime keeps variables and their handles apart."""
+    return tensor.data is None and not tensor.is_variable and tensor.type != "resource"
 
 
 def _arena_bytes(model: TfliteFile, tensor: FileTensor) -> int:

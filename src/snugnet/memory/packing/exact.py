@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from itertools import count
 from math import log
 from random import Random
+from typing import NamedTuple
 
 from snugnet.memory.packing.layout import Layout
 from snugnet.memory.packing.native import Ints, ints
@@ -18,6 +19,15 @@ from snugnet.memory.packing.search import FOUND, IMPOSSIBLE, UNDECIDED, Search
 _NODES_PER_TURN = 100
 _STEPS_PER_TURN = 2000
 _STEPS_TO_RANK = 20  # For each buffer.
+
+
+class _Runs(NamedTuple):
+    """How one attempt searches."""
+
+    runs: int
+    nodes_per_buffer: int
+    percent_remembered: int  # Of the sections' failures, from one run to the next.
+    lowest_first: bool = False
 
 
 def search_at_bound(record: Record, priorities: Priorities) -> Strategy:
@@ -35,8 +45,13 @@ def search_at_bound(record: Record, priorities: Priorities) -> Strategy:
             ranks = by_span[:]
 
         # Now and then branch as MiniMalloc does. Each way solves problems that the other cannot.
-        lowest_first = attempt % 7 == 6
-        outcome = yield from searcher.attempt(ranks, 25, 2 * length, lowest_first, 70)
+        how = _Runs(
+            runs=25,
+            nodes_per_buffer=2 * length,
+            percent_remembered=70,
+            lowest_first=attempt % 7 == 6,
+        )
+        outcome = yield from searcher.attempt(ranks, how)
         if outcome == IMPOSSIBLE:
             if layout.has_windows:
                 return
@@ -60,10 +75,11 @@ def search_below_record(record: Record, priorities: Priorities, capacity: int) -
             aim = capacity
         aim -= aim % layout.grain
 
-        reserve = int((aim - floor) * (0.25 + 0.35 * uniform())) if rations_slack else 0
+        reserve = int((aim - floor) * (0.35 + 0.5 * uniform())) if rations_slack else 0
         searcher.aim_at(aim, reserve_ratio=reserve and 1 + floor // reserve)
         ranks = priorities.initial(1024, int(400 * uniform() ** 2))
-        outcome = yield from searcher.attempt(ranks, 4, 3 + length, False, 0)
+        how = _Runs(runs=12, nodes_per_buffer=2 + length, percent_remembered=0)
+        outcome = yield from searcher.attempt(ranks, how)
 
         if outcome == IMPOSSIBLE and reserve == 0:
             floor = aim + layout.grain
@@ -84,25 +100,18 @@ class _Searcher:
         self.capacity = capacity
         self._search.aim_at(capacity, reserve_ratio)
 
-    def attempt(
-        self,
-        ranks: Ints,
-        runs: int,
-        nodes_per_buffer: int,
-        lowest_first: bool,
-        percent_remembered: int,
-    ) -> Generator[int, None, int]:
+    def attempt(self, ranks: Ints, how: _Runs) -> Generator[int, None, int]:
         """A few short runs. Each starts with what did not fit in the one before."""
         self._priorities.jitter(ranks, ONE // 3)
-        for _ in range(runs):
-            self._search.restart(ranks, lowest_first, percent_remembered)
+        for _ in range(how.runs):
+            self._search.restart(ranks, how.lowest_first, how.percent_remembered)
             yield _STEPS_TO_RANK * len(ranks)
 
-            outcome = yield from self._explore(nodes_per_buffer * len(ranks))
+            outcome = yield from self._explore(how.nodes_per_buffer * len(ranks))
             if outcome != UNDECIDED:
                 return outcome
             self._priorities.jitter(ranks, ONE // 10)
-            self._search.promote_blamed(ranks, ONE * 3 // 2 if percent_remembered else ONE // 2)
+            self._search.promote_blamed(ranks, ONE * 5 // 4)
         return UNDECIDED
 
     def _explore(self, nodes: int) -> Generator[int, None, int]:

@@ -86,9 +86,9 @@ def _strategies(record: Record, capacity: int) -> Iterator[tuple[float, Strategy
     if 0 < sum(layout.stops) - sum(layout.starts) <= _MOST_ENTRIES_FOR_SEARCH:
         has_obstacles = layout.has_windows or layout.pinned
         few = _FEW_BUFFERS_AMONG_OBSTACLES if has_obstacles else _FEW_BUFFERS
-        share = 20 if len(layout) <= few else 1.5
+        share = 15 if len(layout) <= few else 1
         yield share, search_at_bound(record, priorities)
-        yield share, search_below_record(record, priorities, capacity)
+        yield 2 * share, search_below_record(record, priorities, capacity)
 
     is_tiny = len(layout) <= _MOST_BUFFERS_FOR_SEPARATION
     if is_tiny and len(layout.starts) <= _MOST_PIECES_FOR_SEPARATION and layout.has_windows:
