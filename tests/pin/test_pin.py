@@ -57,6 +57,13 @@ def awkward_chain():
     return m
 
 
+def subgraph_of(m):
+    inner = Model("float32", seed=len(m.writer.model.subgraphs))
+    inner.writer.model = m.writer.model
+    m.writer.model.subgraphs.append(inner.writer.graph)
+    return inner
+
+
 def test_the_runtime_needs_less_and_computes_the_same(capfd):
     m = awkward_chain()
     content, samples = m.content(), m.samples(3)
@@ -85,14 +92,35 @@ def test_tensors_of_a_called_subgraph_stay_clear_of_its_callers():
     branches = {"thenSubgraphIndex": 1, "elseSubgraphIndex": 2}
     m.add(kept, m.apply("IF", [test, x], m.tensor((1, 16)), "IfOptions", **branches))
     for width in (40, 8):
-        branch = Model("float32", seed=width)
-        branch.writer.model = m.writer.model
+        branch = subgraph_of(m)
         branch.dense(branch.dense(branch.input((1, 16)), width), 16)
         branch.content()
-        m.writer.model.subgraphs.append(branch.writer.graph)
     content, samples = m.content(), m.samples(12)
 
     assert_same(micro_outputs(pin(content)[0], samples), micro_outputs(content, samples))
+
+
+def test_values_carried_around_a_loop_survive():
+    m, shapes = Model("float32"), [(1,), (1, 16)]
+    start = m.tensor((1,), data=[0])
+    results = [m.tensor(shape) for shape in shapes]
+    calls = {"condSubgraphIndex": 1, "bodySubgraphIndex": 2}
+    m.writer.operator("WHILE", [start, m.input(shapes[1])], results, "WhileOptions", **calls)
+
+    condition = subgraph_of(m)
+    turn, _ = map(condition.input, shapes)
+    goes_on = condition.writer.tensor("goes on", (1,), "bool")
+    condition.apply("LESS", [turn, condition.tensor((1,), data=[3])], goes_on)
+    condition.content()
+
+    body = subgraph_of(m)
+    turn, x = map(body.input, shapes)
+    body.content([body.add(turn, body.tensor((1,), data=[1])), body.dense(body.dense(x, 40), 16)])
+
+    content, samples = m.content(results), m.samples(3)
+    expected = micro_outputs(content, samples)
+    assert expected[0].tolist() == [[3]] * 3
+    assert_same(micro_outputs(pin(content)[0], samples), expected)
 
 
 def test_nothing_else_changes_and_a_second_plan_replaces_the_first():

@@ -100,7 +100,7 @@ def search_budget(steps: float, time_limit: float | None) -> Budget:
 def _warn_if_slow() -> None:
     if not IS_COMPILED:
         logging.getLogger(__package__).warning(
-            "note: snugnet was installed without a C compiler, so memory planning is about 100 "
+            "note: snugnet was installed without a C compiler, so memory planning is tens of "
             "times slower. The plans are the same. Install a C compiler, then snugnet again."
         )
 

@@ -31,7 +31,7 @@ _registered: dict[str, Algorithm] = {}
 
 
 def register_algorithm(name: str, algorithm: Algorithm) -> None:
-    """Make a function available as `plan(..., algorithm=name)` and `--algorithm name`.
+    """Make a function available as `plan(..., algorithm=name)`.
 
     It is called as `algorithm(requests, pools, lower_bound)`, once for the workspace and once for
     the constants. Each request lists all of its `conflicts` and its candidate `pools`. It returns

@@ -28,11 +28,15 @@ class Conflicts:
 
     def counts(self) -> list[int]:
         layout = self._layout
-        if any(first != buffer for buffer, first in enumerate(layout.first_piece)):
-            return [len(self.of(buffer)) for buffer in range(len(layout))]
+        buffers = range(len(layout))
+        if any(len(layout.pieces(buffer)) > 1 for buffer in layout.shaped):
+            return [len(self.of(buffer)) for buffer in buffers]
 
         stops = sorted(layout.stops)
         return [
-            bisect_left(self._starts, stop) - bisect_right(stops, start) - 1
-            for start, stop in zip(layout.starts, layout.stops, strict=True)
+            sum(
+                bisect_left(self._starts, piece.stop) - bisect_right(stops, piece.start) - 1
+                for piece in layout.pieces(buffer)
+            )
+            for buffer in buffers
         ]

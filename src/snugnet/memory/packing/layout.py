@@ -12,6 +12,8 @@ from snugnet.memory.packing.sections import aligned_bound, compress_time, sectio
 
 FREE = -1
 
+_MOST_ALIGNMENTS_IN_BOUND = 16  # Each takes a sweep.
+
 
 class Piece(NamedTuple):
     """The bytes `[bottom, top)` of a buffer, live during `[start, stop)`."""
@@ -128,7 +130,8 @@ class Layout:
         """No plan is lower than this. Unlike `peak_load`, it counts unavoidable padding."""
         bounds = [self.peak_load, max(self.sizes, default=0)]
         bounds += [self.pins[buffer] + self.sizes[buffer] for buffer in self.pinned]
-        bounds += [aligned_bound(self, step) for step in sorted(set(self.alignments) - {1})[:16]]
+        steps = sorted(set(self.alignments) - {1})[:_MOST_ALIGNMENTS_IN_BOUND]
+        bounds += [aligned_bound(self, step) for step in steps]
         return max(bounds)
 
     @cached_property
