@@ -33,12 +33,12 @@ def test_random_graphs_in_the_least_ram(target, seed):
 
 @pytest.fixture
 def short_lifetimes(monkeypatch):
-    """Every block dies one turn early, so the planner overlaps what is still needed."""
+    """Every block dies as soon as it is written, so the planner overlaps what is still needed."""
     find_lifetimes = placed.find_lifetimes
 
     def shortened(*arguments):
         return {
-            block: [replace(piece, dead=max(piece.dead - 1, piece.born + 1)) for piece in pieces]
+            block: [replace(piece, dead=piece.born + 1) for piece in pieces]
             for block, pieces in find_lifetimes(*arguments).items()
         }
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,11 @@ class Tensor:
     quantization: Quantization | None = None
     data: NDArray[Any] | None = field(default=None, repr=False)
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.count * self.dtype.itemsize
 
@@ -64,30 +65,30 @@ class Tensor:
             return self.dtype == other.dtype
         return (self.scale, self.zero_point) == (other.scale, other.zero_point)
 
-    @property
+    @cached_property
     def row_grid(self) -> Shape:
         """The leading axes, which number the rows: the batch, and the height or time."""
         return self.shape[: min(2, max(len(self.shape) - 1, 0))]
 
-    @property
+    @cached_property
     def row_shape(self) -> Shape:
         return self.shape[len(self.row_grid) :] or (1,)
 
-    @property
+    @cached_property
     def rows(self) -> int:
         """The rows of the whole batch."""
         return math.prod(self.row_grid)
 
-    @property
+    @cached_property
     def height(self) -> int:
         """The rows of one item of the batch."""
         return self.row_grid[-1] if self.row_grid else 1
 
-    @property
+    @cached_property
     def row_elements(self) -> int:
         return math.prod(self.row_shape)
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return self.row_elements * self.dtype.itemsize
 

@@ -4,10 +4,9 @@ A tensor that is streamed falls into a block for each turn of its producer. One 
 written whole, such as an input, is one block.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 from snugnet.graph.graph import Graph
 from snugnet.graph.regions import Regions, Span
@@ -32,51 +31,53 @@ class Blocks:
         block = self._blocks[home.region][bisect_right(self._starts[home.region], home.start) - 1]
         return block, home.start - block.start
 
+    def cuts_within(self, span: Span) -> list[int]:
+        """How far into some bytes each further block starts."""
+        home = self.homes(span)
+        starts = self._starts[home.region]
+        inside = starts[bisect_right(starts, home.start) : bisect_left(starts, home.stop)]
+        return [start - home.start for start in inside]
+
 
 def cut_into_steps(
     graph: Graph, regions: Regions, turns: Sequence[Step]
 ) -> tuple[list[Step], Blocks]:
     """The blocks of a schedule, and its steps, none of whose pointers leaves its block."""
     even = [step for turn in turns for step in turn.split_evenly()]
-    spans = [regions.span(t) for t in (*graph.filled_before, *graph.needed_after)]
-    spans += [turn.written(regions) for turn in turns]
+    contiguous = [regions.span(t) for t in (*graph.filled_before, *graph.needed_after)]
+    contiguous += [turn.written(regions) for turn in turns]
 
-    sliding: dict[Step, list[int]] = {}
+    # Overlapping windows would chain a whole tensor into one block, so their steps give way.
+    sliding: list[tuple[Step, int]] = []
     for step in even:
         node = step.layer.node
         is_only_turn = turns[step.time - 1].count == node.domain.rows
         for operand in range(len(node.inputs)):
             access = node.row_access(operand)
             if is_only_turn or step.count == 1 or access is None or access.window.size == 1:
-                spans += step.read(operand, regions)
-                continue
+                contiguous += step.read(operand, regions)
+            elif not regions.is_constant(node.inputs[operand]):
+                sliding.append((step, operand))
 
-            # Overlapping windows would chain the whole tensor into one block.
-            sliding.setdefault(step, []).append(operand)
-            spans += (span for row in _each_row(step) for span in row.read(operand, regions))
+    # A row cannot give way, though. Under a view, its producer's turn may end in the middle of it.
+    blocks = Blocks(find_homes(graph, regions, even), contiguous)
+    for tensor in dict.fromkeys(step.layer.node.inputs[operand] for step, operand in sliding):
+        cuts = blocks.cuts_within(regions.span(tensor))
+        contiguous += [regions.rows(tensor, cut // tensor.row_bytes, 1) for cut in cuts]
+    blocks = Blocks(blocks.homes, contiguous)
 
-    blocks = Blocks(find_homes(graph, regions, even), spans)
+    new_steps: dict[Step, set[int]] = defaultdict(set)
+    for step, operand in sliding:
+        node = step.layer.node
+        access = node.row_access(operand)
+        assert access is not None
+        pitch = access.window.stride * node.inputs[operand].row_bytes
+        for span in step.read(operand, regions):
+            new_steps[step].update(
+                step.first_row - (-cut // pitch) for cut in blocks.cuts_within(span)
+            )
 
-    def within_blocks(step: Step) -> Iterable[Step]:
-        if step not in sliding:
-            return [step]
-        touched = [
-            [
-                blocks.find(span)[0]
-                for operand in sliding[step]
-                for span in row.read(operand, regions)
-            ]
-            for row in _each_row(step)
-        ]
-        return step.split(
-            lambda row: touched[row - step.first_row] == touched[row - step.first_row - 1]
-        )
-
-    return [part for step in even for part in within_blocks(step)], blocks
-
-
-def _each_row(step: Step) -> Iterator[Step]:
-    return (replace(step, first_row=row, count=1) for row in range(step.first_row, step.stop_row))
+    return [part for step in even for part in step.split(new_steps[step])], blocks
 
 
 def _merged(region: Tensor, spans: list[tuple[int, int]]) -> list[Span]:

@@ -14,13 +14,18 @@ from snugnet.schedule.steps import Step
 class Homes:
     """Where regions lie once some have moved into others."""
 
-    def __init__(self, moves: dict[Tensor, Span]) -> None:
-        self._moves = moves
+    def __init__(self) -> None:
+        self._places: dict[Tensor, Span] = {}
+
+    def move(self, region: Tensor, into: Span) -> None:
+        """Regions move in the order of their writers, so `into` has already found its home."""
+        self._places[region] = self(into)
 
     def __call__(self, span: Span) -> Span:
-        while (place := self._moves.get(span.region)) is not None:
-            span = Span(place.region, place.start + span.start, place.start + span.stop)
-        return span
+        place = self._places.get(span.region)
+        if place is None:
+            return span
+        return Span(place.region, place.start + span.start, place.start + span.stop)
 
 
 def overwritable_inputs(node: Node, regions: Regions) -> list[Tensor]:
@@ -60,9 +65,9 @@ def find_homes(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Homes:
                 return False
         return True
 
-    moves = {}
+    homes = Homes()
     for node in turns:
         dying = (t for t in overwritable_inputs(node, regions) if is_dead_in_time(t, node))
         if (tensor := next(dying, None)) is not None:
-            moves[regions.span(node.output).region] = regions.span(tensor)
-    return Homes(moves)
+            homes.move(regions.span(node.output).region, regions.span(tensor))
+    return homes

@@ -1,7 +1,8 @@
 """A schedule is a list of turns. In a turn a layer computes some rows, in one or more steps."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import filterfalse, pairwise
 
 from snugnet.graph.graph import Node
 from snugnet.graph.regions import Regions, Span
@@ -61,16 +62,12 @@ class Step:
             regions.rows(tensor, row, rows) for row in self.tap_rows(operand) if row is not None
         ]
 
-    def split(self, can_follow: Callable[[int], bool]) -> Iterator["Step"]:
-        """Start a new step at each row that cannot follow the one before in the same call."""
-        first = self.first_row
-        for row in range(first + 1, self.stop_row):
-            if not can_follow(row):
-                yield replace(self, first_row=first, count=row - first)
-                first = row
-        yield replace(self, first_row=first, count=self.stop_row - first)
+    def split(self, rows: Iterable[int]) -> list["Step"]:
+        """Start a new step at each of these rows."""
+        edges = [self.first_row, *sorted(rows), self.stop_row]
+        return [Step(self.layer, first, stop - first, self.time) for first, stop in pairwise(edges)]
 
-    def split_evenly(self) -> Iterator["Step"]:
+    def split_evenly(self) -> list["Step"]:
         """The fewest calls in each of which every row pointer moves by its stride."""
         node = self.layer.node
         height = node.domain.height
@@ -85,4 +82,4 @@ class Step:
             y = row % height
             return y in steady and (y - 1) % height in steady and (y > 0 or crosses_items)
 
-        return self.split(can_follow)
+        return self.split(filterfalse(can_follow, range(self.first_row + 1, self.stop_row)))
