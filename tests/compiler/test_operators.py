@@ -1,11 +1,15 @@
 """Every operator against TensorFlow Lite Micro, on every target."""
 
+import re
+
 import numpy as np
 import pytest
 
+from snugnet.importers.tflite.rules import RULES
 from support import cases
 from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
 from support.models import Model
+from support.needs import ROOT
 
 
 @pytest.mark.parametrize("case", cases.IN_BOTH_TYPES)
@@ -26,7 +30,9 @@ def test_usual_layers_get_tuned_kernels(target):
         assert "portable" not in kernel_names(compilation)
 
 
-@pytest.mark.parametrize("case", [cases.convolutions, cases.dense_layers, cases.pools, cases.means])
+@pytest.mark.parametrize(
+    "case", [cases.convolutions, cases.dense_layers, cases.pools, cases.reductions]
+)
 @pytest.mark.parametrize("optimize", ["speed", "ram"])
 def test_kernels_for_whole_tensors_and_for_the_least_ram(case, optimize):
     assert_matches_micro(case(), "cortex-m4", optimize=optimize)
@@ -45,6 +51,21 @@ def test_dense_multiplier_is_formed_in_double(target):
     for _ in range(8):
         m.dense(x, 64, per_channel=False, factors=m.rng.uniform(3e-5, 6e-5), bias=10**6)
     assert_matches_micro(m, target, samples=m.samples(60 if target == "cortex-m4" else 2000))
+
+
+def test_curves_on_every_input(dtype, target):
+    m = Model(dtype)
+    scales = np.geomspace(0.001, 2, 40 if dtype == "int8" else 1)
+    for scale in scales:
+        x = m.input((256,), scale, m.rng.integers(-128, 128))
+        for name in ("LOGISTIC", "TANH", "HARD_SWISH"):
+            m.curve(name, x)
+        m.curve("LEAKY_RELU", x, alpha=m.rng.uniform(-0.5, 1.5))
+
+    values = np.arange(-128, 128) if dtype == "int8" else np.sinh(np.linspace(-5.5, 5.5, 256))
+    assert_matches_micro(
+        m, target, samples=[values.astype(dtype)[None]] * len(scales), optimize="speed"
+    )
 
 
 def test_softmax(dtype, target):
@@ -104,3 +125,12 @@ def test_layers_wider_than_an_instruction_can_reach(target):
     m.conv(m.input((1, 1, 7, 2100)), 2, (1, 3), dilation=2)
     m.depthwise(m.input((1, 2, 4, 2200)), 3)
     assert_matches_micro(m, target, samples=m.samples(3))
+
+
+def test_the_manual_lists_exactly_the_operators_that_compile():
+    rows = [
+        line.split("|")[1]
+        for line in (ROOT / "docs/operators.md").read_text().splitlines()
+        if line.startswith("| `")
+    ]
+    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted(RULES)

@@ -96,6 +96,9 @@ def elementwise(dtype="int8"):
     m.multiply(x, m.input(x.shape))
     m.multiply(x, m.input((2, 1, 1, 9)), activation="relu")
     m.multiply(x, x)
+    m.add(x, m.input((4, 9)), name="Sub")
+    m.add(m.constant((1,)), x, name="Sub", activation="relu")
+    m.apply("PRELU", [x, m.constant((1, 1, 9), scale=0.004)], m.tensor(x.shape))
     m.unchanged("MINIMUM", [x, m.constant(())], x.shape)
     m.unchanged("MAXIMUM", [x, m.input((4, 1))], x.shape)
     m.relu(x, "RELU6")
@@ -119,6 +122,16 @@ def rearrangements(dtype="int8"):
     m.take(x, [slice(1, 2), slice(None, None, -1), everything, slice(2, 0, -1)])
     m.unchanged("SLICE", [x, m.integers([0, 2, 1, 0]), m.integers([-1, 2, 3, -1])], (2, 2, 3, 3))
 
+    m.split(x, [2, 2], 2)
+    m.split(x, [1, 3, 1], 1)
+    m.split(x, None, 3)
+    deep = m.unchanged(
+        "SPACE_TO_DEPTH", [m.input((2, 6, 4, 3))], (2, 3, 2, 12), "SpaceToDepthOptions", blockSize=2
+    )
+    m.unchanged(
+        "DEPTH_TO_SPACE", [m.pool("max", deep, 2)], (2, 2, 2, 3), "DepthToSpaceOptions", blockSize=2
+    )
+
     pooled = m.pool("max", x, 1)
     for axis in (0, 1, 2, -1):
         m.concatenate([pooled, x, pooled], axis)
@@ -126,13 +139,32 @@ def rearrangements(dtype="int8"):
     return m
 
 
-def means(dtype="int8"):
+def reductions(dtype="int8"):
     m = Model(dtype, seed=13)
     x = m.input((2, 23, 5, 6))
     for axes in ([1, 2], [1], [2], [-1], [0], [1, 2, 3], [0, 3]):
         m.mean(x, axes, keep_dims=len(axes) == 1)
+    for axes in ([1, 2], [3]):
+        m.mean(x, axes, name="SUM")
+        m.mean(x, axes, name="REDUCE_MAX")
+    for name, axis in (("ArgMax", 3), ("ArgMin", 1)):
+        y = m.writer.tensor(name, np.delete(x.shape, axis).tolist(), "int32")
+        m.apply(
+            f"ARG_{name[3:].upper()}", [x, m.integers([axis])], y, f"{name}Options", outputType=2
+        )
     m.mean(m.input((1, 1, 50, 4)), [1, 2])
     m.mean(m.input((1, 40, 3)), [1], keep_dims=False)
+    return m
+
+
+def transposed_convolutions(dtype="int8"):
+    m = Model(dtype, seed=16)
+    x = m.input((2, 4, 3, 5))
+    m.transposed_conv(x, 4, 2, 2)
+    m.transposed_conv(x, 3, 3, 2, activation="relu")
+    m.transposed_conv(x, 2, (5, 4), (3, 2), "valid", bias=None)
+    m.transposed_conv(x, 6, (1, 3), (2, 1), per_channel=False)
+    m.transposed_conv(x, 1, 4, (2, 3))
     return m
 
 
@@ -226,7 +258,8 @@ IN_BOTH_TYPES = [
     additions,
     elementwise,
     rearrangements,
-    means,
+    reductions,
+    transposed_convolutions,
     resizings,
 ]
 INTEGER_EDGES = [rounding_ties, extreme_values, extreme_scales, wide_filters]

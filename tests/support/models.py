@@ -111,11 +111,11 @@ class Model:
             fusedActivationFunction=ACTIVATIONS[activation],
         )
 
-    def add(self, a, b, *, activation=None, scale=None, zero_point=None):
+    def add(self, a, b, *, name="Add", activation=None, scale=None, zero_point=None):
         scale = scale or (a.scale and 0.9 * (a.scale + b.scale))
         y = self.tensor(np.broadcast_shapes(a.shape, b.shape), scale, zero_point)
         code = ACTIVATIONS[activation]
-        return self.apply("ADD", [a, b], y, "AddOptions", fusedActivationFunction=code)
+        return self.apply(name.upper(), [a, b], y, f"{name}Options", fusedActivationFunction=code)
 
     def reshape(self, x, shape):
         y = self.tensor(shape, x.scale, x.zero_point, dtype=x.dtype)
@@ -176,10 +176,60 @@ class Model:
         shape = np.empty(x.shape)[tuple(index)].shape
         return self.unchanged("STRIDED_SLICE", inputs, shape, "StridedSliceOptions", **masks)
 
-    def mean(self, x, axes, *, keep_dims=True):
+    def curve(self, name, x, **values):
+        coding = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}
+        y = self.tensor(
+            x.shape, *coding.get(name, [x.scale and x.scale * self.rng.uniform(0.4, 1.2)])
+        )
+        return self.apply(name, [x], y, "LeakyReluOptions" if values else None, **values)
+
+    def split(self, x, sizes, axis):
+        """Equal sizes make a SPLIT, others a SPLIT_V, and none an UNPACK."""
+        ends = np.cumsum(sizes or [1] * x.shape[axis])[:-1]
+        arrays = [a if sizes else a.squeeze(axis) for a in np.split(np.empty(x.shape), ends, axis)]
+        parts = [self.tensor(array.shape, x.scale, x.zero_point) for array in arrays]
+        write, count = self.writer.operator, len(parts)
+        if not sizes:
+            write("UNPACK", [x], parts, "UnpackOptions", num=count, axis=axis)
+        elif len(set(sizes)) == 1:
+            write("SPLIT", [self.integers(axis), x], parts, "SplitOptions", numSplits=count)
+        else:
+            inputs = [x, self.integers(sizes), self.integers(axis)]
+            write("SPLIT_V", inputs, parts, "SplitVOptions", numSplits=count)
+        self.unread = [tensor for tensor in self.unread if tensor != x] + parts
+        return parts
+
+    def transposed_conv(
+        self, x, channels, kernel, stride, padding="same", activation=None, **options
+    ):
+        kernel, stride = pair(kernel), pair(stride)
+        extents = [
+            extent * step + (max(size - step, 0) if padding == "valid" else 0)
+            for extent, size, step in zip(x.shape[1:3], kernel, stride, strict=True)
+        ]
+        shape = (x.shape[0], *extents, channels)
+        (_, weights, *bias), y = self._filter(
+            x, (channels, *kernel, x.shape[3]), 0, shape, **options
+        )
+        return self.apply(
+            "TRANSPOSE_CONV",
+            [self.integers(shape), weights, x, *bias],
+            y,
+            "TransposeConvOptions",
+            padding=PADDINGS[padding],
+            strideH=stride[0],
+            strideW=stride[1],
+            fusedActivationFunction=ACTIVATIONS[activation],
+        )
+
+    def mean(self, x, axes, *, keep_dims=True, name="MEAN"):
         shape = np.empty(x.shape).max(axis=tuple(axes), keepdims=keep_dims).shape
         y = self.tensor(shape, x.scale and x.scale * self.rng.uniform(0.3, 1.2))
-        return self.apply("MEAN", [x, self.integers(axes)], y, "ReducerOptions", keepDims=keep_dims)
+        if name != "MEAN":
+            y = self.tensor(
+                shape, x.scale and x.scale * (7.3 if name == "SUM" else 1), x.zero_point
+            )
+        return self.apply(name, [x, self.integers(axes)], y, "ReducerOptions", keepDims=keep_dims)
 
     def resize(self, kind, x, size, *, corners=False, centres=False):
         name = {"nearest": "NearestNeighbor", "bilinear": "Bilinear"}[kind]

@@ -65,6 +65,8 @@ class _Generator:
 
     def pointwise(self, x):
         y = self.m.conv(x, self.channels(), 1)
+        if self.pick(False, False, True):
+            return self.m.curve(self.pick("HARD_SWISH", "LOGISTIC"), y)
         return self.m.relu(y) if self.pick(False, True) else y
 
     def depthwise(self, x):
@@ -106,6 +108,8 @@ class _Generator:
         return self.m.pad(x, [(0, 0), (1, 2), (0, 0), (0, 1)])
 
     def resize(self, x):
+        if max(x.shape[1:3]) <= 12 and self.pick(False, True):
+            return self.m.transposed_conv(x, self.pick(1, 4, 6), self.pick(2, 3, 4), 2)
         size = [max(min(extent * self.pick(1, 3, 4) // 2, 24), 1) for extent in x.shape[1:3]]
         return self.m.resize(
             self.pick("nearest", "bilinear"), x, size, centres=self.pick(False, True)

@@ -59,6 +59,11 @@ class Tensor:
         """The stored value that means zero."""
         return 0 if self.quantization is None or self.is_float else self.quantization.zero_point
 
+    @property
+    def lowest(self) -> float:
+        """The least finite value that can be stored."""
+        return float(np.finfo(self.dtype).min) if self.is_float else int(np.iinfo(self.dtype).min)
+
     def is_coded_like(self, other: "Tensor") -> bool:
         """Whether equal stored values mean equal numbers in both."""
         if self.dtype != other.dtype or not (self.quantization and other.quantization):

@@ -1,5 +1,6 @@
-"""Addition."""
+"""Addition and subtraction."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,13 +20,15 @@ class Add(Elementwise, Clamping):
     name = "add"
 
     clamp: Clamp = Clamp()
+    subtracts: bool = False
 
     def is_channelwise(self, node: Node) -> bool:
         return True
 
     def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
+        combine = operator.sub if self.subtracts else operator.add
         if node.output.is_float:
-            return self.clamp.apply(values[0] + values[1], node.output)
+            return self.clamp.apply(combine(*values), node.output)
 
         terms = []
         for value, tensor in zip(values, node.inputs, strict=True):
@@ -36,7 +39,7 @@ class Add(Elementwise, Clamping):
             else:
                 terms.append(rescale_small(b, steps << _FRACTION_BITS, Scaling.nearest(share)))
 
-        total = b.bind("total", terms[0] + terms[1])
+        total = b.bind("total", combine(*terms))
         result = rescale_small(b, total, Scaling.nearest(output_factor(node)))
         return self.clamp.apply(result + node.output.zero_point, node.output)
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import maximum, minimum
@@ -57,7 +55,6 @@ class Relu(Elementwise):
         if output.is_float:
             return self.bounds.apply(values[0], output)
 
-        # Here TensorFlow Lite Micro divides the scales in single precision.
-        scaling = Scaling.nearest(float(np.float32(source.scale) / np.float32(output.scale)))
+        scaling = Scaling.of_ratio(source.scale, output.scale)
         scaled = rescale_small(b, values[0].cast(INT32) - source.zero_point, scaling)
         return self.bounds.apply(scaled + output.zero_point, output)

@@ -7,6 +7,8 @@ shift to nearest with ties away from zero. One rounding would differ on about on
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand, maximum
 from snugnet.ir.function import Function
@@ -26,10 +28,15 @@ class Scaling:
     @staticmethod
     def nearest(factor: float) -> "Scaling":
         fraction, exponent = math.frexp(factor)
-        multiplier = math.floor(fraction * 2**31 + 0.5)
+        multiplier = int(math.copysign(math.floor(abs(fraction) * 2**31 + 0.5), fraction))
         if multiplier == 2**31:
             multiplier, exponent = 2**30, exponent + 1
         return Scaling(0, 0) if exponent < -31 else Scaling(multiplier, -exponent)
+
+    @staticmethod
+    def of_ratio(numerator: float, denominator: float) -> "Scaling":
+        """For the operators whose scales TensorFlow Lite Micro divides in single precision."""
+        return Scaling.nearest(float(np.float32(numerator) / np.float32(denominator)))
 
     def __call__(self, value: int) -> int:
         """The exact result, for a value whose left shift fits 32 bits."""

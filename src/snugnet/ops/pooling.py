@@ -3,8 +3,6 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.tensor import Tensor
@@ -87,9 +85,7 @@ class MaxPool(Pool):
     name = "max_pool"
 
     def neutral(self, source: Tensor) -> float:
-        if source.is_float:
-            return float(np.finfo(source.dtype).min)
-        return int(np.iinfo(source.dtype).min)
+        return source.lowest
 
     def combine(self, result: Expr, value: Expr) -> Expr:
         return maximum(result, value)

@@ -1,6 +1,5 @@
 """Softmax along the last axis."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,9 +15,13 @@ from snugnet.ir.types import INT32, INT64, UINT32, DType
 from snugnet.ops.fixed_point import (
     INT32_MAX,
     Scaling,
-    doubling_high_product,
     rescale,
-    rounding_shift,
+)
+from snugnet.ops.fixed_point_math import (
+    NEWTON_STEPS,
+    RECIPROCAL_INTERCEPT,
+    RECIPROCAL_SLOPE,
+    exp_of_negative,
 )
 
 _DIFFERENCE_FRACTION_BITS = 26
@@ -99,10 +102,10 @@ def _define_reciprocal() -> Function:
         x = b.parameter("x", INT32)
         half = b.bind("half", (x >> 1) + 2**30)
 
-        # The estimate of 1 / half has 29 fraction bits, and starts at 48/17 - 32/17 * half.
-        slope = b.bind("slope", round(-32 / 17 * 2**29))
-        estimate = b.variable("estimate", times(half, slope) + round(48 / 17 * 2**29))
-        with b.serial("i", 3):
+        # The estimate of 1 / half has 29 fraction bits.
+        slope = b.bind("slope", RECIPROCAL_SLOPE)
+        estimate = b.variable("estimate", times(half, slope) + RECIPROCAL_INTERCEPT)
+        with b.serial("i", NEWTON_STEPS):
             error = b.bind("error", 2**29 - times(half, estimate.value))
             b.assign(estimate, estimate.value + (times(estimate.value, error) << 2))
         b.give(select(estimate.value < 2**30, estimate.value << 1, INT32_MAX))
@@ -121,31 +124,7 @@ def exponentials(beta: float, scale: float) -> NDArray[np.int32]:
     """exp(-beta * scale * d) for each distance d below the largest input, up to the first zero."""
     scaling = Scaling.nearest(input_factor(beta, scale))
     radius = (31 << _DIFFERENCE_FRACTION_BITS) >> -scaling.shift
-    table = [_exp_of_negative(scaling(-distance)) for distance in range(min(radius, 255) + 1)]
+    table = [
+        exp_of_negative(scaling(-d), _DIFFERENCE_FRACTION_BITS) for d in range(min(radius, 255) + 1)
+    ]
     return np.array([*table, 0][:256], np.int32)
-
-
-def _exp_of_negative(x: int) -> int:
-    """From 26 fraction bits to 31, rounding at each step as TensorFlow Lite Micro does."""
-    if x == 0:
-        return INT32_MAX
-
-    def fixed(value: float) -> int:
-        return round(value * 2**31)
-
-    # A Taylor series around -1/8 covers the part of x in [-1/4, 0).
-    times, quarter = doubling_high_product, 1 << (_DIFFERENCE_FRACTION_BITS - 2)
-    near_zero = x % quarter - quarter
-    t = (near_zero << 5) + fixed(1 / 8)
-    square = times(t, t)
-    cube, fourth = times(square, t), times(square, square)
-    tail = rounding_shift(times(rounding_shift(fourth, 2) + cube, fixed(1 / 3)) + square, 1)
-    centre = fixed(math.exp(-1 / 8))
-    result = centre + times(centre, t + tail)
-
-    # Each bit of the remaining whole quarters contributes one factor.
-    quarters = (near_zero - x) // quarter
-    for bit in range(7):
-        if quarters >> bit & 1:
-            result = times(result, fixed(math.exp(-(2**bit) / 4)))
-    return result

@@ -7,7 +7,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.importers.model import ImportedModel, ListedOperator, ListedTensor
 from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile, damaged
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
-from snugnet.importers.tflite.rules import RULES
+from snugnet.importers.tflite.rules import RULES, WITH_SEVERAL_OUTPUTS
 from snugnet.importers.tflite.tensors import import_tensor
 from snugnet.text import printable, quoted
 
@@ -67,8 +67,9 @@ class _Converter:
     def _apply_rule(self, origin: Origin, operator: FileOperator) -> list[Node]:
         if operator.name not in RULES:
             raise NotSupportedError("the operator is not supported")
-        if len(operator.outputs) != 1:
-            raise MalformedError(f"there are {len(operator.outputs)} outputs instead of one")
+        count = len(operator.outputs)
+        if count == 0 or (count > 1 and operator.name not in WITH_SEVERAL_OUTPUTS):
+            raise MalformedError(f"there are {count} outputs")
 
         operands = operator.inputs[: _OPERANDS_READ.get(operator.name)]
         inputs = tuple(None if index == ABSENT else self._tensor(index) for index in operands)
@@ -76,14 +77,16 @@ class _Converter:
             if index != ABSENT:
                 self._require_value(index)
 
-        (result,) = operator.outputs
-        output = self._tensor(result)
-        if result in self._written or output.data is not None:
-            raise MalformedError(f"{quoted(output.name)} already has a value")
+        outputs = tuple(map(self._tensor, operator.outputs))
+        for index, output in zip(operator.outputs, outputs, strict=True):
+            if index in self._written or output.data is not None:
+                raise MalformedError(f"{quoted(output.name)} already has a value")
+            self._written.add(index)
 
-        imported = RULES[operator.name](Operation(origin, inputs, output, operator.options))
+        imported = RULES[operator.name](Operation(origin, inputs, outputs, operator.options))
         if isinstance(imported, list):
             return imported
+        (result,), (output,) = operator.outputs, outputs
         if imported.size != output.count:
             raise MalformedError(f"{quoted(output.name)} does not have {imported.size} elements")
         value = imported.astype(output.dtype).reshape(output.shape)

@@ -9,6 +9,7 @@ from snugnet.graph.structure import as_shape, reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
 from snugnet.ops.convolution import Convolution
+from snugnet.ops.pixel_shuffle import transposed_convolution
 from snugnet.text import quoted
 
 _LARGEST_FACTOR = 2.0**30
@@ -46,6 +47,26 @@ def fully_connected(op: Operation) -> list[Node]:
     dense = Convolution(weights, _bias(op, channels), clamp=op.clamp())
     result = replace(op.output, shape=(1, batch, 1, channels))
     return [rows, *as_shape(op.node(dense, rows.output, output=result), op.output)]
+
+
+def transpose_convolution(op: Operation) -> list[Node]:
+    # Its inputs are the output's shape, the weights, the data and the bias.
+    op = replace(op, inputs=(op.input(2, rank=4), op.input(1), op.optional_input(3)))
+    source, weights, shape = op.input(0), _weights(op, 4), op.output.shape
+    channels, taps_y, taps_x, depth = weights.shape
+    if len(shape) != 4 or (shape[0], shape[3], source.shape[3]) != (
+        source.shape[0],
+        channels,
+        depth,
+    ):
+        raise MalformedError(f"{quoted(weights.name)} does not fit the input and output")
+    _check_scales(op, weights)
+
+    rows, columns = op.window("H", taps_y, shape[1]), op.window("W", taps_x, shape[2])
+    if rows.stride > shape[1] * taps_y or columns.stride > shape[2] * taps_x:
+        raise MalformedError("its stride is far larger than its output")
+    forward = Convolution(weights, _bias(op, channels), rows, columns, op.clamp())
+    return transposed_convolution(forward, source, op.output, op.origin)
 
 
 def _windowed(op: Operation, weights: Tensor) -> Node:

@@ -1,7 +1,7 @@
 """One operator of a .tflite file as the import rules see it, with the checks that they share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,8 +41,12 @@ class MalformedError(Exception):
 class Operation:
     origin: Origin
     inputs: tuple[Tensor | None, ...]
-    output: Tensor
+    outputs: tuple[Tensor, ...]
     options: Mapping[str, Any]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
 
     def node(self, operator: Operator, *inputs: Tensor, output: Tensor | None = None) -> Node:
         return Node(operator, inputs, output or self.output, self.origin)
@@ -74,7 +78,7 @@ class Operation:
 
     def expect_unchanged_type(self, *inputs: Tensor) -> None:
         """For operators that move stored values and ignore what they mean."""
-        if any(tensor.dtype != self.output.dtype for tensor in inputs):
+        if any(tensor.dtype != self.output.dtype for tensor in (*inputs, *self.outputs)):
             raise MalformedError("its inputs and output differ in type")
 
     def expect_output_shape(self, shape: Shape) -> None:
@@ -94,6 +98,27 @@ class Operation:
     def expect_one_type(self, *inputs: Tensor) -> None:
         count = len(inputs) + 1
         self.expect_types(inputs, ["int8"] * count, ["float32"] * count)
+
+    def expect_output_coding(self, steps: int, zero_point: int) -> None:
+        """For the operators whose quantized output has a fixed range."""
+        output = self.output
+        if output.is_float:
+            return
+        if output.zero_point != zero_point or abs(output.scale * steps - 1) > 0.001:
+            raise NotSupportedError(
+                f"the output must have the scale 1/{steps} and the zero point {zero_point}"
+            )
+
+    def expect_modest_factor(self, factor: Callable[[], float], bits: int) -> None:
+        """If the output is quantized, scaling a number of so many bits to it must not overflow."""
+        if not self.output.is_float and factor() >= 2 ** (30 - bits):
+            raise MalformedError("the output's scale is far too small for the input's")
+
+    def expect_modest_ratio(self) -> None:
+        source = self.input(0)
+        self.expect_modest_factor(
+            lambda: source.scale / self.output.scale, 8 * source.dtype.itemsize
+        )
 
     def clamp(self) -> Clamp:
         code = self.options.get("FusedActivationFunction", ActivationFunctionType.NONE)

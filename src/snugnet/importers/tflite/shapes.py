@@ -15,6 +15,7 @@ from snugnet.importers.tflite.operation import (
 )
 from snugnet.ops.concatenate import concatenation_along
 from snugnet.ops.pad import Pad
+from snugnet.ops.pixel_shuffle import depth_to_space, space_to_depth
 from snugnet.ops.slice import slice_of
 from snugnet.ops.transpose import transposition
 
@@ -106,6 +107,50 @@ def _concatenated(op: Operation, parts: list[Tensor]) -> Imported:
     if len(values) == len(parts):
         return np.concatenate(values, axis)
     return [op.node(concatenation_along(axis, shape), *parts)]
+
+
+def shuffle_pixels(op: Operation, *, to_space: bool) -> Imported:
+    source, block = op.input(0, rank=4), op.options.get("BlockSize", 0)
+    op.expect_unchanged_type(source)
+    deep, wide = (source.shape, op.output.shape) if to_space else (op.output.shape, source.shape)
+    is_sound = block > 0 and len(deep) == len(wide) == 4
+    if not is_sound or (*wide[:3], wide[3] * block**2) != (
+        deep[0],
+        deep[1] * block,
+        deep[2] * block,
+        deep[3],
+    ):
+        raise MalformedError(f"blocks of {block} do not lead to {list(op.output.shape)}")
+    return (depth_to_space if to_space else space_to_depth)(source, block, op.output, op.origin)
+
+
+def split(op: Operation, *, data: int, axis: int) -> Imported:
+    """`data` and `axis` are positions of inputs. The outputs' own shapes tell their sizes."""
+    source, axes = op.input(data), op.integers(axis)
+    if len(axes) != 1:
+        raise MalformedError(f"it cannot split along the axes {axes}")
+    return _parts(op, source, op.axis(axes[0], len(source.shape)))
+
+
+def unpack(op: Operation) -> Imported:
+    source = op.input(0)
+    return _parts(op, source, op.axis(op.options.get("Axis", 0), len(source.shape)))
+
+
+def _parts(op: Operation, source: Tensor, axis: int) -> list[Node]:
+    op.expect_unchanged_type(source)
+    per_position = source.count // source.shape[axis]
+    counts = [output.count for output in op.outputs]
+    if sum(counts) != source.count or any(count % per_position for count in counts):
+        raise MalformedError(f"its outputs are not the parts of {list(source.shape)}")
+
+    nodes, start, ranges = [], 0, list(map(range, source.shape))
+    for output in op.outputs:
+        ranges[axis] = range(start, start + output.count // per_position)
+        part = replace(output, shape=tuple(map(len, ranges)))
+        nodes += as_shape(op.node(slice_of(source, tuple(ranges)), source, output=part), output)
+        start = ranges[axis].stop
+    return nodes
 
 
 def plain_slice(op: Operation) -> Imported:

@@ -25,6 +25,8 @@ from snugnet.targets.tiling import tile_sizes
 
 _SUMS_IN_FLIGHT = 8
 """Two multiply-add units of four cycles each are busy only with this many independent sums."""
+_MOST_SUMS = 24
+"""With more, GCC spills some even where there are 32 registers."""
 _MOST_VECTORS = 8
 _MOST_PIXELS = 16
 
@@ -52,7 +54,7 @@ def tile_cycles(tile: Tile, line: int, vectors: int) -> float:
 def choose_tile(cpu: Cpu, line: int, vectors: int) -> Tile:
     def fits(tile: Tile) -> bool:
         held_weights = tile.vectors if tile.pixels > 1 else 1
-        return tile.pixels * tile.vectors + held_weights + 2 <= cpu.registers
+        return tile.pixels * tile.vectors <= min(cpu.registers - held_weights - 2, _MOST_SUMS)
 
     tiles = (
         Tile(pixels, width)

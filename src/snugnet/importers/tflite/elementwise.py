@@ -1,0 +1,101 @@
+"""Import rules for the operators that work element by element."""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from snugnet.graph.graph import Node
+from snugnet.graph.operator import Operator
+from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
+from snugnet.ops.activation import Clamp
+from snugnet.ops.add import Add, output_factor
+from snugnet.ops.curves import Curve, LeakyRelu, Logistic, Tanh
+from snugnet.ops.extremes import Relu
+from snugnet.ops.multiply import Multiply, product_factor
+from snugnet.ops.prelu import Prelu
+from snugnet.ops.quantize import Dequantize, Quantize, Requantize
+
+_QUANTIZED = ("int8", "uint8", "int16")
+
+
+def binary(operator: Operator, op: Operation) -> list[Node]:
+    left, right = op.input(0), op.input(1)
+    op.expect_one_type(left, right)
+    try:
+        op.expect_output_shape(np.broadcast_shapes(left.shape, right.shape))
+    except ValueError:
+        raise MalformedError(f"{[*left.shape]} and {[*right.shape]} do not broadcast") from None
+    return [op.node(operator, left, right)]
+
+
+def add(op: Operation, *, subtracts: bool = False) -> list[Node]:
+    nodes = binary(Add(op.clamp(), subtracts), op)
+    op.expect_modest_factor(lambda: output_factor(nodes[0]), bits=30)
+    return nodes
+
+
+def multiply(op: Operation) -> list[Node]:
+    nodes = binary(Multiply(op.clamp()), op)
+    op.expect_modest_factor(lambda: product_factor(nodes[0]), bits=16)
+    return nodes
+
+
+def prelu(op: Operation) -> list[Node]:
+    nodes = binary(Prelu(), op)
+    op.expect_modest_factor(lambda: product_factor(nodes[0]), bits=16)
+    op.expect_modest_ratio()
+    return nodes
+
+
+def unary(operator: Operator, op: Operation) -> list[Node]:
+    source = op.input(0)
+    op.expect_one_type(source)
+    op.expect_output_shape(source.shape)
+    op.expect_modest_ratio()
+    return [op.node(operator, source)]
+
+
+def relu6(op: Operation) -> list[Node]:
+    # Unlike its RELU, TensorFlow Lite Micro's RELU6 does not rescale.
+    if not op.input(0).is_coded_like(op.output):
+        raise NotSupportedError("the input and output must have the same scale and zero point")
+    return unary(Relu(Clamp(0, 6)), op)
+
+
+def leaky_relu(op: Operation) -> list[Node]:
+    slope = op.options.get("Alpha", 0.0)
+    if not math.isfinite(slope) or abs(slope) > 2**8:
+        raise MalformedError(f"its slope of {slope} is out of range")
+    return unary(LeakyRelu(slope), op)
+
+
+def logistic(op: Operation) -> list[Node]:
+    return _bounded(Logistic(), op, steps=256, zero_point=-128)
+
+
+def tanh(op: Operation) -> list[Node]:
+    return _bounded(Tanh(), op, steps=128, zero_point=0)
+
+
+def _bounded(curve: Curve, op: Operation, steps: int, zero_point: int) -> list[Node]:
+    nodes = unary(curve, op)
+    op.expect_output_coding(steps, zero_point)
+    return nodes
+
+
+def quantize(op: Operation) -> list[Node]:
+    source = op.input(0)
+    op.expect_types([source], *product(("float32", *_QUANTIZED), _QUANTIZED))
+    op.expect_output_shape(source.shape)
+    if source.is_float:
+        return [op.node(Quantize(), source)]
+    op.expect_modest_ratio()
+    return [op.node(Requantize(), source)]
+
+
+def dequantize(op: Operation) -> list[Node]:
+    source = op.input(0)
+    op.expect_types([source], *product(_QUANTIZED, ["float32"]))
+    op.expect_output_shape(source.shape)
+    return [op.node(Dequantize(), source)]

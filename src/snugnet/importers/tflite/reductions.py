@@ -1,0 +1,77 @@
+"""Import rules for the operators that combine values along axes or in windows."""
+
+import math
+from dataclasses import replace
+
+from snugnet.graph.graph import Node
+from snugnet.graph.structure import as_shape
+from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
+from snugnet.ops.pooling import Pool
+from snugnet.ops.reduce import Fold, Largest, PositionOfExtreme, Reduction
+from snugnet.ops.resize import Resize
+from snugnet.ops.softmax import Softmax, input_factor
+
+
+def pool(kind: type[Pool], op: Operation) -> list[Node]:
+    source = op.input(0, rank=4)
+    op.expect_one_type(source)
+
+    batch, height, width, channels = source.shape
+    rows = op.window("H", op.options.get("FilterHeight", 0), height)
+    columns = op.window("W", op.options.get("FilterWidth", 0), width)
+    op.expect_output_shape(
+        (batch, rows.output_extent(height), columns.output_extent(width), channels)
+    )
+    return [op.node(kind(rows, columns, op.clamp()), source)]
+
+
+def resize(kind: type[Resize], op: Operation) -> list[Node]:
+    source, size = op.input(0, rank=4), op.integers(1)
+    op.expect_one_type(source)
+    op.expect_output_shape((source.shape[0], *size, source.shape[3]))
+    corners, centres = (bool(op.options.get(name)) for name in ("AlignCorners", "HalfPixelCenters"))
+    return [op.node(kind(corners, centres), source)]
+
+
+def fold(kind: type[Fold], op: Operation) -> list[Node]:
+    op.expect_one_type(op.input(0))
+    op.expect_modest_ratio()
+    return _reduced(op, kind(_axes(op)))
+
+
+def largest(op: Operation) -> list[Node]:
+    if not op.input(0).is_coded_like(op.output):
+        raise NotSupportedError("the input and output must have the same scale and zero point")
+    return fold(Largest, op)
+
+
+def position_of_extreme(op: Operation, *, is_largest: bool) -> list[Node]:
+    if op.output.dtype.name not in ("int32", "int64") or len(op.integers(1)) != 1:
+        raise MalformedError("it needs one axis, and an output of int32 or int64")
+    return _reduced(op, PositionOfExtreme(_axes(op), is_largest))
+
+
+def _axes(op: Operation) -> frozenset[int]:
+    return frozenset(op.axis(axis, len(op.input(0).shape)) for axis in op.integers(1))
+
+
+def _reduced(op: Operation, reduction: Reduction) -> list[Node]:
+    source, axes = op.input(0), reduction.axes
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(source.shape))
+    if math.prod(kept) != op.output.count:
+        raise MalformedError(f"reducing the axes {sorted(axes)} does not fit the output")
+    return as_shape(op.node(reduction, source, output=replace(op.output, shape=kept)), op.output)
+
+
+def softmax(op: Operation) -> list[Node]:
+    source = op.input(0)
+    op.expect_types([source], ("int8", "int8"), ("int8", "int16"), ("float32", "float32"))
+    op.expect_output_shape(source.shape)
+
+    beta = op.options.get("Beta", 0.0)
+    if not math.isfinite(beta) or not (source.is_float or input_factor(beta, source.scale) > 1):
+        raise MalformedError(f"its beta of {beta} is out of range")
+
+    steps = 256**op.output.dtype.itemsize
+    op.expect_output_coding(steps, -steps // 2)
+    return [op.node(Softmax(beta), source)]

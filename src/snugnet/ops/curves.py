@@ -1,0 +1,118 @@
+"""Activation functions of one value. On int8, each is a table of its 256 results."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugnet.graph.graph import Node
+from snugnet.graph.tensor import Tensor
+from snugnet.ir import Builder, Expr
+from snugnet.ir.expr import maximum, minimum, select
+from snugnet.ir.intrinsics import exp
+from snugnet.ir.types import INT16, INT32
+from snugnet.ops import fixed_point_math
+from snugnet.ops.elementwise import Elementwise
+from snugnet.ops.fixed_point import Scaling, rounding_shift
+
+Steps = Callable[[int], int]
+"""From a stored input less its zero point to a stored output, which is then saturated."""
+
+_FRACTION_BITS = 27
+_LARGEST_ARGUMENT = 15
+
+
+class Curve(Elementwise):
+    @abstractmethod
+    def of_float(self, x: Expr) -> Expr: ...
+
+    @abstractmethod
+    def of_steps(self, source: Tensor, output: Tensor) -> Steps: ...
+
+    def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
+        (source,) = node.inputs
+        if source.is_float:
+            return self.of_float(b.bind("x", values[0]))
+
+        function = self.of_steps(source, node.output)
+        results = [min(max(function(x - source.zero_point), -128), 127) for x in range(-128, 128)]
+        return b.constant("table", np.array(results, np.int8))[values[0].cast(INT32) + 128]
+
+
+def _saturating(source: Tensor, function: Steps) -> Steps:
+    """`function` takes a fixed-point number. Beyond that type's range, the result is an extreme."""
+    scaling = Scaling.nearest(source.scale * 2**_FRACTION_BITS)
+    radius = int(_LARGEST_ARGUMENT * 2.0 ** (_FRACTION_BITS + scaling.shift))
+    return lambda x: -128 if x <= -radius else 127 if x >= radius else function(scaling(x))
+
+
+@dataclass(frozen=True)
+class Logistic(Curve):
+    """A quantized output has the scale 1/256 and the zero point -128."""
+
+    name = "logistic"
+
+    def of_float(self, x: Expr) -> Expr:
+        return 1 / (exp(-x) + 1)
+
+    def of_steps(self, source: Tensor, output: Tensor) -> Steps:
+        logistic = fixed_point_math.logistic
+        return _saturating(source, lambda x: rounding_shift(logistic(x, _FRACTION_BITS), 23) - 128)
+
+
+@dataclass(frozen=True)
+class Tanh(Curve):
+    """A quantized output has the scale 1/128 and the zero point 0."""
+
+    name = "hyperbolic_tangent"
+
+    def of_float(self, x: Expr) -> Expr:
+        return 2 / (exp(x * -2) + 1) - 1
+
+    def of_steps(self, source: Tensor, output: Tensor) -> Steps:
+        tanh = fixed_point_math.tanh
+        return _saturating(source, lambda x: rounding_shift(tanh(x, _FRACTION_BITS), 24))
+
+
+@dataclass(frozen=True)
+class LeakyRelu(Curve):
+    name = "leaky_relu"
+
+    slope: float
+
+    def of_float(self, x: Expr) -> Expr:
+        return select(x > 0, x, x * self.slope)
+
+    def of_steps(self, source: Tensor, output: Tensor) -> Steps:
+        above, below = (Scaling.of_ratio(source.scale * s, output.scale) for s in (1, self.slope))
+        return lambda x: (above if x >= 0 else below)(x) + output.zero_point
+
+
+@dataclass(frozen=True)
+class HardSwish(Curve):
+    name = "hard_swish"
+
+    def of_float(self, x: Expr) -> Expr:
+        return x * minimum(maximum(x + 3, 0), 6) / 6
+
+    def of_steps(self, source: Tensor, output: Tensor) -> Steps:
+        """TensorFlow Lite Micro works in 16 bits, on the input shifted left by seven."""
+        to_output = Scaling.of_ratio(source.scale / 128, output.scale)
+        to_gate = Scaling.of_ratio(source.scale / 128, 3 / 32768)
+        low, high = INT16.limits
+
+        def times(value: int, scaling: Scaling) -> int:
+            return (value * min((scaling.multiplier + 2**15) >> 16, high) + 2**14) >> 15
+
+        def shifted(value: int, left: int) -> int:
+            return min(max(value << left, low), high) if left > 0 else rounding_shift(value, -left)
+
+        def hard_swish(x: int) -> int:
+            # The gate runs from -1 at x = -3 to 1 at x = 3. Its last left shift comes after.
+            left = -to_gate.shift
+            gate = shifted(times(shifted(x << 7, max(left - 1, 0)), to_gate), min(left, 1))
+            product = ((gate + 2**15) >> 1) * times(x << 7, to_output)
+            return shifted(int(product / 2**15), -to_output.shift) + output.zero_point
+
+        return hard_swish
