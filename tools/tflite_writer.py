@@ -24,13 +24,18 @@ class Written:
 
 
 class TfliteWriter:
-    def __init__(self) -> None:
+    def __init__(self, parent: "TfliteWriter | None" = None) -> None:
+        """With a parent, this writes a further subgraph of its model."""
         self.graph = schema.SubGraphT()
         self.graph.tensors, self.graph.operators = [], []
-        self.model = schema.ModelT()
-        self.model.version = 3
-        self.model.subgraphs, self.model.operatorCodes = [self.graph], []
-        self.model.buffers = [schema.BufferT()]
+        self.graph.inputs, self.graph.outputs = [], []
+        if parent is None:
+            self.model = schema.ModelT(
+                3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()]
+            )
+        else:
+            self.model = parent.model
+        self.model.subgraphs.append(self.graph)
 
     def tensor(
         self,

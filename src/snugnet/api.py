@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,7 @@ def compile(
     ram: int | str | None = None,
     keep_inputs: bool = False,
     stream_input: bool = False,
+    state: Iterable[str] = (),
 ) -> Build:
     """Compile a `.tflite` file.
 
@@ -80,10 +82,11 @@ def compile(
             gives the fastest schedule that fits.
         keep_inputs: Do not overwrite the inputs during a run.
         stream_input: The caller pushes the input a row at a time.
+        state: Pairs such as "1:0" or "h_out:h_in". Each feeds an output back to an input.
 
     Raises:
         InputError: The model or an option cannot be used.
         DoesNotFitError: No schedule fits in `ram`.
     """
-    options = Options.checked(optimize, ram, keep_inputs, stream_input)
+    options = Options.checked(optimize, ram, keep_inputs, stream_input, state)
     return Build(Job(Path(model), target, name, options).compile())

@@ -1,5 +1,6 @@
 """What a user can ask of a schedule."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -16,10 +17,15 @@ class Options:
     ram: int | None = None
     keep_inputs: bool = False
     stream_input: bool = False
+    state: tuple[str, ...] = ()
 
     @staticmethod
     def checked(
-        optimize: str | None, ram: int | str | None, keep_inputs: bool, stream_input: bool
+        optimize: str | None,
+        ram: int | str | None,
+        keep_inputs: bool,
+        stream_input: bool,
+        state: str | Iterable[str],
     ) -> "Options":
         goal = optimize if optimize is None else optimize.strip().lower()
         if goal is not None and goal not in GOALS:
@@ -34,4 +40,5 @@ class Options:
                 "--keep-inputs and --stream-input exclude each other: a streamed input is never "
                 "whole in RAM. Leave one out."
             )
-        return Options(goal, size if size is None else int(size), keep_inputs, stream_input)
+        pairs = (state,) if isinstance(state, str) else tuple(state)
+        return Options(goal, size if size is None else int(size), keep_inputs, stream_input, pairs)

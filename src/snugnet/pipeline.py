@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from snugnet.graph.graph import Graph
+from snugnet.graph.passes.feed_back import feed_back
 from snugnet.graph.passes.fold_neighbours import fold_neighbours
+from snugnet.graph.passes.protect_from_updates import protect_from_updates
 from snugnet.graph.passes.read_by_rows import read_by_rows
 from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.passes.separate_joins import separate_joins
@@ -38,8 +40,9 @@ def compile_graph(
     options: Options,
     progress: Progress = lambda stage: None,
 ) -> Compilation:
-    graph = replace(graph, keeps_inputs=options.keep_inputs)
+    graph = replace(feed_back(graph, options.state), keeps_inputs=options.keep_inputs)
     graph = separate_joins(fold_neighbours(remove_unused(graph)))
+    graph = protect_from_updates(graph)
     if options.stream_input:
         graph = stream_input(graph)
 

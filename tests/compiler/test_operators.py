@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from snugnet.importers.tflite.rules import RULES
+from snugnet.importers.tflite.variables import VARIABLE_OPERATORS
 from support import cases
 from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
 from support.models import Model
@@ -133,4 +134,4 @@ def test_the_manual_lists_exactly_the_operators_that_compile():
         for line in (ROOT / "docs/operators.md").read_text().splitlines()
         if line.startswith("| `")
     ]
-    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted(RULES)
+    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted([*RULES, *VARIABLE_OPERATORS])

@@ -44,6 +44,12 @@ def model_options(command: _Command) -> _Command:
         ),
         click.option("--keep-inputs", is_flag=True, help="Do not overwrite the inputs in a run."),
         click.option("--stream-input", is_flag=True, help="Push the input a row at a time."),
+        click.option(
+            "--state",
+            multiple=True,
+            metavar="OUT:IN",
+            help="Feed an output back to an input, by name or index, as state that starts at zero.",
+        ),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table."),
     ]
     for option in reversed(options):

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from snugnet.graph.operator import Operator, RowAccess
 from snugnet.graph.tensor import Tensor
@@ -36,25 +39,45 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
+class State:
+    """`current` starts as `initial`, and takes `value` at the end of each run."""
+
+    current: Tensor
+    value: Tensor
+    initial: NDArray[Any]
+
+    @property
+    def is_filled_with_one_byte(self) -> bool:
+        return len(set(self.initial.tobytes())) == 1
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     """Each node comes after the nodes that produce its inputs."""
 
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    state: tuple[State, ...] = ()
     streams_input: bool = False
     """The first node receives the one input, so that no run starts with any of it."""
     keeps_inputs: bool = False
 
     @property
     def filled_before(self) -> tuple[Tensor, ...]:
-        """What the caller has written when a run starts."""
-        return () if self.streams_input else self.inputs
+        """What the caller, or the run before, has written when a run starts."""
+        return (*(() if self.streams_input else self.inputs), *(s.current for s in self.state))
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """What a run is for."""
+        return (*self.outputs, *(state.value for state in self.state))
 
     @property
     def needed_after(self) -> tuple[Tensor, ...]:
         """What must be whole when a run ends."""
-        return self.outputs + (self.inputs if self.keeps_inputs else ())
+        kept = self.inputs if self.keeps_inputs else ()
+        return (*self.results, *(state.current for state in self.state), *kept)
 
     def readers(self) -> dict[Tensor, list[Node]]:
         readers: dict[Tensor, list[Node]] = defaultdict(list)

@@ -15,6 +15,9 @@ class Span:
     start: int
     stop: int
 
+    def overlaps(self, other: "Span") -> bool:
+        return self.region is other.region and self.start < other.stop and other.start < self.stop
+
 
 class Regions:
     def __init__(self, graph: Graph) -> None:

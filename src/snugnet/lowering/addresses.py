@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from snugnet.graph.graph import Node
+from snugnet.graph.graph import Node, State
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Expr
 from snugnet.ir.expr import Cast, Operand
@@ -22,11 +22,16 @@ class Addresses:
     def __init__(self, schedule: PlacedSchedule, phases: Sequence[Phase]) -> None:
         self._workspace = workspace = schedule.workspace
         kernels = schedule.kernels
-        read = [*schedule.graph.outputs, *(t for layer in kernels for t in layer.node.inputs)]
+        read = [*schedule.graph.results, *(t for layer in kernels for t in layer.node.inputs)]
         self._tensors = {
             region: Constant(region.data, region.dtype.itemsize)
             for region in (workspace.regions.span(tensor).region for tensor in read)
             if region.data is not None
+        }
+        self._initial = {
+            state: Constant(state.initial, alignment=1)
+            for state in schedule.graph.state
+            if not state.is_filled_with_one_byte
         }
         self._padding_rows = _padding_rows(phases)
 
@@ -34,6 +39,7 @@ class Addresses:
             [
                 *(constant for kernel in kernels.values() for constant in kernel.constants),
                 *self._tensors.values(),
+                *self._initial.values(),
                 *self._padding_rows.values(),
                 *(phase.table for phase in phases if phase.table is not None),
             ]
@@ -62,6 +68,9 @@ class Addresses:
 
     def of_tensor(self, tensor: Tensor, type: Type) -> Expr:
         return self.of_rows(tensor, self._workspace.row_offset(tensor, 0), type)
+
+    def of_initial(self, state: State, type: Type) -> Expr:
+        return self.of_constant(self._initial[state], type)
 
     def of_padding(self, node: Node, operand: int, type: Type) -> Expr:
         return self.of_constant(self._padding_rows[_fill_of(node, operand)], type)

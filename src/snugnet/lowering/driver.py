@@ -10,6 +10,7 @@ from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.lowering.addresses import Addresses
 from snugnet.lowering.calls import PhaseWriter, field_value
 from snugnet.lowering.placed import PlacedSchedule
+from snugnet.lowering.state import write_reset, write_update
 from snugnet.lowering.step_table import Phase, build_phases
 from snugnet.targets.kernel import Port, Role
 from snugnet.targets.program import Program, PushedRows
@@ -52,10 +53,17 @@ class _Driver:
     def _run(self) -> Function:
         b = Builder()
         with b.function("run", linkage="public"):
-            for phase in self._phases:
-                self._writer(b, phase).write()
-            b.give(0)
+            self._finish(b, self._phases)
         return b.result
+
+    def _finish(self, b: Builder, phases: Sequence[Phase]) -> None:
+        for phase in phases:
+            self._writer(b, phase).write()
+        if self._graph.state:
+            b.comment("Keep the state for the next run.")
+        for state in self._graph.state:
+            write_update(b, state, self._addresses)
+        b.give(0)
 
     def _accessors(self, side: str, tensors: Sequence[Tensor]) -> list[Function]:
         functions = []
@@ -69,11 +77,13 @@ class _Driver:
     def _reset(self) -> Function:
         b = Builder()
         with b.function("reset", linkage="public"):
+            for state in self._graph.state:
+                write_reset(b, state, self._addresses)
             if self._graph.streams_input:
                 cursor = self._cursor(b)
                 b.store(cursor, _POSITION, 0)
                 b.store(cursor, _ROWS_PUSHED, 0)
-            else:
+            elif not self._graph.state:
                 b.comment("This model keeps nothing from one run to the next.")
         return b.result
 
@@ -113,9 +123,7 @@ class _Driver:
 
             b.comment("That was the last row.")
             b.store(cursor, _POSITION, 0)
-            for phase in later:
-                self._writer(b, phase).write()
-            b.give(0)
+            self._finish(b, later)
         return b.result
 
     def _cursor(self, b: Builder) -> Buffer:

@@ -69,6 +69,8 @@ def _reason(region: Tensor, size: int, graph: Graph, regions: Regions, later: li
     def shows(tensor: Tensor) -> bool:
         return regions.span(tensor).region is region
 
+    if any(shows(state.current) or shows(state.value) for state in graph.state):
+        return "state, which the next run needs"
     if any(map(shows, graph.outputs)):
         return "an output, which the caller reads whole"
     if any(map(shows, graph.filled_before)):

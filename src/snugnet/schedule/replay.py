@@ -55,6 +55,16 @@ def replay(
     for tensor in graph.needed_after:
         memory.expect(tensor, 0, tensor.rows, "the end of the run")
 
+    # The updates of state follow, each of which copies forward.
+    for state in graph.state:
+        memory.expect(state.value, 0, state.value.rows, "the update of the state")
+        to, source = (memory.extent(t, 0, t.rows) for t in (state.current, state.value))
+        if to and source and source[0] < to[0] < sum(source):
+            raise InternalError(f"the plan puts {quoted(state.current.name)} inside its next value")
+        memory.spoil([to] if to else [], "the update of the state")
+    for tensor in graph.outputs:
+        memory.expect(tensor, 0, tensor.rows, "the update of the state")
+
 
 def _rows_read(step: Step) -> list[tuple[Tensor, int, int]]:
     node, reads = step.layer.node, []

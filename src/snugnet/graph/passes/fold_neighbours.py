@@ -13,7 +13,7 @@ def fold_neighbours(graph: Graph) -> Graph:
         nodes = [node]
         if node.inputs and (producer := producers.get(node.inputs[0])):
             is_only_reader = (
-                len(readers[producer.output]) == 1 and producer.output not in graph.outputs
+                len(readers[producer.output]) == 1 and producer.output not in graph.results
             )
             nodes = node.operator.absorb(node, producer, is_only_reader) or nodes
         producers.update((new.output, new) for new in nodes)

@@ -6,7 +6,7 @@ from snugnet.graph.graph import Graph
 
 
 def remove_unused(graph: Graph) -> Graph:
-    needed = set(graph.outputs)
+    needed = set(graph.results)
     kept = []
     for node in reversed(graph.nodes):
         if node.output in needed:

@@ -30,7 +30,7 @@ def stream_input(graph: Graph) -> Graph:
 def _from_planar_rows(graph: Graph, source: Tensor) -> Graph | None:
     """If the input is channels first: the graph that takes a row of every channel at a time."""
     readers, tensor, chain = graph.readers(), source, []
-    while len(readers[tensor]) == 1 and tensor not in graph.outputs:
+    while len(readers[tensor]) == 1 and tensor not in graph.results:
         (node,) = readers[tensor]
         chain.append(node)
         if by_rows := node.operator.pushed_by_rows(node):

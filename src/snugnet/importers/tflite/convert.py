@@ -9,6 +9,7 @@ from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile, dama
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
 from snugnet.importers.tflite.rules import RULES, WITH_SEVERAL_OUTPUTS
 from snugnet.importers.tflite.tensors import import_tensor
+from snugnet.importers.tflite.variables import VARIABLE_OPERATORS, Variables
 from snugnet.text import printable, quoted
 
 _OPERANDS_READ = {"EXPAND_DIMS": 1, "RESHAPE": 1}
@@ -28,6 +29,7 @@ class _Converter:
         self._source = file.subgraphs[0]
         self._tensors: dict[int, Tensor] = {}
         self._written = set(self._source.inputs)
+        self._variables = Variables(file)
         self._nodes: list[Node] = []
         self._unsupported: list[str] = []
 
@@ -43,7 +45,10 @@ class _Converter:
         graph = None
         inputs, outputs = self._boundary(source.inputs), self._boundary(source.outputs)
         if not self._unsupported:
-            graph = Graph(tuple(self._nodes), inputs, outputs)
+            try:
+                graph = Graph(tuple(self._nodes), inputs, outputs, self._variables.state())
+            except NotSupportedError as error:
+                self._unsupported.append(str(error))
         listed = self._listed(source.inputs), self._listed(source.outputs)
         return ImportedModel(self._path, *listed, operators, tuple(self._unsupported), graph)
 
@@ -65,6 +70,11 @@ class _Converter:
         return ListedOperator(origin, inputs, outputs, reason)
 
     def _apply_rule(self, origin: Origin, operator: FileOperator) -> list[Node]:
+        if operator.name in VARIABLE_OPERATORS:
+            for index in operator.inputs:
+                self._require_value(index)
+            self._claim(operator.outputs)
+            return self._variables.apply(operator, origin, self._tensor)
         if operator.name not in RULES:
             raise NotSupportedError("the operator is not supported")
         count = len(operator.outputs)
@@ -78,10 +88,7 @@ class _Converter:
                 self._require_value(index)
 
         outputs = tuple(map(self._tensor, operator.outputs))
-        for index, output in zip(operator.outputs, outputs, strict=True):
-            if index in self._written or output.data is not None:
-                raise MalformedError(f"{quoted(output.name)} already has a value")
-            self._written.add(index)
+        self._claim(operator.outputs)
 
         imported = RULES[operator.name](Operation(origin, inputs, outputs, operator.options))
         if isinstance(imported, list):
@@ -92,6 +99,12 @@ class _Converter:
         value = imported.astype(output.dtype).reshape(output.shape)
         self._tensors[result] = replace(output, data=value)
         return []
+
+    def _claim(self, outputs: tuple[int, ...]) -> None:
+        for index in outputs:
+            if index in self._written or self._source.tensors[index].data is not None:
+                raise MalformedError(f"{quoted(self._name(index))} already has a value")
+            self._written.add(index)
 
     def _require_value(self, index: int) -> None:
         tensor = self._source.tensors[index]

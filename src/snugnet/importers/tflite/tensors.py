@@ -19,7 +19,7 @@ def import_tensor(source: FileTensor, name: str) -> Tensor:
     if source.type not in _TYPES:
         raise NotSupportedError(f"{shown} has the type {source.type}, which is not supported")
     if source.is_variable:
-        raise NotSupportedError(f"{shown} keeps state between runs, which is not supported")
+        raise NotSupportedError(f"{shown} keeps state in a variable tensor, which is not supported")
     if source.is_sparse:
         raise NotSupportedError(f"{shown} is sparse, which is not supported")
     if min(source.shape, default=1) < 1:

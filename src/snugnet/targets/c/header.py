@@ -36,7 +36,7 @@ def header_text(program: Program, prefix: str, target: Target) -> str:
         run = f"/* {note} */\nint {prefix}_push(void);"
 
     sections += [
-        f"/* Call once before the first run. */\nvoid {prefix}_reset(void);",
+        f"/* Call once first. It resets any state. */\nvoid {prefix}_reset(void);",
         run,
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",

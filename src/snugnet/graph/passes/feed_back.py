@@ -1,0 +1,65 @@
+"""Turn pairs of an output and an input into state, for models that pass theirs out and in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from snugnet.errors import InputError
+from snugnet.graph.graph import Graph, State
+from snugnet.graph.tensor import Tensor, describe_type
+from snugnet.text import brief, quoted
+
+
+def feed_back(graph: Graph, pairs: Sequence[str]) -> Graph:
+    """Each pair is "OUT:IN", by name or index. Both leave the model's interface."""
+    found = [_resolve(graph, pair) for pair in pairs]
+    state = []
+    for pair, (out, into) in zip(pairs, found, strict=True):
+        value, current = graph.outputs[out], graph.inputs[into]
+        if sum(into == other for _, other in found) > 1:
+            raise InputError(f"--state feeds the input {brief(current.name)} twice. Keep one.")
+        if value.count != current.count or not value.is_coded_like(current):
+            raise InputError(
+                f"--state {quoted(pair)} feeds {_described(value)} to {_described(current)}. "
+                "Both need the same size, type, scale and zero point."
+            )
+        state.append(
+            State(current, value, np.full(current.shape, current.zero_point, current.dtype))
+        )
+
+    outputs = [t for n, t in enumerate(graph.outputs) if all(n != out for out, _ in found)]
+    inputs = [t for n, t in enumerate(graph.inputs) if all(n != into for _, into in found)]
+    if not outputs:
+        raise InputError("--state leaves the model with no output. Keep one out of it.")
+    return replace(graph, inputs=(*inputs,), outputs=(*outputs,), state=(*graph.state, *state))
+
+
+def _resolve(graph: Graph, pair: str) -> tuple[int, int]:
+    # Exporters' names hold colons too, so each colon is tried as the separator.
+    for at in (at for at, letter in enumerate(pair) if letter == ":"):
+        out, into = _find(graph.outputs, pair[:at]), _find(graph.inputs, pair[at + 1 :])
+        if out is not None and into is not None:
+            return out, into
+
+    def listed(tensors: Sequence[Tensor]) -> str:
+        return ", ".join(f"{number} {quoted(tensor.name)}" for number, tensor in enumerate(tensors))
+
+    raise InputError(
+        f"--state {quoted(pair)} is not OUT:IN. The outputs are {listed(graph.outputs)}, "
+        f"and the inputs {listed(graph.inputs)}."
+    )
+
+
+def _find(tensors: Sequence[Tensor], key: str) -> int | None:
+    for keys in ([tensor.name for tensor in tensors], list(map(str, range(len(tensors))))):
+        if key.strip() in keys:
+            return keys.index(key.strip())
+    return None
+
+
+def _described(tensor: Tensor) -> str:
+    coding = (
+        f" (scale {tensor.scale:g}, zero point {tensor.zero_point})" if tensor.quantization else ""
+    )
+    return f"{brief(tensor.name)} {describe_type(tensor.dtype, tensor.shape)}{coding}"
