@@ -1,23 +1,19 @@
 """Functions written with the Builder mean in C what they say."""
 
-import ctypes
-
 import numpy as np
 import pytest
 
-from snugnet.ir import Builder
+from ir.harness import interpreted
+from snugnet.ir import Builder, build
 from snugnet.ir.expr import maximum, minimum, select
 from snugnet.ir.types import FLOAT32, INT8, INT32, IRError
 from snugnet.ops.fixed_point import Scaling, rescale, rescale_small
-from snugnet.targets.c import preamble
-from snugnet.targets.c.unit import UnitPrinter
-from support.builds import WARNINGS, check
 
 
-def evaluate(formula, pairs, folder):
-    """Build `formula(builder, a, b)` as C, and apply it to each pair of int32."""
+def evaluate(formula, pairs):
+    """Apply `formula(builder, a, b)` to each pair of int32, as C and in the interpreter."""
     b = Builder()
-    with b.function("apply", linkage="public"):
+    with b.function("apply"):
         inputs, outputs = (
             b.input("in", INT32, np.shape(pairs)),
             b.output("out", INT32, [len(pairs)]),
@@ -25,18 +21,9 @@ def evaluate(formula, pairs, folder):
         with b.serial("i", len(pairs)) as i:
             b.store(outputs, i, formula(b, inputs[i, 0], inputs[i, 1]))
 
-    unit = UnitPrinter("f", [], {})
-    unit.function_name(b.result)
-    sections = [
-        "#include <stdint.h>",
-        preamble.attribute_macros("f"),
-        *unit.types.typedefs.values(),
-    ]
-    (folder / "f.c").write_text("\n".join([*sections, *unit.definitions]))
-    check(["cc", "-O2", "-std=c99", *WARNINGS, "-shared", "-fPIC", "f.c", "-o", "f.so"], folder)
-
     values, results = np.array(pairs, np.int32), np.zeros(len(pairs), np.int32)
-    ctypes.CDLL(str(folder / "f.so")).f_apply(values.ctypes, results.ctypes)
+    build(b.result)(values, results)
+    assert interpreted(b.result, [values, results * 0])[1].tolist() == results.tolist()
     return results.tolist()
 
 
@@ -51,22 +38,22 @@ def evaluate(formula, pairs, folder):
         lambda a, b: -a * (b * a // 3),
     ],
 )
-def test_operators_mean_what_they_do_in_python(formula, tmp_path):
+def test_operators_mean_what_they_do_in_python(formula):
     pairs = [(a, b) for a in range(-9, 10) for b in (-4, -1, 1, 3)]
     expected = [formula(a, b) for a, b in pairs]
-    assert evaluate(lambda _, a, b: formula(a, b), pairs, tmp_path) == expected
+    assert evaluate(lambda _, a, b: formula(a, b), pairs) == expected
 
 
-def test_selection_and_narrow_arithmetic(tmp_path):
+def test_selection_and_narrow_arithmetic():
     def formula(_, a, b):
         wrapped = (a.cast(INT8) + b.cast(INT8)).cast(INT32)
         return select((a > 0) & (b > 0), wrapped, minimum(a, b) * maximum(a, 2) / 4)
 
-    assert evaluate(formula, [(100, 100), (-3, 5), (3, -5)], tmp_path) == [-56, -1, -3]
+    assert evaluate(formula, [(100, 100), (-3, 5), (3, -5)]) == [-56, -1, -3]
 
 
 @pytest.mark.parametrize("factor", [0.25, 0.5, 1.0, 3.7, 0.3, 1e-4, 2**-30])
-def test_each_form_of_scaling_agrees(factor, tmp_path):
+def test_each_form_of_scaling_agrees(factor):
     scaling = Scaling.nearest(factor)
     values = [*range(-40, 41), *np.random.default_rng(0).integers(-(2**27), 2**27, 500).tolist()]
     pairs, expected = [(value, 0) for value in values], [scaling(value) for value in values]
@@ -75,7 +62,7 @@ def test_each_form_of_scaling_agrees(factor, tmp_path):
         general = rescale(value, scaling.multiplier, scaling.shift)
         return select(general.equals(rescale_small(builder, value, scaling)), general, 2**31 - 1)
 
-    assert evaluate(formula, pairs, tmp_path) == expected
+    assert evaluate(formula, pairs) == expected
 
 
 def test_scaling_rounds_twice():

@@ -2,8 +2,7 @@
 
 Both operands of an operator have the same type. A Python number takes the type of the other
 operand and a scalar spreads over the lanes of a vector; nothing else converts without `cast`.
-`//` and `%` floor, as in Python. Unsigned arithmetic and `<<` wrap, `>>` keeps the sign, and any
-other signed overflow is the author's fault, as in C.
+`scalars.py` says exactly what each operator gives.
 """
 
 from __future__ import annotations
@@ -15,13 +14,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from snugnet.ir.types import BOOL, FLOAT32, INT32, DType, IRError, Pointer, Type
+from snugnet.ir.node import Node
+from snugnet.ir.types import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    DType,
+    IRError,
+    Pointer,
+    Type,
+    TypeLike,
+    as_dtype,
+    as_type,
+    check_lanes,
+)
 
 if TYPE_CHECKING:
     from snugnet.ir.buffer import Buffer
     from snugnet.ir.function import Function
 
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
+_REFUSED = {
+    "float": frozenset({"//", "%", "<<", ">>", "&", "|", "^"}),
+    "bool": frozenset({"+", "-", "*", "/", "//", "%", "<<", ">>", "min", "max"}),
+}
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
 def _method(symbol: str, *, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
@@ -32,8 +49,12 @@ def _method(symbol: str, *, reflected: bool = False) -> Callable[[Expr, Operand]
 
 
 @dataclass(frozen=True, eq=False)
-class Expr:
+class Expr(Node):
+    """A value that is known when the function runs."""
+
     type: Type
+
+    __array_ufunc__ = None  # A NumPy number on the left then defers to the operators below.
 
     @property
     def dtype(self) -> DType:
@@ -42,26 +63,60 @@ class Expr:
             raise IRError(f"expected a number, but this is a {self.type}")
         return self.type
 
-    def cast(self, dtype: DType) -> Expr:
-        """Convert each lane as C does."""
-        dtype = dtype.with_lanes(self.dtype.lanes)
-        return self if dtype == self.type else Cast(dtype, self)
+    def cast(self, dtype: TypeLike) -> Expr:
+        """Convert each lane as C does, or view a pointer as another pointer type."""
+        if isinstance(self.type, Pointer) and isinstance(wanted := as_type(dtype), Pointer):
+            readonly = wanted.readonly or self.type.readonly
+            wanted = Pointer(wanted.element, readonly, wanted.aligned, self.type.scope)
+            return self if wanted == self.type else Cast(wanted, self)
+
+        dtype = as_dtype(dtype).with_lanes(self.dtype.lanes)
+        if dtype == self.type:
+            return self
+        return binary("!=", self, 0) if dtype.kind == "bool" else Cast(dtype, self)
+
+    def broadcast(self, lanes: int) -> Expr:
+        """The vector with this scalar in every lane."""
+        if self.dtype.lanes > 1:
+            raise IRError(f"only a scalar can be broadcast, not {self.type}")
+        return as_expr(self, self.dtype.with_lanes(check_lanes(lanes)))
 
     def advanced(self, elements: Operand) -> Expr:
         """A pointer moved on by some elements."""
         if not isinstance(self.type, Pointer):
             raise IRError(f"only a pointer can be advanced, not {self.type}")
-        distance = as_expr(elements)
+        distance = as_integer(elements, "a pointer's step")
         return self if known_value(distance) == 0 else Advance(self.type, self, distance)
 
     def equals(self, other: Operand) -> Expr:
         return binary("==", self, other)
 
+    def __eq__(self, other: object) -> Expr:  # type: ignore[override]
+        return binary("==", self, other) if _is_comparable(self, other) else NotImplemented  # type: ignore[arg-type]
+
+    def __ne__(self, other: object) -> Expr:  # type: ignore[override]
+        return binary("!=", self, other) if _is_comparable(self, other) else NotImplemented  # type: ignore[arg-type]
+
+    __hash__ = object.__hash__
+
     def __bool__(self) -> bool:
+        match self:
+            case Binary(symbol="==" | "!=", left=Var(), right=Var()):
+                # Python's containers find a variable this way.
+                return (self.left is self.right) == (self.symbol == "==")
         raise IRError("an expression has no truth value until it runs; use Builder.when or select")
 
     def __neg__(self) -> Expr:
-        return binary("-", 0, self)
+        # 0 - x would lose the sign of a float zero.
+        return binary("*", self, -1) if self.dtype.kind == "float" else binary("-", 0, self)
+
+    def __invert__(self) -> Expr:
+        return binary("^", self, -1 if self.dtype.kind == "int" else self.dtype.limits[1])
+
+    def __abs__(self) -> Expr:
+        if self.dtype.kind == "float":
+            return select(self <= 0, 0 - self, self)
+        return self if self.dtype.kind == "uint" else maximum(self, -self)
 
     __add__, __radd__ = _method("+"), _method("+", reflected=True)
     __sub__, __rsub__ = _method("-"), _method("-", reflected=True)
@@ -87,10 +142,16 @@ class Var(Expr):
 
     name: str
 
+    def children(self) -> list[Node]:
+        return []
+
 
 @dataclass(frozen=True, eq=False)
 class Const(Expr):
     value: int | float
+
+    def children(self) -> list[Node]:
+        return []
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +162,13 @@ class Binary(Expr):
     left: Expr
     right: Expr
 
+    def children(self) -> list[Node]:
+        return [self.left, self.right]
+
 
 @dataclass(frozen=True, eq=False)
 class Select(Expr):
-    """Evaluates only the side that the condition picks."""
+    """Evaluates only the side that the condition picks, or both if the condition is a vector."""
 
     condition: Expr
     if_true: Expr
@@ -135,6 +199,9 @@ class Load(Expr):
     buffer: Buffer
     indices: tuple[Expr, ...]
 
+    def children(self) -> list[Node]:
+        return [self.buffer, *self.indices]
+
 
 @dataclass(frozen=True, eq=False)
 class Address(Expr):
@@ -149,22 +216,51 @@ class Advance(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class AccessPointer(Expr):
+    """A pointer, with what its receiver may touch: `extent` elements from `offset` in `data`.
+
+    Both count elements of the type pointed to. In `mask`, 1 is reading and 2 is writing.
+    """
+
+    data: Var
+    offset: Expr
+    extent: Expr
+    mask: int
+
+
+@dataclass(frozen=True, eq=False)
 class Call(Expr):
     function: Function
     arguments: tuple[Expr, ...]
 
 
-def const(value: int | float, dtype: DType | None = None) -> Expr:
-    dtype = dtype or (FLOAT32 if isinstance(value, float) else INT32)
+def var(name: str, dtype: TypeLike = INT32) -> Var:
+    """A new variable, such as a size that a buffer's shape leaves to the caller."""
+    return Var(as_dtype(dtype), name)
+
+
+def const(value: int | float, dtype: TypeLike | None = None) -> Expr:
+    """A number of some type: by default bool, int32 or float32."""
+    if type(value) is int and dtype in (None, INT32) and abs(value) < 2**31:
+        return Const(INT32, value)  # Nearly every index and extent, so it is worth a short cut.
+    if not isinstance(value, _NUMBERS):
+        raise IRError(f"expected a number or an expression, not a {type(value).__name__}")
+    dtype = _natural_type(value) if dtype is None else as_dtype(dtype)
     if dtype.lanes > 1:
         return Broadcast(dtype, const(value, dtype.scalar))
     if dtype.kind == "float":
         return Const(dtype, float(np.dtype(str(dtype)).type(value)))
 
     low, high = dtype.limits
-    if value != int(value) or not low <= value <= high:
+    if not low <= value <= high or value != int(value):
         raise IRError(f"{value} is not a value of {dtype}")
     return Const(dtype, int(value))
+
+
+def _natural_type(value: object) -> DType:
+    if isinstance(value, bool | np.bool_):
+        return BOOL
+    return FLOAT32 if isinstance(value, float | np.floating) else INT32
 
 
 def as_expr(value: Operand, like: Type | None = None) -> Expr:
@@ -176,41 +272,85 @@ def as_expr(value: Operand, like: Type | None = None) -> Expr:
     return value
 
 
+def as_integer(value: Operand, what: str, like: Type | None = None) -> Expr:
+    value = as_expr(value, None if isinstance(value, float) else like)
+    if not isinstance(value.type, DType) or not value.type.is_integer or value.type.lanes > 1:
+        raise IRError(f"{what} must be a scalar integer, not {value.type}")
+    return value
+
+
+def as_condition(value: Expr | bool, what: str = "a condition") -> Expr:
+    condition = as_expr(value)
+    if condition.type != BOOL:
+        raise IRError(f"{what} must be bool, not {condition.type}")
+    return condition
+
+
+def converted(value: Expr, dtype: DType) -> Expr:
+    """An integer as another integer type. Unlike `cast`, it leaves a constant a constant."""
+    if value.type is dtype or value.type == dtype:
+        return value
+    return const(value.value, dtype) if isinstance(value, Const) else value.cast(dtype)
+
+
 def ramp(start: Operand, lanes: int) -> Expr:
-    start = as_expr(start)
-    return start if lanes == 1 else Ramp(start.dtype.with_lanes(lanes), start)
+    """The vector start, start + 1, ..."""
+    start = as_integer(start, "a ramp's start")
+    return start if check_lanes(lanes) == 1 else Ramp(start.dtype.with_lanes(lanes), start)
 
 
 def binary(symbol: str, left: Operand, right: Operand) -> Expr:
     left, right = _unify(left, right, f"'{symbol}'")
-    folded = _fold(symbol, left, right) if left.dtype.is_integer else None
-    if folded is not None:
-        return folded
-    dtype = BOOL.with_lanes(left.dtype.lanes) if symbol in COMPARISONS else left.dtype
-    return Binary(dtype, symbol, left, right)
+    dtype = left.dtype
+    if dtype.is_integer:
+        folded = _fold(symbol, left, right)
+        if folded is not None:
+            return folded
+    elif symbol in _REFUSED[dtype.kind]:
+        raise IRError(f"'{symbol}' is not defined on {dtype}; cast to another type")
+    result = BOOL.with_lanes(dtype.lanes) if symbol in COMPARISONS else dtype
+    return Binary(result, symbol, left, right)
 
 
 def minimum(left: Operand, right: Operand) -> Expr:
+    """The lesser, or `left` if either is NaN."""
     return binary("min", left, right)
 
 
 def maximum(left: Operand, right: Operand) -> Expr:
+    """The greater, or `left` if either is NaN."""
     return binary("max", left, right)
 
 
-def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
-    if condition.type != BOOL:
-        raise IRError(f"a condition must be bool, not {condition.type}")
+def select(condition: Expr | bool, if_true: Operand, if_false: Operand) -> Expr:
+    """One of two values. A scalar condition evaluates only the one that it picks."""
+    condition = as_expr(condition)
     if_true, if_false = _unify(if_true, if_false, "select")
+    if condition.dtype.kind != "bool":
+        raise IRError(f"a condition must be bool, not {condition.type}")
+
+    if condition.dtype.lanes > 1:
+        vector = if_true.dtype.with_lanes(condition.dtype.lanes)
+        if_true, if_false = as_expr(if_true, vector), as_expr(if_false, vector)
+        if if_true.type != vector:
+            raise IRError(f"{condition.type} cannot choose between two {if_true.type}")
     return Select(if_true.type, condition, if_true, if_false)
+
+
+def _is_comparable(left: Expr, right: object) -> bool:
+    if isinstance(left, Var) and isinstance(right, Var):
+        return left.type == right.type and isinstance(left.type, DType)
+    return isinstance(right, (Expr, *_NUMBERS))
 
 
 def _unify(left: Operand, right: Operand, what: str) -> tuple[Expr, Expr]:
     if isinstance(left, Expr):
         right = as_expr(right, left.type)
+    elif not isinstance(right, Expr) and _natural_type(left) == FLOAT32:
+        right = const(right, FLOAT32)
     right = as_expr(right)
     left = as_expr(left, right.type)
-    if left.type != right.type:
+    if left.type is not right.type and left.type != right.type:
         raise IRError(f"{what} got {left.type} and {right.type}; cast one of them")
     return left, right
 
@@ -241,6 +381,8 @@ def _fold(symbol: str, left: Expr, right: Expr) -> Expr | None:
     a, b = known_value(left), known_value(right)
     if b == 0 and symbol in ("/", "//", "%"):
         raise IRError("integer division by zero")
+    if b is not None and symbol in ("<<", ">>") and not 0 <= b < left.dtype.bits:
+        raise IRError(f"{left.dtype.scalar} cannot be shifted by {b}")
     if a is not None and b is not None and symbol in _FOLDS:
         low, high = left.dtype.limits
         value = _FOLDS[symbol](a, b)

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from snugnet.ir.expr import Call, Expr, Operand, Var, as_expr
-from snugnet.ir.stmt import Body
+from snugnet.ir.span import Span
+from snugnet.ir.stmt import Annotations, Assert, Body, Invoke
 from snugnet.ir.types import IRError, Pointer, Type
+from snugnet.ir.visit import statements
+from snugnet.text import quoted
+
+if TYPE_CHECKING:
+    from snugnet.ir.buffer import Buffer
 
 Linkage = Literal["public", "private", "inline", "external"]
 
@@ -28,11 +35,12 @@ class Native:
     stack_bytes: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Function:
-    """The body defines what a function does and touches, whichever of its natives is built.
+    """What a Builder makes. `str` gives the Python that would build it again.
 
-    An `external` function has no body: the C library's `header` declares it.
+    The body defines what a function does and touches, whichever of its natives is built. The C
+    of an `external` one is in the C library's `header`, or is the text `source`.
     """
 
     name: str
@@ -43,28 +51,99 @@ class Function:
     summary: str = ""
     natives: tuple[Native, ...] = ()
     header: str | None = None
+    source: str | None = None
+    buffers: Mapping[Var, Buffer] = field(default_factory=dict)
+    """The buffer behind each pointer parameter that has one."""
+    implicit: frozenset[Var] = frozenset()
+    """The last parameters: sizes, strides and offsets, which the buffers passed determine."""
+    attributes: Annotations = field(default_factory=dict)
+    span: Span | None = None
+
+    def __repr__(self) -> str:
+        return f"<Function {self.name}({', '.join(var.name for var in self.explicit)})>"
+
+    def __str__(self) -> str:
+        # The printer knows every kind of node, so it can only be imported after them.
+        from snugnet.ir.printing.functions import function_text
+
+        return function_text(self)
 
     def __call__(self, *arguments: Operand) -> Expr:
+        """The result, as an expression. Any other kind of call is the Builder's."""
         if self.result is None:
-            raise IRError(f"'{self.name}' returns nothing; use Builder.call")
+            raise IRError(f"{quoted(self.name)} returns nothing; use Builder.call")
+        if not self.is_pure:
+            raise IRError(
+                f"{quoted(self.name)} may write memory or fail, so the order of its calls "
+                "matters; use Builder.bind_call"
+            )
         return Call(self.result, self, self.check(arguments))
+
+    @property
+    def explicit(self) -> list[Var]:
+        """The parameters that a caller gives arguments for."""
+        return [var for var in self.parameters if var not in self.implicit]
+
+    @cached_property
+    def can_fail(self) -> bool:
+        return self.linkage != "external" and may_fail(self.body)
+
+    @cached_property
+    def is_pure(self) -> bool:
+        """Whether a call does nothing but give a result."""
+        if self.source is not None or any(_is_writable(var.type) for var in self.parameters):
+            return False
+        calls = (step for step in statements(self.body) if isinstance(step, Invoke))
+        return not self.can_fail and all(call.function.source is None for call in calls)
 
     def check(self, arguments: Sequence[Operand]) -> tuple[Expr, ...]:
         """The arguments as expressions of the parameters' types."""
         if len(arguments) != len(self.parameters):
             raise IRError(
-                f"'{self.name}' takes {len(self.parameters)} arguments, not {len(arguments)}"
+                f"{quoted(self.name)} takes {len(self.parameters)} arguments, not {len(arguments)}"
             )
+        return tuple(map(self.check_one, self.parameters, arguments))
 
-        checked = []
-        for parameter, argument in zip(self.parameters, arguments, strict=True):
-            value = as_expr(argument, parameter.type)
-            if not accepts(parameter.type, value.type):
-                raise IRError(
-                    f"'{parameter.name}' of '{self.name}' is {parameter.type}, not {value.type}"
-                )
-            checked.append(value)
-        return tuple(checked)
+    def check_one(self, parameter: Var, argument: Operand) -> Expr:
+        value = as_expr(argument, parameter.type)
+        if not accepts(parameter.type, value.type):
+            raise IRError(
+                f"{quoted(parameter.name)} of {quoted(self.name)} is {parameter.type}, "
+                f"not {value.type}"
+            )
+        return value
+
+
+class Module(Mapping[str, Function]):
+    """Functions by name. Each may call those before it, so none recurses."""
+
+    def __init__(self, functions: Mapping[str, Function]) -> None:
+        self._functions = functions
+
+    def __getitem__(self, name: str) -> Function:
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __str__(self) -> str:
+        from snugnet.ir.printing.functions import module_text
+
+        return module_text(self)
+
+
+def may_fail(body: Body) -> bool:
+    return any(
+        isinstance(step, Assert) or (isinstance(step, Invoke) and step.function.can_fail)
+        for step in statements(body)
+    )
+
+
+def _is_writable(type: Type) -> bool:
+    return isinstance(type, Pointer) and (not type.readonly or _is_writable(type.element))
 
 
 def accepts(wanted: Type, given: Type) -> bool:

@@ -5,12 +5,34 @@ name, which ends in the type of its first parameter: `minimum_int32x8`.
 """
 
 from collections.abc import Callable
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
+from snugnet.ir.buffer import Buffer
 from snugnet.ir.builder import Builder
-from snugnet.ir.expr import Expr, Operand, Var, as_expr, maximum, minimum, ramp, select
+from snugnet.ir.expr import (
+    Expr,
+    Operand,
+    Var,
+    binary,
+    const,
+    maximum,
+    minimum,
+    ramp,
+    select,
+)
 from snugnet.ir.function import Function
-from snugnet.ir.types import FLOAT32, INT32, INT64, DType
+from snugnet.ir.mathlib import libm
+from snugnet.ir.types import BOOL, INT32, INT64, DType, Pointer
+
+_COMPARISON_NAMES = {
+    "==": "equal",
+    "!=": "unequal",
+    "<": "less",
+    "<=": "at_most",
+    ">": "greater",
+    ">=": "at_least",
+}
 
 
 def lanewise(name: str, scalar: Callable[..., Expr], **parameters: DType) -> Function:
@@ -73,7 +95,66 @@ def floor_quotient_of(dtype: DType) -> Function:
 
 @cache
 def floor_remainder_of(dtype: DType) -> Function:
-    return lanewise("floor_remainder", lambda a, b: a - a // b * b, a=dtype, b=dtype)
+    def remainder(a: Expr, b: Expr) -> Expr:
+        # `a - a // b * b` can overflow, where this cannot.
+        rest = a - a / b * b
+        return select(rest.equals(0) | ((rest ^ b) >= 0), rest, rest + b)
+
+    return lanewise("floor_remainder", remainder, a=dtype, b=dtype)
+
+
+@cache
+def comparison(symbol: str, dtype: DType) -> Function:
+    return lanewise(_COMPARISON_NAMES[symbol], partial(binary, symbol), a=dtype, b=dtype)
+
+
+@cache
+def blend(dtype: DType) -> Function:
+    """`select` under a vector of conditions."""
+    mask = BOOL.with_lanes(dtype.lanes)
+    return lanewise("blend", lambda a, b, mask: select(mask, a, b), a=dtype, b=dtype, mask=mask)
+
+
+@cache
+def ramp_of(dtype: DType) -> Function:
+    b = Builder()
+    with b.function(f"ramp_{dtype}", linkage="inline"):
+        start, result = (
+            b.parameter("start", dtype.scalar),
+            b.local("result", dtype.scalar, [dtype.lanes]),
+        )
+        with b.serial("lane", dtype.lanes) as lane:
+            b.store(result, lane, start + lane.cast(dtype))
+        b.give(result.vload(0, dtype.lanes))
+    return b.result
+
+
+@cache
+def gather(source: Pointer, count: int) -> Function:
+    """`(first, stride)`: load a vector of elements that are not adjacent."""
+    b = Builder()
+    with b.function(f"gather_{count}_{source.element}", linkage="inline"):
+        first = b.parameter("first", replace(source, readonly=True))
+        spread = Buffer([const(count, INT64)], data=first, strides=[b.parameter("stride", INT64)])
+        result = b.local("result", source.element, [count])
+        with b.serial("i", count) as i:
+            b.store(result, i, spread[i])
+        b.give(result.vload(0, count))
+    return b.result
+
+
+@cache
+def scatter(destination: Pointer, count: int) -> Function:
+    """`(first, stride, vector)`: the store that matches `gather`."""
+    b = Builder()
+    with b.function(f"scatter_{count}_{destination.element}", linkage="inline"):
+        first = b.parameter("first", destination)
+        spread = Buffer([const(count, INT64)], data=first, strides=[b.parameter("stride", INT64)])
+        parts, place = b.local("parts", destination.element, [count]), ramp(0, count)
+        b.store(parts, place, b.parameter("vector", parts.type_at([place])))
+        with b.serial("i", count) as i:
+            b.store(spread, i, parts[i])
+    return b.result
 
 
 @cache
@@ -115,10 +196,5 @@ def saturate(a: Expr, dtype: DType) -> Expr:
     return _saturation(a.dtype, dtype.scalar)(a)
 
 
-def _math(name: str) -> Callable[[Operand], Expr]:
-    function = Function(name, (Var(FLOAT32, "x"),), (), FLOAT32, "external", header="math.h")
-    return lambda x: function(as_expr(x, FLOAT32))
-
-
-exp = _math("expf")
-round_half_away = _math("roundf")
+exp = partial(libm, "exp")
+round_half_away = partial(libm, "round")

@@ -1,5 +1,6 @@
 """Finding C compilers and running them on generated code."""
 
+import ctypes
 import importlib.util
 import shutil
 import subprocess
@@ -44,6 +45,15 @@ class Compiler:
             ) from None
         if done.returncode:
             raise ToolError(f"{self.name} failed to build the code:\n{done.stderr[-_LOG_TAIL:]}")
+
+
+def load_library(path: Path) -> ctypes.CDLL:
+    """Load built code. A function that no source defines is only missed now."""
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        cause = str(error).removeprefix(f"{path}: ")
+        raise ToolError(f"cannot load the built code: {cause}") from None
 
 
 def arm_gcc(target: Target) -> Compiler | None:

@@ -1,7 +1,7 @@
 """Print expressions as C, with the parentheses that precedence or `-Wall` asks for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -10,6 +10,7 @@ from snugnet.ir import intrinsics
 from snugnet.ir.buffer import Buffer
 from snugnet.ir.expr import (
     COMPARISONS,
+    AccessPointer,
     Address,
     Advance,
     Binary,
@@ -19,13 +20,16 @@ from snugnet.ir.expr import (
     Const,
     Expr,
     Load,
+    Ramp,
     Select,
     Var,
+    converted,
     known_value,
 )
 from snugnet.ir.function import Function
-from snugnet.ir.types import BOOL, DType, Pointer
+from snugnet.ir.types import BOOL, INT64, DType, Pointer
 from snugnet.targets.c.spelling import TypeNames, literal
+from snugnet.targets.c.threads import ThreadIndex
 
 _HELPERS = {
     "min": intrinsics.minimum_of,
@@ -33,7 +37,7 @@ _HELPERS = {
     "//": intrinsics.floor_quotient_of,
     "%": intrinsics.floor_remainder_of,
 }
-_ARITHMETIC = {"+": 1, "-": 1, "*": 2, "/": 2}
+_ARITHMETIC = {"+": 1, "-": 1, "*": 2, "/": 2, "%": 2}
 _LOGICAL = {"&": "&&", "|": "||"}
 
 _Printed = tuple[str, str | None]
@@ -44,6 +48,8 @@ class Unit(Protocol):
     """The file being printed."""
 
     types: TypeNames
+    prefix: str
+    threads: Mapping[str, ThreadIndex]
 
     def function_name(self, function: Function) -> str: ...
 
@@ -56,6 +62,8 @@ class ExpressionPrinter:
         self.names = names
         self.scalars: set[Var] = set()
         """The buffers that are plain C variables."""
+        self.read: set[Var] = set()
+        """The variables whose value, or whose storage's, has been printed."""
 
     def __call__(self, value: Expr) -> str:
         return self._print(value)[0]
@@ -63,12 +71,19 @@ class ExpressionPrinter:
     def call(self, function: Function, arguments: Sequence[Expr]) -> str:
         return f"{self._unit.function_name(function)}({', '.join(map(self, arguments))})"
 
+    def spread(self, buffer: Buffer, indices: Sequence[Expr]) -> tuple[int, list[Expr]] | None:
+        """For a vector of elements that are not adjacent: their count, address and stride."""
+        if buffer.has_adjacent_lanes or not isinstance(indices[-1], Ramp):
+            return None
+        first = buffer.address([*indices[:-1], indices[-1].start])
+        return indices[-1].dtype.lanes, [first, converted(buffer.strides[-1], INT64)]
+
     def element(self, buffer: Buffer, indices: Sequence[Expr]) -> str:
         """The lvalue of an element, or of a vector of them."""
         if buffer.data in self.scalars:
             return self.names[buffer.data]
 
-        scalar = f"{self.names[buffer.data]}[{self(buffer.offset_of(indices))}]"
+        scalar = f"{self.names[buffer.data]}[{self(buffer.flat_offset(indices))}]"
         accessed = buffer.type_at(indices)
         if accessed == buffer.element:
             return scalar
@@ -77,17 +92,23 @@ class ExpressionPrinter:
     def _print(self, value: Expr) -> _Printed:
         match value:
             case Var():
-                return self.names[value], None
+                self.read.add(value)
+                return "&" * (value in self.scalars) + self.names[value], None
             case Const():
                 if not math.isfinite(value.value):
                     self._unit.include("math.h")
                 return literal(value), None
             case Load():
-                return self.element(value.buffer, value.indices), None
-            case Address():
-                if known_value(value.buffer.offset_of(value.indices)) == 0 and value.indices:
-                    return self.names[value.buffer.data], None
-                return f"&{self.element(value.buffer, value.indices)}", None
+                return self._load(value), None
+            case Address(buffer=buffer):
+                self.read.add(buffer.data)
+                if known_value(offset := buffer.flat_offset(value.indices)) == 0:
+                    return self._print(buffer.data)
+                return f"&{self._inside(buffer.data)}[{self(offset)}]", None
+            case AccessPointer():
+                return self._print(Cast(value.type, value.data).advanced(value.offset))
+            case Ramp():
+                return self.call(intrinsics.ramp_of(value.dtype), [value.start]), None
             case Advance(pointer=pointer, elements=elements):
                 distance = self._inside(elements, "+", is_right=True)
                 return f"{self._inside(pointer, '+')} + {distance}", "+"
@@ -97,6 +118,9 @@ class ExpressionPrinter:
                 return self.call(intrinsics.broadcast_to(value.dtype), [value.value]), None
             case Cast():
                 return self._cast(value), None
+            case Select(condition=condition) if condition.dtype.lanes > 1:
+                sides = [value.if_true, value.if_false, condition]
+                return self.call(intrinsics.blend(value.dtype), sides), None
             case Select():
                 parts = (
                     self._inside(part) for part in (value.condition, value.if_true, value.if_false)
@@ -104,7 +128,14 @@ class ExpressionPrinter:
                 return "{} ? {} : {}".format(*parts), "?"
             case Binary():
                 return self._binary(value)
-        raise InternalError(f"the C printer met {type(value).__name__} outside an index")
+        raise InternalError(f"the C printer met an unknown {type(value).__name__}")
+
+    def _load(self, load: Load) -> str:
+        self.read.add(load.buffer.data)
+        spread = self.spread(load.buffer, load.indices)
+        if spread is None:
+            return self.element(load.buffer, load.indices)
+        return self.call(intrinsics.gather(load.buffer.pointer, spread[0]), spread[1])
 
     def _cast(self, cast: Cast) -> str:
         if isinstance(cast.type, Pointer) or cast.type.lanes == 1:
@@ -113,7 +144,11 @@ class ExpressionPrinter:
 
     def _binary(self, value: Binary) -> _Printed:
         symbol, dtype = value.symbol, value.left.dtype
-        if symbol in _HELPERS:
+        if dtype.kind == "uint" and symbol in ("//", "%"):
+            symbol = symbol[0]
+        elif symbol in COMPARISONS and dtype.lanes > 1:
+            return self.call(intrinsics.comparison(symbol, dtype), [value.left, value.right]), None
+        elif symbol in _HELPERS:
             return self.call(_HELPERS[symbol](dtype), [value.left, value.right]), None
         if dtype == BOOL:
             symbol = _LOGICAL.get(symbol, symbol)
@@ -123,12 +158,13 @@ class ExpressionPrinter:
         right_text = self._inside(right, symbol, is_right=True)
         name = self._unit.types.value(dtype)
 
-        if symbol == "<<" and dtype.kind == "int":
-            # Shifting a negative number left is undefined in C.
-            unsigned = self._unit.types.value(DType("uint", dtype.bits, dtype.lanes))
+        if (wide := _wrapping_type(symbol, dtype)) is not None:
+            unsigned = self._unit.types.value(wide)
             if right.dtype.lanes > 1:
                 right_text = f"({unsigned}){self._inside(right)}"
-            return f"({name})(({unsigned}){self._inside(value.left)} << {right_text})", None
+            elif symbol != "<<":
+                right_text = f"({self._unit.types.value(wide.scalar)}){self._inside(right)}"
+            return f"({name})(({unsigned}){self._inside(value.left)} {symbol} {right_text})", None
 
         text = f"{self._inside(value.left, symbol)} {symbol} {right_text}"
         is_promoted = dtype.is_integer and dtype.bits < 32 and dtype.lanes == 1
@@ -139,6 +175,16 @@ class ExpressionPrinter:
     def _inside(self, value: Expr, outer: str | None = None, *, is_right: bool = False) -> str:
         text, inner = self._print(value)
         return text if inner is None or _binds_plainly(inner, outer, is_right) else f"({text})"
+
+
+def _wrapping_type(symbol: str, dtype: DType) -> DType | None:
+    """The unsigned type to compute in, where C would leave a result that must wrap undefined."""
+    if symbol == "*" and dtype == DType("uint", 16):
+        return DType("uint", 32)  # It would be promoted to a signed int, which it can overflow.
+    is_narrow_vector = dtype.bits < 32 and dtype.lanes > 1 and symbol in ("+", "-", "*")
+    if dtype.kind == "int" and (symbol == "<<" or is_narrow_vector):
+        return DType("uint", dtype.bits, dtype.lanes)
+    return None
 
 
 def _binds_plainly(inner: str, outer: str | None, is_right: bool) -> bool:

@@ -15,14 +15,25 @@ _BYTE_TEXTS = [f"{value}," for value in range(256)]
 def print_program(program: Program, prefix: str, target: Target) -> dict[str, str]:
     """The text of each file, by name."""
     pools = [pool for pool in program.pools if pool.used_bytes]
-    unit = UnitPrinter(prefix, [pool.buffer.data for pool in pools], target.natives)
-    for function in (program.run, *program.accessors):
+    public = (program.run, *program.accessors)
+    unit = UnitPrinter(
+        prefix,
+        [pool.buffer.data for pool in pools],
+        target.natives,
+        public_names=[function.name for function in public],
+    )
+    for function in public:
         unit.function_name(function)
 
+    storage = [
+        f"static {pool_array(unit, pool)};" if pool.image is None else _declaration(unit, pool)
+        for pool in pools
+    ]
     return {
         f"{prefix}.h": header_text(program, prefix, target),
-        code_file(prefix): _code_text(unit, pools, prefix),
-        f"{prefix}-constants.c": _constants_text(unit, pools, prefix),
+        code_file(prefix): code_text(unit, [_BANNER, f'#include "{prefix}.h"'], storage),
+        f"{prefix}-constants.c": _constants_text(unit, pools),
+        **unit.sources,
     }
 
 
@@ -30,32 +41,31 @@ def code_file(prefix: str) -> str:
     return f"{prefix}.c"
 
 
-def _code_text(unit: UnitPrinter, pools: list[PoolArray], prefix: str) -> str:
-    storage = [
-        f"static {_aligned(pool, prefix)} uint8_t {_array(unit, pool)};"
-        if pool.image is None
-        else _declaration(unit, pool, prefix)
-        for pool in pools
-    ]
+def code_text(unit: UnitPrinter, opening: list[str], storage: list[str]) -> str:
+    """A file of all that a unit has printed, after what that needs."""
     return _joined(
-        _BANNER,
-        f'#include "{prefix}.h"',
+        *opening,
         *(_include(header, guards) for header, guards in sorted(unit.headers.items())),
         preamble.VECTOR_EXTENSIONS if unit.types.uses_vectors else "",
-        preamble.alignment_macro(prefix),
-        preamble.attribute_macros(prefix),
+        preamble.alignment_macro(unit.prefix),
+        preamble.attribute_macros(unit.prefix),
         "\n".join(unit.types.typedefs.values()),
         "\n".join(storage),
         *unit.definitions,
     )
 
 
-def _constants_text(unit: UnitPrinter, pools: list[PoolArray], prefix: str) -> str:
+def pool_array(unit: UnitPrinter, pool: PoolArray) -> str:
+    """The definition of a pool, without its linkage or its semicolon."""
+    if pool.image is None:
+        return _array(unit, pool)
+    return f"{_array(unit, pool)} = {{\n{_initializer(pool.image)}\n}}"
+
+
+def _constants_text(unit: UnitPrinter, pools: list[PoolArray]) -> str:
     arrays = [
         # The declaration gives the array external linkage in C++ too.
-        f"{_declaration(unit, pool, prefix)}\n"
-        f"{_aligned(pool, prefix)} const uint8_t {_array(unit, pool)} = {{\n"
-        f"{_initializer(pool.image)}\n}};"
+        f"{_declaration(unit, pool)}\n{pool_array(unit, pool)};"
         for pool in pools
         if pool.image is not None
     ]
@@ -63,7 +73,7 @@ def _constants_text(unit: UnitPrinter, pools: list[PoolArray], prefix: str) -> s
         _BANNER,
         "#include <stdint.h>",
         preamble.LITTLE_ENDIAN_ONLY,
-        preamble.alignment_macro(prefix),
+        preamble.alignment_macro(unit.prefix),
         *arrays,
     )
 
@@ -75,16 +85,14 @@ def _include(header: str, guards: list[str]) -> str:
     return f"#if {condition}\n#include <{header}>\n#endif"
 
 
-def _declaration(unit: UnitPrinter, pool: PoolArray, prefix: str) -> str:
-    return f"extern {_aligned(pool, prefix)} const uint8_t {_array(unit, pool)};"
-
-
-def _aligned(pool: PoolArray, prefix: str) -> str:
-    return f"{prefix.upper()}_ALIGNED({pool.alignment})"
+def _declaration(unit: UnitPrinter, pool: PoolArray) -> str:
+    return f"extern {_array(unit, pool)};"
 
 
 def _array(unit: UnitPrinter, pool: PoolArray) -> str:
-    return f"{unit.global_name(pool.buffer.data)}[{pool.used_bytes}]"
+    aligned = f"{unit.prefix.upper()}_ALIGNED({pool.alignment})"
+    element = "uint8_t" if pool.image is None else "const uint8_t"
+    return f"{aligned} {element} {unit.global_name(pool.buffer.data)}[{pool.used_bytes}]"
 
 
 def _initializer(image: bytes) -> str:

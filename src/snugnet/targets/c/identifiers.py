@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from snugnet.errors import InputError
+from snugnet.ir.mathlib import ARITIES
 from snugnet.text import quoted
 
 _KEYWORDS = frozenset(
@@ -15,6 +16,12 @@ _KEYWORDS = frozenset(
     throw true try typedef typeid typename typeof union unsigned using virtual void volatile
     while xor
     """.split()  # noqa: SIM905
+)
+
+# A local name must not be a macro, or hide a type or a function that the code may go on to use.
+_TAKEN_BY_C = re.compile(
+    r"[A-Z][A-Z0-9]*_.*|[A-Z]{3,}[0-9]*|(?:linux|unix|i386|errno|math_errhandling)"
+    rf"|(?:{'|'.join(ARITIES)})f?"
 )
 
 # With the output folder on the include path, a header of such a name would hide the system's.
@@ -49,6 +56,15 @@ def comment_text(text: str) -> str:
     return re.sub(r"[^ -~]|[\\?]|\*(?=/)|(?<=/)\*", "_", text)
 
 
+def local_hint(name: str, prefix: str) -> str:
+    """A variable's name, changed if C or the file's own definitions may use it."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    if not name or name[0].isdigit() or name.startswith("_") or name.endswith("_t"):
+        return f"v{name}_"
+    is_taken = _TAKEN_BY_C.fullmatch(name) or name.lower().startswith(f"{prefix.lower()}_")
+    return f"{'w' if prefix.lower() == 'my' else 'my'}_{name}" if is_taken else name
+
+
 class Namespace:
     """Hands out identifiers that differ from each other and from an outer namespace's."""
 
@@ -59,6 +75,9 @@ class Namespace:
 
     def __contains__(self, name: str) -> bool:
         return name in self._taken or name in (self._outer or _KEYWORDS)
+
+    def reserve(self, name: str) -> None:
+        self._taken.add(name)
 
     def claim(self, hint: str) -> str:
         name = stem = re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", hint)

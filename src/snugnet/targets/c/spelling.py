@@ -8,6 +8,8 @@ from snugnet.ir.expr import Const
 from snugnet.ir.types import INT32, INT64, DType, Pointer, Type
 
 _SCALARS = {"bool": "uint8_t", "float32": "float", "float64": "double"}
+_LONGEST_STRING = 4095
+"""What C99 promises to accept."""
 
 
 def scalar_name(dtype: DType) -> str:
@@ -34,6 +36,12 @@ class TypeNames:
         self.uses_vectors = True
         attribute = f"__attribute__((vector_size({type.bytes})))"
         return self._define(str(type), scalar_name(type), attribute)
+
+    def plain(self, type: Type) -> str:
+        """As people's own C spells it, with no attribute for aliasing."""
+        if isinstance(type, DType) or isinstance(type.element, Pointer):
+            return self.value(type)
+        return f"{'const ' * type.readonly}{self.value(type.element)} *"
 
     def in_memory(self, type: Type, aligned: bool = True) -> str:
         """A pool's bytes are reused as several types, so accesses must be allowed to alias."""
@@ -67,10 +75,18 @@ def float_literal(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
+def string_literal(text: str) -> str:
+    """Any text, as UTF-8. A question mark is escaped too, since two may start a trigraph."""
+    plain = frozenset(range(ord(" "), ord("~") + 1)) - set(b'"\\?')
+    content = text.encode(errors="replace")[:_LONGEST_STRING]
+    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in content) + '"'
+
+
 def literal(constant: Const) -> str:
     dtype, value = constant.dtype, constant.value
     if dtype.kind == "float":
-        return float_literal(value)
+        is_double = dtype.bits == 64 and math.isfinite(value)
+        return repr(value) if is_double else "(double)" * (dtype.bits == 64) + float_literal(value)
     if dtype in (INT32, INT64) and value == dtype.limits[0]:
         return f"INT{dtype.bits}_MIN"
     if dtype.bits == 64:

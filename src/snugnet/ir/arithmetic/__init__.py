@@ -1,0 +1,1 @@
+"""Reasoning about integers: polynomials, what is known of them, and simpler forms."""

@@ -1,0 +1,1 @@
+"""The parts of the Builder, one for each family of frames."""

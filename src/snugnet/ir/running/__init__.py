@@ -1,0 +1,1 @@
+"""Running a function in Python, and binding NumPy arrays to its parameters."""

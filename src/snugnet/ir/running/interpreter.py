@@ -1,0 +1,189 @@
+"""The interpreter. It runs a function as it was written, with no pass in between."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from snugnet.ir.analysis.verify import verify
+from snugnet.ir.function import Function
+from snugnet.ir.running.arguments import ArrayPointer, bind_arrays, python_result
+from snugnet.ir.running.evaluator import Evaluator, library_function
+from snugnet.ir.running.memory import Heap, Place, RaceWatch
+from snugnet.ir.scalars import UndefinedError
+from snugnet.ir.stmt import (
+    Allocate,
+    AllocateConst,
+    Assert,
+    Attr,
+    Bind,
+    Block,
+    Body,
+    Case,
+    Evaluate,
+    For,
+    If,
+    Invoke,
+    LaunchThread,
+    Realize,
+    Return,
+    Scope,
+    Stmt,
+    Store,
+    Switch,
+    While,
+)
+from snugnet.ir.types import IRError, size_of
+from snugnet.text import printable, quoted
+
+
+def interpret(function: Function, *arguments: object) -> Any:
+    """Run a function on NumPy arrays, which it writes in place, and numbers. Return its result.
+
+    Raises:
+        IRError: An argument does not fit, an assertion failed, or the function did what C leaves
+            undefined: an overflow, an access out of bounds, a read of unwritten memory, a race.
+    """
+    verify(function)
+    values = [
+        Place.of_array(var.name, value) if isinstance(value, ArrayPointer) else value
+        for var, value in zip(function.parameters, bind_arrays(function, arguments), strict=True)
+    ]
+    return python_result(_Machine().call(function, values), function.result)
+
+
+class _Returned(Exception):
+    """Carries a function's result out of its frames."""
+
+
+class _Machine:
+    """What all the calls of one run share."""
+
+    def __init__(self) -> None:
+        self.heap = Heap()
+        self.watches: list[RaceWatch] = []
+
+    def call(self, function: Function, arguments: Sequence[Any]) -> Any:
+        if function.header == "math.h":
+            return library_function(function)(*arguments)
+        if function.linkage == "external" and not function.body:
+            raise IRError(
+                f"{quoted(function.name)} is only C; give it a body to interpret", function.span
+            )
+
+        value = Evaluator(self.call, self.watches)
+        value.values.update(zip(function.parameters, arguments, strict=True))
+        try:
+            _Activation(self, value).run(function.body)
+        except _Returned as returned:
+            return returned.args[0]
+        return None
+
+
+class _Activation:
+    def __init__(self, machine: _Machine, value: Evaluator) -> None:
+        self._machine, self._value = machine, value
+
+    def run(self, body: Body) -> None:
+        for statement in body:
+            try:
+                self._execute(statement)
+            except UndefinedError as error:
+                raise IRError(str(error), statement.span) from None
+
+    def _execute(self, statement: Stmt) -> None:
+        value = self._value
+        match statement:
+            case Store():
+                value.store(statement.buffer, statement.indices, value(statement.value))
+            case Bind():
+                value.values[statement.var] = value(statement.value)
+            case For():
+                self._loop(statement)
+            case If():
+                self.run(statement.body if value(statement.condition) else statement.otherwise)
+            case Block():
+                self._block(statement)
+            case Scope() | Attr():
+                self.run(statement.body)
+            case Allocate():
+                self._allocate(statement)
+            case AllocateConst(buffer=buffer, data=data):
+                content = data.astype(data.dtype.name).tobytes()
+                value.values[buffer.data] = self._machine.heap.allocate(buffer.name, content)
+            case Realize():
+                self._realize(statement)
+            case LaunchThread():
+                self._loop(statement.as_loop())
+            case While():
+                while value(statement.condition):
+                    self.run(statement.body)
+            case Switch():
+                chosen = value(statement.value)
+                for case in statement.body:
+                    if isinstance(case, Case) and case.number == chosen:
+                        self.run(case.body)
+            case Assert() if not value(statement.condition):
+                raise IRError(printable(statement.message), statement.span)
+            case Invoke():
+                result = self._machine.call(
+                    statement.function, list(map(value, statement.arguments))
+                )
+                if statement.result is not None:
+                    value.values[statement.result] = result
+            case Evaluate():
+                value(statement.value)
+            case Return():
+                raise _Returned(None if statement.value is None else value(statement.value))
+
+    def _loop(self, loop: For) -> None:
+        watch = RaceWatch(f"the {loop.kind} loop {quoted(loop.var.name)}")
+        positions = range(self._value(loop.start), self._value(loop.stop))
+        self._machine.watches += [watch] * loop.is_concurrent
+        for position in positions:
+            self._value.values[loop.var] = watch.iteration = position
+            self.run(loop.body)
+        if loop.is_concurrent:
+            self._machine.watches.pop()
+
+    def _block(self, block: Block) -> None:
+        value = self._value
+        if block.predicate is not None and not value(block.predicate):
+            return
+
+        is_first = True
+        for axis in block.axes:
+            assert axis.binding is not None
+            position, start, stop = map(value, (axis.binding, axis.start, axis.stop))
+            if not start <= position < stop:
+                raise UndefinedError(
+                    f"the axis {quoted(axis.var.name)} is {position}, outside {start}:{stop}"
+                )
+            value.values[axis.var] = position
+            is_first &= axis.kind != "reduce" or position == start
+
+        self.run(block.allocations)
+        self.run(block.init if is_first else ())
+        self.run(block.body)
+
+    def _allocate(self, allocation: Allocate) -> None:
+        value, buffer = self._value, allocation.buffer
+        elements = 0
+        if allocation.condition is None or value(allocation.condition):
+            elements = max(value(buffer.elem_offset + buffer.footprint), 0)
+
+        size = elements * size_of(buffer.element)
+        value.values[buffer.data] = self._machine.heap.allocate(buffer.name, size)
+        if allocation.initial is not None:
+            value.store(buffer, (), value(allocation.initial))
+
+    def _realize(self, realize: Realize) -> None:
+        value, buffer = self._value, realize.region.buffer
+        box = zip(
+            map(value, realize.region.starts), map(value, realize.region.extents), strict=True
+        )
+        value.windows[buffer] = [range(start, start + extent) for start, extent in box]
+
+        size = math.prod(map(len, value.windows[buffer])) * size_of(buffer.element)
+        is_present = realize.condition is None or value(realize.condition)
+        value.values[buffer.data] = self._machine.heap.allocate(buffer.name, size * is_present)
+        self.run(realize.body)

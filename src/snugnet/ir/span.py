@@ -1,0 +1,23 @@
+"""Where in its author's Python a piece of IR was written."""
+
+import sys
+from typing import NamedTuple
+
+_MACHINERY = ("snugnet.ir.", "snugnet.runners.function", "contextlib", "dataclasses")
+"""The modules whose frames stand between an author's line and the code that asks for it."""
+
+
+class Span(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def caller() -> Span:
+    """The line that called into this package."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_MACHINERY):
+        frame = frame.f_back
+    return Span(frame.f_code.co_filename, frame.f_lineno)
