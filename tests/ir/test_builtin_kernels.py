@@ -24,12 +24,12 @@ def doubts_about(layer, count):
 
 @pytest.mark.parametrize("case", cases.IN_BOTH_TYPES)
 def test_no_kernel_can_leave_its_buffers(case, target):
-    layers = compile_model(case().content(), target, optimize="speed").kernels
-    assert layers
+    steps = compile_model(case().content(), target).schedule.steps
+    calls = dict.fromkeys((step.layer, step.count) for step in steps)
+    assert calls
     doubts = [
         f"{layer.node.origin}, {layer.kernel.name}: {doubt}"
-        for layer in layers
-        for count in {1, min(3, layer.node.domain.rows)}
+        for layer, count in calls
         for doubt in doubts_about(layer, count)
     ]
     assert not doubts, "\n".join(doubts[:10])

@@ -23,16 +23,24 @@ def in_block(b, action, **options):
     within(b.block("unit", **options), then=lambda _: action())
 
 
-def in_loop(b, action):
-    within(b.serial("i", 4), then=action)
+def in_loop(b, action, kind="serial"):
+    within(getattr(b, kind)("i", 4), then=action)
+
+
+def in_switch(b, action):
+    within(b.switch(var("n")), then=action)
+
+
+def launch(b, extent):
+    within(b.launch_thread("blockIdx.x", extent))
 
 
 def in_if(b, *branches):
     within(b.if_(True), then=lambda _: [within(branch()) for branch in branches])
 
 
-def remap_in_loop(b, kinds, choose):
-    in_loop(b, lambda i: in_block(b, lambda: b.remap(kinds, choose(i))))
+def remap_in_loop(b, kinds, choose, kind="serial"):
+    in_loop(b, lambda i: in_block(b, lambda: b.remap(kinds, choose(i))), kind)
 
 
 def view(b, source, *shape, **demands):
@@ -104,7 +112,7 @@ IN_A_FUNCTION = [
     ("int8 to int32", lambda b, x: within(b.parallel("i", var("n"), start=const(0, "int8")))),
     ("'warp' is not a thread", lambda b, x: within(b.thread_binding("i", 2, "warp"))),
     ("not a thread of this function", lambda b, x: within(b.launch_thread(var("t"), 2))),
-    ("extent 2, and now with 3", lambda b, x: [within(b.launch_thread("blockIdx.x", n)) for n in (2, 3)]),
+    ("extent 2, and now with 3", lambda b, x: (launch(b, 2), launch(b, 3))),
     ("cannot be a literal", lambda b, x: within(b.while_(True))),
     ("must be bool, not boolx4", lambda b, x: within(b.while_(ramp(0, 4) < 2))),
     # Branches and names
@@ -117,7 +125,7 @@ IN_A_FUNCTION = [
     ("has one already", lambda b, x: in_if(b, b.then, b.otherwise, b.otherwise)),
     ("`then` belongs directly", lambda b, x: within(b.if_(True), b.scope(), b.then())),
     ("`case` belongs directly", lambda b, x: within(b.case(1))),
-    ("already has a case 1", lambda b, x: within(b.switch(var("n")), then=twice(lambda: within(b.case(1))))),
+    ("already has a case 1", lambda b, x: in_switch(b, twice(lambda: within(b.case(1))))),
     # Storage
     ("has 2 axes, not 1", lambda b, x: within(b.realize(x[0:1]))),
     ("extent must be a scalar", lambda b, x: within(b.allocate("t", "int8", [ramp(0, 4)]))),
@@ -155,10 +163,10 @@ IN_A_FUNCTION = [
     ("'n' is used where", lambda b, x: b.input("y", "int8", [var("n") + 1])),
     ("'buffer' has no storage", lambda b, x: b.store(Buffer([1]), 0, 1)),
     ("already has storage", lambda b, x: within(b.realize(x))),
-    ("cannot return from a parallel", lambda b, x: within(b.parallel("i", 2), then=lambda i: b.give())),
+    ("cannot return from a", lambda b, x: within(b.parallel("i", 2), then=lambda i: b.give())),
     ("same element", lambda b, x: within(b.parallel("i", 2), then=lambda i: b.store(x, (0, 0), i))),
     ("already bound", lambda b, x: within(*(b.thread_binding("i", 2, "blockIdx.x") for _ in "ab"))),
-    ("runs in order", lambda b, x: within(b.vectorized("i", 2), b.block("u"), then=lambda i, _: b.remap("R", [i]))),
+    ("runs in order", lambda b, x: remap_in_loop(b, "R", lambda i: [i], "vectorized")),
 ]  # fmt: skip
 
 

@@ -22,7 +22,7 @@ from snugnet.ir.types import DType, IRError, Type
 from snugnet.ir.visit import call_order, statements
 from snugnet.memory import Pool
 from snugnet.programs import host_compiler
-from snugnet.runners.toolchain import Compiler, load_library
+from snugnet.runners.toolchain import Compiler
 from snugnet.targets.c.standalone import FunctionCode, print_function
 from snugnet.text import printable
 
@@ -106,7 +106,7 @@ class BuiltFunction:
                     raise
                 compiler.run(flags, Path(name))
                 warnings.warn(f"{compiler.name} has no OpenMP, so one thread runs", stacklevel=4)
-            return load_library(Path(name, "code.so"))
+            return compiler.load(Path(name, "code.so"))
 
     def _steps(self) -> list[Stmt]:
         return [step for each in call_order(self._function) for step in statements(each.body)]

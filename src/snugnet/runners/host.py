@@ -3,10 +3,9 @@
 import ctypes
 from collections.abc import Sequence
 
-from snugnet.errors import ToolError
 from snugnet.programs import host_compiler
 from snugnet.runners.runner import Runner
-from snugnet.runners.toolchain import Compiler, load_library, source_folder, source_names
+from snugnet.runners.toolchain import Compiler, source_folder, source_names
 from snugnet.targets.program import CompiledCode
 
 
@@ -19,13 +18,7 @@ class HostRunner(Runner):
 
         with source_folder(code) as folder:
             compiler.run(["-shared", "-fPIC", *source_names(code), "-lm", "-o", "model.so"], folder)
-            try:
-                self.library = load_library(folder / "model.so")
-            except OSError:
-                raise ToolError(
-                    f"what '{compiler.name}' built does not load on this machine. "
-                    "If the variable CC names a cross compiler, unset it."
-                ) from None
+            self.library = compiler.load(folder / "model.so")
         self.reset()
 
     def call(self, function: str) -> int:

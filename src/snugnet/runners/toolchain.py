@@ -46,14 +46,18 @@ class Compiler:
         if done.returncode:
             raise ToolError(f"{self.name} failed to build the code:\n{done.stderr[-_LOG_TAIL:]}")
 
-
-def load_library(path: Path) -> ctypes.CDLL:
-    """Load built code. A function that no source defines is only missed now."""
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        cause = str(error).removeprefix(f"{path}: ")
-        raise ToolError(f"cannot load the built code: {cause}") from None
+    def load(self, library: Path) -> ctypes.CDLL:
+        """Load what this compiler built. A function that no source defines is only missed now."""
+        try:
+            return ctypes.CDLL(str(library))
+        except OSError as error:
+            _, is_missing, symbol = str(error).partition("undefined symbol: ")
+            if is_missing:
+                raise ToolError(f"the code calls '{symbol}', which no source defines") from None
+            raise ToolError(
+                f"what '{self.name}' built does not load on this machine. "
+                "If the variable CC names a cross compiler, unset it."
+            ) from None
 
 
 def arm_gcc(target: Target) -> Compiler | None:

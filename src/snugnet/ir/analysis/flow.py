@@ -84,16 +84,20 @@ def move_past(statement: Stmt, facts: Facts) -> None:
         facts.define(statement.var, statement.value)
     elif isinstance(statement, Assert):
         facts.assume(statement.condition)
+    elif isinstance(statement, AllocateConst):
+        facts.tabulate(statement.buffer.data, statement.data)
 
 
 def visit_statements(body: Body, facts: Facts, visit: Callable[[Stmt], bool]) -> None:
-    """Show each statement to `visit`, which says whether to go inside it."""
+    """Show each statement that may run to `visit`, which says whether to go inside it."""
     for statement in body:
         facts.next_statement()
         if visit(statement):
+            verdict = facts.decide(statement.condition) if isinstance(statement, If) else None
             for part, inner in named_bodies(statement):
-                with inside(statement, part, facts):
-                    visit_statements(inner, facts, visit)
+                if verdict in (None, part == "body"):
+                    with inside(statement, part, facts):
+                        visit_statements(inner, facts, visit)
         move_past(statement, facts)
 
 
@@ -112,7 +116,7 @@ def visit_operands(node: Node, facts: Facts, visit: Callable[[Node], None]) -> N
     match node:
         case Select() if node.condition.type == BOOL:
             visit_operands(node.condition, facts, visit)
-            for side, holds in ((node.if_true, True), (node.if_false, False)):
+            for side, holds in facts.live_sides(node):
                 with facts.assuming(node.condition, holds):
                     visit_operands(side, facts, visit)
         case Binary(symbol="&" | "|") if node.type == BOOL:

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from fractions import Fraction
 from functools import reduce
 from itertools import count
+from typing import Any
+
+from numpy.typing import NDArray
 
 from snugnet.ir.arithmetic.polynomial import Atom, Polynomial
 from snugnet.ir.arithmetic.ranges import Ranges
@@ -15,6 +18,7 @@ from snugnet.ir.expr import (
     Cast,
     Const,
     Expr,
+    Load,
     Select,
     Var,
     binary,
@@ -41,6 +45,7 @@ class Facts(Ranges):
         self._ranks = count()
         self._variables: dict[Var, Polynomial] = {}
         self._operations: dict[Hashable, Polynomial] = {}
+        self._tables: dict[Var, tuple[int, int]] = {}
         self._seen: dict[Expr, Polynomial] = {}
         self.remainders: dict[Atom, tuple[Polynomial, Polynomial]] = {}
         """The dividend and the divisor of each atom that is a remainder."""
@@ -54,6 +59,11 @@ class Facts(Ranges):
     def define(self, var: Var, value: Expr) -> None:
         if is_integer(var):
             self.remember(self._variables, var, self._alias(var, self.polynomial(value)))
+
+    def tabulate(self, table: Var, data: NDArray[Any]) -> None:
+        """Declare constant data, whose extremes bound whatever is loaded from it."""
+        if data.dtype.kind in "iu" and data.size:
+            self._tables[table] = int(data.min()), int(data.max())
 
     def confine(self, var: Var, start: Expr, stop: Expr) -> None:
         """Declare a variable that runs from `start` up to `stop`."""
@@ -108,6 +118,12 @@ class Facts(Ranges):
                     return True
                 return False if self._proves(_OPPOSITES[condition.symbol], difference) else None
         return None
+
+    def live_sides(self, choice: Select) -> list[tuple[Expr, bool]]:
+        """The sides that may be picked, each with what the condition then is."""
+        verdict = self.decide(choice.condition)
+        sides = [(choice.if_true, True), (choice.if_false, False)]
+        return [(side, holds) for side, holds in sides if verdict in (None, holds)]
 
     def range_of(self, value: Expr) -> tuple[int, int]:
         polynomial, (low, high) = self.polynomial(value), value.dtype.limits
@@ -174,9 +190,11 @@ class Facts(Ranges):
                 return self._wrapped(value, self.polynomial(inner))
             case Cast(value=inner) if inner.type == BOOL:
                 return self._atom(value, 0, 1)
+            case Load() if value.buffer.data in self._tables:
+                return self._atom(value, *self._tables[value.buffer.data])
             case Select():
                 ends: list[int] = []
-                for side, holds in ((value.if_true, True), (value.if_false, False)):
+                for side, holds in self.live_sides(value):
                     with self.assuming(value.condition, holds):
                         ends += self.range_of(side)
                 return self._atom(value, min(ends), max(ends))
