@@ -116,6 +116,14 @@ def blend(dtype: DType) -> Function:
 
 
 @cache
+def identity_of(dtype: DType) -> Function:
+    b = Builder()
+    with b.function(f"value_{dtype}", linkage="inline"):
+        b.give(b.parameter("a", dtype))
+    return b.result
+
+
+@cache
 def ramp_of(dtype: DType) -> Function:
     b = Builder()
     with b.function(f"ramp_{dtype}", linkage="inline"):

@@ -123,7 +123,8 @@ class ExpressionPrinter:
                 return self.call(intrinsics.blend(value.dtype), sides), None
             case Select():
                 parts = (
-                    self._inside(part) for part in (value.condition, value.if_true, value.if_false)
+                    self._inside(value.condition),
+                    *map(self._side, (value.if_true, value.if_false)),
                 )
                 return "{} ? {} : {}".format(*parts), "?"
             case Binary():
@@ -136,6 +137,12 @@ class ExpressionPrinter:
         if spread is None:
             return self.element(load.buffer, load.indices)
         return self.call(intrinsics.gather(load.buffer.pointer, spread[0]), spread[1])
+
+    def _side(self, value: Expr) -> str:
+        # GCC will not choose between a vector type and its twin that may alias.
+        if isinstance(value, Load) and isinstance(value.type, DType) and value.type.lanes > 1:
+            return self.call(intrinsics.identity_of(value.type), [value])
+        return self._inside(value)
 
     def _cast(self, cast: Cast) -> str:
         if isinstance(cast.type, Pointer) or cast.type.lanes == 1:
