@@ -100,10 +100,21 @@ def planar_floats(m):
     m.conv(m.transpose(m.quantize(m.input((1, 3, 7, 5), dtype="float32")), (0, 2, 3, 1)), 2)
 
 
+def planar_normalized(m):
+    x = m.multiply(m.input((1, 3, 7, 5)), m.constant((3, 1, 1)))
+    m.conv(m.transpose(m.pad(x, [(0, 0), (0, 0), (2, 1), (1, 0)]), (0, 2, 3, 1)), 2)
+
+
+def flat_floats(m):
+    m.conv(m.reshape(m.quantize(m.input((1, 1, 60), dtype="float32")), (1, 10, 6, 1)), 2)
+
+
 @pytest.mark.parametrize(
     ("build", "rows", "row_bytes"),
     [
         (planar_floats, 7, 60),
+        (planar_normalized, 7, 15),
+        (flat_floats, 10, 24),
         (lambda m: m.conv(m.input((1, 1, 700, 2)), 3, (1, 5)), 700, 2),
         (lambda m: m.conv(m.reshape(m.input((1, 60)), (1, 10, 6, 1)), 2), 10, 6),
         (lambda m: m.dense(m.input((1, 20)), 3), 1, 20),
@@ -162,3 +173,23 @@ def test_inspect_lists_the_trade_and_explains_the_peak(path):
         "operator 1 (TRANSPOSE) reads all of its rows at once"
         in command("inspect net.tflite").stdout
     )
+
+
+def test_the_peak_names_the_branch_that_waits():
+    m = Model()
+    skip = m.conv(m.input((1, 60, 8, 1)), 16)
+    deep = m.conv(m.conv(m.pool("max", skip, 1), 1, 9), 16, 9)
+    m.mean(m.add(skip, deep), [1, 2])
+    peak = compile_model(m.content(), "generic").schedule.peak
+    assert peak.holders[0].reason == "the rows that operator 4 (ADD) has yet to read"
+
+
+@pytest.mark.parametrize("stream_input", [False, True])
+def test_each_listed_size_as_a_limit_is_at_least_as_fast(stream_input):
+    content = network().content()
+    samples = compile_model(content, "cortex-m4", stream_input=stream_input).chooser.samples()
+    for _, listed in samples:
+        limited = compile_model(
+            content, "cortex-m4", stream_input=stream_input, ram=listed.ram_bytes
+        )
+        assert limited.schedule.cycles <= listed.cycles

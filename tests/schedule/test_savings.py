@@ -91,14 +91,18 @@ def channels_first(m, x):
 
 
 @pytest.mark.parametrize("body", [strided_and_dilated, diamond, upsampling, channels_first])
-@pytest.mark.parametrize("head", ["mean", "max", "dense"])
+@pytest.mark.parametrize("head", ["mean", "max", "over_time", "dense", "transposed_dense"])
 def test_inner_tensors_are_never_whole(body, head):
     m = Model()
     x = body(m, m.input((1, 96, 8, 1)))
-    if head == "dense":
-        m.dense(x, 5, depth=math.prod(x.shape))
-    else:
-        m.mean(x, [1, 2]) if head == "mean" else m.pool("max", x, x.shape[1:3])
+    match head:
+        case "mean":
+            m.mean(x, [1, 2])
+        case "max" | "over_time":
+            m.pool("max", x, (x.shape[1], x.shape[2] if head == "max" else 1))
+        case _:
+            x = x if head == "dense" else m.transpose(x, (0, 3, 1, 2))
+            m.dense(x, 5, depth=math.prod(x.shape))
 
     streamed = assert_matches_micro(m, "cortex-m4", samples=m.samples(1))
     stored = compile_model(m.content(), "cortex-m4", optimize="speed")
@@ -136,3 +140,32 @@ def test_a_long_signal_streams_with_a_small_table_and_the_same_code(shape):
     assert ram(long) < 16000 * 32 / 12
     assert len(long.schedule.steps) < 1600 and long.code.program.constant_bytes < 16000
     assert len(long.code.files["net.c"]) < 1.2 * len(short.code.files["net.c"])
+
+
+@pytest.mark.parametrize("between", ["crop", "pad", "softmax"])
+def test_a_long_signal_streams_through_a_shift_in_time(between):
+    m = Model()
+    x = m.conv(m.input((1, 1, 8000, 1)), 16, (1, 3))
+    if between == "crop":
+        x = m.add(m.take(x, [WHOLE, WHOLE, slice(1, None), WHOLE]), m.constant((16,)))
+    else:
+        x = m.pad(x, [(0, 0), (0, 0), (2, 0), (0, 0)]) if between == "pad" else m.softmax(x)
+    m.mean(m.pool("max", x, (1, 3), stride=1), [1, 2])
+    assert ram(assert_matches_micro(m, "generic", samples=m.samples(1))) < 8000 * 16 / 6
+
+
+def test_pushing_single_samples_keeps_the_table_small():
+    m = Model()
+    x = m.conv(m.reshape(m.input((1, 16000)), (1, 1, 16000, 1)), 8, (1, 80), stride=4)
+    m.mean(m.conv(m.pool("max", x, (1, 4)), 8, (1, 3)), [1, 2])
+    program = assert_matches_micro(
+        m, "generic", samples=m.samples(1), stream_input=True
+    ).code.program
+    assert program.ram_bytes < 12000 and program.constant_bytes < 16000
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_sums_accumulate_in_vectors_on_the_host(dtype):
+    m = Model(dtype)
+    m.pool("average", m.conv(m.input((2, 30, 4, 1)), 19), (30, 4))
+    assert "fold_rows" in operators(assert_matches_micro(m, "host", optimize="balanced"))

@@ -114,6 +114,9 @@ def rearrangements(dtype="int8"):
     m.pad(x, [(1, 0), (0, 1), (0, 0), (0, 0)], value=7)
     m.conv(m.pad(x, [(0, 0), (4, 1), (3, 2), (0, 0)]), 4, 2, stride=2, padding="valid")
     m.conv(m.pad(x, [(0, 0), (0, 0), (1, 0), (0, 0)]), 2, 1, stride=(1, 3))
+    m.pool(
+        "max", m.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], -128 if dtype == "int8" else -np.inf), 3
+    )
     for order in [(0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 3, 2), (3, 2, 1, 0)]:
         m.transpose(x, order)
     m.transpose(m.transpose(x, (0, 3, 1, 2)), (0, 2, 3, 1))

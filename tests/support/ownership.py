@@ -7,6 +7,7 @@ how long, it learns from the machine code's own accesses.
 import numpy as np
 
 from snugnet.graph.structure import is_layout
+from snugnet.runners import toolchain
 from support import needs
 from support.builds import emulator
 
@@ -28,7 +29,10 @@ class _Watcher:
     def __init__(self, compilation):
         unicorn = needs.package("unicorn")
         code, schedule = compilation.code, compilation.schedule
-        self.runner = runner = emulator(code)
+
+        # Unicorn loses its place in an IT block when it hooks a load or store inside one.
+        gcc = toolchain.arm_gcc(code.target) or needs.missing("arm-none-eabi-gcc is not installed")
+        self.runner = runner = emulator(code, gcc, ["-fno-if-conversion", "-fno-if-conversion2"])
         self.calls = [step.layer.node for step in schedule.steps if step.layer.node.inputs]
         self.numbers = {node: number for number, node in enumerate(dict.fromkeys(self.calls))}
         self.producers = {node.output: node for node in schedule.graph.nodes}

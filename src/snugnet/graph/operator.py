@@ -80,8 +80,12 @@ class Operator(ABC):
         """Nodes that give this node's output without that of the producer of its first input."""
         return None
 
+    def absorb_through_views(self, node: Node, producer: Node) -> list[Node] | None:
+        """The same, where the first input is all of the producer's output under another shape."""
+        return None
+
     def along_height(self, node: Node) -> Operator | None:
-        """The same operator for tensors whose height of one has changed places with the width."""
+        """The same operator for four-axis tensors whose two middle axes have changed places."""
         return None
 
     def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:

@@ -17,6 +17,7 @@ _BALANCED_SHARE, _BALANCED_BYTES = 1.05, 1024
 _WORTH_OF_SPEED = 3
 """Within that, one percent of speed is worth this many of RAM."""
 _MOST_TRIALS = 4
+_ESTIMATE_MARGIN = 1.05
 _SAMPLE_RATIO = 1.6
 
 
@@ -107,11 +108,14 @@ class Chooser:
         if smallest.ram_bytes > limit:
             raise DoesNotFitError(_shortfall(smallest, limit))
 
-        hopeful = sorted((c for c in self._curve if c.live_bytes <= limit), key=lambda c: c.cycles)
-        for candidate in hopeful:
-            if candidate.cycles < smallest.cycles and self._place(candidate).ram_bytes <= limit:
+        # An estimate can be a little high, so those just over the limit are tried too.
+        fitting = [placed for placed in (smallest, self._balanced) if placed.ram_bytes <= limit]
+        best = min(fitting, key=lambda placed: placed.cycles)
+        hopeful = (c for c in self._curve if c.live_bytes <= limit * _ESTIMATE_MARGIN)
+        for candidate in sorted(hopeful, key=lambda c: c.cycles):
+            if candidate.cycles < best.cycles and self._place(candidate).ram_bytes <= limit:
                 return self._place(candidate)
-        return smallest
+        return best
 
     def _place(self, candidate: Candidate) -> PlacedSchedule:
         if candidate not in self._placed:

@@ -54,5 +54,5 @@ def place(candidate: Candidate, writer: KernelWriter, alignment: int) -> PlacedS
 
     lifetimes = find_lifetimes(graph, regions, steps, blocks)
     workspace = plan_workspace(regions, blocks, lifetimes, steps, scratch, alignment)
-    peak = find_peak(graph, regions, steps, lifetimes, scratch)
+    peak = find_peak(graph, workspace, steps, lifetimes, scratch)
     return PlacedSchedule(graph, steps, kernels, scratch, workspace, peak, candidate.cycles)

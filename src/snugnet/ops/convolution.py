@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
+from snugnet.graph.structure import View
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.ir import Buffer, Builder, Expr
@@ -25,6 +26,7 @@ from snugnet.ops.columns import columns_inside
 from snugnet.ops.fixed_point import INT32_MAX, rescale
 from snugnet.ops.integer_filter import IntegerFilter, analyze_filter
 from snugnet.ops.pad import Pad
+from snugnet.ops.transpose import Transpose
 
 _FILTERS: WeakKeyDictionary[Node, IntegerFilter] = WeakKeyDictionary()
 """Every kernel that is offered for a node asks for the same analysis."""
@@ -62,6 +64,22 @@ class Convolution(Clamping):
         rows, columns = self.rows.padded(*pad.amounts[1]), self.columns.padded(*pad.amounts[2])
         padded = replace(self, rows=rows, columns=columns)
         return [replace(node, operator=padded, inputs=producer.inputs)]
+
+    def absorb_through_views(self, node: Node, producer: Node) -> list[Node] | None:
+        """A dense layer on a transposed, flattened item transposes its weights instead."""
+        transpose, transposed, (source,) = producer.operator, producer.output, node.inputs
+        is_dense = self.rows == self.columns == Window() and self.groups(node) == 1
+        if not (is_dense and isinstance(transpose, Transpose) and transpose.order[0] == 0):
+            return None
+        if source.shape[3] * transposed.shape[0] != transposed.count:
+            return None
+
+        assert self.weights.data is not None
+        by_axis = self.weights.data.reshape(-1, *transposed.shape[1:])
+        data = by_axis.transpose(np.argsort(transpose.order)).reshape(self.weights.shape)
+        view = Node(View(), producer.inputs, replace(source), node.origin)
+        dense = replace(self, weights=replace(self.weights, data=data))
+        return [view, replace(node, operator=dense, inputs=(view.output,))]
 
     def along_height(self, node: Node) -> Operator | None:
         assert self.weights.data is not None

@@ -37,17 +37,18 @@ class Pool(Clamping):
         return replace(self, rows=self.columns, columns=self.rows)
 
     def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
+        """A window as high as the input, and as wide or one pixel wide."""
         (source,) = node.inputs
-        windows = (self.rows, self.columns)
-        if any(
-            w.is_padded or w.size != size
-            for w, size in zip(windows, source.shape[1:3], strict=True)
-        ):
+        batch, height, width, channels = source.shape
+        if self.rows.is_padded or self.rows.size != height or self.columns.is_padded:
+            return None
+        if self.columns.size != width and (self.columns.size, self.columns.stride) != (1, 1):
             return None
 
+        shape = (batch, height, self.columns.size, width // self.columns.size * channels)
         taps = as_expr(self.rows.size * self.columns.size)
         fold = FoldRows(self.combine, self.neutral(source))
-        return fold.nodes(node, source.shape, lambda b, total, _: self.finish(b, node, total, taps))
+        return fold.nodes(node, shape, lambda b, total, _: self.finish(b, node, total, taps))
 
     @abstractmethod
     def combine(self, result: Expr, value: Expr) -> Expr: ...

@@ -37,6 +37,9 @@ class Softmax(Operator):
     def row_access(self, node: Node, operand: int) -> RowAccess:
         return RowAccess()
 
+    def along_height(self, node: Node) -> Operator:
+        return self
+
     def define(self, node: Node, site: Site) -> Element:
         b, (source,) = site.builder, node.inputs
         row, line = site.row(0), site.index[len(source.row_grid) :]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from snugnet.importers.model import ImportedModel, ListedTensor
+from snugnet.lowering.driver import build_program
 from snugnet.pipeline import Compilation
 from snugnet.report.summary import summarize
 
@@ -45,6 +46,7 @@ def _schedules(compilation: Compilation) -> list[dict[str, Any]]:
         {
             "optimize": goal or None,
             "ram_bytes": schedule.ram_bytes,
+            "constant_bytes": build_program(schedule).constant_bytes,
             "relative_cycles": round(schedule.cycles / fastest.cycles, 3) if fastest.cycles else 1,
             "extra_multiplies": schedule.multiplies - fastest.multiplies,
             "is_chosen": schedule is compilation.schedule,

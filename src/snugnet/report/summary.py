@@ -31,6 +31,7 @@ def summarize(compilation: Compilation) -> dict[str, Any]:
         "multiplies": schedule.multiplies,
         "steps": len(schedule.steps),
         "inputs": [_tensor(tensor) for tensor in program.inputs],
+        "pushed_rows": program.pushed and asdict(program.pushed),
         "outputs": [_tensor(tensor) for tensor in program.outputs],
         "pools": [_pool(pool, compilation.options.ram) for pool in program.pools],
         "layers": layers,

@@ -78,6 +78,7 @@ def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]]) -> No
     rows = [
         (
             f"{schedule['ram_bytes']:,}",
+            f"{schedule['constant_bytes']:,}",
             f"{schedule['relative_cycles']:.2f}x",
             f"{schedule['extra_multiplies']:,}",
             f"--optimize {schedule['optimize']}"
@@ -87,8 +88,8 @@ def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]]) -> No
         )
         for schedule in schedules
     ]
-    headers = ("RAM", "Modelled time", "Extra multiplies", "Option", "")
-    console.print(_table(rows, "right", "right", "right", "left", "left", headers=headers))
+    headers = ("RAM", "Constants", "Modelled time", "Extra multiplies", "Option", "")
+    console.print(_table(rows, *["right"] * 4, "left", "left", headers=headers))
 
 
 def _show_peak(console: Console, peak: dict[str, Any]) -> None:
@@ -126,6 +127,9 @@ def _boundary_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:
             about = brief(tensor["name"])
             if tensor["scale"] is not None:
                 about += f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
+            if side == "input" and (pushed := report["pushed_rows"]):
+                rows_of = counted(pushed["rows"], "row")
+                about += f", pushed as {rows_of} of {counted(pushed['row_bytes'], 'byte')}"
             rows.append((f"{side.capitalize()} {number}", _type(tensor), about))
     return rows
 

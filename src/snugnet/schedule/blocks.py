@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from snugnet.graph.graph import Graph
 from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
+from snugnet.graph.window import Window
 from snugnet.schedule.in_place import Homes, find_homes
 from snugnet.schedule.steps import Step
 
@@ -47,16 +48,24 @@ def cut_into_steps(
     contiguous = [regions.span(t) for t in (*graph.filled_before, *graph.needed_after)]
     contiguous += [turn.written(regions) for turn in turns]
 
-    # Overlapping windows would chain a whole tensor into one block, so their steps give way.
+    # Reads that overlap, or straddle the turns that wrote them, would chain a whole tensor into
+    # one block. Their steps give way instead.
+    edges = {(span.region, edge) for span in contiguous for edge in (span.start, span.stop)}
+
+    def takes_whole_turns(tensor: Tensor, window: Window, span: Span) -> bool:
+        is_plain = (window.size, window.before, regions.span(tensor).start) == (1, 0, 0)
+        return is_plain and {(span.region, span.start), (span.region, span.stop)} <= edges
+
     sliding: list[tuple[Step, int]] = []
     for step in even:
         node = step.layer.node
         is_only_turn = turns[step.time - 1].count == node.domain.rows
-        for operand in range(len(node.inputs)):
-            access = node.row_access(operand)
-            if is_only_turn or step.count == 1 or access is None or access.window.size == 1:
-                contiguous += step.read(operand, regions)
-            elif not regions.is_constant(node.inputs[operand]):
+        for operand, tensor in enumerate(node.inputs):
+            access, spans = node.row_access(operand), step.read(operand, regions)
+            is_fixed = is_only_turn or step.count == 1 or access is None or not spans
+            if is_fixed or (access and takes_whole_turns(tensor, access.window, spans[0])):
+                contiguous += spans
+            else:
                 sliding.append((step, operand))
 
     # A row cannot give way, though. Under a view, its producer's turn may end in the middle of it.

@@ -36,6 +36,20 @@ def choose_grain(node: Node, kernel: Kernel, allowance: float, most: int) -> int
     return node.domain.rows
 
 
+def window_bytes(node: Node, grain: int) -> int:
+    """How far the first input's window slides in a turn, where the turn needs that in one piece."""
+    access = node.row_access(0) if node.inputs else None
+    if access is None or access.window.size == 1 or grain == 1 or node.domain.rows == 1:
+        return 0
+    return grain * access.window.stride * node.inputs[0].row_bytes
+
+
+def grain_for(node: Node, block_bytes: int) -> int:
+    """The fewest rows a turn that write so many bytes."""
+    rows = 1 if node.operator.accumulates else block_bytes / node.output.row_bytes
+    return min(next(grain for grain in _ladder() if grain >= rows), node.domain.rows)
+
+
 def _ladder() -> Iterator[int]:
     """Each divides the next, so that neighbouring layers' blocks of rows line up."""
     yield 1

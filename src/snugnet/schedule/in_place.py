@@ -58,6 +58,9 @@ def find_homes(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Homes:
 
     def is_dead_in_time(tensor: Tensor, node: Node) -> bool:
         span = regions.span(tensor)
+        if span.start and turns[node][0].time != turns[node][-1].time:
+            return False  # Its turns would straddle the writer's, and tie them into one block.
+
         starts, stops, times = np.array(reads[span.region]).T
         for step in turns[node]:
             rows = regions.rows(tensor, step.first_row, step.count)

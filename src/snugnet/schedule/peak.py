@@ -1,6 +1,6 @@
 """What is alive when the most is, and why it is there."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
 from snugnet.schedule.lifetimes import Piece
 from snugnet.schedule.steps import Layer, Step
-from snugnet.schedule.storage import Scratch
+from snugnet.schedule.storage import Scratch, Workspace
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Peak:
 
 def find_peak(
     graph: Graph,
-    regions: Regions,
+    workspace: Workspace,
     steps: Sequence[Step],
     lifetimes: Mapping[Span, Sequence[Piece]],
     scratch: Mapping[Layer, Sequence[Scratch]],
@@ -48,15 +48,12 @@ def find_peak(
     live = np.cumsum(changes)
     time = max([*layers, 0, len(layers) + 1], key=lambda t: live[t] + scratch_bytes.get(t, 0))
 
-    held: Counter[Tensor] = Counter()
-    for block, pieces in lifetimes.items():
-        held[block.region] += sum(p.stop - p.start for p in pieces if p.born <= time < p.dead)
-    later = list(dict.fromkeys(step.layer.node for step in steps if step.time >= time))
-    holders = [
-        Holder(region.name, size, _reason(region, size, graph, regions, later))
-        for region, size in held.items()
-        if size
-    ]
+    alive = {b: [p for p in pieces if p.born <= time < p.dead] for b, pieces in lifetimes.items()}
+    holders = []
+    for region, sizes in _next_readers(alive, steps, time, workspace).items():
+        reader = sizes.most_common(1)[0][0]
+        reason = _reason(region, sizes.total(), reader, graph, workspace.regions)
+        holders.append(Holder(region.name, sizes.total(), reason))
     if scratch_bytes.get(time):
         holders.append(Holder("scratch", scratch_bytes[time], "the kernel's working space"))
 
@@ -65,7 +62,33 @@ def find_peak(
     return Peak(sum(holder.bytes for holder in holders), origin, tuple(holders))
 
 
-def _reason(region: Tensor, size: int, graph: Graph, regions: Regions, later: list[Node]) -> str:
+def _next_readers(
+    alive: dict[Span, list[Piece]], steps: Sequence[Step], time: int, workspace: Workspace
+) -> dict[Tensor, Counter[Node | None]]:
+    """The live bytes by region and by the node that reads them next. It empties `alive`."""
+    regions = workspace.regions
+    reads = (
+        (span, step.layer.node)
+        for step in steps
+        if step.time >= time
+        for operand in range(len(step.layer.node.inputs))
+        for span in step.read(operand, regions)
+    )
+
+    waiting: dict[Tensor, Counter[Node | None]] = defaultdict(Counter)
+    for span, node in reads:
+        block, start = workspace.blocks.find(span)
+        stop = start + span.stop - span.start
+        for piece in [p for p in alive[block] if p.start < stop and start < p.stop]:
+            alive[block].remove(piece)
+            waiting[span.region][node] += piece.stop - piece.start
+    for block, pieces in alive.items():
+        for piece in pieces:
+            waiting[block.region][None] += piece.stop - piece.start
+    return waiting
+
+
+def _reason(region: Tensor, size: int, reader: Node | None, graph: Graph, regions: Regions) -> str:
     def shows(tensor: Tensor) -> bool:
         return regions.span(tensor).region is region
 
@@ -78,13 +101,17 @@ def _reason(region: Tensor, size: int, graph: Graph, regions: Regions, later: li
             return "an input, which --keep-inputs preserves"
         return "an input, which the caller fills whole unless --stream-input is given"
 
-    uses = [(n, k) for n in later for k, tensor in enumerate(n.inputs) if shows(tensor)]
-    for node, operand in uses:
-        access, height = node.row_access(operand), node.inputs[operand].height
-        if height > 1 and (access is None or access.window.size >= height):
-            return f"{node.origin} reads all of its rows at once"
-
-    reader = f"{uses[-1][0].origin}" if uses else "a later operator"
+    if reader is None:
+        return "a result that nothing else reads"
+    if any(node.operator.accumulates and shows(node.output) for node in graph.nodes):
+        return f"the running sums of {reader.origin}"
     if size < region.bytes:
-        return f"the rows that {reader} has yet to read"
-    return f"stored whole for {reader}; streaming it is slower or no smaller"
+        return f"the rows that {reader.origin} has yet to read"
+
+    for operand, tensor in enumerate(reader.inputs):
+        access = reader.row_access(operand)
+        if shows(tensor) and tensor.rows == 1:
+            return f"{reader.origin} takes it as a single row"
+        if shows(tensor) and (access is None or access.window.span >= tensor.height > 1):
+            return f"{reader.origin} reads all of its rows at once"
+    return f"stored whole until {reader.origin} starts: a cut between stages, or a waiting branch"

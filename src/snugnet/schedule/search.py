@@ -8,17 +8,19 @@ import numpy as np
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.structure import Receive
-from snugnet.schedule.cost import choose_grain, layer_cycles
+from snugnet.schedule.cost import choose_grain, grain_for, layer_cycles, window_bytes
 from snugnet.schedule.dataflow import Dataflow
 from snugnet.schedule.interleaving import eagerly, on_demand
 from snugnet.schedule.steps import Layer, Step
-from snugnet.schedule.timeline import LONGEST_STAGE, Timeline
+from snugnet.schedule.timeline import Timeline
 from snugnet.targets.kernel import Kernel
 from snugnet.targets.target import Target
 
 _SLOWDOWNS = (math.inf, 0.05, 0.01)
 """Each gives one set of rows per turn: the fewest that slow no layer by more than this."""
 _FEWEST_TURNS = 8
+_STAGE_EFFORT, _LONG_STAGE = 100_000_000, 48
+"""Tabulating takes the turns times the square of the longest stage, which is at least this."""
 _NEXT_BUDGET = 0.985
 _UNREACHABLE = 2**62
 
@@ -68,8 +70,12 @@ class Search:
         self._ways = [(timeline, False) for timeline in timelines]
         self._ways += [(timeline, True) for timeline in timelines[1:3]]
 
+        turns = max(len(timeline.order) for timeline in timelines)
+        affordable = max(math.isqrt(_STAGE_EFFORT // (turns + 1)), _LONG_STAGE) if streams else 1
+        self._longest = max(min(affordable, len(flow.nodes)), 1)
+
         # These are by first layer, way, and number of layers less one.
-        shape = (len(flow.nodes), len(self._ways), LONGEST_STAGE)
+        shape = (len(flow.nodes), len(self._ways), self._longest)
         self._peaks, self._cycles = np.full(shape, _UNREACHABLE), np.zeros(shape)
         for timeline in timelines:
             self._tabulate(timeline)
@@ -103,6 +109,7 @@ class Search:
                 )
                 for node, kernel, own, count in zip(flow.nodes, fastest, cycles, rows, strict=True)
             ]
+            _match_producers(flow, grains)
             for order in (on_demand(flow, grains), eagerly(flow, grains)):
                 if (key := (tuple(grains), tuple(order))) not in seen:
                     seen.add(key)
@@ -118,7 +125,7 @@ class Search:
                 costs[way] = np.array([x[0] for x in chosen]), np.array([x[1] for x in chosen])
 
         for first in range(len(self._kernels)):
-            peaks = timeline.layer_peaks(first)
+            peaks = timeline.layer_peaks(first, min(first + self._longest, len(self._kernels)))
             layers = slice(first, first + len(peaks))
             for way, (scratch, cycles) in costs.items():
                 self._peaks[first, way, : len(peaks)] = np.tril(peaks + scratch[layers]).max(axis=1)
@@ -138,7 +145,7 @@ class Search:
         """The first stage must stream, and go on for as long as the input has readers."""
         readers = [layer for layer, needs in enumerate(self._flow.needs) if 0 in needs]
         self._peaks[0, 0] = _UNREACHABLE
-        self._peaks[0, :, : min(max(readers, default=0), LONGEST_STAGE - 1)] = _UNREACHABLE
+        self._peaks[0, :, : min(max(readers, default=0), self._longest - 1)] = _UNREACHABLE
 
     def _cheapest_stages(self, budget: int) -> list[tuple[int, int, int]] | None:
         """The first layer, the end and the way of each stage, by dynamic programming."""
@@ -146,10 +153,10 @@ class Search:
         cycles = np.where(self._peaks <= budget, self._cycles, math.inf)
         ways, cheapest = cycles.argmin(axis=1), cycles.min(axis=1)
 
-        remaining = np.full(count + LONGEST_STAGE + 1, math.inf)
+        remaining = np.full(count + self._longest + 1, math.inf)
         remaining[count], lengths = 0, [0] * count
         for first in reversed(range(count)):
-            totals = cheapest[first] + remaining[first + 1 : first + 1 + LONGEST_STAGE]
+            totals = cheapest[first] + remaining[first + 1 : first + 1 + self._longest]
             lengths[first] = int(totals.argmin()) + 1
             remaining[first] = totals.min()
         if remaining[0] == math.inf or budget < self._least_bytes:
@@ -173,7 +180,7 @@ class Search:
         for first, stop, way in found:
             timeline, has_lean_kernels = self._ways[way]
             stages.append(_Stage(first, stop, timeline))
-            taken = timeline.layer_peaks(first)[stop - first - 1] if has_lean_kernels else None
+            taken = timeline.layer_peaks(first, stop)[-1] if has_lean_kernels else None
             for layer in range(first, stop):
                 room = math.inf if taken is None else live_bytes - taken[layer - first]
                 _, own, kernel = next(o for o in self._options(layer, timeline) if o[0] <= room)
@@ -181,6 +188,14 @@ class Search:
                 cycles += own
                 is_lean |= kernel is not self._kernels[layer][0]
         return Candidate(live_bytes, cycles, is_lean, self._flow, layers, stages)
+
+
+def _match_producers(flow: Dataflow, grains: list[int]) -> None:
+    """A window can only slide over several rows in one call if they were written as one block."""
+    for layer in reversed(range(len(grains))):
+        block = window_bytes(flow.nodes[layer], grains[layer])
+        for producer in flow.needs[layer]:
+            grains[producer] = max(grains[producer], grain_for(flow.nodes[producer], block))
 
 
 def _kernels_for(node: Node, target: Target) -> list[Kernel]:

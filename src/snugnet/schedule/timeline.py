@@ -11,8 +11,6 @@ import numpy as np
 
 from snugnet.schedule.dataflow import CALLER, Dataflow, Integers
 
-LONGEST_STAGE = 48
-
 
 class Timeline:
     def __init__(self, flow: Dataflow, grains: Sequence[int], order: Sequence[int]) -> None:
@@ -25,9 +23,8 @@ class Timeline:
         self._starts = np.cumsum([0, *np.bincount(self.order, minlength=len(grains))])
         self._changes = self._changes_by_layer()
 
-    def layer_peaks(self, first: int) -> Integers:
+    def layer_peaks(self, first: int, stop: int) -> Integers:
         """[last, layer], both counted from `first`: the most bytes alive in a layer's turns."""
-        stop = min(first + LONGEST_STAGE, len(self.grains))
         times = self._times[self._starts[first] : self._starts[stop]]
 
         net = np.empty((stop - first, len(times)), np.int64)
@@ -40,7 +37,7 @@ class Timeline:
 
     def _changes_by_layer(self) -> list[tuple[Integers, Integers]]:
         """For each layer: the moments when it takes or frees bytes, and its balance after each."""
-        flow, grains = self._flow, np.array(self.grains)
+        flow, grains = self._flow, np.array(self.grains, np.int64)
 
         def time_of(layers: Integers | int, rows: Integers) -> Integers:
             return np.asarray(self._times[self._starts[layers] + rows // grains[layers]])

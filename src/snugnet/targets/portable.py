@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Shape
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import ramp, select
+from snugnet.ir.expr import ramp
 from snugnet.targets.kernel import Kernel, RowFrame
 
 _CYCLES_PER_MULTIPLY, _CYCLES_PER_READ, _CYCLES_PER_RESULT = 6, 4, 12
@@ -47,7 +47,10 @@ class _RowSite:
         return self.frame.rows_inside[operand]
 
     def so_far(self, channel: Expr, initial: Expr) -> Expr:
-        return select(self.index[1].equals(0), initial, self.frame.output[0, channel])
+        total = self.builder.variable("so_far", initial)
+        with self.builder.when(self.index[1] > 0):
+            self.builder.assign(total, self.frame.output[0, channel])
+        return total.value
 
 
 def _write(frame: RowFrame, lanes: int) -> None:

@@ -2,6 +2,7 @@
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.passes.remove_unused import remove_unused
+from snugnet.graph.structure import View
 from snugnet.graph.tensor import Tensor
 
 
@@ -16,6 +17,10 @@ def fold_neighbours(graph: Graph) -> Graph:
                 len(readers[producer.output]) == 1 and producer.output not in graph.results
             )
             nodes = node.operator.absorb(node, producer, is_only_reader) or nodes
+            while isinstance(producer.operator, View) and producer.inputs[0] in producers:
+                producer = producers[producer.inputs[0]]
+            if nodes == [node] and producer.output.count == node.inputs[0].count:
+                nodes = node.operator.absorb_through_views(node, producer) or nodes
         producers.update((new.output, new) for new in nodes)
         return nodes
 

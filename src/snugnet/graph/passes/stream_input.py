@@ -1,11 +1,12 @@
 """Make the model's one input arrive a row at a time."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from snugnet.errors import InputError
 from snugnet.graph.graph import Graph, Node, Origin
 from snugnet.graph.structure import Receive, View, as_shape
-from snugnet.graph.tensor import Shape, Tensor
+from snugnet.graph.tensor import Tensor
 from snugnet.text import counted
 
 _ORIGIN = Origin(-1, "input")
@@ -19,44 +20,71 @@ def stream_input(graph: Graph) -> Graph:
         )
 
     (source,) = graph.inputs
-    if (planar := _from_planar_rows(graph, source)) is not None:
-        return replace(planar, streams_input=True)
-
-    rows = replace(source, shape=_pushed_shape(source, graph.readers()[source]))
-    arrival = as_shape(Node(Receive(), (), rows, _ORIGIN), source)
-    return replace(graph, nodes=(*arrival, *graph.nodes), streams_input=True)
+    chain = _only_readers(graph, source)
+    replaced, nodes = _planar_rows(source, chain) or _plain_rows(source, chain)
+    kept = (node for node in graph.nodes if node not in chain[:replaced])
+    return replace(graph, nodes=(*nodes, *kept), streams_input=True)
 
 
-def _from_planar_rows(graph: Graph, source: Tensor) -> Graph | None:
-    """If the input is channels first: the graph that takes a row of every channel at a time."""
-    readers, tensor, chain = graph.readers(), source, []
+def _only_readers(graph: Graph, tensor: Tensor) -> list[Node]:
+    """The nodes from the input on, for as long as each reads only the one before and constants."""
+    readers, chain = graph.readers(), []
     while len(readers[tensor]) == 1 and tensor not in graph.results:
         (node,) = readers[tensor]
-        chain.append(node)
-        if by_rows := node.operator.pushed_by_rows(node):
+        if node.inputs[0] is not tensor or any(other.data is None for other in node.inputs[1:]):
             break
-        if not node.operator.is_elementwise or len(node.inputs) > 1:
-            return None
+        chain.append(node)
         tensor = node.output
-    else:
+    return chain
+
+
+def _planar_rows(source: Tensor, chain: list[Node]) -> tuple[int, list[Node]] | None:
+    """For a channels-first input: how many nodes to replace, and those that take it by rows.
+
+    Nodes before the transposition run with the channels and the height in each other's place.
+    """
+    if len(source.shape) != 4:
         return None
 
-    # Conversions on the way, such as quantization, do not care about the order of their elements.
-    shape = by_rows[0].inputs[0].shape
-    nodes = [Node(Receive(is_planar=True), (), replace(source, shape=shape), _ORIGIN)]
-    for node in chain[:-1]:
+    nodes = [Node(Receive(is_planar=True), (), _swapped(source), _ORIGIN)]
+    for count, node in enumerate(chain, start=1):
+        if by_rows := node.operator.pushed_by_rows(node):
+            return count, [*nodes, replace(by_rows[0], inputs=(nodes[-1].output,)), *by_rows[1:]]
+        if any(len(tensor.shape) > 4 for tensor in node.inputs) or len(node.output.shape) != 4:
+            return None
+
+        inputs = (nodes[-1].output, *map(_swapped, node.inputs[1:]))
+        operator = node.operator.along_height(replace(node, inputs=inputs))
+        if operator is None:
+            return None
+        nodes.append(Node(operator, inputs, _swapped(node.output), node.origin))
+    return None
+
+
+def _swapped(tensor: Tensor) -> Tensor:
+    batch, channels, height, width = shape = (1, 1, 1, 1, *tensor.shape)[-4:]
+    data = None if tensor.data is None else tensor.data.reshape(shape).swapaxes(1, 2).copy()
+    return replace(tensor, shape=(batch, height, channels, width), data=data)
+
+
+def _plain_rows(source: Tensor, chain: list[Node]) -> tuple[int, list[Node]]:
+    """Rows of an image, or moments of a signal. A flat input takes the rows that it is given."""
+    conversions = list(takewhile(lambda n: n.operator.is_elementwise and len(n.inputs) == 1, chain))
+    shape, following = source.shape, chain[len(conversions) :]
+    if source.rows == 1 and len(shape) < 4 and following:
+        view = following[0]
+        if isinstance(view.operator, View) and view.output.count == source.count:
+            shape = view.output.shape
+    if len(shape) == 4 and shape[1] == 1:
+        shape = (shape[0], *shape[2:])
+
+    nodes = [Node(Receive(), (), replace(source, shape=shape), _ORIGIN)]
+    for node in conversions:
         nodes.append(
             replace(node, inputs=(nodes[-1].output,), output=replace(node.output, shape=shape))
         )
-    nodes += [replace(by_rows[0], inputs=(nodes[-1].output,)), *by_rows[1:]]
-    return replace(graph, nodes=(*nodes, *(node for node in graph.nodes if node not in chain)))
-
-
-def _pushed_shape(source: Tensor, readers: list[Node]) -> Shape:
-    """Rows of an image, or moments of a signal. A flat input takes the rows that it is given."""
-    views = [node.output for node in readers if isinstance(node.operator, View)]
-    if source.rows == 1 and len(source.shape) < 3 and views and views[0].count == source.count:
-        source = views[0]
-    if len(source.shape) == 4 and source.shape[1] == 1:
-        return (source.shape[0], *source.shape[2:])
-    return source.shape
+    *earlier, last = nodes
+    return len(conversions), [
+        *earlier,
+        *as_shape(last, conversions[-1].output if conversions else source),
+    ]

@@ -8,7 +8,7 @@ from snugnet.graph.structure import as_shape
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
 from snugnet.ops.pooling import Pool
 from snugnet.ops.reduce import Fold, Largest, PositionOfExtreme, Reduction
-from snugnet.ops.resize import Resize
+from snugnet.ops.resize import Resize, ResizeBilinear
 from snugnet.ops.softmax import Softmax, input_factor
 
 
@@ -28,8 +28,12 @@ def pool(kind: type[Pool], op: Operation) -> list[Node]:
 def resize(kind: type[Resize], op: Operation) -> list[Node]:
     source, size = op.input(0, rank=4), op.integers(1)
     op.expect_one_type(source)
+    if len(size) != 2:
+        raise MalformedError(f"{size} is not a height and a width")
     op.expect_output_shape((source.shape[0], *size, source.shape[3]))
     corners, centres = (bool(op.options.get(name)) for name in ("AlignCorners", "HalfPixelCenters"))
+    if corners and centres and kind is ResizeBilinear:
+        raise MalformedError("it cannot both align corners and use half-pixel centres")
     return [op.node(kind(corners, centres), source)]
 
 

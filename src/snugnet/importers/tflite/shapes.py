@@ -60,8 +60,8 @@ def pad(op: Operation) -> Imported:
         if not source.is_float and op.output.quantization:
             op.expect_types([source], [source.dtype.name] * 2)
         return [op.node(Pad(amounts, op.output.zero_point), source)]
-    if value.data is None or value.count != 1 or not np.isfinite(value.data).all():
-        raise NotSupportedError("the value to pad with must be one finite constant")
+    if value.data is None or value.count != 1 or np.isnan(value.data).any():
+        raise NotSupportedError("the value to pad with must be one constant number")
     return [op.node(Pad(amounts, value.data.item()), source)]
 
 
