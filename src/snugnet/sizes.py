@@ -18,8 +18,11 @@ _SIZE = re.compile(
 )
 
 
-def parse_size(text: str) -> int:
-    """The bytes that `text` stands for. K is 1,024, however it is spelled."""
+def parse_size(text: str, *, exact: bool = False) -> int:
+    """The bytes that `text` stands for. K is 1,024, however it is spelled.
+
+    A part of a byte, as in 1.1K, is dropped, which is safe for a limit. `exact` refuses it.
+    """
     spelling = text.strip().lower()
     # Commas can only be grouping in 65,536 bytes; in 1,024K they might be a decimal mark.
     if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+\s*(b|bytes?)?", spelling):
@@ -37,4 +40,8 @@ def parse_size(text: str) -> int:
         number = Fraction(re.sub(r"[_\s]", "", match["decimal"]))
     if "." in spelling and not match["unit"] and not re.search(r"\.00?(?![0-9])", spelling):
         raise InputError(f"{quoted(text)} is not a whole number of bytes. Leave out the point.")
-    return int(number * _UNITS[match["unit"] or ""])
+
+    size = number * _UNITS[match["unit"] or ""]
+    if exact and size.denominator != 1:
+        raise InputError(f"{quoted(text)} is not a whole number of bytes. Write it in digits.")
+    return int(size)

@@ -71,6 +71,7 @@ def test_the_rows_come_back_with_offsets_and_the_gap_is_reported():
         "id,begin,end,size\nin,0,1,3000\nmid,1,2,2048\nout,2,3,1000",
         TRACE.replace("2048", "2.048000e+03"),
         TRACE + "Total,,,6048\n",
+        TRACE.replace("mid,", '"mid" ,'),
         TRACE.encode("utf-8-sig"),
         TRACE.encode("utf-16"),
         gzip.compress(TRACE.encode(), mtime=0),
@@ -90,6 +91,9 @@ def test_a_trace_as_people_save_it_gives_the_same_plan(trace):
         ("x,5,6,", "line 6: the size cell is empty"),
         ("x,5,6,big", "line 6: the size 'big' is not an exact whole number"),
         ("x,5,6,1.024", "line 6: the size '1.024' is not an exact whole number"),
+        ("x,5,6,1.1K", "line 6: the size '1.1K' is not an exact whole number"),
+        ("Total,3,9,6048", "line 6: 'Total' may be a buffer, or the total"),
+        ('"x,5,6,1\ny,5,6,1', "line 6: a quote is opened here"),
         ("x,5,6,1.2E+11", "Save it with all its digits"),
         ("x,5,6,1,000", "line 6: there are more cells"),
         (f"x,5,6,{2**70}", "line 6: buffer 'x' has size"),
@@ -111,6 +115,9 @@ def test_a_bad_row_is_named_and_earlier_output_stays(row, message):
         ("id,lower,upper\na,0,1\n", "", "line 1: there is no column 'size'"),
         ("id,lower,upper,end,size\n", "", "give the same thing"),
         ("id,lower,upper,size,gaps\na,0,9,4,2..3\n", "", "line 2: '2..3' is not a gap"),
+        ("id,lower,end,size,gaps\na,0,9,4,5-12\n", "", "line 2: the gap 5-12 must run forwards"),
+        ('id,lower,upper,size,note\na,0,1,4,"big\nb,0,1,4,\n', "", "line 2: a quote is opened"),
+        ('id,lower,upper,size,note\na,0,1,4,"big\nb,0,1,4,"c"\n', "", "line 2: a quote is opened"),
         ("id,lower,upper,size,pools\na,0,9,4,tcm\n", "", "line 2: buffer 'a' names the pool"),
         (
             "id,lower,upper,size,offset\na,0,2,8,0\nb,1,3,8,4\n",
@@ -154,6 +161,40 @@ def test_optional_columns():
 
     assert (placed["pinned"], placed["aligned"] % 4) == (3, 0)
     assert max(placed["aligned"] + 4, placed["paused"] + 8, placed["guest"] + 4) == 24
+
+
+def test_a_last_buffer_named_sum_is_not_taken_for_a_total():
+    run("id,lower,upper,size\na,0,2,100\nb,0,2,100\nsum,1,3,200\n")
+
+    assert list(offsets()) == ["a", "b", "sum"]
+
+
+def test_a_column_named_align_is_honoured():
+    run("id,lower,upper,size,align\na,0,2,3,16\nb,0,2,3,16\n")
+
+    assert sorted(offsets().values()) == ["0", "16"]
+
+
+def test_a_pin_past_the_capacity_is_named_as_the_cause():
+    result = run("id,lower,upper,size,offset\na,0,2,3,100\n", "-o out.csv --capacity 50")
+
+    assert "'a' (line 2) of 3 bytes is pinned at 100" in result.stderr
+    assert "Add 53 bytes, or move that pin." in result.stderr
+
+
+def test_pools_may_be_named_in_any_letter_case():
+    Path("board.toml").write_text(BOARD)
+    run("id,lower,upper,size,pools\na,0,2,3,PSRAM\n", "-o out.csv --board board.toml")
+
+    assert rows()[1][-1] == "psram"
+
+
+@pytest.mark.parametrize("hindrance", ['targets = ["npu"]', "burst_bytes = { cortex-m4 = 999999 }"])
+def test_the_boards_target_decides_what_is_reachable_and_fast(hindrance):
+    Path("board.toml").write_text(f'target = "cortex-m4"\n{BOARD}{hindrance}\n')
+    run(TRACE, "-o out.csv --board board.toml")
+
+    assert {row[-1] for row in rows()[1:]} == {"psram"}
 
 
 def test_too_small_a_capacity_exits_1_and_says_why():

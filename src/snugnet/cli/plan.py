@@ -60,9 +60,15 @@ def plan_command(
 
         for written in filter(None, (output, plot)):
             refuse_to_overwrite(written, filter(None, [board]))
-        pools = _pools(capacity, board)
+        pools, target = _pools_and_target(capacity, board)
         result = plan_trace(
-            trace, output, pools, algorithm=algorithm, time_limit=time_limit, plot=plot
+            trace,
+            output,
+            pools,
+            algorithm=algorithm,
+            time_limit=time_limit,
+            plot=plot,
+            target=target,
         )
 
     click.echo(f"Placed {counted(len(result.placements), 'buffer')} in {printable(str(output))}")
@@ -70,7 +76,9 @@ def plan_command(
         click.echo(f"  {printable(label):<12} {value}")
 
 
-def _pools(capacity: str | None, board: Path | None) -> "tuple[Pool, ...]":
+def _pools_and_target(
+    capacity: str | None, board: Path | None
+) -> "tuple[tuple[Pool, ...], str | None]":
     from snugnet.memory import WorkspacePool
     from snugnet.sizes import parse_size
 
@@ -79,11 +87,12 @@ def _pools(capacity: str | None, board: Path | None) -> "tuple[Pool, ...]":
 
         if capacity is not None:
             raise InputError("--capacity and --board both give sizes. Use one of them.")
-        return read_board(board).workspace
+        described = read_board(board)
+        return described.workspace, described.target
 
     try:
         size = None if capacity is None else parse_size(capacity)
-        return (WorkspacePool("workspace", size_bytes=size),)
+        return (WorkspacePool("workspace", size_bytes=size),), None
     except InputError as error:
         raise InputError(f"--capacity: {error}") from None
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from snugnet.errors import DoesNotFitError
-from snugnet.memory.packing.layout import Layout
+from snugnet.memory.packing.layout import FREE, Layout
 from snugnet.memory.pools import ConstantPool
 from snugnet.memory.problem import Problem, Solution
 from snugnet.text import counted, quoted
@@ -57,7 +57,7 @@ def explain_shortfall(problem: Problem, solution: Solution) -> ShortfallError:
     lines.append(_culprit_line(problem, culprit))
     if alive:
         lines.append(_alive_line(problem, moment, alive))
-    lines.append(_remedy(proven, shortfall))
+    lines.append(_remedy(proven, shortfall, is_pinned=problem.layout.pins[culprit] != FREE))
 
     names = [problem.table.names[buffer] for buffer, _ in alive]
     return ShortfallError("\n  ".join(lines), proven, shortfall, moment, names)
@@ -137,6 +137,9 @@ def _pool_lines(problem: Problem, solution: Solution) -> list[str]:
 def _culprit_line(problem: Problem, buffer: int) -> str:
     pools = " or ".join(quoted(problem.pools[pool].name) for pool in problem.candidates(buffer))
     name, size = quoted(problem.table.names[buffer]), counted(problem.table.sizes[buffer], "byte")
+    if (pin := problem.layout.pins[buffer]) != FREE:
+        line = problem.table.line_note(buffer)
+        return f"Buffer {name}{line} of {size} is pinned at {pin:,}, and passes the end of {pools}."
     return f"Buffer {name} of {size} found no room in {pools}."
 
 
@@ -149,6 +152,9 @@ def _alive_line(problem: Problem, moment: int | None, alive: list[tuple[int, int
     return f"{when}, {total} in all: {', '.join(shown)}."
 
 
-def _remedy(proven: bool, shortfall: int) -> str:
-    other_way = "shrink those buffers" if proven else "search longer with a time limit"
+def _remedy(proven: bool, shortfall: int, is_pinned: bool) -> str:
+    if is_pinned:
+        other_way = "move that pin"
+    else:
+        other_way = "shrink those buffers" if proven else "search longer with a time limit"
     return f"Add {counted(shortfall, 'byte')}, or {other_way}."

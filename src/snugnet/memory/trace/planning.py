@@ -3,7 +3,8 @@
 import gzip
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from snugnet.errors import InputError
@@ -13,6 +14,7 @@ from snugnet.memory.planning import MOST_STEPS, search_budget, solve, with_defau
 from snugnet.memory.pools import Pool, WorkspacePool
 from snugnet.memory.problem import Problem
 from snugnet.memory.result import Plan, Solved
+from snugnet.memory.table import RequestTable
 from snugnet.memory.trace.plot import draw_plan
 from snugnet.memory.trace.reading import read_requests
 from snugnet.memory.trace.sheet import Sheet, read_sheet
@@ -26,11 +28,13 @@ def plan_trace(
     algorithm: str | Algorithm = "best",
     time_limit: float | None = None,
     plot: str | os.PathLike[str] | None = None,
+    target: str | None = None,
 ) -> Plan:
     """Plan the buffers of a CSV file, and write its rows to `output` with their offsets.
 
-    Either file may be gzipped. `plot` names an SVG file to draw the plan in. The other arguments
-    are those of `plan`, but `time_limit` covers reading and writing as well.
+    Either file may be gzipped. `plot` names an SVG file to draw the plan in. `target` is the
+    processor that uses the buffers. The other arguments are those of `plan`, but `time_limit`
+    covers reading and writing as well.
     """
     started = time.monotonic()
     trace, output = Path(trace), Path(output)
@@ -41,7 +45,8 @@ def plan_trace(
 
     sheet = read_sheet(trace)
     try:
-        problem = Problem(read_requests(sheet), workspaces)
+        table = _with_pools_respelled(read_requests(sheet), workspaces)
+        problem = Problem(_used_by(target, table, workspaces), workspaces)
     except InputError as error:
         raise InputError(f"{trace}: {error}") from None
 
@@ -67,6 +72,30 @@ def _check_paths(trace: Path, output: Path, picture: Path | None) -> None:
         raise InputError(f"{picture}: this is also the output. Choose another path for the plot.")
     if picture.suffix.lower() != ".svg":
         raise InputError(f"{picture}: the plot is an SVG file. Give it a name that ends in .svg.")
+
+
+def _with_pools_respelled(table: RequestTable, pools: Sequence[Pool]) -> RequestTable:
+    """A trace may name a pool in any letter case."""
+    names = {pool.name.casefold(): pool.name for pool in pools}
+    exact = {pool.name for pool in pools}
+    respelled = {
+        buffer: replace(
+            request, pools=[n if n in exact else names.get(n.casefold(), n) for n in request.pools]
+        )
+        for buffer, request in table.details.items()
+        if not exact.issuperset(request.pools)
+    }
+    return replace(table, details=table.details | respelled)
+
+
+def _used_by(target: str | None, table: RequestTable, pools: Sequence[Pool]) -> RequestTable:
+    """A request for each row is costly, so they are made only where the target matters."""
+    if target is None or all(
+        pool.serves(target) and not isinstance(pool.burst_bytes, Mapping) for pool in pools
+    ):
+        return table
+    requests = (replace(table.request(buffer), target=target) for buffer in range(len(table)))
+    return replace(table, details=dict(enumerate(requests)))
 
 
 def _planned_csv(sheet: Sheet, solved: Solved, compress: bool) -> bytes:

@@ -100,11 +100,12 @@ def _request_of(cells: dict[str, str], is_inclusive: bool) -> Request:
     # A plan that is read back keeps the pool that goes with each offset.
     is_placed = "pool" in cells and ("offset" in cells or "pools" not in cells)
     hint = numbers.get("hint", -1)
+    upper = numbers[last] + is_inclusive
     return Request(
         cells["id"],
         numbers["size"],
-        lifetime=(lower, numbers[last] + is_inclusive),
-        gaps=[_gap(text, is_inclusive) for text in cells.get("gaps", "").split()],
+        lifetime=(lower, upper),
+        gaps=[_gap(text, lower, upper, is_inclusive) for text in cells.get("gaps", "").split()],
         alignment=numbers.get("alignment", 1),
         offset=numbers.get("offset"),
         hint=hint if hint >= 0 else None,
@@ -126,13 +127,13 @@ def _number(column: str, cell: str) -> int:
             return sign * int(scientific["first"] + fraction[:exponent])
     elif column not in _TIMES or not digits[-1:].isalpha():
         with contextlib.suppress(InputError):
-            return sign * parse_size(digits)
+            return sign * parse_size(digits, exact=True)
 
     remedy = "Save it with all its digits" if scientific else "Write it in plain digits"
     raise InputError(f"the {column} {quoted(cell[:40])} is not an exact whole number. {remedy}.")
 
 
-def _gap(text: str, is_inclusive: bool) -> Gap:
+def _gap(text: str, lower: int, upper: int, is_inclusive: bool) -> Gap:
     match = _GAP.fullmatch(text)
     if match is None:
         raise InputError(
@@ -140,4 +141,8 @@ def _gap(text: str, is_inclusive: bool) -> Gap:
             "stay live, with spaces between gaps."
         )
     window = None if match[3] is None else (int(match[3]), int(match[4]))
-    return Gap(int(match[1]), int(match[2]) + is_inclusive, window)
+    gap = Gap(int(match[1]), int(match[2]) + is_inclusive, window)
+    if is_inclusive and not lower <= gap.lower < gap.upper <= upper:
+        # A request would refuse it too, but in exclusive times that the file does not hold.
+        raise InputError(f"the gap {text} must run forwards, within the times {lower}-{upper - 1}.")
+    return gap

@@ -20,11 +20,18 @@ from snugnet.text import counted, printable, quoted
 MOST_UNPACKED_BYTES = 256 * 2**20
 MOST_ROWS = 5_000_000
 
-_SYNONYMS = {"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower"}
+_SYNONYMS = {
+    "buffer": "id",
+    "buffer_id": "id",
+    "begin": "lower",
+    "start": "lower",
+    "align": "alignment",
+}
 _REQUIRED = ("id", "lower", "upper", "size")
 _OPTIONAL = ("end", "alignment", "gaps", "offset", "hint", "pool", "pools", "reads", "writes")
 _DELIMITERS = ",;\t| "
 _LINES_ABOVE_HEADER = 100
+_TOTALS = ("total", "sum", "grand total")
 
 # What a spreadsheet would calculate. Negative numbers, gaps and names such as @main are harmless.
 _FORMULA = re.compile(r"\s*(=|[-+@].*[(|!+*/=])", re.DOTALL)
@@ -104,6 +111,9 @@ def _parse(text: str) -> Sheet:
     header_line, delimiter, header = _find_header(lines)
     known = _known_columns(header, header_line)
 
+    if '"' in text:
+        _refuse_open_quotes(lines, header_line, delimiter)
+
     cells: list[str] = []
     numbers = filled(0)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -119,9 +129,30 @@ def _parse(text: str) -> Sheet:
         if len(numbers) > MOST_ROWS:
             raise InputError(f"the trace has more than {MOST_ROWS:,} buffers. Split it in time.")
 
-    if _ends_with_total(cells[known["id"] :: width], cells[size_at::width]):
-        del cells[-width:], numbers[-1]
-    return Sheet(header, known, [cells[at::width] for at in range(width)], numbers)
+    sheet = Sheet(header, known, [cells[at::width] for at in range(width)], numbers)
+    if _ends_with_total(sheet):
+        del sheet.lines[-1]
+        for column in sheet.columns:
+            del column[-1]
+    return sheet
+
+
+def _refuse_open_quotes(lines: io.StringIO, line: int, delimiter: str) -> None:
+    """A quote that is not closed would swallow the rows below it. `lines` is left where it was."""
+    start, above = lines.tell(), line
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        try:
+            if next(rows, None) is None:
+                break
+        except csv.Error:
+            if above + rows.line_num > line + 1:
+                raise InputError(
+                    f"line {line + 1}: a quote is opened here, and takes in the rows below. "
+                    "Close it, or remove it."
+                ) from None
+        line = above + rows.line_num
+    lines.seek(start)
 
 
 def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
@@ -173,11 +204,26 @@ def _holds_no_buffer(row: list[str], header: list[str]) -> bool:
     return not written or is_comment or written == [name for name in header if name]
 
 
-def _ends_with_total(names: list[str], sizes: list[str]) -> bool:
-    if len(names) < 3 or names[-1].strip(" :").lower() not in ("total", "sum", "grand total"):
+def _ends_with_total(sheet: Sheet) -> bool:
+    """Whether the last row adds up the others. With a lifetime of its own, it is a buffer."""
+    names, sizes = (sheet.columns[sheet.known[name]] for name in ("id", "size"))
+    if len(names) < 3 or names[-1].strip(" :").lower() not in _TOTALS or not _adds_up(sizes):
         return False
+
+    times = [column for name in ("lower", "upper", "end") if (column := sheet.column(name))]
+    if not any(letter.isdigit() for column in times for letter in column[-1]):
+        return True
+    if all(map(_adds_up, times)):
+        raise InputError(
+            f"line {sheet.lines[-1]}: {quoted(names[-1])} may be a buffer, or the total of the "
+            "rows above. Rename it, or delete the row."
+        )
+    return False
+
+
+def _adds_up(column: list[str]) -> bool:
     try:
-        return sum(map(parse_size, sizes[:-1])) == parse_size(sizes[-1])
+        return sum(map(parse_size, column[:-1])) == parse_size(column[-1])
     except InputError:
         return False
 
