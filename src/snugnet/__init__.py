@@ -1,5 +1,6 @@
 """snugnet compiles trained networks to plain C with every byte placed at compile time."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from snugnet.errors import (
@@ -13,6 +14,7 @@ from snugnet.errors import (
 
 if TYPE_CHECKING:
     from snugnet.api import Build, compile
+    from snugnet.pin import pin_model
 
 __all__ = [
     "Build",
@@ -23,13 +25,14 @@ __all__ = [
     "ToolError",
     "UnsupportedError",
     "compile",
+    "pin_model",
 ]
+
+# These load on first use, so that `--help` and `snugnet.memory` start quickly.
+_MODULES = {"Build": "api", "compile": "api", "pin_model": "pin"}
 
 
 def __getattr__(name: str) -> object:
-    # The compiler loads on first use, so that `--help` and `snugnet.memory` start quickly.
-    if name in ("Build", "compile"):
-        from snugnet import api
-
-        return getattr(api, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"snugnet.{_MODULES[name]}"), name)

@@ -69,6 +69,14 @@ def test_curves_on_every_input(dtype, target):
     )
 
 
+@pytest.mark.parametrize("scales", [(0.17959522, 0.047782402), (0.031274624, 0.012139098)])
+def test_hard_swish_divides_its_scales_in_double(scales):
+    """With these, single precision gives another 16-bit multiplier."""
+    m = Model()
+    m.apply("HARD_SWISH", [m.input((256,), scales[0], 0)], m.tensor((256,), scales[1], -100))
+    assert_matches_micro(m, "generic", samples=[np.arange(-128, 128).astype("i1")[None]])
+
+
 def test_softmax(dtype, target):
     m = Model(dtype)
     for length, scale, beta in [(1, 0.1, 1), (2, 0.9, 1), (10, 0.06, 1), (12, 0.3, 0.5)]:

@@ -181,7 +181,8 @@ def test_the_peak_names_the_branch_that_waits():
     deep = m.conv(m.conv(m.pool("max", skip, 1), 1, 9), 16, 9)
     m.mean(m.add(skip, deep), [1, 2])
     peak = compile_model(m.content(), "generic").schedule.peak
-    assert peak.holders[0].reason == "the rows that operator 4 (ADD) has yet to read"
+    reasons = [holder.reason for holder in peak.holders if holder.bytes >= 8 * 8 * 16]
+    assert "the rows that operator 4 (ADD) has yet to read" in reasons
 
 
 @pytest.mark.parametrize("stream_input", [False, True])

@@ -171,6 +171,15 @@ def transposed_convolutions(dtype="int8"):
     return m
 
 
+def matrix_products(dtype="int8"):
+    m = Model(dtype, seed=17)
+    m.matmul(m.input((3, 7)), m.constant((7, 5)))
+    m.matmul(m.input((2, 4, 6)), m.input((2, 5, 6)), adjoint=(False, True))
+    m.matmul(m.input((2, 1, 6, 3)), m.constant((4, 2, 6)), adjoint=(True, True))
+    m.matmul(m.input((1, 3, 2, 9)), m.input((1, 3, 9, 4)))
+    return m
+
+
 def resizings(dtype="int8"):
     m = Model(dtype, seed=14)
     x = m.input((2, 5, 7, 9))
@@ -264,5 +273,6 @@ IN_BOTH_TYPES = [
     reductions,
     transposed_convolutions,
     resizings,
+    matrix_products,
 ]
 INTEGER_EDGES = [rounding_ties, extreme_values, extreme_scales, wide_filters]

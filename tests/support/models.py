@@ -19,6 +19,7 @@ class Model:
 
     def __init__(self, dtype="int8", seed=0):
         self.dtype = dtype
+        self.fineness = 1 / 256 if dtype == "int16" else 1
         self.rng = np.random.default_rng(seed)
         self.writer = TfliteWriter()
         self.inputs = []
@@ -29,7 +30,9 @@ class Model:
         name = name or f"t{len(self.writer.graph.tensors)}"
         if dtype == "float32":
             return self.writer.tensor(name, shape, dtype, data=data)
-        scale = self.rng.uniform(0.02, 0.06) if scale is None else scale
+        scale = self.rng.uniform(0.02, 0.06) * self.fineness if scale is None else scale
+        if self.dtype == "int16":
+            zero_point = 0
         if zero_point is None:
             zero_point = self.rng.integers(-40, 40) + 128 * (dtype == "uint8")
         return self.writer.tensor(name, shape, dtype, scale, zero_point, data=data)
@@ -122,7 +125,7 @@ class Model:
         return self.apply("RESHAPE", [x, self.integers(shape)], y)
 
     def softmax(self, x, beta=1.0, *, dtype=None):
-        steps = 65536 if dtype == "int16" else 256
+        steps = 2**15 if self.dtype == "int16" else 2**16 if dtype == "int16" else 256
         y = self.tensor(x.shape, 1 / steps, -steps // 2, dtype=dtype)
         return self.apply("SOFTMAX", [x], y, "SoftmaxOptions", beta=beta)
 
@@ -133,7 +136,10 @@ class Model:
         return self.apply("DEQUANTIZE", [x], self.tensor(x.shape, dtype="float32"))
 
     def multiply(self, a, b, *, activation=None):
-        y = self.tensor(np.broadcast_shapes(a.shape, b.shape), a.scale and 90 * a.scale * b.scale)
+        y = self.tensor(
+            np.broadcast_shapes(a.shape, b.shape),
+            a.scale and 90 / self.fineness * a.scale * b.scale,
+        )
         code = ACTIVATIONS[activation]
         return self.apply("MUL", [a, b], y, "MulOptions", fusedActivationFunction=code)
 
@@ -176,8 +182,20 @@ class Model:
         shape = np.empty(x.shape)[tuple(index)].shape
         return self.unchanged("STRIDED_SLICE", inputs, shape, "StridedSliceOptions", **masks)
 
+    def matmul(self, a, b, *, adjoint=(False, False)):
+        arrays = (np.zeros(t.shape) for t in (a, b))
+        left, right = (
+            x.swapaxes(-1, -2) if flag else x for x, flag in zip(arrays, adjoint, strict=True)
+        )
+        y = self.tensor((left @ right).shape, a.scale and 300 / self.fineness * a.scale * b.scale)
+        return self.apply(
+            "BATCH_MATMUL", [a, b], y, "BatchMatMulOptions", adjX=adjoint[0], adjY=adjoint[1]
+        )
+
     def curve(self, name, x, **values):
         coding = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}
+        if self.dtype == "int16":
+            coding = dict.fromkeys(coding, (2**-15, 0))
         y = self.tensor(
             x.shape, *coding.get(name, [x.scale and x.scale * self.rng.uniform(0.4, 1.2)])
         )
@@ -285,6 +303,7 @@ class Model:
         bias="random",
         factors=None,
         per_channel=True,
+        bias_type=None,
         scale=None,
         zero_point=None,
     ):
@@ -297,21 +316,36 @@ class Model:
             weights = self.rng.integers(-127, 128, shape)
         weights = np.broadcast_to(weights, shape)
 
-        scales, bias_scales, bias_type = None, None, "float32"
-        if self.dtype == "int8":
+        scales = bias_scales = None
+        if self.dtype != "float32":
             if factors is None:
                 spread = self.rng.uniform(0.4, 1.6, channels if per_channel else 1)
                 factors = spread * 0.008 / math.sqrt(depth)
             scales = np.asarray(factors) * y.scale / x.scale
-            bias_scales, bias_type = scales * x.scale, "int32"
+            bias_scales, bias_type = (
+                scales * x.scale,
+                bias_type or ("int32" if self.dtype == "int8" else "int64"),
+            )
         if isinstance(bias, str):
             bias = self.rng.standard_normal(channels) * (1 if scales is None else 2000)
 
         tensor = self.writer.tensor
-        inputs = [x, tensor("weights", shape, self.dtype, scales, data=weights, channel_axis=axis)]
+        inputs = [
+            x,
+            tensor(
+                "weights",
+                shape,
+                "float32" if scales is None else "int8",
+                scales,
+                data=weights,
+                channel_axis=axis,
+            ),
+        ]
         if bias is not None:
             bias = np.broadcast_to(bias, channels)
-            inputs.append(tensor("bias", [channels], bias_type, bias_scales, data=bias))
+            inputs.append(
+                tensor("bias", [channels], bias_type or "float32", bias_scales, data=bias)
+            )
         return inputs, y
 
 

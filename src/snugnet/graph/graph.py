@@ -34,6 +34,10 @@ class Node:
         """The tensor whose rows number the node's work."""
         return self.inputs[0] if self.operator.accumulates else self.output
 
+    def reads(self, *types: str) -> bool:
+        """Whether every input has one of these types."""
+        return all(tensor.dtype.name in types for tensor in self.inputs)
+
     def row_access(self, operand: int) -> RowAccess | None:
         return self.operator.row_access(self, operand)
 

@@ -19,12 +19,12 @@ from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import as_expr
-from snugnet.ir.types import INT32, UINT32, DType
+from snugnet.ir.types import INT32, INT64, UINT32, DType
 from snugnet.ops.accumulate import DotRows
 from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.columns import columns_inside
-from snugnet.ops.fixed_point import INT32_MAX, rescale
-from snugnet.ops.integer_filter import IntegerFilter, analyze_filter
+from snugnet.ops.fixed_point import INT32_MAX, rescale, rescale_wide
+from snugnet.ops.integer_filter import IntegerFilter, analyze_filter, channel_bias, channel_scalings
 from snugnet.ops.pad import Pad
 from snugnet.ops.transpose import Transpose
 
@@ -43,6 +43,8 @@ class Convolution(Clamping):
     rows: Window = Window()
     columns: Window = Window()
     clamp: Clamp = Clamp()
+    has_wide_sums: bool = False
+    """Int16 inputs may be summed in 64 bits, and are then scaled differently."""
 
     def groups(self, node: Node) -> int:
         return node.inputs[0].shape[3] // self.weights.shape[3]
@@ -97,7 +99,7 @@ class Convolution(Clamping):
         covers_item = self.weights.shape[1:3] == source.shape[1:3]
         if not is_plain or not (covers_item or windows == (Window(), Window())):
             return None
-        if depth % produced.row_elements:
+        if depth % produced.row_elements or self.has_wide_sums:
             return None
 
         shape = (source.count // depth, depth // produced.row_elements, produced.row_elements)
@@ -130,7 +132,7 @@ class Convolution(Clamping):
     def define(self, node: Node, site: Site) -> Element:
         if node.output.is_float:
             return self._define_float(node, site)
-        return self._define_integer(node, site)
+        return (self._define_wide if self.has_wide_sums else self._define_integer)(node, site)
 
     def _define_float(self, node: Node, site: Site) -> Element:
         b, (weight_values, bias_values) = site.builder, self.float_filter()
@@ -156,6 +158,28 @@ class Convolution(Clamping):
             total = b.variable("total", bias(channel), dtype)
             self._accumulate(node, site, channel, weights, total, product)
             return requantize(total.value.cast(INT32), channel)
+
+        return element
+
+    def _define_wide(self, node: Node, site: Site) -> Element:
+        assert self.weights.data is not None
+        b, scalings = site.builder, channel_scalings(node.inputs[0], self.weights, node.output)
+        weights = b.constant("weights", self.weights.data)
+        bias = b.constant("bias", channel_bias(self.weights, self.bias))
+        multiplier = _per_channel(
+            b, "multipliers", np.array([s.multiplier for s in scalings], np.int32)
+        )
+        shift = _per_channel(b, "shifts", np.array([s.shift for s in scalings], np.int8))
+
+        def product(x: Expr, weight: Expr) -> Expr:
+            return (x.cast(INT32) * weight.cast(INT32)).cast(INT64)
+
+        def element(channel: Expr) -> Expr:
+            total = b.variable("total", bias[channel])
+            self._accumulate(node, site, channel, weights, total, product)
+            return self.clamp.apply(
+                rescale_wide(total.value, multiplier(channel), shift(channel)), node.output
+            )
 
         return element
 

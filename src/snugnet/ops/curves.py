@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from snugnet.errors import InternalError
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import maximum, minimum, select
-from snugnet.ir.intrinsics import exp
+from snugnet.ir.intrinsics import exp, saturate
 from snugnet.ir.types import INT16, INT32
 from snugnet.ops import fixed_point_math
 from snugnet.ops.elementwise import Elementwise
-from snugnet.ops.fixed_point import Scaling, rounding_shift
+from snugnet.ops.fixed_point import Scaling, rescale, rounding_shift
+from snugnet.ops.interpolation import logistic_argument, upper_logistic
 
 Steps = Callable[[int], int]
 """From a stored input less its zero point to a stored output, which is then saturated."""
@@ -30,10 +32,15 @@ class Curve(Elementwise):
     @abstractmethod
     def of_steps(self, source: Tensor, output: Tensor) -> Steps: ...
 
+    def of_int16(self, b: Builder, x: Expr, source: Tensor, output: Tensor) -> Expr:
+        raise InternalError(f"{self.name} has no int16 form")
+
     def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
         (source,) = node.inputs
         if source.is_float:
             return self.of_float(b.bind("x", values[0]))
+        if source.dtype.name == "int16":
+            return self.of_int16(b, values[0], source, node.output)
 
         function = self.of_steps(source, node.output)
         results = [min(max(function(x - source.zero_point), -128), 127) for x in range(-128, 128)]
@@ -49,7 +56,7 @@ def _saturating(source: Tensor, function: Steps) -> Steps:
 
 @dataclass(frozen=True)
 class Logistic(Curve):
-    """A quantized output has the scale 1/256 and the zero point -128."""
+    """An int8 output has the scale 1/256 and the zero point -128."""
 
     name = "logistic"
 
@@ -60,10 +67,15 @@ class Logistic(Curve):
         logistic = fixed_point_math.logistic
         return _saturating(source, lambda x: rounding_shift(logistic(x, _FRACTION_BITS), 23) - 128)
 
+    def of_int16(self, b: Builder, x: Expr, source: Tensor, output: Tensor) -> Expr:
+        x = b.bind("x", logistic_argument(x, source.scale, (1,)))
+        upper = upper_logistic(b, x, 9, beyond=0x7FFF << 10)
+        return (select(x >= 0, upper, 2**25 - 1 - upper) + 2**9) >> 10
+
 
 @dataclass(frozen=True)
 class Tanh(Curve):
-    """A quantized output has the scale 1/128 and the zero point 0."""
+    """An int8 output has the scale 1/128 and the zero point 0."""
 
     name = "hyperbolic_tangent"
 
@@ -73,6 +85,11 @@ class Tanh(Curve):
     def of_steps(self, source: Tensor, output: Tensor) -> Steps:
         tanh = fixed_point_math.tanh
         return _saturating(source, lambda x: rounding_shift(tanh(x, _FRACTION_BITS), 24))
+
+    def of_int16(self, b: Builder, x: Expr, source: Tensor, output: Tensor) -> Expr:
+        x = b.bind("x", logistic_argument(x, source.scale, (1, 2)))
+        upper = upper_logistic(b, x, 8, beyond=0xFFFF << 8) - 2**23
+        return (select(x >= 0, upper, -1 - upper) + 2**7) >> 8
 
 
 @dataclass(frozen=True)
@@ -85,8 +102,16 @@ class LeakyRelu(Curve):
         return select(x > 0, x, x * self.slope)
 
     def of_steps(self, source: Tensor, output: Tensor) -> Steps:
-        above, below = (Scaling.of_ratio(source.scale * s, output.scale) for s in (1, self.slope))
+        above, below = self._scalings(source, output)
         return lambda x: (above if x >= 0 else below)(x) + output.zero_point
+
+    def of_int16(self, b: Builder, x: Expr, source: Tensor, output: Tensor) -> Expr:
+        x = b.bind("x", x.cast(INT32))
+        sides = (rescale(x, side.multiplier, side.shift) for side in self._scalings(source, output))
+        return saturate(select(x >= 0, *sides), INT16)
+
+    def _scalings(self, source: Tensor, output: Tensor) -> list[Scaling]:
+        return [Scaling.nearest(source.scale * slope / output.scale) for slope in (1, self.slope)]
 
 
 @dataclass(frozen=True)
@@ -98,8 +123,8 @@ class HardSwish(Curve):
 
     def of_steps(self, source: Tensor, output: Tensor) -> Steps:
         """TensorFlow Lite Micro works in 16 bits, on the input shifted left by seven."""
-        to_output = Scaling.of_ratio(source.scale / 128, output.scale)
-        to_gate = Scaling.of_ratio(source.scale / 128, 3 / 32768)
+        to_output = Scaling.nearest(source.scale / 128 / output.scale)
+        to_gate = Scaling.nearest(source.scale / 128 / (3 / 32768))
         low, high = INT16.limits
 
         def times(value: int, scaling: Scaling) -> int:

@@ -55,6 +55,6 @@ class Relu(Elementwise):
         if output.is_float:
             return self.bounds.apply(values[0], output)
 
-        scaling = Scaling.of_ratio(source.scale, output.scale)
+        scaling = Scaling.nearest(source.scale / output.scale)
         scaled = rescale_small(b, values[0].cast(INT32) - source.zero_point, scaling)
         return self.bounds.apply(scaled + output.zero_point, output)

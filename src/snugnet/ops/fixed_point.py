@@ -7,10 +7,8 @@ shift to nearest with ties away from zero. One rounding would differ on about on
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from snugnet.ir import Builder, Expr
-from snugnet.ir.expr import Operand, maximum
+from snugnet.ir.expr import Operand, as_expr, maximum, minimum
 from snugnet.ir.function import Function
 from snugnet.ir.intrinsics import high_product
 from snugnet.ir.types import INT32, INT64
@@ -32,11 +30,6 @@ class Scaling:
         if multiplier == 2**31:
             multiplier, exponent = 2**30, exponent + 1
         return Scaling(0, 0) if exponent < -31 else Scaling(multiplier, -exponent)
-
-    @staticmethod
-    def of_ratio(numerator: float, denominator: float) -> "Scaling":
-        """For the operators whose scales TensorFlow Lite Micro divides in single precision."""
-        return Scaling.nearest(float(np.float32(numerator) / np.float32(denominator)))
 
     def __call__(self, value: int) -> int:
         """The exact result, for a value whose left shift fits 32 bits."""
@@ -74,6 +67,13 @@ _RESCALE = _define_rescale()
 def rescale(value: Expr, multiplier: Operand, shift: Operand) -> Expr:
     """Apply a scaling to any int32."""
     return _RESCALE(value, multiplier, shift)
+
+
+def rescale_wide(value: Expr, multiplier: Operand, shift: Operand) -> Expr:
+    """Scale an int64 sum to int32. Here the multiplier is cut to 16 bits, and rounds once."""
+    short = minimum((as_expr(multiplier).cast(INT64) + 2**15) >> 16, 2**15 - 1)
+    bits = as_expr(shift).cast(INT64) + 14
+    return ((((value * short) >> bits) + 1) >> 1).cast(INT32)
 
 
 def rescale_small(b: Builder, value: Expr, scaling: Scaling) -> Expr:

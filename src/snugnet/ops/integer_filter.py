@@ -48,6 +48,18 @@ class IntegerFilter:
         return bool(np.all(self.magnitudes <= INT32_MAX >> np.minimum(left_shifts, 32)))
 
 
+def channel_bias(weights: Tensor, bias: Tensor | None) -> NDArray[np.int64]:
+    if bias is None or bias.data is None:
+        return np.zeros(weights.shape[0], np.int64)
+    return bias.data.reshape(-1).astype(np.int64)
+
+
+def channel_scalings(source: Tensor, weights: Tensor, output: Tensor) -> list[Scaling]:
+    assert weights.quantization is not None
+    scales = np.broadcast_to(weights.quantization.scales, weights.shape[0])
+    return [Scaling.nearest(source.scale * float(scale) / output.scale) for scale in scales]
+
+
 def analyze_filter(
     source: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor, clamp: Clamp
 ) -> IntegerFilter:
@@ -56,14 +68,9 @@ def analyze_filter(
     Training leaves dead channels with huge biases and shifts, which would rule out every
     kernel that relies on a narrow range.
     """
-    assert weights.data is not None and weights.quantization is not None
+    assert weights.data is not None
     values, channels = weights.data.copy(), weights.shape[0]
-    offsets = np.zeros(channels, np.int64)
-    if bias is not None and bias.data is not None:
-        offsets += bias.data.reshape(-1)
-
-    scales = np.broadcast_to(weights.quantization.scales, channels)
-    scalings = [Scaling.nearest(source.scale * float(scale) / output.scale) for scale in scales]
+    offsets, scalings = channel_bias(weights, bias), channel_scalings(source, weights, output)
     least, greatest = _sum_range(source, values, offsets)
     low, high = clamp.stored_bounds(output)
 

@@ -8,7 +8,7 @@ from snugnet.ir import Builder, Expr
 from snugnet.ir.types import INT32
 from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.elementwise import Elementwise
-from snugnet.ops.fixed_point import Scaling, rescale_small
+from snugnet.ops.fixed_point import Scaling, rescale, rescale_small
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Multiply(Elementwise, Clamping):
     clamp: Clamp = Clamp()
 
     def is_channelwise(self, node: Node) -> bool:
-        return True
+        return node.output.dtype.name != "int16"
 
     def multiplies(self, node: Node) -> int:
         return node.output.count
@@ -30,7 +30,11 @@ class Multiply(Elementwise, Clamping):
         left, right = (
             v.cast(INT32) - t.zero_point for v, t in zip(values, node.inputs, strict=True)
         )
-        product = rescale_small(b, left * right, Scaling.nearest(product_factor(node)))
+        scaling = Scaling.nearest(product_factor(node))
+        if node.output.dtype.name == "int16":
+            product = rescale(left * right, scaling.multiplier, scaling.shift)
+        else:
+            product = rescale_small(b, left * right, scaling)
         return self.clamp.apply(product + node.output.zero_point, node.output)
 
 

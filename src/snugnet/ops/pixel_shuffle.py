@@ -63,7 +63,12 @@ def transposed_convolution(
     top, left = forward.rows.before, forward.columns.before
     kept = (range(batch), range(top, top + height), range(left, left + width), range(channels))
     return [
-        Node(Convolution(weights, bias, rows, columns, forward.clamp), (source,), deep, origin),
+        Node(
+            replace(forward, weights=weights, bias=bias, rows=rows, columns=columns),
+            (source,),
+            deep,
+            origin,
+        ),
         *depth_to_space(deep, strides[0], wide, origin),
         Node(slice_of(wide, kept), (wide,), output, origin),
     ]

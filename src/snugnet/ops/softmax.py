@@ -1,5 +1,6 @@
 """Softmax along the last axis."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,9 +24,13 @@ from snugnet.ops.fixed_point_math import (
     RECIPROCAL_SLOPE,
     exp_of_negative,
 )
+from snugnet.ops.interpolation import interpolated
 
 _DIFFERENCE_FRACTION_BITS = 26
 _SUM_INTEGER_BITS = 12
+_INT16_RANGE = 10
+"""How far below the largest input the table of int16 exponentials reaches."""
+_INT16_SUM_BITS = 28
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,16 @@ class Softmax(Operator):
             return _normalize_floats(
                 b, length, lambda i: exp((row[(*line, i)] - largest.value) * self.beta)
             )
+
+        if source.dtype.name == "int16":
+            curve = interpolated(b, "exponentials", math.exp, -_INT16_RANGE, 0)
+            scaling = Scaling.nearest(int16_factor(self.beta, source.scale))
+
+            def exponential(i: Expr) -> Expr:
+                below = row[(*line, i)].cast(INT32) - largest.value
+                return curve(rescale(below, scaling.multiplier, scaling.shift) + 32767)
+
+            return _normalize_int16(b, length, exponential)
 
         table = b.constant("exponentials", exponentials(self.beta, source.scale))
         return _normalize_fixed_point(
@@ -95,6 +110,28 @@ def _normalize_fixed_point(b: Builder, length: int, exponential: Element, dtype:
     return element
 
 
+def _normalize_int16(b: Builder, length: int, exponential: Element) -> Element:
+    """Exponentials and results have 15 fraction bits."""
+    total = b.variable("total", 0, INT64)
+    with b.serial("i", length) as i:
+        b.assign(total, total.value + exponential(i).cast(INT64))
+
+    b.comment("The sum is 2^shift times a number from 1 up to 2.")
+    shift = b.variable("shift", 14, INT64)
+    with b.serial("i", _INT16_SUM_BITS), b.when((total.value >> shift.value) >= 2):
+        b.assign(shift, shift.value + 1)
+
+    fraction = ((((total.value << 17) >> shift.value) + 1) >> 1).cast(INT32) - 2**16
+    curve = interpolated(b, "reciprocals", lambda x: 1 / (1 + x), 0, 1)
+    reciprocal = b.bind("reciprocal", curve(fraction - 2**15))
+
+    def element(channel: Expr) -> Expr:
+        product = (exponential(channel) * reciprocal).cast(INT64)
+        return minimum(((product >> (shift.value - 1)) + 1) >> 1, 2**15 - 1)
+
+    return element
+
+
 def _define_reciprocal() -> Function:
     def times(a: Expr, b: Expr) -> Expr:
         return ((a.cast(INT64) * b.cast(INT64) + 2**30) >> 31).cast(INT32)
@@ -121,6 +158,11 @@ _RECIPROCAL = _define_reciprocal()
 def input_factor(beta: float, scale: float) -> float:
     """What scales a difference of stored inputs to fixed point. It must be above one."""
     return float(min(beta * scale * 2**_DIFFERENCE_FRACTION_BITS, 2**31 - 1))
+
+
+def int16_factor(beta: float, scale: float) -> float:
+    """What scales a difference of int16 inputs to the range of the table."""
+    return beta * scale / (_INT16_RANGE / 65535)
 
 
 def exponentials(beta: float, scale: float) -> NDArray[np.int32]:

@@ -17,11 +17,12 @@ from snugnet.ops.prelu import Prelu
 from snugnet.ops.quantize import Dequantize, Quantize, Requantize
 
 _QUANTIZED = ("int8", "uint8", "int16")
+_TO_INT32 = (("int8", "int32"), ("int16", "int32"))
 
 
-def binary(operator: Operator, op: Operation) -> list[Node]:
+def binary(operator: Operator, op: Operation, *, takes_int16: bool = True) -> list[Node]:
     left, right = op.input(0), op.input(1)
-    op.expect_one_type(left, right)
+    op.expect_one_type(left, right, takes_int16=takes_int16)
     try:
         op.expect_output_shape(np.broadcast_shapes(left.shape, right.shape))
     except ValueError:
@@ -37,20 +38,22 @@ def add(op: Operation, *, subtracts: bool = False) -> list[Node]:
 
 def multiply(op: Operation) -> list[Node]:
     nodes = binary(Multiply(op.clamp()), op)
-    op.expect_modest_factor(lambda: product_factor(nodes[0]), bits=16)
+    op.expect_modest_factor(
+        lambda: product_factor(nodes[0]), min(16 * op.output.dtype.itemsize, 30)
+    )
     return nodes
 
 
 def prelu(op: Operation) -> list[Node]:
-    nodes = binary(Prelu(), op)
+    nodes = binary(Prelu(), op, takes_int16=False)
     op.expect_modest_factor(lambda: product_factor(nodes[0]), bits=16)
     op.expect_modest_ratio()
     return nodes
 
 
-def unary(operator: Operator, op: Operation) -> list[Node]:
+def unary(operator: Operator, op: Operation, *, takes_int16: bool = True) -> list[Node]:
     source = op.input(0)
-    op.expect_one_type(source)
+    op.expect_one_type(source, takes_int16=takes_int16)
     op.expect_output_shape(source.shape)
     op.expect_modest_ratio()
     return [op.node(operator, source)]
@@ -71,22 +74,26 @@ def leaky_relu(op: Operation) -> list[Node]:
 
 
 def logistic(op: Operation) -> list[Node]:
-    return _bounded(Logistic(), op, steps=256, zero_point=-128)
+    return _bounded(Logistic(), op, (256, -128))
 
 
 def tanh(op: Operation) -> list[Node]:
-    return _bounded(Tanh(), op, steps=128, zero_point=0)
+    return _bounded(Tanh(), op, (128, 0))
 
 
-def _bounded(curve: Curve, op: Operation, steps: int, zero_point: int) -> list[Node]:
-    nodes = unary(curve, op)
-    op.expect_output_coding(steps, zero_point)
-    return nodes
+def _bounded(curve: Curve, op: Operation, int8: tuple[int, int]) -> list[Node]:
+    source = op.input(0)
+    op.expect_one_type(source)
+    op.expect_output_shape(source.shape)
+    op.expect_output_coding(int8=int8, int16=(2**15, 0))
+    if source.dtype.name == "int16" and source.scale > 2:
+        raise MalformedError(f"its input's scale of {source.scale} is out of range")
+    return [op.node(curve, source)]
 
 
 def quantize(op: Operation) -> list[Node]:
     source = op.input(0)
-    op.expect_types([source], *product(("float32", *_QUANTIZED), _QUANTIZED))
+    op.expect_types([source], *product(("float32", *_QUANTIZED), _QUANTIZED), *_TO_INT32)
     op.expect_output_shape(source.shape)
     if source.is_float:
         return [op.node(Quantize(), source)]

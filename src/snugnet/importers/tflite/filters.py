@@ -1,4 +1,4 @@
-"""Import rules for the operators with weights, which all become convolutions."""
+"""Import rules for the operators that multiply. Those with weights all become convolutions."""
 
 from dataclasses import replace
 
@@ -7,12 +7,17 @@ import numpy as np
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import as_shape, reshaped
 from snugnet.graph.tensor import Tensor
+from snugnet.graph.window import Window
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
 from snugnet.ops.convolution import Convolution
+from snugnet.ops.matmul import MatrixProduct
+from snugnet.ops.multiply import product_factor
 from snugnet.ops.pixel_shuffle import transposed_convolution
+from snugnet.ops.transpose import transposition
 from snugnet.text import quoted
 
-_LARGEST_FACTOR = 2.0**30
+_LARGEST_FACTORS = {"int8": 2.0**30, "int16": 2.0**7}
+_BIAS_TYPES = {"float32": ["float32"], "int8": ["int32"], "int16": ["int64", "int32"]}
 
 
 def convolution(op: Operation) -> list[Node]:
@@ -44,7 +49,7 @@ def fully_connected(op: Operation) -> list[Node]:
     _check_scales(op, weights)
 
     rows = reshaped(source, (1, batch, 1, depth), op.origin)
-    dense = Convolution(weights, _bias(op, channels), clamp=op.clamp())
+    dense = _convolution(op, weights, Window(), Window())
     result = replace(op.output, shape=(1, batch, 1, channels))
     return [rows, *as_shape(op.node(dense, rows.output, output=result), op.output)]
 
@@ -65,8 +70,40 @@ def transpose_convolution(op: Operation) -> list[Node]:
     rows, columns = op.window("H", taps_y, shape[1]), op.window("W", taps_x, shape[2])
     if rows.stride > shape[1] * taps_y or columns.stride > shape[2] * taps_x:
         raise MalformedError("its stride is far larger than its output")
-    forward = Convolution(weights, _bias(op, channels), rows, columns, op.clamp())
+    forward = _convolution(op, weights, rows, columns)
     return transposed_convolution(forward, source, op.output, op.origin)
+
+
+def batch_matmul(op: Operation) -> list[Node]:
+    operands, rank, nodes = [op.input(0), op.input(1)], len(op.output.shape), []
+    if operands[0].dtype.name == "int16" and operands[1].dtype.name == "int8":
+        op.expect_types(operands, ("int16", "int8", "int16"))
+    else:
+        op.expect_one_type(*operands)
+    if not all(2 <= len(tensor.shape) <= rank for tensor in operands):
+        raise MalformedError("its inputs are not matrices, or have more axes than its output")
+
+    for number, option in enumerate(("AdjX", "AdjY")):
+        tensor, order = operands[number], [*range(rank)]
+        if op.options.get(option):
+            order[-2:] = order[-1], order[-2]
+        shape = (*[1] * rank, *tensor.shape)[-rank:]
+        data = None if tensor.data is None else tensor.data.reshape(shape).transpose(order).copy()
+        operands[number] = replace(tensor, shape=tuple(shape[axis] for axis in order), data=data)
+        if data is None:
+            view = reshaped(tensor, shape, op.origin)
+            nodes += [view, *transposition(view.output, tuple(order), operands[number], op.origin)]
+
+    (*left, rows, depth), (*right, right_depth, columns) = (tensor.shape for tensor in operands)
+    if depth != right_depth or any(
+        1 not in pair and pair[0] != pair[1] for pair in zip(left, right, strict=True)
+    ):
+        raise MalformedError("its matrices do not fit each other")
+    op.expect_output_shape((*map(max, left, right), rows, columns))
+
+    product = op.node(MatrixProduct(), *operands)
+    op.expect_modest_factor(lambda: product_factor(product), bits=23)
+    return [*nodes, product]
 
 
 def _windowed(op: Operation, weights: Tensor) -> Node:
@@ -83,7 +120,13 @@ def _windowed(op: Operation, weights: Tensor) -> Node:
     op.expect_output_shape(
         (batch, rows.output_extent(height), columns.output_extent(width), channels)
     )
-    return op.node(Convolution(weights, _bias(op, channels), rows, columns, op.clamp()), source)
+    return op.node(_convolution(op, weights, rows, columns), source)
+
+
+def _convolution(op: Operation, weights: Tensor, rows: Window, columns: Window) -> Convolution:
+    bias = _bias(op, weights.shape[0])
+    is_wide = op.output.dtype.name == "int16" and (bias is None or bias.dtype.name == "int64")
+    return Convolution(weights, bias, rows, columns, op.clamp(), is_wide)
 
 
 def _weights(op: Operation, rank: int) -> Tensor:
@@ -93,7 +136,7 @@ def _weights(op: Operation, rank: int) -> Tensor:
         raise NotSupportedError(f"the weights {quoted(weights.name)} are not constant")
     if source.is_float and not weights.is_float:
         raise NotSupportedError("hybrid (dynamic-range) quantization is not supported")
-    if weights.dtype != source.dtype:
+    if weights.dtype.name != ("float32" if source.is_float else "int8"):
         raise NotSupportedError(f"{weights.dtype} weights on {source.dtype} are not supported")
     return weights
 
@@ -110,7 +153,10 @@ def _check_scales(op: Operation, weights: Tensor) -> None:
         raise MalformedError(f"{name} has {len(scales)} scales for {weights.shape[0]} channels")
     if not np.all(scales >= 0):
         raise MalformedError(f"{name} has a scale that is negative or not a number")
-    if op.input(0).scale * float(scales.max()) / op.output.scale >= _LARGEST_FACTOR:
+    if (
+        op.input(0).scale * float(scales.max()) / op.output.scale
+        >= _LARGEST_FACTORS[op.output.dtype.name]
+    ):
         raise MalformedError(f"{name} has a scale far too large for the output's")
     if quantization.zero_points.any():
         raise NotSupportedError(f"the weights {name} have a zero point, and are not symmetric")
@@ -121,9 +167,9 @@ def _bias(op: Operation, channels: int) -> Tensor | None:
     if bias is None:
         return None
 
-    wanted = "float32" if op.output.is_float else "int32"
-    if bias.data is None or bias.dtype.name != wanted:
-        raise NotSupportedError(f"the bias {quoted(bias.name)} is not a constant of {wanted}")
+    wanted = _BIAS_TYPES[op.output.dtype.name]
+    if bias.data is None or bias.dtype.name not in wanted:
+        raise NotSupportedError(f"the bias {quoted(bias.name)} is not a constant of {wanted[0]}")
     if bias.count != channels:
         raise MalformedError(f"{quoted(bias.name)} has {bias.count} values for {channels} channels")
     return bias

@@ -95,15 +95,21 @@ class Operation:
             if not tensor.is_float:
                 _check_activation(tensor)
 
-    def expect_one_type(self, *inputs: Tensor) -> None:
-        count = len(inputs) + 1
-        self.expect_types(inputs, ["int8"] * count, ["float32"] * count)
+    def expect_one_type(self, *inputs: Tensor, takes_int16: bool = True) -> None:
+        types = ["int8", "float32", *["int16"] * takes_int16]
+        self.expect_types(inputs, *([name] * (len(inputs) + 1) for name in types))
+        for tensor in (*inputs, self.output):
+            if tensor.dtype.name == "int16" and tensor.zero_point:
+                raise NotSupportedError(
+                    f"{quoted(tensor.name)} is int16, so its zero point must be 0"
+                )
 
-    def expect_output_coding(self, steps: int, zero_point: int) -> None:
-        """For the operators whose quantized output has a fixed range."""
+    def expect_output_coding(self, **codings: tuple[int, int]) -> None:
+        """For outputs of a fixed range. By type: how many steps make one, and the zero point."""
         output = self.output
         if output.is_float:
             return
+        steps, zero_point = codings[output.dtype.name]
         if output.zero_point != zero_point or abs(output.scale * steps - 1) > 0.001:
             raise NotSupportedError(
                 f"the output must have the scale 1/{steps} and the zero point {zero_point}"
@@ -152,7 +158,10 @@ def _check_activation(tensor: Tensor) -> None:
         raise NotSupportedError(f"{name} is an integer tensor with no scale")
     if len(quantization.scales) > 1:
         raise NotSupportedError(f"{name} has a scale for each channel, which only weights may have")
-    if not 0 < quantization.scale < math.inf:
+
+    # Converters give a constant of all zeros the scale zero.
+    is_zeros = quantization.scale == 0 and tensor.data is not None
+    if not (0 < quantization.scale < math.inf or is_zeros):
         raise MalformedError(f"{name} has the scale {quantization.scale}")
 
     limits = np.iinfo(tensor.dtype)

@@ -9,7 +9,7 @@ from snugnet.importers.tflite.operation import MalformedError, NotSupportedError
 from snugnet.ops.pooling import Pool
 from snugnet.ops.reduce import Fold, Largest, PositionOfExtreme, Reduction
 from snugnet.ops.resize import Resize, ResizeBilinear
-from snugnet.ops.softmax import Softmax, input_factor
+from snugnet.ops.softmax import Softmax, input_factor, int16_factor
 
 
 def pool(kind: type[Pool], op: Operation) -> list[Node]:
@@ -27,7 +27,7 @@ def pool(kind: type[Pool], op: Operation) -> list[Node]:
 
 def resize(kind: type[Resize], op: Operation) -> list[Node]:
     source, size = op.input(0, rank=4), op.integers(1)
-    op.expect_one_type(source)
+    op.expect_one_type(source, takes_int16=kind is not ResizeBilinear)
     if len(size) != 2:
         raise MalformedError(f"{size} is not a height and a width")
     op.expect_output_shape((source.shape[0], *size, source.shape[3]))
@@ -69,13 +69,21 @@ def _reduced(op: Operation, reduction: Reduction) -> list[Node]:
 
 def softmax(op: Operation) -> list[Node]:
     source = op.input(0)
-    op.expect_types([source], ("int8", "int8"), ("int8", "int16"), ("float32", "float32"))
+    op.expect_types(
+        [source], ("int8", "int8"), ("int8", "int16"), ("int16", "int16"), ("float32", "float32")
+    )
     op.expect_output_shape(source.shape)
 
     beta = op.options.get("Beta", 0.0)
-    if not math.isfinite(beta) or not (source.is_float or input_factor(beta, source.scale) > 1):
+    if source.dtype.name == "int16":
+        is_in_range, wide = 0 < int16_factor(beta, source.scale) < 2**14, (2**15, 0)
+    else:
+        is_in_range, wide = (
+            source.is_float or input_factor(beta, source.scale) > 1,
+            (2**16, -(2**15)),
+        )
+    if not (math.isfinite(beta) and is_in_range):
         raise MalformedError(f"its beta of {beta} is out of range")
 
-    steps = 256**op.output.dtype.itemsize
-    op.expect_output_coding(steps, -steps // 2)
+    op.expect_output_coding(int8=(256, -128), int16=wide)
     return [op.node(Softmax(beta), source)]

@@ -20,7 +20,7 @@ _CYCLES_PER_MULTIPLY = 1.4
 
 def offer_dot_rows(node: Node) -> Kernel | None:
     operator = node.operator
-    if not isinstance(operator, DotRows) or node.output.is_float:
+    if not isinstance(operator, DotRows) or not node.reads("int8"):
         return None
     channels, height, length = operator.weights.shape
     if length % _QUAD:

@@ -25,6 +25,8 @@ def offer_depthwise(cpu: Cpu, node: Node) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, Convolution) or not operator.is_depthwise(node):
         return None
+    if not node.reads("int8", "float32"):
+        return None
     _, _, width, channels = node.inputs[0].shape
     lanes = cpu.lanes_for(channels)
     constants = None if node.output.is_float else operator.integer_filter(node)
