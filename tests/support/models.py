@@ -18,7 +18,10 @@ class Model:
     """Each method adds an operator and returns its output. Unread results become model outputs."""
 
     def __init__(self, dtype="int8", seed=0):
+        """A type such as "float32/float16" names the weights' too."""
+        dtype, _, weight_type = dtype.partition("/")
         self.dtype = dtype
+        self.weight_type = weight_type or ("float32" if dtype == "float32" else "int8")
         self.fineness = 1 / 256 if dtype == "int16" else 1
         self.rng = np.random.default_rng(seed)
         self.writer = TfliteWriter()
@@ -31,7 +34,7 @@ class Model:
         if dtype == "float32":
             return self.writer.tensor(name, shape, dtype, data=data)
         scale = self.rng.uniform(0.02, 0.06) * self.fineness if scale is None else scale
-        if self.dtype == "int16":
+        if self.dtype == "int16" or (self.dtype == "uint8" and zero_point == -128):
             zero_point = 0
         if zero_point is None:
             zero_point = self.rng.integers(-40, 40) + 128 * (dtype == "uint8")
@@ -126,7 +129,9 @@ class Model:
 
     def softmax(self, x, beta=1.0, *, dtype=None):
         steps = 2**15 if self.dtype == "int16" else 2**16 if dtype == "int16" else 256
-        y = self.tensor(x.shape, 1 / steps, -steps // 2, dtype=dtype)
+        y = self.tensor(
+            x.shape, 1 / steps, 0 if self.dtype == "uint8" else -steps // 2, dtype=dtype
+        )
         return self.apply("SOFTMAX", [x], y, "SoftmaxOptions", beta=beta)
 
     def quantize(self, x, dtype="int8", scale=None, zero_point=None):
@@ -319,34 +324,42 @@ class Model:
         scales = bias_scales = None
         if self.dtype != "float32":
             if factors is None:
-                spread = self.rng.uniform(0.4, 1.6, channels if per_channel else 1)
+                spread = self.rng.uniform(
+                    0.4, 1.6, channels if per_channel and self.dtype != "uint8" else 1
+                )
                 factors = spread * 0.008 / math.sqrt(depth)
             scales = np.asarray(factors) * y.scale / x.scale
             bias_scales, bias_type = (
                 scales * x.scale,
-                bias_type or ("int32" if self.dtype == "int8" else "int64"),
+                bias_type or ("int64" if self.dtype == "int16" else "int32"),
             )
+        if bias is None and self.dtype == "uint8":
+            bias = 0  # LiteRT's convolution needs one.
         if isinstance(bias, str):
             bias = self.rng.standard_normal(channels) * (1 if scales is None else 2000)
 
-        tensor = self.writer.tensor
-        inputs = [
-            x,
-            tensor(
-                "weights",
-                shape,
-                "float32" if scales is None else "int8",
-                scales,
-                data=weights,
-                channel_axis=axis,
-            ),
-        ]
+        tensor, inputs = self.writer.tensor, [x, self._weights(weights, scales, axis)]
         if bias is not None:
             bias = np.broadcast_to(bias, channels)
             inputs.append(
                 tensor("bias", [channels], bias_type or "float32", bias_scales, data=bias)
             )
         return inputs, y
+
+    def _weights(self, values, scales, axis):
+        tensor, shape = self.writer.tensor, values.shape
+        if self.weight_type == "float16":
+            expanded = tensor("expanded", shape, "float32")
+            self.writer.operator(
+                "DEQUANTIZE", [tensor("weights", shape, "float16", data=values)], [expanded]
+            )
+            return expanded
+        if self.dtype == "uint8":
+            return tensor("weights", shape, "uint8", scales, 119, data=values + 128)
+        if self.dtype == "float32" and self.weight_type == "int8":
+            scales = np.abs(values).max() / 127
+            values = np.round(values / scales)
+        return tensor("weights", shape, self.weight_type, scales, data=values, channel_axis=axis)
 
 
 def _slide(x, kernel, stride, dilation, padding):

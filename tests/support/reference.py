@@ -20,6 +20,22 @@ def micro_outputs(content, samples):
     return [np.stack(output) for output in zip(*runs, strict=True)]
 
 
+def litert_outputs(content, samples):
+    """The same from LiteRT's reference kernels, for the types that Micro lacks."""
+    litert = needs.package("ai_edge_litert.interpreter")
+    kernels = litert.OpResolverType.BUILTIN_REF
+    interpreter = litert.Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+
+    runs = []
+    for sample in zip(*samples, strict=True):
+        for details, value in zip(interpreter.get_input_details(), sample, strict=True):
+            interpreter.set_tensor(details["index"], value)
+        interpreter.invoke()
+        runs.append([interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()])
+    return [np.stack(output) for output in zip(*runs, strict=True)]
+
+
 def assert_same(actual, expected):
     """Integers must be equal, and floats close."""
     assert len(actual) == len(expected)

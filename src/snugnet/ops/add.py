@@ -11,7 +11,7 @@ from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.elementwise import Elementwise
 from snugnet.ops.fixed_point import Scaling, rescale_small
 
-_FRACTION_BITS = {"int8": 20, "int16": 15}
+_FRACTION_BITS = {"int8": 20, "uint8": 20, "int16": 15}
 """Quantized inputs meet on a common scale with this many bits below the point."""
 
 

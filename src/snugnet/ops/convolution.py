@@ -4,9 +4,7 @@ Depthwise convolution is the case of one group for each input channel, and a den
 1x1 case over a view of its input.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,14 +15,18 @@ from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.structure import View
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
-from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import as_expr
-from snugnet.ir.types import INT32, INT64, UINT32, DType
+from snugnet.ir import Builder, Expr
 from snugnet.ops.accumulate import DotRows
 from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.columns import columns_inside
-from snugnet.ops.fixed_point import INT32_MAX, rescale, rescale_wide
-from snugnet.ops.integer_filter import IntegerFilter, analyze_filter, channel_bias, channel_scalings
+from snugnet.ops.filter_arithmetic import (
+    Arithmetic,
+    in_floats,
+    in_integers,
+    in_wide_integers,
+    requantizer,
+)
+from snugnet.ops.integer_filter import IntegerFilter, analyze_filter
 from snugnet.ops.pad import Pad
 from snugnet.ops.transpose import Transpose
 
@@ -44,7 +46,7 @@ class Convolution(Clamping):
     columns: Window = Window()
     clamp: Clamp = Clamp()
     has_wide_sums: bool = False
-    """Int16 inputs may be summed in 64 bits, and are then scaled differently."""
+    """Integers may be summed in 64 bits, and are then scaled with a single rounding."""
 
     def groups(self, node: Node) -> int:
         return node.inputs[0].shape[3] // self.weights.shape[3]
@@ -99,7 +101,9 @@ class Convolution(Clamping):
         covers_item = self.weights.shape[1:3] == source.shape[1:3]
         if not is_plain or not (covers_item or windows == (Window(), Window())):
             return None
-        if depth % produced.row_elements or self.has_wide_sums:
+        if depth % produced.row_elements or self.weights.dtype != source.dtype:
+            return None
+        if not node.reads("int8", "float32"):
             return None
 
         shape = (source.count // depth, depth // produced.row_elements, produced.row_elements)
@@ -113,7 +117,11 @@ class Convolution(Clamping):
             constants.weights.reshape(-1, *shape[1:]), constants.folded_bias().astype(np.int32)
         )
         return dot.nodes(
-            node, shape, lambda b, total, channel: self._requantizer(b, node)(total, channel)
+            node,
+            shape,
+            lambda b, total, channel: requantizer(b, constants, self.clamp, node.output)(
+                total, channel
+            ),
         )
 
     def integer_filter(self, node: Node) -> IntegerFilter:
@@ -123,111 +131,41 @@ class Convolution(Clamping):
         return _FILTERS[node]
 
     def float_filter(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The weights and the bias."""
+        """The weights, expanded to float32, and the bias."""
         assert self.weights.data is not None
+        weights = self.weights.data.astype(np.float32, copy=False)
+        if self.weights.quantization is not None:
+            weights = weights * self.weights.quantization.scales[:, None, None, None]
         if self.bias is None or self.bias.data is None:
-            return self.weights.data, np.zeros(self.weights.shape[0], np.float32)
-        return self.weights.data, self.bias.data.reshape(-1)
+            return weights, np.zeros(len(weights), np.float32)
+        return weights, self.bias.data.reshape(-1)
 
     def define(self, node: Node, site: Site) -> Element:
-        if node.output.is_float:
-            return self._define_float(node, site)
-        return (self._define_wide if self.has_wide_sums else self._define_integer)(node, site)
-
-    def _define_float(self, node: Node, site: Site) -> Element:
-        b, (weight_values, bias_values) = site.builder, self.float_filter()
-        weights, bias = b.constant("weights", weight_values), b.constant("bias", bias_values)
-
-        def element(channel: Expr) -> Expr:
-            total = b.variable("total", 0.0)
-            self._accumulate(node, site, channel, weights, total, lambda x, w: x * w)
-            return self.clamp.apply(total.value + bias[channel], node.output)
-
-        return element
-
-    def _define_integer(self, node: Node, site: Site) -> Element:
-        b, constants = site.builder, self.integer_filter(node)
-        weights = b.constant("weights", constants.weights)
-        bias = _per_channel(b, "bias", constants.bias.astype(np.int32))
-        requantize, dtype = self._requantizer(b, node), _sum_type(constants)
-
-        def product(x: Expr, weight: Expr) -> Expr:
-            return ((x.cast(INT32) - constants.input_zero_point) * weight.cast(INT32)).cast(dtype)
-
-        def element(channel: Expr) -> Expr:
-            total = b.variable("total", bias(channel), dtype)
-            self._accumulate(node, site, channel, weights, total, product)
-            return requantize(total.value.cast(INT32), channel)
-
-        return element
-
-    def _define_wide(self, node: Node, site: Site) -> Element:
-        assert self.weights.data is not None
-        b, scalings = site.builder, channel_scalings(node.inputs[0], self.weights, node.output)
-        weights = b.constant("weights", self.weights.data)
-        bias = b.constant("bias", channel_bias(self.weights, self.bias))
-        multiplier = _per_channel(
-            b, "multipliers", np.array([s.multiplier for s in scalings], np.int32)
-        )
-        shift = _per_channel(b, "shifts", np.array([s.shift for s in scalings], np.int8))
-
-        def product(x: Expr, weight: Expr) -> Expr:
-            return (x.cast(INT32) * weight.cast(INT32)).cast(INT64)
-
-        def element(channel: Expr) -> Expr:
-            total = b.variable("total", bias[channel])
-            self._accumulate(node, site, channel, weights, total, product)
-            return self.clamp.apply(
-                rescale_wide(total.value, multiplier(channel), shift(channel)), node.output
-            )
-
-        return element
-
-    def _requantizer(self, b: Builder, node: Node) -> Callable[[Expr, Expr], Expr]:
-        """What turns a channel's sum into its output."""
-        constants = self.integer_filter(node)
-        multiplier = _per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
-        shift = _per_channel(b, "shifts", constants.shifts.astype(np.int8))
-        dtype = _sum_type(constants)
-
-        def requantize(total: Expr, channel: Expr) -> Expr:
-            scaled = rescale(total, multiplier(channel), shift(channel))
-            shifted = scaled.cast(dtype) + as_expr(constants.output_zero_point).cast(dtype)
-            return self.clamp.apply(shifted.cast(INT32), node.output)
-
-        return requantize
-
-    def _accumulate(
-        self,
-        node: Node,
-        site: Site,
-        channel: Expr,
-        weights: Buffer,
-        total: Buffer,
-        product: Callable[[Expr, Expr], Expr],
-    ) -> None:
-        b, groups = site.builder, self.groups(node)
+        b, groups, width = site.builder, self.groups(node), node.inputs[0].shape[2]
         outputs, _, _, depth = self.weights.shape
-        first = b.bind("first", channel / (outputs // groups) * depth if groups > 1 else 0)
+        arithmetic = self._arithmetic(b, node)
 
-        with b.serial("tap_y", self.rows.size) as tap_y:
-            row, width = site.row(0, tap_y), node.inputs[0].shape[2]
-            with (
-                columns_inside(b, self.columns, site.index[2], width) as (tap_x, column),
-                b.serial("i", depth) as i,
-            ):
-                term = product(row[column, first + i], weights[channel, tap_y, tap_x, i])
-                b.assign(total, total.value + term)
+        def element(channel: Expr) -> Expr:
+            total = b.variable("total", arithmetic.initial(channel))
+            first = b.bind("first", channel / (outputs // groups) * depth if groups > 1 else 0)
+            with b.serial("tap_y", self.rows.size) as tap_y:
+                row = site.row(0, tap_y)
+                with (
+                    columns_inside(b, self.columns, site.index[2], width) as (tap_x, column),
+                    b.serial("i", depth) as i,
+                ):
+                    weight = arithmetic.weights[channel, tap_y, tap_x, i]
+                    b.assign(
+                        total, total.value + arithmetic.product(row[column, first + i], weight)
+                    )
+            return arithmetic.finish(total.value, channel)
 
+        return element
 
-def _sum_type(constants: IntegerFilter) -> DType:
-    """A sum that can overflow must wrap, as it does in TensorFlow Lite Micro."""
-    return INT32 if constants.magnitudes.max() <= INT32_MAX else UINT32
-
-
-def _per_channel(b: Builder, name: str, values: NDArray[Any]) -> Element:
-    """An int32 for each channel: from a table, unless all are equal."""
-    if np.all(values == values[0]):
-        return lambda channel: as_expr(int(values[0]))
-    table = b.constant(name, values)
-    return lambda channel: table[channel].cast(INT32)
+    def _arithmetic(self, b: Builder, node: Node) -> Arithmetic:
+        weights, clamp, output = self.weights, self.clamp, node.output
+        if output.is_float:
+            return in_floats(b, weights, self.float_filter()[1], clamp, output)
+        if self.has_wide_sums:
+            return in_wide_integers(b, node.inputs[0], weights, self.bias, clamp, output)
+        return in_integers(b, weights, self.integer_filter(node), clamp, output)

@@ -76,6 +76,12 @@ def rescale_wide(value: Expr, multiplier: Operand, shift: Operand) -> Expr:
     return ((((value * short) >> bits) + 1) >> 1).cast(INT32)
 
 
+def rescale_once(b: Builder, value: Expr, multiplier: Expr, shift: Expr) -> Expr:
+    """Scale an int64 under 2**31 to int32 with one rounding, as LiteRT's dense layers do."""
+    product, bits = b.bind("product", value * multiplier.cast(INT64)), shift.cast(INT64) + 30
+    return ((((product + (product >> 63)) >> bits) + 1) >> 1).cast(INT32)
+
+
 def rescale_small(b: Builder, value: Expr, scaling: Scaling) -> Expr:
     """The same more cheaply, and on vectors too, if the left-shifted value is under 2**30."""
     if scaling.multiplier == 2**30 and scaling.shift < 0:

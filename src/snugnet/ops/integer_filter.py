@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,8 @@ class IntegerFilter:
     The first axis of every array is the output channel.
     """
 
-    weights: NDArray[np.int8]
+    weights: NDArray[Any]
+    """Int8, or for uint8 weights int16, without their zero point."""
     bias: NDArray[np.int64]
     multipliers: NDArray[np.int64]
     shifts: NDArray[np.int64]
@@ -70,6 +72,8 @@ def analyze_filter(
     """
     assert weights.data is not None
     values, channels = weights.data.copy(), weights.shape[0]
+    if weights.dtype == np.uint8:
+        values = values.astype(np.int16) - weights.zero_point
     offsets, scalings = channel_bias(weights, bias), channel_scalings(source, weights, output)
     least, greatest = _sum_range(source, values, offsets)
     low, high = clamp.stored_bounds(output)

@@ -1,13 +1,22 @@
 """Import rules for the operators that work element by element."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Operator
-from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
+from snugnet.importers.tflite.operation import (
+    INT8_ONLY,
+    QUANTIZED,
+    SIGNED,
+    Imported,
+    MalformedError,
+    NotSupportedError,
+    Operation,
+)
 from snugnet.ops.activation import Clamp
 from snugnet.ops.add import Add, output_factor
 from snugnet.ops.curves import Curve, LeakyRelu, Logistic, Tanh
@@ -16,13 +25,12 @@ from snugnet.ops.multiply import Multiply, product_factor
 from snugnet.ops.prelu import Prelu
 from snugnet.ops.quantize import Dequantize, Quantize, Requantize
 
-_QUANTIZED = ("int8", "uint8", "int16")
 _TO_INT32 = (("int8", "int32"), ("int16", "int32"))
 
 
-def binary(operator: Operator, op: Operation, *, takes_int16: bool = True) -> list[Node]:
+def binary(operator: Operator, op: Operation, quantized: Sequence[str] = SIGNED) -> list[Node]:
     left, right = op.input(0), op.input(1)
-    op.expect_one_type(left, right, takes_int16=takes_int16)
+    op.expect_one_type(left, right, quantized=quantized)
     try:
         op.expect_output_shape(np.broadcast_shapes(left.shape, right.shape))
     except ValueError:
@@ -31,7 +39,7 @@ def binary(operator: Operator, op: Operation, *, takes_int16: bool = True) -> li
 
 
 def add(op: Operation, *, subtracts: bool = False) -> list[Node]:
-    nodes = binary(Add(op.clamp(), subtracts), op)
+    nodes = binary(Add(op.clamp(), subtracts), op, QUANTIZED)
     op.expect_modest_factor(lambda: output_factor(nodes[0]), bits=30)
     return nodes
 
@@ -45,15 +53,15 @@ def multiply(op: Operation) -> list[Node]:
 
 
 def prelu(op: Operation) -> list[Node]:
-    nodes = binary(Prelu(), op, takes_int16=False)
+    nodes = binary(Prelu(), op, INT8_ONLY)
     op.expect_modest_factor(lambda: product_factor(nodes[0]), bits=16)
     op.expect_modest_ratio()
     return nodes
 
 
-def unary(operator: Operator, op: Operation, *, takes_int16: bool = True) -> list[Node]:
+def unary(operator: Operator, op: Operation, quantized: Sequence[str] = SIGNED) -> list[Node]:
     source = op.input(0)
-    op.expect_one_type(source, takes_int16=takes_int16)
+    op.expect_one_type(source, quantized=quantized)
     op.expect_output_shape(source.shape)
     op.expect_modest_ratio()
     return [op.node(operator, source)]
@@ -93,7 +101,7 @@ def _bounded(curve: Curve, op: Operation, int8: tuple[int, int]) -> list[Node]:
 
 def quantize(op: Operation) -> list[Node]:
     source = op.input(0)
-    op.expect_types([source], *product(("float32", *_QUANTIZED), _QUANTIZED), *_TO_INT32)
+    op.expect_types([source], *product(("float32", *QUANTIZED), QUANTIZED), *_TO_INT32)
     op.expect_output_shape(source.shape)
     if source.is_float:
         return [op.node(Quantize(), source)]
@@ -101,8 +109,11 @@ def quantize(op: Operation) -> list[Node]:
     return [op.node(Requantize(), source)]
 
 
-def dequantize(op: Operation) -> list[Node]:
+def dequantize(op: Operation) -> Imported:
     source = op.input(0)
-    op.expect_types([source], *product(_QUANTIZED, ["float32"]))
+    if source.dtype.name == "float16" and source.data is not None and op.output.is_float:
+        return source.data
+
+    op.expect_types([source], *product(QUANTIZED, ["float32"]))
     op.expect_output_shape(source.shape)
     return [op.node(Dequantize(), source)]

@@ -8,7 +8,12 @@ from snugnet.graph.graph import Node
 from snugnet.graph.structure import as_shape, reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
-from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
+from snugnet.importers.tflite.operation import (
+    QUANTIZED,
+    MalformedError,
+    NotSupportedError,
+    Operation,
+)
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.matmul import MatrixProduct
 from snugnet.ops.multiply import product_factor
@@ -16,8 +21,18 @@ from snugnet.ops.pixel_shuffle import transposed_convolution
 from snugnet.ops.transpose import transposition
 from snugnet.text import quoted
 
-_LARGEST_FACTORS = {"int8": 2.0**30, "int16": 2.0**7}
-_BIAS_TYPES = {"float32": ["float32"], "int8": ["int32"], "int16": ["int64", "int32"]}
+_WEIGHT_TYPES = {
+    "float32": ["float32", "int8"],
+    "int8": ["int8"],
+    "int16": ["int8"],
+    "uint8": ["uint8"],
+}
+_BIAS_TYPES = {
+    "float32": ["float32"],
+    "int8": ["int32"],
+    "uint8": ["int32"],
+    "int16": ["int64", "int32"],
+}
 
 
 def convolution(op: Operation) -> list[Node]:
@@ -126,18 +141,24 @@ def _windowed(op: Operation, weights: Tensor) -> Node:
 def _convolution(op: Operation, weights: Tensor, rows: Window, columns: Window) -> Convolution:
     bias = _bias(op, weights.shape[0])
     is_wide = op.output.dtype.name == "int16" and (bias is None or bias.dtype.name == "int64")
+    is_wide |= op.output.dtype.name == "uint8" and op.origin.name == "FULLY_CONNECTED"
     return Convolution(weights, bias, rows, columns, op.clamp(), is_wide)
 
 
 def _weights(op: Operation, rank: int) -> Tensor:
     source, weights = op.input(0), op.input(1, rank)
-    op.expect_one_type(source)
+    op.expect_one_type(source, quantized=QUANTIZED)
     if weights.data is None:
         raise NotSupportedError(f"the weights {quoted(weights.name)} are not constant")
-    if source.is_float and not weights.is_float:
-        raise NotSupportedError("hybrid (dynamic-range) quantization is not supported")
-    if weights.dtype.name != ("float32" if source.is_float else "int8"):
+    if weights.dtype.name not in _WEIGHT_TYPES[source.dtype.name]:
         raise NotSupportedError(f"{weights.dtype} weights on {source.dtype} are not supported")
+
+    # Float16 weights reach here through a DEQUANTIZE, and need not stay expanded.
+    if weights.is_float:
+        with np.errstate(over="ignore"):
+            halves = weights.data.astype(np.float16)
+        if np.array_equal(halves, weights.data) and np.isfinite(halves).all():
+            return replace(weights, dtype=halves.dtype, data=halves)
     return weights
 
 
@@ -151,15 +172,17 @@ def _check_scales(op: Operation, weights: Tensor) -> None:
     scales = quantization.scales
     if len(scales) not in (1, weights.shape[0]):
         raise MalformedError(f"{name} has {len(scales)} scales for {weights.shape[0]} channels")
-    if not np.all(scales >= 0):
+    if not np.all((scales >= 0) & (scales < np.inf)):
         raise MalformedError(f"{name} has a scale that is negative or not a number")
-    if (
-        op.input(0).scale * float(scales.max()) / op.output.scale
-        >= _LARGEST_FACTORS[op.output.dtype.name]
-    ):
-        raise MalformedError(f"{name} has a scale far too large for the output's")
-    if quantization.zero_points.any():
+
+    bits = {"int16": 23, "uint8": 1}.get(op.output.dtype.name, 0)
+    op.expect_modest_factor(lambda: op.input(0).scale * float(scales.max()) / op.output.scale, bits)
+
+    zero_points = set(quantization.zero_points.tolist())
+    if weights.dtype.name == "int8" and zero_points != {0}:
         raise NotSupportedError(f"the weights {name} have a zero point, and are not symmetric")
+    if len(zero_points) > 1 or not 0 <= weights.zero_point <= 255:
+        raise NotSupportedError(f"the weights {name} must have one zero point, within their range")
 
 
 def _bias(op: Operation, channels: int) -> Tensor | None:

@@ -16,6 +16,8 @@ from snugnet.graph.window import Window
 from snugnet.ops.activation import Clamp
 from snugnet.text import quoted
 
+INT8_ONLY, SIGNED, QUANTIZED = ("int8",), ("int8", "int16"), ("int8", "int16", "uint8")
+
 _LONGEST_WINDOW = 65_536
 _CLAMPS = {
     ActivationFunctionType.NONE: Clamp(),
@@ -95,8 +97,8 @@ class Operation:
             if not tensor.is_float:
                 _check_activation(tensor)
 
-    def expect_one_type(self, *inputs: Tensor, takes_int16: bool = True) -> None:
-        types = ["int8", "float32", *["int16"] * takes_int16]
+    def expect_one_type(self, *inputs: Tensor, quantized: Sequence[str] = SIGNED) -> None:
+        types = ["float32", *quantized]
         self.expect_types(inputs, *([name] * (len(inputs) + 1) for name in types))
         for tensor in (*inputs, self.output):
             if tensor.dtype.name == "int16" and tensor.zero_point:

@@ -5,7 +5,13 @@ from dataclasses import replace
 
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import as_shape
-from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
+from snugnet.importers.tflite.operation import (
+    INT8_ONLY,
+    QUANTIZED,
+    MalformedError,
+    NotSupportedError,
+    Operation,
+)
 from snugnet.ops.pooling import Pool
 from snugnet.ops.reduce import Fold, Largest, PositionOfExtreme, Reduction
 from snugnet.ops.resize import Resize, ResizeBilinear
@@ -14,7 +20,7 @@ from snugnet.ops.softmax import Softmax, input_factor, int16_factor
 
 def pool(kind: type[Pool], op: Operation) -> list[Node]:
     source = op.input(0, rank=4)
-    op.expect_one_type(source)
+    op.expect_one_type(source, quantized=QUANTIZED)
 
     batch, height, width, channels = source.shape
     rows = op.window("H", op.options.get("FilterHeight", 0), height)
@@ -27,7 +33,7 @@ def pool(kind: type[Pool], op: Operation) -> list[Node]:
 
 def resize(kind: type[Resize], op: Operation) -> list[Node]:
     source, size = op.input(0, rank=4), op.integers(1)
-    op.expect_one_type(source, takes_int16=kind is not ResizeBilinear)
+    op.expect_one_type(source, quantized=INT8_ONLY if kind is ResizeBilinear else QUANTIZED)
     if len(size) != 2:
         raise MalformedError(f"{size} is not a height and a width")
     op.expect_output_shape((source.shape[0], *size, source.shape[3]))
@@ -70,7 +76,12 @@ def _reduced(op: Operation, reduction: Reduction) -> list[Node]:
 def softmax(op: Operation) -> list[Node]:
     source = op.input(0)
     op.expect_types(
-        [source], ("int8", "int8"), ("int8", "int16"), ("int16", "int16"), ("float32", "float32")
+        [source],
+        ("int8", "int8"),
+        ("int8", "int16"),
+        ("int16", "int16"),
+        ("uint8", "uint8"),
+        ("float32", "float32"),
     )
     op.expect_output_shape(source.shape)
 
@@ -85,5 +96,5 @@ def softmax(op: Operation) -> list[Node]:
     if not (math.isfinite(beta) and is_in_range):
         raise MalformedError(f"its beta of {beta} is out of range")
 
-    op.expect_output_coding(int8=(256, -128), int16=wide)
+    op.expect_output_coding(int8=(256, -128), uint8=(256, 0), int16=wide)
     return [op.node(Softmax(beta), source)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from snugnet.importers.tflite import elementwise, filters, reductions, shapes
-from snugnet.importers.tflite.operation import Imported, Operation
+from snugnet.importers.tflite.operation import INT8_ONLY, Imported, Operation
 from snugnet.ops.activation import Clamp
 from snugnet.ops.curves import HardSwish
 from snugnet.ops.extremes import Maximum, Minimum, Relu
@@ -25,7 +25,7 @@ RULES: dict[str, Callable[[Operation], Imported]] = {
     "DEQUANTIZE": elementwise.dequantize,
     "EXPAND_DIMS": shapes.reshape,
     "FULLY_CONNECTED": filters.fully_connected,
-    "HARD_SWISH": partial(elementwise.unary, HardSwish(), takes_int16=False),
+    "HARD_SWISH": partial(elementwise.unary, HardSwish(), quantized=INT8_ONLY),
     "LEAKY_RELU": elementwise.leaky_relu,
     "LOGISTIC": elementwise.logistic,
     "MAXIMUM": partial(elementwise.binary, Maximum()),

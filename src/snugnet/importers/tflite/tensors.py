@@ -9,7 +9,7 @@ from snugnet.importers.tflite.file import FileTensor
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError
 from snugnet.text import quoted
 
-_TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64")
+_TYPES = ("float32", "float16", "int8", "uint8", "int16", "int32", "int64")
 _LARGEST_BYTES = 2**28
 _LARGEST_RANK = 8
 
@@ -30,6 +30,9 @@ def import_tensor(source: FileTensor, name: str) -> Tensor:
     if size > _LARGEST_BYTES or len(source.shape) > _LARGEST_RANK:
         limit = f"{_LARGEST_BYTES >> 20} MiB or {_LARGEST_RANK} axes"
         raise NotSupportedError(f"{shown} has more than {limit}, which is not supported")
+
+    if source.type == "float16" and source.data is None:
+        raise NotSupportedError(f"{shown} is float16, which only constants may be")
 
     data = None
     if source.data is not None:
