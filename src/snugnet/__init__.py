@@ -14,22 +14,32 @@ from snugnet.errors import (
 
 if TYPE_CHECKING:
     from snugnet.api import Build, compile
+    from snugnet.graph.window import Window
+    from snugnet.ops.custom.definition import CustomOperator
     from snugnet.pin import pin_model
 
 __all__ = [
     "Build",
+    "CustomOperator",
     "DoesNotFitError",
     "InputError",
     "InternalError",
     "SnugnetError",
     "ToolError",
     "UnsupportedError",
+    "Window",
     "compile",
     "pin_model",
 ]
 
 # These load on first use, so that `--help` and `snugnet.memory` start quickly.
-_MODULES = {"Build": "api", "compile": "api", "pin_model": "pin"}
+_MODULES = {
+    "Build": "api",
+    "compile": "api",
+    "pin_model": "pin",
+    "CustomOperator": "ops.custom.definition",
+    "Window": "graph.window",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -13,6 +13,7 @@ from snugnet.files import refuse_to_replace_others_work, write_files
 from snugnet.job import Job
 from snugnet.options import Options
 from snugnet.pipeline import Compilation
+from snugnet.plugins import FileName, load_plugins
 from snugnet.report.summary import summarize
 from snugnet.runners import start_runner
 from snugnet.runners.arrays import run_all
@@ -71,6 +72,7 @@ def compile(
     keep_inputs: bool = False,
     stream_input: bool = False,
     state: Iterable[str] = (),
+    plugin: FileName | Iterable[FileName] = (),
 ) -> Build:
     """Compile a `.tflite` file.
 
@@ -83,10 +85,12 @@ def compile(
         keep_inputs: Do not overwrite the inputs during a run.
         stream_input: The caller pushes the input a row at a time.
         state: Pairs such as "1:0" or "h_out:h_in". Each feeds an output back to an input.
+        plugin: Python files to run first, which register custom operators.
 
     Raises:
         InputError: The model or an option cannot be used.
         DoesNotFitError: No schedule fits in `ram`.
     """
     options = Options.checked(optimize, ram, keep_inputs, stream_input, state)
+    load_plugins(plugin)
     return Build(Job(Path(model), target, name, options).compile())

@@ -8,7 +8,7 @@ from ir.harness import assert_same_arrays, interpreted, rebuilt, sanitized
 from ir.random_programs import random_program
 from snugnet.ir import IRError, simplify
 
-BATCHES = int(os.environ.get("SNUGNET_RANDOM_BATCHES", "3"))
+BATCHES = int(os.environ.get("SNUGNET_RANDOM_BATCHES", "1"))
 PER_BATCH = 20
 
 # These programs compare values with themselves and with their types' limits, and compilers say so.

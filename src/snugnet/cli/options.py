@@ -17,6 +17,23 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 
 
+def _load_plugins(context: click.Context, option: click.Parameter, files: tuple[Path, ...]) -> None:
+    from snugnet.plugins import load_plugins
+
+    load_plugins(files)
+
+
+plugin_option = click.option(
+    "--plugin",
+    type=PATH,
+    multiple=True,
+    expose_value=False,
+    callback=_load_plugins,
+    metavar="FILE.py",
+    help="Run a file that registers custom operators or planning algorithms.",
+)
+
+
 def model_options(command: _Command) -> _Command:
     options = [
         click.argument("model", type=PATH),
@@ -50,6 +67,7 @@ def model_options(command: _Command) -> _Command:
             metavar="OUT:IN",
             help="Feed an output back to an input, by name or index, as state that starts at zero.",
         ),
+        plugin_option,
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table."),
     ]
     for option in reversed(options):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from snugnet.cli.options import PATH
+from snugnet.cli.options import PATH, plugin_option
 from snugnet.cli.progress import progress
 from snugnet.errors import InputError
 from snugnet.text import counted, printable
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 )
 @click.option("--board", type=PATH, metavar="FILE", help="A board file that lists the pools.")
 @click.option("--plot", type=PATH, metavar="FILE.svg", help="Draw the plan.")
+@plugin_option
 def plan_command(
     trace: Path,
     output: Path,

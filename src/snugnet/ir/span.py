@@ -3,7 +3,13 @@
 import sys
 from typing import NamedTuple
 
-_MACHINERY = ("snugnet.ir.", "snugnet.runners.function", "contextlib", "dataclasses")
+_MACHINERY = (
+    "snugnet.ir.",
+    "snugnet.ops.custom.",
+    "snugnet.runners.function",
+    "contextlib",
+    "dataclasses",
+)
 """The modules whose frames stand between an author's line and the code that asks for it."""
 
 

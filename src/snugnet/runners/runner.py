@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.errors import InternalError
+from snugnet.errors import InputError
 from snugnet.runners.measurements import RunCost
 from snugnet.targets.program import CompiledCode
 
@@ -47,8 +47,11 @@ class Runner(ABC):
         return outputs
 
     def _expect_success(self, function: str) -> None:
-        if status := self.call(function) & 0xFFFFFFFF:
-            raise InternalError(f"{self.code.name}_{function} returned {status}")
+        if self.call(function) & 0xFFFFFFFF:
+            raise InputError(
+                f"{self.code.name}_{function} failed: for these inputs, "
+                "an assertion in a custom operator does not hold"
+            )
 
     @abstractmethod
     def call(self, function: str) -> int:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from snugnet.graph.graph import Graph, Node, Origin
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.model import ImportedModel, ListedOperator, ListedTensor
+from snugnet.importers.tflite.custom import custom_rule
 from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile, damaged
 from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
 from snugnet.importers.tflite.rules import RULES, WITH_SEVERAL_OUTPUTS
@@ -75,8 +76,7 @@ class _Converter:
                 self._require_value(index)
             self._claim(operator.outputs)
             return self._variables.apply(operator, origin, self._tensor)
-        if operator.name not in RULES:
-            raise NotSupportedError("the operator is not supported")
+        rule = RULES.get(operator.name) or custom_rule(operator)
         count = len(operator.outputs)
         if count == 0 or (count > 1 and operator.name not in WITH_SEVERAL_OUTPUTS):
             raise MalformedError(f"there are {count} outputs")
@@ -90,7 +90,7 @@ class _Converter:
         outputs = tuple(map(self._tensor, operator.outputs))
         self._claim(operator.outputs)
 
-        imported = RULES[operator.name](Operation(origin, inputs, outputs, operator.options))
+        imported = rule(Operation(origin, inputs, outputs, operator.options))
         if isinstance(imported, list):
             return imported
         (result,), (output,) = operator.outputs, outputs

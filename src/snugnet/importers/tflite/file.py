@@ -45,6 +45,7 @@ class FileOperator:
     outputs: tuple[int, ...]
     options: Mapping[str, Any]
     """The scalar options, under the schema's accessor names, such as "StrideW"."""
+    custom_options: bytes = b""
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +160,8 @@ class _Reader:
         if code >= len(self._names):
             raise _DamageError(f"it refers to operator code {code}, but has {len(self._names)}")
         inputs, outputs = _integers(operator.InputsAsNumpy()), _integers(operator.OutputsAsNumpy())
-        return FileOperator(self._names[code], inputs, outputs, _options(operator))
+        custom = _array(operator.CustomOptionsAsNumpy(), np.uint8).tobytes()
+        return FileOperator(self._names[code], inputs, outputs, _options(operator), custom)
 
 
 def _operator_name(code: Any) -> str:

@@ -284,6 +284,10 @@ class Facts(Ranges):
         return None if rest.terms else whole
 
     def _remainder(self, value: Expr, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
+        rest = dividend.without_aliases().divided(divisor)[1].constant
+        if rest is not None and divisor.constant:
+            return Polynomial.of(rest % divisor.constant)
+
         result = self._atom(value, 0, self.greatest(divisor) - 1)
         self.remainders[result.atoms[0]] = dividend, divisor
         self.learn(divisor - 1 - result)

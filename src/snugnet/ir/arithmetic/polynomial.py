@@ -111,6 +111,13 @@ class Polynomial:
                 rest[monomial] = factor
         return Polynomial(whole), Polynomial(rest)
 
+    def without_aliases(self) -> Polynomial:
+        """With each atom that only names a polynomial replaced by that polynomial."""
+        for atom in self.atoms:
+            if len(atom.cases) == 1 and (parts := self.split(atom)) is not None:
+                return (parts[0] * atom.cases[0] + parts[1]).without_aliases()
+        return self
+
     def interval(self) -> tuple[Rational, Rational]:
         """Bounds from each atom's own range, as if no two were related."""
         low: Rational = 0

@@ -1,0 +1,1 @@
+"""Operators that users define, which then are operators like any other."""

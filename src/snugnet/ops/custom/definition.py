@@ -1,0 +1,108 @@
+"""What a user writes: a subclass of `CustomOperator`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
+
+from snugnet.graph.tensor import Tensor
+from snugnet.graph.window import Window
+from snugnet.ir import Buffer, Builder, Expr, IRError
+from snugnet.ir.buffer import Index
+from snugnet.ir.expr import Operand
+
+_REGISTERED: dict[tuple[str, str], type[CustomOperator]] = {}
+
+
+class Input(Protocol):
+    """An input as a body sees it. It is indexed like the whole tensor, even if it never is one."""
+
+    def __getitem__(self, index: Index) -> Expr: ...
+
+    def row(self, *position: Operand) -> Buffer:
+        """The row at a position on the leading axes, such as `x.row(item, y + 1)`."""
+
+    def whole(self) -> Buffer:
+        """All of an input that has no window."""
+
+
+class CustomOperator:
+    """Subclass it to teach snugnet an operator, and define either `element` or `row`.
+
+    `class Blur(CustomOperator, tflite="Blur", onnx="com.example::Blur")` registers it under a
+    TFLite custom code, an ONNX domain and name, or both. Each use in a model gets an instance.
+
+    Attributes:
+        inputs, output: Tensors, with `shape`, `dtype`, `scale`, `zero_point`, and for a constant
+            `data`.
+        options: The bytes that the model file holds for this use.
+    """
+
+    elementwise: ClassVar[bool] = False
+    """The output is a function of the inputs at its own position, and may overwrite one."""
+
+    channelwise: ClassVar[bool] = False
+    """`element` also holds when its last index is a ramp, so that the host can use vectors."""
+
+    def __init_subclass__(cls, *, tflite: str | None = None, onnx: str | None = None) -> None:
+        super().__init_subclass__()
+        if onnx is not None and not all(onnx.partition("::")):
+            raise IRError(f'an ONNX operator is named "DOMAIN::NAME", not {onnx!r}')
+
+        names = {key: name for key, name in (("tflite", tflite), ("onnx", onnx)) if name}
+        if names and (cls.element is CustomOperator.element) != cls.writes_rows():
+            raise IRError(f"{cls.__name__} must define either `element` or `row`")
+        if cls.writes_rows() and (cls.elementwise or cls.channelwise):
+            raise IRError(f"{cls.__name__} needs `element` to be elementwise or channelwise")
+        _REGISTERED.update(dict.fromkeys(names.items(), cls))
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        output: Tensor,
+        options: bytes,
+        decode: Callable[[bytes], Mapping[str, Any]],
+    ) -> None:
+        self.inputs, self.output, self.options = tuple(inputs), output, options
+        self._decode = decode
+
+    @classmethod
+    def writes_rows(cls) -> bool:
+        return cls.row is not CustomOperator.row
+
+    @cached_property
+    def attributes(self) -> Mapping[str, Any]:
+        """The options by name, where the file holds them in its format's usual way."""
+        return self._decode(self.options)
+
+    def output_shape(self) -> Sequence[int]:
+        """The shape rule: by default the first input's. Raise `UnsupportedError` to decline."""
+        return self.inputs[0].shape
+
+    def window(self, operand: int) -> Window | None:
+        """The rows of an input that one output row reads, or None if it may read any.
+
+        Only inputs that have a window are streamed.
+        """
+        is_aligned = self.elementwise and self.inputs[operand].shape == self.output.shape
+        return Window() if is_aligned else None
+
+    def fill(self, operand: int) -> float:
+        """The stored value in the rows that pad a window: by default the one that means zero."""
+        return self.inputs[operand].zero_point
+
+    def element(self, b: Builder, inputs: Sequence[Input], index: tuple[Expr, ...]) -> Operand:
+        """Return the output's element at an index."""
+        raise NotImplementedError
+
+    def row(
+        self, b: Builder, inputs: Sequence[Input], position: tuple[Expr, ...], output: Buffer
+    ) -> None:
+        """Write all of the output's row at a position on the leading axes."""
+        raise NotImplementedError
+
+
+def find_custom(file_format: str, name: str) -> type[CustomOperator] | None:
+    """The latest class registered under a name, for the format "tflite" or "onnx"."""
+    return _REGISTERED.get((file_format, name))

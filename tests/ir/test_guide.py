@@ -1,0 +1,50 @@
+"""The guide's Python and the two examples, run as a user would."""
+
+import re
+import sys
+
+import numpy as np
+
+import snugnet
+from support.builds import check
+from support.models import Model
+from support.needs import ROOT
+from write_custom_example import model_content
+
+EXAMPLES = ROOT / "examples"
+
+
+def test_the_guide(tmp_path, capsys):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "ir.md").read_text(), re.DOTALL)
+    (tmp_path / "guide.py").write_text("\n".join(blocks))
+    m = Model("float32")
+    x = m.input((2, 5, 3, 4))
+    for name in ("RowDifference", "Halve"):
+        x = m.apply(f"CUSTOM:{name}", [x], m.tensor(x.shape))
+
+    build = snugnet.compile(m.save(tmp_path / "net.tflite"), plugin=tmp_path / "guide.py")
+    assert 'with b.block("sum"):' in capsys.readouterr().out
+    image = m.samples(1)[0][0]
+    expected = np.diff(image, axis=1, prepend=np.float32(0)) / 2
+    np.testing.assert_array_equal(build.run(image)[0], expected)
+
+
+def test_the_guide_names_everything_public():
+    guide = (ROOT / "docs" / "ir.md").read_text()
+    assert {name for name in snugnet.ir.__all__ if name not in guide} <= {"Expr", "Function"}
+
+
+def test_the_kernel_example(tmp_path):
+    printed = check([sys.executable, EXAMPLES / "build_a_kernel.py"], tmp_path)
+    for line in ("with b.init():", "interpreter: matches NumPy", "C: matches NumPy"):
+        assert line in printed
+
+
+def test_the_operator_example(tmp_path):
+    printed = check([sys.executable, EXAMPLES / "custom_operator.py"], tmp_path)
+    assert "matches NumPy" in printed
+    assert "all three are streamed" in printed
+
+
+def test_the_examples_model_is_what_its_script_writes():
+    assert (EXAMPLES / "custom_operator.tflite").read_bytes() == model_content()
