@@ -278,6 +278,35 @@ def wide_types(b):
 
 
 @program
+def deepest_expression_and_unused_storage(b):
+    x, y = b.input("x", "int32", [127]), b.output("y", "int32", [1])
+    b.scratch("unused", "int8", [0])
+    b.constant("empty", np.zeros(0, "int8"))
+    b.store(y, 0, sum(x[i] for i in range(127)))
+    return [numbers(127), zeros(1)], [numbers(127).sum()]
+
+
+def _through_a_table():
+    b = Builder()
+    with b.function("lookup"):
+        i = b.parameter("i", "int32")
+        with b.when((i >= 0) & (i < 3)):
+            spare = b.scratch("spare", "int32", [i + 1])
+            b.store(spare, i, b.constant("table", np.int32([5, 7, 11]))[i])
+            b.give(spare[i])
+        b.give(0)
+    return b.result
+
+
+@program
+def storage_of_a_callee_in_nested_parallel_loops(b):
+    y, lookup = b.output("y", "int32", [3, 3]), _through_a_table()
+    with b.parallel("i", 3) as i, b.parallel("j", 3, start=i) as j:
+        b.store(y, (i, j), lookup(i) * lookup(j))
+    return [zeros(3, 3)], np.triu(np.outer([5, 7, 11], [5, 7, 11]))
+
+
+@program
 def hostile_names(b):
     names = ["int", "int32_t", "NAN", "expf", "__x", "9", "", "a b", "é", "failure", "b", "lambda"]
     y = b.output("f0_run", "float32", [1])

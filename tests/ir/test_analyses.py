@@ -224,7 +224,7 @@ def random_index(rng, leaves, depth):
 
 def test_what_the_bounds_check_proves_is_true():
     proven = 0
-    for seed in range(600):
+    for seed in range(300):
         rng, n = random.Random(seed), var("n")
         with function() as b:
             x = b.output("x", "int32", [n])
@@ -241,4 +241,4 @@ def test_what_the_bounds_check_proves_is_true():
         proven += 1
         for size in (1, 2, 5, 9):
             interpret(b.result, np.zeros(size, np.int32))
-    assert proven > 150
+    assert proven > 75

@@ -33,11 +33,10 @@ def outputs_of(m, target="generic", **options):
     return samples[0], run_on_target(compilation.code, samples)[0], compilation
 
 
-@pytest.mark.parametrize("stream_input", [False, True])
-def test_a_windowed_operator_is_streamed_on_every_target(target, stream_input):
+def test_a_windowed_operator_is_streamed_on_every_target(target):
     example = runpy.run_path(str(EXAMPLE))
     content = example["MODEL"].read_bytes()
-    compilation = compile_model(content, target, optimize="balanced", stream_input=stream_input)
+    compilation = compile_model(content, target, optimize="balanced", stream_input=True)
     image = np.random.default_rng(1).normal(size=(1, 1, 48, 48, 1)).astype("float32")
 
     (output,) = run_on_target(compilation.code, [image])

@@ -1,6 +1,7 @@
 """Each misuse is one error that names its cause and points at the author's own line."""
 
 import inspect
+import operator
 from contextlib import ExitStack
 
 import numpy as np
@@ -158,7 +159,9 @@ IN_A_FUNCTION = [
     ("cannot be shifted by 32", lambda b, x: var("n") << 32),
     ("not a str", lambda b, x: x[0, 0] + "1"),
     ("'system' is not one of", lambda b, x: libm("system", 1.0)),
+    ("needs its builder", lambda b, x: operator.setitem(x, (0, 0), 1)),
     # What only the verifier sees
+    ("more than 128 deep", lambda b, x: b.evaluate(sum([x[0, 0]] * 2000))),
     ("'i' is used where it is not defined", lambda b, x: leak(b, lambda i: b.evaluate(i))),
     ("'n' is used where", lambda b, x: b.input("y", "int8", [var("n") + 1])),
     ("'buffer' has no storage", lambda b, x: b.store(Buffer([1]), 0, 1)),
@@ -202,6 +205,7 @@ def test_misuse_in_a_function(message, misuse):
         ("no function is open", lambda b: b.evaluate(1)),
         ("no function is open", lambda b: within(b.serial("i", 2))),
         ("no function is open", lambda b: within(b.module(), b.launch_thread("vthread", 2))),
+        ("expected a function, such as `b.result`", lambda b: verify(b)),
         ("has not finished", lambda b: b.result),
         ("one function or one module", lambda b: twice(lambda: within(b.function("f")))()),
         ("needs a name", lambda b: within(b.module(), b.function())),

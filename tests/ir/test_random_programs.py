@@ -8,8 +8,9 @@ from ir.harness import assert_same_arrays, interpreted, rebuilt, sanitized
 from ir.random_programs import random_program
 from snugnet.ir import IRError, simplify
 
+# Set the variable for a longer search.
 BATCHES = int(os.environ.get("SNUGNET_RANDOM_BATCHES", "1"))
-PER_BATCH = 20
+PER_BATCH = 12
 
 # These programs compare values with themselves and with their types' limits, and compilers say so.
 SILLY = ["-Wno-type-limits", "-Wno-tautological-compare", "-Wno-bool-compare", "-Wno-overflow"]

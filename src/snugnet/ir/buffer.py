@@ -106,6 +106,8 @@ class Buffer(Node):
         auto_broadcast: bool = False,
         span: Span | None = None,
     ) -> None:
+        if not isinstance(name, str):
+            raise IRError(f"a buffer's name must be text, not {name!r}")
         if not isinstance(shape, Sequence):
             raise IRError(f"the shape of {quoted(name)} must be a sequence of extents")
         index_type = _index_type([as_integer(first, "an extent") for first in shape[:1]])
@@ -233,6 +235,11 @@ class Buffer(Node):
             return Region.between(self, positions)
         indices = self.check(points)
         return Load(self.type_at(indices), self, indices)
+
+    def __setitem__(self, index: Index, value: Operand) -> None:
+        raise IRError(
+            f"a store to {quoted(self.name)} needs its builder: b.store(buffer, index, value)"
+        )
 
     def __iter__(self) -> None:
         # Without this, Python would iterate through `__getitem__` for ever.

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
+    def __init_subclass__(cls) -> None:
+        # A dataclass would spell out every field of every node below it.
+        cls.__repr__ = Node.__str__  # type: ignore[assignment]
+
     def children(self) -> list[Node]:
         """The nodes directly inside this one."""
         found = []

@@ -157,6 +157,10 @@ class Attr(Stmt):
     value: object
     body: Body
 
+    def children(self) -> list[Node]:
+        """A note may mention anything, and none of that is evaluated."""
+        return list(self.body)
+
 
 @dataclass(frozen=True, eq=False)
 class Axis(Node):

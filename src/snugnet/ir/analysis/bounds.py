@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from snugnet.ir.analysis.flow import entry_facts, inside, visit_operands, visit_statements
-from snugnet.ir.analysis.verify import verify
+from snugnet.ir.analysis.verify import functions_of, verify
 from snugnet.ir.arithmetic.polynomial import Polynomial
 from snugnet.ir.buffer import Buffer, Region
 from snugnet.ir.expr import AccessPointer, Address, Advance, Call, Cast, Expr, Load, Var
@@ -13,7 +13,7 @@ from snugnet.ir.node import Node
 from snugnet.ir.span import Span
 from snugnet.ir.stmt import Allocate, AllocateConst, Bind, Block, Invoke, Realize, Stmt, Store
 from snugnet.ir.types import DType, IRError, Pointer, size_of
-from snugnet.ir.visit import call_order, operands, substitute
+from snugnet.ir.visit import operands, substitute
 from snugnet.text import quoted
 
 _MOST_SHOWN = 10
@@ -28,8 +28,7 @@ def check_bounds(code: Function | Module) -> None:
         IRError: It names each access that cannot be proven safe, with its line.
     """
     verify(code)
-    functions = call_order(*(code.values() if isinstance(code, Module) else [code]))
-    doubts = [doubt for function in functions for doubt in doubtful_accesses(function)]
+    doubts = [doubt for function in functions_of(code) for doubt in doubtful_accesses(function)]
     if doubts:
         others = [str(doubt) for doubt in doubts[1:_MOST_SHOWN]]
         if len(doubts) > _MOST_SHOWN:

@@ -32,6 +32,9 @@ from snugnet.ir.types import IRError
 from snugnet.ir.visit import bodies, call_order, operands, reads_memory, variables
 from snugnet.text import quoted
 
+DEEPEST_EXPRESSION = 128
+"""The passes recurse, and Python's stack is short."""
+
 
 def verify(code: Function | Module) -> None:
     """Check a function and all that it calls. Running or building one does this first.
@@ -39,8 +42,14 @@ def verify(code: Function | Module) -> None:
     Raises:
         IRError: At the line of the first statement that breaks a rule.
     """
-    for function in call_order(*(code.values() if isinstance(code, Module) else [code])):
+    for function in functions_of(code):
         _Verifier(function).run()
+
+
+def functions_of(code: Function | Module) -> list[Function]:
+    if not isinstance(code, Function | Module):
+        raise IRError(f"expected a function, such as `b.result`, not a {type(code).__name__}")
+    return call_order(*(code.values() if isinstance(code, Module) else [code]))
 
 
 class _Verifier:
@@ -191,12 +200,17 @@ class _Verifier:
                 self._refuse(f"{quoted(var.name)} is declared inside its own scope")
             self._depths[var] = len(self._concurrent)
 
-    def _use(self, *nodes: Node) -> None:
+    def _use(self, *nodes: Node, depth: int = 0) -> None:
+        if depth > DEEPEST_EXPRESSION:
+            self._refuse(
+                f"an expression is nested more than {DEEPEST_EXPRESSION} deep; "
+                "name parts of it with `bind`, or use a loop"
+            )
         for node in nodes:
             if isinstance(node, Buffer):
                 self._use_buffer(node)
             elif not isinstance(node, Var):
-                self._use(*node.children())
+                self._use(*node.children(), depth=depth + 1)
             elif node in self._realized:
                 self._refuse(f"{quoted(node.name)} is realized in part, so it has no plain pointer")
             elif node not in self._depths:

@@ -60,6 +60,8 @@ class Ranges:
         return -self.least(-value)
 
     def is_nonnegative(self, value: Polynomial) -> bool:
+        if (constant := value.constant) is not None:
+            return constant > -1
         self._steps = _MOST_STEPS
         return self._least(value, Fraction(-1)) > -1
 

@@ -24,7 +24,9 @@ from snugnet.ir.visit import map_children, walk
 
 
 def simplify_expr(value: Expr, facts: Facts | None = None) -> Expr:
-    return value if isinstance(value, Const) else _Simplifier(facts or Facts()).visit(value)
+    if isinstance(value, Const) or (facts is None and isinstance(value, Var)):
+        return value
+    return _Simplifier(facts or Facts()).visit(value)
 
 
 def is_same(left: Expr, right: Expr) -> bool:

@@ -55,11 +55,13 @@ def print_function(
     vectors = map_functions(function, lambda each: vectorize(lower_frames(each)))
     placed = place_allocations(vectors, pools)
     entry = map_functions(placed.function, partial(prune_unused, keep_parameters=True))
+    used = set(variables(*entry.body))
+    kept = [pool for pool in placed.pools if pool.buffer.data in used]
 
     prefix, workspace = default_prefix(function.name), placed.workspace
     unit = UnitPrinter(
         prefix,
-        [pool.buffer.data for pool in placed.pools],
+        [pool.buffer.data for pool in kept],
         {},
         public_names=("run", "workspace_bytes"),
         threads=threads,
@@ -68,13 +70,13 @@ def print_function(
 
     sizes: tuple[Var, ...] = ()
     if workspace is not None:
-        used = set(variables(workspace.shape[0]))
-        sizes = tuple(var for var in function.parameters if var in used)
+        needed = set(variables(workspace.shape[0]))
+        sizes = tuple(var for var in function.parameters if var in needed)
         unit.function_name(_workspace_size(workspace, sizes))
     unit.function_name(replace(entry, name="run", linkage="public", summary=_summary(entry)))
 
-    storage = [_storage(unit, pool) for pool in placed.pools]
-    if any(pool.image is not None for pool in placed.pools):
+    storage = [_storage(unit, pool) for pool in kept]
+    if any(pool.image is not None for pool in kept):
         storage.insert(0, preamble.LITTLE_ENDIAN_ONLY)
     text = code_text(unit, [_BANNER, "#include <stdint.h>"], storage)
     return FunctionCode(prefix, {f"{prefix}.c": text, **unit.sources}, workspace, sizes)
