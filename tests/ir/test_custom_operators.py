@@ -203,6 +203,14 @@ def test_a_declaration_that_does_not_hold_is_named(members, message):
     assert "operator 0 (CUSTOM:Faulty)" in str(caught.value)
 
 
+def test_a_float16_input_is_refused():
+    m = Model("float32")
+    halves = m.tensor((3,), dtype="float16", data=np.ones(3))
+    m.apply("CUSTOM:Square", [m.input((3,)), halves], m.tensor((3,)))
+    with pytest.raises(UnsupportedError, match="cannot read float16"):
+        compile_model(m.content(), "generic")
+
+
 def test_options_that_are_not_a_map_are_bytes():
     class Raw(CustomOperator, tflite="Raw"):
         def element(self, b, inputs, index):

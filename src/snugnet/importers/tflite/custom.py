@@ -33,6 +33,8 @@ def custom_rule(operator: FileOperator) -> Callable[[Operation], list[Node]]:
 
 def _import(kind: type[CustomOperator], options: bytes, op: Operation) -> list[Node]:
     inputs = [op.input(position) for position in range(max(len(op.inputs), 1))]
+    if any(tensor.dtype.name == "float16" for tensor in inputs):
+        raise NotSupportedError("a custom operator cannot read float16")
     try:
         nodes = custom_nodes(kind(inputs, op.output, options, _attributes), op.origin)
         check_custom(nodes[0])
