@@ -140,6 +140,13 @@ def calls_c(source):
     return b.result
 
 
+def test_the_users_c_wins_over_a_library_function_of_its_name():
+    helper = "void erand48(float *x) { *x = 7; }"
+    values = floats(3)
+    build(calls_c(f"{helper} void halve(float *x, int n) {{ erand48(x + n - 3); }}"))(values)
+    assert values.tolist() == [7, 1, 2]
+
+
 def test_a_function_can_be_the_users_own_c():
     code = calls_c("void halve(float *x, int n) { while (n--) x[n] /= 2; }")
     values = floats(3)

@@ -192,6 +192,9 @@ def one_row(self, operand):
         ({"element": lambda self, b, inputs, index: inputs[0].whole()[index]}, "never whole"),
         ({"element": lambda self, b, inputs, index: None}, "not a NoneType"),
         ({"element": lambda self, *_: self.attributes["size"]}, r"operators.py:\d+: KeyError"),
+        ({"element": lambda self, *_: sys.exit()}, r"operators.py:\d+: SystemExit"),
+        ({"fill": lambda self, operand: None}, "must be a number, not a NoneType"),
+        ({"element": CustomOperator.element, "row": lambda self, *_: 0}, r"py:\d+: `row` never"),
         ({"output_shape": declines}, "cannot compile .*\n.*only int8 is supported"),
     ],
 )  # fmt: skip

@@ -14,6 +14,7 @@ from snugnet.ir import (
     build,
     check_bounds,
     interpret,
+    select,
     simplify,
     structural_equal,
     var,
@@ -251,3 +252,26 @@ def test_ten_thousand_statements_build_print_and_run():
 
     assert str(b.result).count("b.store") == 10_000
     assert interpreted(b.result, [np.zeros(10, np.int32)])[0].tolist() == [1000] * 10
+
+
+def test_a_scalar_that_c_promotes_spreads_over_narrow_lanes():
+    with function() as b:
+        x, y = b.input("x", "int8", [8]), b.output("y", "int8", [8])
+        with b.vectorized("i", 8) as i:
+            masked = x[i] & select(x[0] > 0, x[1], x[3])
+            b.store(y, i, select((x[i] > 2) & (x[1] > 0), masked, x[i]))
+
+    arguments = [np.arange(8, dtype="int8"), np.zeros(8, "int8")]
+    ((_, result),) = sanitized([(b.result, arguments)])
+    assert result.tolist() == [0, 1, 2, 3, 0, 1, 2, 3]
+
+
+def test_a_callee_may_have_the_name_of_a_type_and_a_comment_any_value():
+    with function("float32") as callee:
+        callee.comment(4)
+        callee.store(callee.output("y", "float32", [1]), 0, 1.0)
+    with function() as b:
+        b.call(callee.result, b.output("y", "float32", [1]))
+
+    ((result,),) = sanitized([(b.result, [np.zeros(1, "float32")])])
+    assert result.tolist() == [1]

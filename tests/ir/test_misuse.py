@@ -69,6 +69,9 @@ IN_A_FUNCTION = [
     ("already has a buffer", lambda b, x: b.match_buffer(x.data, [6])),
     ("function cannot open inside", lambda b, x: within(b.function("g"))),
     ("module cannot open inside", lambda b, x: within(b.module())),
+    # Slips
+    ("name must be text, not a Const", lambda b, x: within(b.serial(x.shape[0], 4))),
+    ("needs a buffer, not a Load", lambda b, x: b.assign(x[0, 0], 1.0)),
     # Calls
     ("takes 1 argument, not 2", lambda b, x: b.call(takes(2, 3), x, x)),
     ("has 1 axes, not 2", lambda b, x: b.call(takes(6), x)),
@@ -229,6 +232,14 @@ def test_an_error_found_later_points_back_at_the_frame():
         with b.if_(True):
             pass
     assert str(caught.value) == f"{__file__}:{line}: an `if_` needs a `then`"
+
+
+def test_an_assertion_without_its_with_is_not_lost():
+    b = Builder()
+    with pytest.raises(IRError, match="`assert_` is a frame") as caught, b.function("f"):
+        line = inspect.currentframe().f_lineno + 1
+        b.assert_(b.parameter("n", "int32") > 0, "empty")
+    assert caught.value.span == (__file__, line)
 
 
 def test_a_result_must_be_given_on_every_path():

@@ -142,6 +142,10 @@ class Var(Expr):
 
     name: str
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise IRError(f"a variable's name must be text, not a {type(self.name).__name__}")
+
     def children(self) -> list[Node]:
         return []
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import tempfile
 import threading
 import warnings
@@ -98,6 +99,9 @@ class BuiltFunction:
 
         # A fused multiply-add rounds once, where the IR and its interpreter round twice.
         flags = ["-shared", "-fPIC", "-ffp-contract=off", *self._code.files, "-lm", "-o", "code.so"]
+        if sys.platform == "linux":
+            # Otherwise a user's function named `step` or `gamma` loses to the C library's.
+            flags.append("-Wl,-Bsymbolic")
         with tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True) as name:
             self.save(name)
             is_parallel = any(isinstance(x, For) and x.kind == "parallel" for x in self._steps())

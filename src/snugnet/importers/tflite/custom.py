@@ -40,7 +40,7 @@ def _import(kind: type[CustomOperator], options: bytes, op: Operation) -> list[N
         check_custom(nodes[0])
     except UnsupportedError as error:
         raise NotSupportedError(str(error)) from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{op.origin}: {describe_failure(error)}") from error
     return nodes
 

@@ -92,15 +92,27 @@ class Control(FrameStack):
             yield
         switch.numbers.add(number)
 
-    @contextmanager
-    def assert_(self, condition: Expr | bool, message: str) -> Iterator[None]:
+    def assert_(self, condition: Expr | bool, message: str) -> AbstractContextManager[None]:
         """Run the body if the condition holds. Otherwise the call fails with the message."""
-        test = as_condition(condition)
-        with self._opened(Frame()) as frame:
-            yield
-        self._emit(Assert(test, str(message), span=frame.span))
-        if frame.body:
-            self._emit(Scope(tuple(frame.body), span=frame.span))
+        test, span, was_entered = as_condition(condition), caller(), False
+
+        # It reads like a statement, and as one it would silently check nothing.
+        def refuse_if_unused() -> None:
+            if not was_entered:
+                raise IRError("`assert_` is a frame: write `with b.assert_(...):`", span)
+
+        @contextmanager
+        def guarded() -> Iterator[None]:
+            nonlocal was_entered
+            was_entered = True
+            with self._opened(Frame()) as frame:
+                yield
+            self._emit(Assert(test, str(message), span=frame.span))
+            if frame.body:
+                self._emit(Scope(tuple(frame.body), span=frame.span))
+
+        self._function.callbacks.append(refuse_if_unused)
+        return guarded()
 
     def attr(self, node: object, key: str, value: object) -> AbstractContextManager[None]:
         """Attach a note to the body."""
@@ -115,4 +127,4 @@ class Control(FrameStack):
         self._emit(Evaluate(as_expr(value), span=caller()))
 
     def comment(self, text: str) -> None:
-        self._emit(Comment(text, span=caller()))
+        self._emit(Comment(str(text), span=caller()))

@@ -194,6 +194,8 @@ class Storage(FrameStack):
 
     def store(self, buffer: Buffer, index: Index, value: Operand) -> None:
         """Store a value, cast to the buffer's type."""
+        if not isinstance(buffer, Buffer):
+            raise IRError(f"a store needs a buffer, not a {type(buffer).__name__}")
         if buffer.pointer.readonly:
             raise IRError(f"{quoted(buffer.name)} is read-only")
         indices = buffer.check(index)

@@ -1,6 +1,7 @@
 """Check what a custom operator declares against its shapes, and against its body."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import NoReturn
 
 import numpy as np
@@ -14,7 +15,7 @@ from snugnet.ir.analysis.flow import entry_facts, visit_statements
 from snugnet.ir.expr import as_expr
 from snugnet.ir.passes.hoist import hoist_allocations
 from snugnet.ir.span import Span, caller
-from snugnet.ir.stmt import Attr, Return, Stmt
+from snugnet.ir.stmt import Allocate, Attr, Return, Stmt
 from snugnet.ir.types import DType
 from snugnet.ir.visit import operands, statements, variables
 from snugnet.ops.custom.definition import CustomOperator
@@ -72,6 +73,8 @@ def _check_window(definition: CustomOperator, operand: int, access: RowAccess) -
     if not source.row_grid and window != Window():
         _refuse(f"input {operand} is a single row, so it cannot have the window {window}")
 
+    if not isinstance(access.fill, Real):
+        _refuse(f"the fill of input {operand} must be a number, not a {type(access.fill).__name__}")
     if not source.is_float:
         limits = np.iinfo(source.dtype)
         if not limits.min <= access.fill <= limits.max or access.fill != int(access.fill):
@@ -144,6 +147,8 @@ def _check_body(node: Node, operator: Custom, lanes: int) -> None:
 
     if operator.is_elementwise:
         _check_position_unused(function)
+    if operator.definition.writes_rows():
+        _check_row_used(function)
     visit_statements(function.body, facts, visit)
     check_bounds(function)
 
@@ -159,6 +164,14 @@ def _check_position_unused(function: Function) -> None:
             raise IRError(
                 "it is declared elementwise, but its result depends on the index", statement.span
             )
+
+
+def _check_row_used(function: Function) -> None:
+    """The row is the first storage of a trial, and the last statement copies it out."""
+    *steps, _ = statements(function.body)
+    row = next(step for step in steps if isinstance(step, Allocate))
+    if not any(row.buffer.data in variables(*operands(step)) for step in steps if step is not row):
+        raise IRError("`row` never writes its `output`, and what it returns is ignored")
 
 
 def _check_vectors(node: Node, operator: Custom) -> None:

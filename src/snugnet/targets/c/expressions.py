@@ -164,6 +164,8 @@ class ExpressionPrinter:
         right = value.right.value if isinstance(value.right, Broadcast) else value.right
         right_text = self._inside(right, symbol, is_right=True)
         name = self._unit.types.value(dtype)
+        if right is not value.right and _is_promoted(right):
+            right_text = f"({self._unit.types.value(right.type)}){self._inside(right)}"
 
         if (wide := _wrapping_type(symbol, dtype)) is not None:
             unsigned = self._unit.types.value(wide)
@@ -182,6 +184,12 @@ class ExpressionPrinter:
     def _inside(self, value: Expr, outer: str | None = None, *, is_right: bool = False) -> str:
         text, inner = self._print(value)
         return text if inner is None or _binds_plainly(inner, outer, is_right) else f"({text})"
+
+
+def _is_promoted(value: Expr) -> bool:
+    """Whether a narrow scalar is printed as an int, which C will not spread over narrow lanes."""
+    is_logical = isinstance(value, Binary) and value.type == BOOL
+    return is_logical or (isinstance(value, Select) and value.dtype.bits < 32)
 
 
 def _wrapping_type(symbol: str, dtype: DType) -> DType | None:
