@@ -275,3 +275,13 @@ def test_a_callee_may_have_the_name_of_a_type_and_a_comment_any_value():
 
     ((result,),) = sanitized([(b.result, [np.zeros(1, "float32")])])
     assert result.tolist() == [1]
+
+
+def test_a_selection_may_choose_arithmetic_on_loaded_vectors():
+    with function() as b:
+        x, y = b.input("x", "int32", [4]), b.output("y", "int32", [4])
+        with b.vectorized("i", 4) as i:
+            b.store(y, i, select(x[0] > 0, x[3], x[i] * x[i]))
+
+    ((_, result),) = sanitized([(b.result, [np.arange(4, dtype="int32"), np.zeros(4, "int32")])])
+    assert result.tolist() == [0, 1, 4, 9]

@@ -28,6 +28,7 @@ from snugnet.ir.expr import (
 )
 from snugnet.ir.function import Function
 from snugnet.ir.types import BOOL, INT64, DType, Pointer
+from snugnet.ir.visit import reads_memory
 from snugnet.targets.c.spelling import TypeNames, literal
 from snugnet.targets.c.threads import ThreadIndex
 
@@ -140,7 +141,8 @@ class ExpressionPrinter:
 
     def _side(self, value: Expr) -> str:
         # GCC will not choose between a vector type and its twin that may alias.
-        if isinstance(value, Load) and isinstance(value.type, DType) and value.type.lanes > 1:
+        may_be_twin = isinstance(value, Load | Binary) and reads_memory(value)
+        if may_be_twin and isinstance(value.type, DType) and value.type.lanes > 1:
             return self.call(intrinsics.identity_of(value.type), [value])
         return self._inside(value)
 
