@@ -53,3 +53,13 @@ def test_pools_are_arrays_of_the_reported_size_and_nothing_else_is_needed(target
 
     deepest = max(int(size) for name, size in frames if name != "net_run")
     assert int(dict(frames)["net_run"]) + deepest <= report["stack_bytes"]
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+def test_kernels_take_no_more_scratch_than_they_declare(target, dtype, optimize):
+    schedule = compile_model(
+        cases.convolutions(dtype).content(), target, optimize=optimize
+    ).schedule
+    for layer, scratch in schedule.scratch.items():
+        rows = max(step.count for step in schedule.steps if step.layer == layer)
+        assert sum(item.bytes for item in scratch) <= layer.kernel.scratch_bytes(rows)

@@ -4,9 +4,11 @@ A tensor that is streamed falls into a block for each turn of its producer. One 
 written whole, such as an input, is one block.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from snugnet.graph.graph import Graph
 from snugnet.graph.regions import Regions, Span
@@ -48,45 +50,61 @@ def cut_into_steps(
     contiguous = [regions.span(t) for t in (*graph.filled_before, *graph.needed_after)]
     contiguous += [turn.written(regions) for turn in turns]
 
-    # Reads that overlap, or straddle the turns that wrote them, would chain a whole tensor into
-    # one block. Their steps give way instead.
-    edges = {(span.region, edge) for span in contiguous for edge in (span.start, span.stop)}
+    fixed, sliding = _sort_reads(even, turns, regions, contiguous)
+    contiguous += fixed
 
-    def takes_whole_turns(tensor: Tensor, window: Window, span: Span) -> bool:
-        is_plain = (window.size, window.before, regions.span(tensor).start) == (1, 0, 0)
-        return is_plain and {(span.region, span.start), (span.region, span.stop)} <= edges
-
-    sliding: list[tuple[Step, int]] = []
-    for step in even:
-        node = step.layer.node
-        is_only_turn = turns[step.time - 1].count == node.domain.rows
-        for operand, tensor in enumerate(node.inputs):
-            access, spans = node.row_access(operand), step.read(operand, regions)
-            is_fixed = is_only_turn or step.count == 1 or access is None or not spans
-            if is_fixed or (access and takes_whole_turns(tensor, access.window, spans[0])):
-                contiguous += spans
-            else:
-                sliding.append((step, operand))
-
-    # A row cannot give way, though. Under a view, its producer's turn may end in the middle of it.
+    # A single row cannot give way. Under a view, its producer's turn may end in the middle of it.
     blocks = Blocks(find_homes(graph, regions, even), contiguous)
-    for tensor in dict.fromkeys(step.layer.node.inputs[operand] for step, operand in sliding):
+    for tensor in dict.fromkeys(read.tensor for read in sliding):
         cuts = blocks.cuts_within(regions.span(tensor))
         contiguous += [regions.rows(tensor, cut // tensor.row_bytes, 1) for cut in cuts]
     blocks = Blocks(blocks.homes, contiguous)
 
     new_steps: dict[Step, set[int]] = defaultdict(set)
-    for step, operand in sliding:
-        node = step.layer.node
-        access = node.row_access(operand)
-        assert access is not None
-        pitch = access.window.stride * node.inputs[operand].row_bytes
-        for span in step.read(operand, regions):
-            new_steps[step].update(
-                step.first_row - (-cut // pitch) for cut in blocks.cuts_within(span)
-            )
-
+    for step, tensor, window, spans in sliding:
+        pitch = window.stride * tensor.row_bytes
+        cuts = [cut for span in spans for cut in blocks.cuts_within(span)]
+        new_steps[step].update(step.first_row + math.ceil(cut / pitch) for cut in cuts)
     return [part for step in even for part in step.split(new_steps[step])], blocks
+
+
+class _SlidingRead(NamedTuple):
+    step: Step
+    tensor: Tensor
+    window: Window
+    spans: list[Span]
+
+
+def _sort_reads(
+    steps: Sequence[Step], turns: Sequence[Step], regions: Regions, written: Sequence[Span]
+) -> tuple[list[Span], list[_SlidingRead]]:
+    """The reads that get one block, and those whose steps are split at each block's end instead.
+
+    Reads that overlap each other, or straddle what was written together, must give way: they would
+    chain a whole tensor into one block.
+    """
+    edges = {(span.region, edge) for span in written for edge in (span.start, span.stop)}
+
+    def takes_whole_turns(tensor: Tensor, window: Window, span: Span) -> bool:
+        is_plain = (window.size, window.before, regions.span(tensor).start) == (1, 0, 0)
+        return is_plain and {(span.region, span.start), (span.region, span.stop)} <= edges
+
+    fixed, sliding = [], []
+    for step in steps:
+        node = step.layer.node
+        cannot_slide = step.count == 1 or turns[step.time - 1].count == node.domain.rows
+        for operand, tensor in enumerate(node.inputs):
+            access, spans = node.row_access(operand), step.read(operand, regions)
+            if (
+                cannot_slide
+                or access is None
+                or not spans
+                or takes_whole_turns(tensor, access.window, spans[0])
+            ):
+                fixed += spans
+            else:
+                sliding.append(_SlidingRead(step, tensor, access.window, spans))
+    return fixed, sliding
 
 
 def _merged(region: Tensor, spans: list[tuple[int, int]]) -> list[Span]:

@@ -1,4 +1,4 @@
-"""Import rules for the operators that multiply. Those with weights all become convolutions."""
+"""Import rules for the operators with weights, which all become convolutions."""
 
 from dataclasses import replace
 
@@ -15,10 +15,7 @@ from snugnet.importers.tflite.operation import (
     Operation,
 )
 from snugnet.ops.convolution import Convolution
-from snugnet.ops.matmul import MatrixProduct
-from snugnet.ops.multiply import product_factor
 from snugnet.ops.pixel_shuffle import transposed_convolution
-from snugnet.ops.transpose import transposition
 from snugnet.text import quoted
 
 _WEIGHT_TYPES = {
@@ -74,11 +71,8 @@ def transpose_convolution(op: Operation) -> list[Node]:
     op = replace(op, inputs=(op.input(2, rank=4), op.input(1), op.optional_input(3)))
     source, weights, shape = op.input(0), _weights(op, 4), op.output.shape
     channels, taps_y, taps_x, depth = weights.shape
-    if len(shape) != 4 or (shape[0], shape[3], source.shape[3]) != (
-        source.shape[0],
-        channels,
-        depth,
-    ):
+    fits_output = len(shape) == 4 and shape[0] == source.shape[0] and shape[3] == channels
+    if not fits_output or source.shape[3] != depth:
         raise MalformedError(f"{quoted(weights.name)} does not fit the input and output")
     _check_scales(op, weights)
 
@@ -87,38 +81,6 @@ def transpose_convolution(op: Operation) -> list[Node]:
         raise MalformedError("its stride is far larger than its output")
     forward = _convolution(op, weights, rows, columns)
     return transposed_convolution(forward, source, op.output, op.origin)
-
-
-def batch_matmul(op: Operation) -> list[Node]:
-    operands, rank, nodes = [op.input(0), op.input(1)], len(op.output.shape), []
-    if operands[0].dtype.name == "int16" and operands[1].dtype.name == "int8":
-        op.expect_types(operands, ("int16", "int8", "int16"))
-    else:
-        op.expect_one_type(*operands)
-    if not all(2 <= len(tensor.shape) <= rank for tensor in operands):
-        raise MalformedError("its inputs are not matrices, or have more axes than its output")
-
-    for number, option in enumerate(("AdjX", "AdjY")):
-        tensor, order = operands[number], [*range(rank)]
-        if op.options.get(option):
-            order[-2:] = order[-1], order[-2]
-        shape = (*[1] * rank, *tensor.shape)[-rank:]
-        data = None if tensor.data is None else tensor.data.reshape(shape).transpose(order).copy()
-        operands[number] = replace(tensor, shape=tuple(shape[axis] for axis in order), data=data)
-        if data is None:
-            view = reshaped(tensor, shape, op.origin)
-            nodes += [view, *transposition(view.output, tuple(order), operands[number], op.origin)]
-
-    (*left, rows, depth), (*right, right_depth, columns) = (tensor.shape for tensor in operands)
-    if depth != right_depth or any(
-        1 not in pair and pair[0] != pair[1] for pair in zip(left, right, strict=True)
-    ):
-        raise MalformedError("its matrices do not fit each other")
-    op.expect_output_shape((*map(max, left, right), rows, columns))
-
-    product = op.node(MatrixProduct(), *operands)
-    op.expect_modest_factor(lambda: product_factor(product), bits=23)
-    return [*nodes, product]
 
 
 def _windowed(op: Operation, weights: Tensor) -> Node:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from snugnet.importers.tflite import elementwise, filters, reductions, shapes
+from snugnet.importers.tflite import elementwise, filters, matrices, reductions, shapes
 from snugnet.importers.tflite.operation import INT8_ONLY, Imported, Operation
 from snugnet.ops.activation import Clamp
 from snugnet.ops.curves import HardSwish
@@ -17,7 +17,7 @@ RULES: dict[str, Callable[[Operation], Imported]] = {
     "ARG_MAX": partial(reductions.position_of_extreme, is_largest=True),
     "ARG_MIN": partial(reductions.position_of_extreme, is_largest=False),
     "AVERAGE_POOL_2D": partial(reductions.pool, AveragePool),
-    "BATCH_MATMUL": filters.batch_matmul,
+    "BATCH_MATMUL": matrices.batch_matmul,
     "CONCATENATION": shapes.concatenation,
     "CONV_2D": filters.convolution,
     "DEPTHWISE_CONV_2D": filters.depthwise_convolution,
