@@ -115,3 +115,51 @@ def test_weights_after_the_flatbuffer(compile_bytes):
     buffer.offset, buffer.size = 4096, len(data)
     (output,) = compile_bytes(m.content().ljust(4096, b"\0") + data).run(sample)
     np.testing.assert_array_equal(output, expected)
+
+
+def as_c_array(content, spell="0x{:02x}"):
+    lines = (
+        ", ".join(map(spell.format, content[at : at + 12])) for at in range(0, len(content), 12)
+    )
+    body = ",\n  ".join(lines)
+    return f"/* x = {{1}} */\nalignas(8) const unsigned char g_model[] = {{\n  {body},\n}};\n"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda content: as_c_array(content).encode(),
+        lambda content: as_c_array(content, "{}u").replace("\n", " // a, 7\r\n").encode("utf-16"),
+        lambda content: as_c_array(np.frombuffer(content, "i1"), "{}").encode("utf-8-sig"),
+        lambda content: ("int sizes[] = {1, 2};" + as_c_array(content, "0X{:X}")).encode(),
+        lambda content: ", ".join(map(hex, content)).encode(),
+    ],
+)
+def test_a_model_saved_as_a_c_array(compile_bytes, save):
+    content = small_network().content()
+    assert compile_bytes(save(content)).report == compile_bytes(content).report
+
+
+def test_c_arrays_that_hold_no_single_whole_model(compile_bytes):
+    text = as_c_array(small_network().content())
+    with pytest.raises(snugnet.InputError, match="holds 2 models"):
+        compile_bytes((text + text).encode())
+    with pytest.raises(snugnet.InputError, match="truncated"):
+        compile_bytes(text[: text.index(",", 3000)].encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "remedy"),
+    [
+        ("model.H5", b"\x89HDF", "from_keras_model"),
+        ("model.pt", b"PK", "litert_torch.convert"),
+        ("model.onnx", b"\x08\x07", "does not read ONNX"),
+        ("model.tflite", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("saved/saved_model.pb", b"\x08\x01", "from_saved_model"),
+    ],
+)
+def test_other_formats_get_their_remedy(tmp_path, name, content, remedy):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(snugnet.InputError, match=remedy):
+        snugnet.compile(tmp_path / name.split("/")[0])

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 import tempfile
 import threading
 import warnings
@@ -23,7 +22,7 @@ from snugnet.ir.types import DType, IRError, Type
 from snugnet.ir.visit import call_order, statements
 from snugnet.memory import Pool
 from snugnet.programs import host_compiler
-from snugnet.runners.toolchain import Compiler
+from snugnet.runners.toolchain import SHARED_LIBRARY, Compiler
 from snugnet.targets.c.standalone import FunctionCode, print_function
 from snugnet.text import printable
 
@@ -98,10 +97,7 @@ class BuiltFunction:
         compiler = Compiler(command[0], tuple(command))
 
         # A fused multiply-add rounds once, where the IR and its interpreter round twice.
-        flags = ["-shared", "-fPIC", "-ffp-contract=off", *self._code.files, "-lm", "-o", "code.so"]
-        if sys.platform == "linux":
-            # Otherwise a user's function named `step` or `gamma` loses to the C library's.
-            flags.append("-Wl,-Bsymbolic")
+        flags = [*SHARED_LIBRARY, "-ffp-contract=off", *self._code.files, "-lm", "-o", "code.so"]
         with tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True) as name:
             self.save(name)
             is_parallel = any(isinstance(x, For) and x.kind == "parallel" for x in self._steps())

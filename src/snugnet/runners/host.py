@@ -1,23 +1,21 @@
 """Run generated code on this machine, as a shared library built by the system's C compiler."""
 
 import ctypes
-from collections.abc import Sequence
 
 from snugnet.programs import host_compiler
 from snugnet.runners.runner import Runner
-from snugnet.runners.toolchain import Compiler, source_folder, source_names
+from snugnet.runners.toolchain import SHARED_LIBRARY, Compiler, source_folder, source_names
 from snugnet.targets.program import CompiledCode
 
 
 class HostRunner(Runner):
-    def __init__(self, code: CompiledCode, flags: Sequence[str] | None = None) -> None:
+    def __init__(self, code: CompiledCode) -> None:
         super().__init__(code)
         command = host_compiler()
-        cpu_flags = code.target.cpu_flags if flags is None else flags
-        compiler = Compiler(command[0], (*command, *cpu_flags))
+        compiler = Compiler(command[0], (*command, *code.target.cpu_flags))
 
         with source_folder(code) as folder:
-            compiler.run(["-shared", "-fPIC", *source_names(code), "-lm", "-o", "model.so"], folder)
+            compiler.run([*SHARED_LIBRARY, *source_names(code), "-lm", "-o", "model.so"], folder)
             self.library = compiler.load(folder / "model.so")
         self.reset()
 

@@ -18,6 +18,9 @@ from snugnet.targets.target import Target
 SUPPORT = Path(__file__).parent / "support"
 INSTALL_SIM = "In snugnet's folder, run: pip install '.[sim]'"
 
+# Without -Bsymbolic, a user's function named `step` or `gamma` loses to the C library's.
+SHARED_LIBRARY = ("-shared", "-fPIC", *(["-Wl,-Bsymbolic"] if sys.platform == "linux" else []))
+
 _ARM_GCC = "arm-none-eabi-gcc"
 _LOG_TAIL = 2000
 

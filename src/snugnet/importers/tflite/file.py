@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from snugnet.errors import InputError
 from snugnet.files import read_file
+from snugnet.importers.c_array import byte_arrays
+from snugnet.importers.foreign import describe_foreign, is_saved_model
 
 _T = TypeVar("_T")
 
@@ -72,13 +74,7 @@ def damaged(path: Path, cause: str) -> InputError:
 
 
 def read_tflite(path: Path) -> TfliteFile:
-    content = read_file(path)
-    if content[4:8] != _IDENTIFIER:
-        raise InputError(
-            f"{path}: this is not a TensorFlow Lite model: it lacks the mark "
-            f"'{_IDENTIFIER.decode()}' at byte 4. Convert the model to a .tflite file."
-        )
-
+    content = _model_bytes(path)
     try:
         return TfliteFile(path, content, _Reader(content).subgraphs())
     except _DamageError as damage:
@@ -87,6 +83,21 @@ def read_tflite(path: Path) -> TfliteFile:
         # The flatbuffers library checks nothing; it fails in these ways on a stray offset.
         cause = f"it points outside its {len(content):,} bytes, as a truncated file does"
         raise damaged(path, cause) from None
+
+
+def _model_bytes(path: Path) -> bytes:
+    content = b"" if is_saved_model(path) else read_file(path)
+    if content[4:8] == _IDENTIFIER:
+        return content
+
+    # Only digits and punctuation matter, so dropping the zero bytes reads UTF-16 too.
+    arrays = byte_arrays(content.replace(b"\0", b"").decode("ascii", "ignore"))
+    models = [array for array in arrays if array[4:8] == _IDENTIFIER]
+    if len(models) > 1:
+        raise InputError(f"{path}: it holds {len(models)} models. Keep one array in the file.")
+    if not models:
+        raise InputError(f"{path}: {describe_foreign(path, content)}")
+    return models[0]
 
 
 class _Reader:
