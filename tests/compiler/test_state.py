@@ -87,6 +87,14 @@ def test_state_that_is_swapped_returned_or_shifted_up(optimize):
     assert_matches_micro(m, "generic", outputs=outputs, optimize=optimize)
 
 
+def test_a_handle_that_poses_as_a_number_is_refused():
+    model = streaming_model()
+    handle = next(tensor for tensor in model.writer.graph.tensors if tensor.name == "short")
+    handle.type = 0
+    with pytest.raises(snugnet.InputError, match="its output is not a resource"):
+        compile_model(model.content(), "generic")
+
+
 def recurrent_cell():
     m = Model()
     hidden, x = m.input((1, 6), name="serving:0", **CODING), m.input((1, 3), name="x")

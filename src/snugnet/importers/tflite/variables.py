@@ -44,6 +44,8 @@ class Variables:
         _check_arity(operator)
         match operator.name:
             case "VAR_HANDLE":
+                if self._file.subgraphs[0].tensors[operator.outputs[0]].type != "resource":
+                    raise MalformedError("its output is not a resource")
                 self._handles[operator.outputs[0]] = self._named_by(operator)
             case "CALL_ONCE":
                 self._initialise(operator.options.get("InitSubgraphIndex", 0))
