@@ -134,8 +134,17 @@ def test_avx512_intrinsics_through_simde(case, tmp_path):
         ("AVX-VNNI", "alderlake", "vpdpbusd"),
     ],
 )
-def test_x86_code_builds_to_its_instructions(name, march, instruction):
+@pytest.mark.parametrize("compiler", ["gcc", "g++"])
+def test_x86_code_builds_to_its_instructions(compiler, name, march, instruction):
     code = compile_model(cases.vector_sampler().content(), host_target(CPU_BY_NAME[name])).code
     with toolchain.source_folder(code) as folder:
-        command = [needs.program("gcc"), "-O2", f"-march={march}", *WARNINGS, "-S", "net.c", "-o-"]
+        command = [
+            needs.program(compiler),
+            "-O2",
+            f"-march={march}",
+            *WARNINGS,
+            "-S",
+            "net.c",
+            "-o-",
+        ]
         assert instruction in check(command, folder)
