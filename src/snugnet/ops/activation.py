@@ -11,6 +11,7 @@ from snugnet.ir import Expr
 from snugnet.ir.expr import maximum, minimum
 from snugnet.ir.intrinsics import saturate
 from snugnet.ir.types import DType
+from snugnet.ops.fixed_point import rounded
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Clamp:
             with np.errstate(over="ignore"):
                 steps = float(np.float32(bound) / np.float32(output.scale))
             steps = min(max(steps, least - output.zero_point), greatest - output.zero_point)
-            return output.zero_point + int(math.copysign(math.floor(abs(steps) + 0.5), steps))
+            return output.zero_point + rounded(steps)
 
         return stored(self.low), stored(self.high)
 

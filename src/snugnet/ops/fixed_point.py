@@ -6,6 +6,7 @@ shift to nearest with ties away from zero. One rounding would differ on about on
 
 import math
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, maximum, minimum
@@ -13,7 +14,13 @@ from snugnet.ir.function import Function
 from snugnet.ir.intrinsics import high_product
 from snugnet.ir.types import INT32, INT64
 
-INT32_MIN, INT32_MAX = INT32.limits
+INT32_MAX = INT32.limits[1]
+
+
+def rounded(value: SupportsFloat) -> int:
+    """The nearest integer, with ties away from zero as in C. Python's `round` ties to even."""
+    exact = float(value)
+    return int(math.copysign(math.floor(abs(exact) + 0.5), exact))
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class Scaling:
     @staticmethod
     def nearest(factor: float) -> "Scaling":
         fraction, exponent = math.frexp(factor)
-        multiplier = int(math.copysign(math.floor(abs(fraction) * 2**31 + 0.5), fraction))
+        multiplier = rounded(fraction * 2**31)
         if multiplier == 2**31:
             multiplier, exponent = 2**30, exponent + 1
         return Scaling(0, 0) if exponent < -31 else Scaling(multiplier, -exponent)

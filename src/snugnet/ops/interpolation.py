@@ -3,9 +3,7 @@
 Each entry is moved by half of the chord's error in the middle of the next segment.
 """
 
-import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import maximum, minimum
 from snugnet.ir.types import INT16, INT32
+from snugnet.ops.fixed_point import rounded
 
 _LOGISTIC_ENTRIES, _LOGISTIC_ENTRIES_PER_UNIT = 256, 24
 _SEGMENTS, _SEGMENT_BITS = 512, 7
@@ -64,9 +63,6 @@ def interpolated(
 
     def scaled(segment: float) -> np.float32:
         return single(function(low + (high - low) * segment / _SEGMENTS)) * steps_in_one
-
-    def rounded(value: float | np.floating[Any]) -> int:
-        return int(math.copysign(math.floor(abs(float(value)) + 0.5), value))
 
     entries = []
     for at in range(_SEGMENTS):

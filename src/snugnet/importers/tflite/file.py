@@ -34,7 +34,6 @@ class FileTensor:
     data: memoryview | None
     scales: NDArray[np.float32]
     zero_points: NDArray[np.int64]
-    quantized_dimension: int
     is_variable: bool
     is_sparse: bool
 
@@ -161,7 +160,6 @@ class _Reader:
             data=self._buffers[tensor.Buffer()] if self._buffers else None,
             scales=_array(quantization and quantization.ScaleAsNumpy(), np.float32),
             zero_points=_array(quantization and quantization.ZeroPointAsNumpy(), np.int64),
-            quantized_dimension=quantization.QuantizedDimension() if quantization else 0,
             is_variable=tensor.IsVariable(),
             is_sparse=tensor.Sparsity() is not None,
         )
