@@ -38,6 +38,10 @@ class Site(Protocol):
     def index(self) -> tuple[Expr, ...]:
         """The line's position on every other axis of the output."""
 
+    @property
+    def line(self) -> Buffer:
+        """The output's line, for an operator that writes it itself."""
+
     def whole(self, operand: int) -> Buffer:
         """An input that declares no row access."""
 
@@ -57,7 +61,7 @@ Element = Callable[[Expr], Expr]
 class Operator(ABC):
     """The attributes and meaning of a node, apart from any file format or target."""
 
-    name: ClassVar[str]
+    name: str
 
     is_elementwise: ClassVar[bool] = False
     """An output element reads only its own position, so it may overwrite an input."""
@@ -100,5 +104,8 @@ class Operator(ABC):
         return None
 
     @abstractmethod
-    def define(self, node: Node, site: Site) -> Element:
-        """Write what the line's elements share, and return what gives the one at a channel."""
+    def define(self, node: Node, site: Site) -> Element | None:
+        """Write what the line's elements share, and return what gives the one at a channel.
+
+        Where they depend on each other, write all of `site.line` instead and return None.
+        """

@@ -62,6 +62,8 @@ class Tensor:
     @property
     def lowest(self) -> float:
         """The least finite value that can be stored."""
+        if self.dtype.kind == "b":
+            return 0
         return float(np.finfo(self.dtype).min) if self.is_float else int(np.iinfo(self.dtype).min)
 
     def is_coded_like(self, other: "Tensor") -> bool:

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from snugnet.errors import UnsupportedError
-from snugnet.importers.tflite.file import ABSENT, FileOperator, FileTensor, TfliteFile, damaged
+from snugnet.importers.refusals import damaged
+from snugnet.importers.tflite.file import ABSENT, FileOperator, FileTensor, TfliteFile
 from snugnet.memory import Request
 from snugnet.text import quoted
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from snugnet.errors import UnsupportedError
 from snugnet.files import refuse_to_overwrite, write_files
-from snugnet.importers.tflite.file import damaged, read_tflite
+from snugnet.importers.refusals import damaged
+from snugnet.importers.tflite.file import read_tflite
 from snugnet.memory import Request, WorkspacePool, plan
 from snugnet.memory.lifetimes import lay_out
 from snugnet.memory.packing.native import filled, ints

@@ -59,7 +59,7 @@ def _conformed(number: int, given: ArrayLike, tensor: Tensor) -> NDArray[Any]:
     found = describe_type(array.dtype, array.shape)
     if tensor.shape not in (array.shape, array.shape[1:]):
         raise refusal(found, "Reshape it. One extra leading axis is a sequence of runs.")
-    if array.dtype.kind not in "iuf":
+    if array.dtype.kind not in "iufb":
         raise refusal(found, "Give numbers.")
     if tensor.is_float:
         return array.astype(tensor.dtype)

@@ -31,6 +31,13 @@ class _RowSite:
     frame: RowFrame
     output_row: Expr
     index: tuple[Expr, ...]
+    destination: Buffer
+
+    @property
+    def line(self) -> Buffer:
+        output = self.frame.node.output
+        first = self.destination.address((*self.index[len(output.row_grid) :], 0))
+        return self.builder.view("line", first, output.row_shape[-1:])
 
     @property
     def builder(self) -> Builder:
@@ -65,7 +72,9 @@ def _write(frame: RowFrame, lanes: int) -> None:
         )
         leading = _leading_index(b, frame.first_row + row, node.domain.row_grid)
         line = [loops.enter_context(b.serial("x", extent)) for extent in line_grid]
-        element = node.operator.define(node, _RowSite(frame, row, (*leading, *line)))
+        element = node.operator.define(node, _RowSite(frame, row, (*leading, *line), destination))
+        if element is None:
+            return
 
         with b.serial("channel" if lanes == 1 else "vector", channels // lanes) as vector:
             channel = ramp(vector * lanes, lanes)

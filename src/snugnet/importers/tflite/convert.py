@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
-from snugnet.graph.graph import Graph, Node, Origin
+import numpy as np
+
+from snugnet.graph.graph import Graph, Node, Origin, State
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.model import ImportedModel, ListedOperator, ListedTensor
+from snugnet.importers.refusals import MalformedError, NotSupportedError, damaged
 from snugnet.importers.tflite.custom import custom_rule
-from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile, damaged
-from snugnet.importers.tflite.operation import MalformedError, NotSupportedError, Operation
-from snugnet.importers.tflite.rules import RULES, WITH_SEVERAL_OUTPUTS
-from snugnet.importers.tflite.tensors import import_tensor
+from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile
+from snugnet.importers.tflite.operation import Operation, Rule
+from snugnet.importers.tflite.rules import RULES
+from snugnet.importers.tflite.tensors import import_quantization, import_tensor
 from snugnet.importers.tflite.variables import VARIABLE_OPERATORS, Variables
 from snugnet.text import printable, quoted
 
@@ -31,6 +34,9 @@ class _Converter:
         self._tensors: dict[int, Tensor] = {}
         self._written = set(self._source.inputs)
         self._variables = Variables(file)
+        self._variable_tensors: dict[int, Tensor] = {}
+        """As a run starts. `_tensors` holds their latest values."""
+        self._own_state: list[State] = []
         self._nodes: list[Node] = []
         self._unsupported: list[str] = []
 
@@ -47,11 +53,18 @@ class _Converter:
         inputs, outputs = self._boundary(source.inputs), self._boundary(source.outputs)
         if not self._unsupported:
             try:
-                graph = Graph(tuple(self._nodes), inputs, outputs, self._variables.state())
+                graph = Graph(tuple(self._nodes), inputs, outputs, self._state())
             except NotSupportedError as error:
                 self._unsupported.append(str(error))
         listed = self._listed(source.inputs), self._listed(source.outputs)
         return ImportedModel(self._path, *listed, operators, tuple(self._unsupported), graph)
+
+    def _state(self) -> tuple[State, ...]:
+        variable_tensors = (
+            State(first, self._tensors[index], np.full(first.shape, first.zero_point, first.dtype))
+            for index, first in self._variable_tensors.items()
+        )
+        return (*self._variables.state(), *variable_tensors, *self._own_state)
 
     def _operator(self, index: int, operator: FileOperator) -> ListedOperator:
         origin = Origin(index, printable(operator.name))
@@ -76,9 +89,9 @@ class _Converter:
                 self._require_value(index)
             self._claim(operator.outputs)
             return self._variables.apply(operator, origin, self._tensor)
-        rule = RULES.get(operator.name) or custom_rule(operator)
+        rule = RULES.get(operator.name) or Rule(custom_rule(operator))
         count = len(operator.outputs)
-        if count == 0 or (count > 1 and operator.name not in WITH_SEVERAL_OUTPUTS):
+        if count == 0 or (count > 1 and not rule.has_several_outputs):
             raise MalformedError(f"there are {count} outputs")
 
         operands = operator.inputs[: _OPERANDS_READ.get(operator.name)]
@@ -90,7 +103,16 @@ class _Converter:
         outputs = tuple(map(self._tensor, operator.outputs))
         self._claim(operator.outputs)
 
-        imported = rule(Operation(origin, inputs, outputs, operator.options))
+        inner = tuple(import_quantization(self._source.tensors[i]) for i in operator.intermediates)
+        op = Operation(origin, inputs, outputs, operator.options, operator.custom_options, inner)
+        imported = rule.convert(op)
+        self._own_state += op.own_state
+        for index, tensor in zip(operands, inputs, strict=True):
+            if tensor is not None and tensor in op.updates:
+                if index not in self._variable_tensors:
+                    raise MalformedError(f"{quoted(tensor.name)} is not a variable tensor")
+                self._tensors[index] = op.updates[tensor]
+
         if isinstance(imported, list):
             return imported
         (result,), (output,) = operator.outputs, outputs
@@ -124,9 +146,11 @@ class _Converter:
     def _tensor(self, index: int) -> Tensor:
         if index not in self._tensors:
             source = self._source.tensors[index]
-            if index in self._source.inputs:
+            if index in self._source.inputs or source.is_variable:
                 source = replace(source, data=None)
             self._tensors[index] = import_tensor(source, self._name(index))
+            if source.is_variable and index not in self._source.inputs:
+                self._variable_tensors[index] = self._tensors[index]
         return self._tensors[index]
 
     def _name(self, index: int) -> str:

@@ -9,8 +9,9 @@ from flatbuffers import flexbuffers
 
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.graph.graph import Node
+from snugnet.importers.refusals import NotSupportedError
 from snugnet.importers.tflite.file import FileOperator
-from snugnet.importers.tflite.operation import NotSupportedError, Operation
+from snugnet.importers.tflite.operation import Operation
 from snugnet.ops.custom.check import check_custom
 from snugnet.ops.custom.definition import CustomOperator, find_custom
 from snugnet.ops.custom.operator import custom_nodes

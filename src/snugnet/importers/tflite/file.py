@@ -16,6 +16,7 @@ from snugnet.errors import InputError
 from snugnet.files import read_file
 from snugnet.importers.c_array import byte_arrays
 from snugnet.importers.foreign import describe_foreign, is_saved_model
+from snugnet.importers.refusals import damaged
 
 _T = TypeVar("_T")
 
@@ -36,6 +37,7 @@ class FileTensor:
     zero_points: NDArray[np.int64]
     is_variable: bool
     is_sparse: bool
+    quantized_axis: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class FileOperator:
     options: Mapping[str, Any]
     """The scalar options, under the schema's accessor names, such as "StrideW"."""
     custom_options: bytes = b""
+    intermediates: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +69,6 @@ class TfliteFile:
 
 class _DamageError(Exception):
     pass
-
-
-def damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path}: the model is damaged: {cause}. Copy or export it again.")
 
 
 def read_tflite(path: Path) -> TfliteFile:
@@ -140,7 +139,8 @@ class _Reader:
 
         used = [*inputs, *outputs]
         for operator in operators:
-            used += [index for index in operator.inputs if index != ABSENT] + [*operator.outputs]
+            used += [index for index in operator.inputs if index != ABSENT]
+            used += [*operator.outputs, *operator.intermediates]
         for index in used:
             if not 0 <= index < len(tensors):
                 raise _DamageError(f"it refers to tensor {index}, but has {len(tensors)}")
@@ -162,6 +162,7 @@ class _Reader:
             zero_points=_array(quantization and quantization.ZeroPointAsNumpy(), np.int64),
             is_variable=tensor.IsVariable(),
             is_sparse=tensor.Sparsity() is not None,
+            quantized_axis=quantization.QuantizedDimension() if quantization else 0,
         )
 
     def _operator(self, operator: Any) -> FileOperator:
@@ -170,7 +171,8 @@ class _Reader:
             raise _DamageError(f"it refers to operator code {code}, but has {len(self._names)}")
         inputs, outputs = _integers(operator.InputsAsNumpy()), _integers(operator.OutputsAsNumpy())
         custom = _array(operator.CustomOptionsAsNumpy(), np.uint8).tobytes()
-        return FileOperator(self._names[code], inputs, outputs, _options(operator), custom)
+        inner = _integers(operator.IntermediatesAsNumpy())
+        return FileOperator(self._names[code], inputs, outputs, _options(operator), custom, inner)
 
 
 def _operator_name(code: Any) -> str:

@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tflite import ActivationFunctionType, Padding
 
-from snugnet.graph.graph import Node, Origin
+from snugnet.graph.graph import Node, Origin, State
 from snugnet.graph.operator import Operator
-from snugnet.graph.tensor import Shape, Tensor
+from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
+from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
 from snugnet.ops.activation import Clamp
 from snugnet.text import quoted
 
 INT8_ONLY, SIGNED, QUANTIZED = ("int8",), ("int8", "int16"), ("int8", "int16", "uint8")
 
-_LONGEST_WINDOW = 65_536
 _CLAMPS = {
     ActivationFunctionType.NONE: Clamp(),
     ActivationFunctionType.RELU: Clamp(0),
@@ -31,20 +31,19 @@ Imported = list[Node] | NDArray[Any]
 """The nodes that compute an operator's output, or its value if that is known at compile time."""
 
 
-class NotSupportedError(Exception):
-    """The operator is sound, but snugnet cannot compile it."""
-
-
-class MalformedError(Exception):
-    """No converter writes this."""
-
-
 @dataclass(frozen=True)
 class Operation:
     origin: Origin
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
     options: Mapping[str, Any]
+    custom_options: bytes = b""
+    intermediates: tuple[Quantization | None, ...] = ()
+    """The scales of values inside a fused operator, such as an LSTM's gates."""
+    updates: dict[Tensor, Tensor] = field(default_factory=dict)
+    """A rule enters here the new value of each input that is a variable tensor."""
+    own_state: list[State] = field(default_factory=list)
+    """A rule enters here what the operator remembers that is no tensor of the file."""
 
     @property
     def output(self) -> Tensor:
@@ -144,14 +143,24 @@ class Operation:
             )
 
         span = Window(size, stride, dilation).span
-        if max(span, stride) > _LONGEST_WINDOW:
-            raise NotSupportedError(f"a window or stride over {_LONGEST_WINDOW:,} is not supported")
+        if max(span, stride) > LONGEST_WINDOW:
+            raise NotSupportedError(f"a window or stride over {LONGEST_WINDOW:,} is not supported")
         if self.options.get("Padding") == Padding.VALID:
             return Window(size, stride, dilation)
 
         # The odd element of padding goes after.
         total = max((math.ceil(extent / stride) - 1) * stride + span - extent, 0)
         return Window(size, stride, dilation, total // 2, total - total // 2)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How an operator is imported. The manual's table is generated from `types` and `note`."""
+
+    convert: Callable[[Operation], Imported]
+    types: Sequence[str] = ()
+    note: str = ""
+    has_several_outputs: bool = False
 
 
 def _check_activation(tensor: Tensor) -> None:

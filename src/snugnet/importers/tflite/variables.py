@@ -8,8 +8,8 @@ import numpy as np
 from snugnet.graph.graph import Node, Origin, State
 from snugnet.graph.structure import View
 from snugnet.graph.tensor import Tensor
+from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.file import FileOperator, TfliteFile
-from snugnet.importers.tflite.operation import MalformedError, NotSupportedError
 from snugnet.importers.tflite.tensors import import_tensor
 from snugnet.text import quoted
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from snugnet.errors import InputError
+from snugnet.errors import InputError, InternalError
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import RowAccess
 from snugnet.graph.window import Window
@@ -88,6 +88,10 @@ class _TrialSite:
     builder: Builder
     index: tuple[Expr, ...]
     sources: list[Buffer]
+
+    @property
+    def line(self) -> Buffer:
+        raise InternalError("a custom operator does not write its output itself")
 
     def whole(self, operand: int) -> Buffer:
         return self.sources[operand]

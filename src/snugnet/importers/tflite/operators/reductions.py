@@ -2,19 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import as_shape
-from snugnet.importers.tflite.operation import (
-    INT8_ONLY,
-    QUANTIZED,
-    MalformedError,
-    NotSupportedError,
-    Operation,
-)
-from snugnet.ops.pooling import Pool
-from snugnet.ops.reduce import Fold, Largest, PositionOfExtreme, Reduction
-from snugnet.ops.resize import Resize, ResizeBilinear
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.importers.tflite.operation import INT8_ONLY, QUANTIZED, Operation, Rule
+from snugnet.ops.pooling import AveragePool, MaxPool, Pool
+from snugnet.ops.reduce import Fold, Largest, Mean, PositionOfExtreme, Reduction, Sum
+from snugnet.ops.resize import Resize, ResizeBilinear, ResizeNearest
 from snugnet.ops.softmax import Softmax, input_factor, int16_factor
 
 
@@ -98,3 +94,17 @@ def softmax(op: Operation) -> list[Node]:
 
     op.expect_output_coding(int8=(256, -128), uint8=(256, 0), int16=wide)
     return [op.node(Softmax(beta), source)]
+
+
+RULES = {
+    "ARG_MAX": Rule(partial(position_of_extreme, is_largest=True)),
+    "ARG_MIN": Rule(partial(position_of_extreme, is_largest=False)),
+    "AVERAGE_POOL_2D": Rule(partial(pool, AveragePool)),
+    "MAX_POOL_2D": Rule(partial(pool, MaxPool)),
+    "MEAN": Rule(partial(fold, Mean)),
+    "REDUCE_MAX": Rule(largest),
+    "RESIZE_BILINEAR": Rule(partial(resize, ResizeBilinear)),
+    "RESIZE_NEAREST_NEIGHBOR": Rule(partial(resize, ResizeNearest)),
+    "SOFTMAX": Rule(softmax),
+    "SUM": Rule(partial(fold, Sum)),
+}

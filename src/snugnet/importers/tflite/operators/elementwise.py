@@ -2,25 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Operator
+from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import (
     INT8_ONLY,
     QUANTIZED,
     SIGNED,
     Imported,
-    MalformedError,
-    NotSupportedError,
     Operation,
+    Rule,
 )
 from snugnet.ops.activation import Clamp
 from snugnet.ops.add import Add, output_factor
-from snugnet.ops.curves import Curve, LeakyRelu, Logistic, Tanh
-from snugnet.ops.extremes import Relu
+from snugnet.ops.curves import Curve, HardSwish, LeakyRelu, Logistic, Tanh
+from snugnet.ops.extremes import Maximum, Minimum, Relu
 from snugnet.ops.multiply import Multiply, product_factor
 from snugnet.ops.prelu import Prelu
 from snugnet.ops.quantize import Dequantize, Quantize, Requantize
@@ -117,3 +118,21 @@ def dequantize(op: Operation) -> Imported:
     op.expect_types([source], *product(QUANTIZED, ["float32"]))
     op.expect_output_shape(source.shape)
     return [op.node(Dequantize(), source)]
+
+
+RULES = {
+    "ADD": Rule(add),
+    "DEQUANTIZE": Rule(dequantize),
+    "HARD_SWISH": Rule(partial(unary, HardSwish(), quantized=INT8_ONLY)),
+    "LEAKY_RELU": Rule(leaky_relu),
+    "LOGISTIC": Rule(logistic),
+    "MAXIMUM": Rule(partial(binary, Maximum())),
+    "MINIMUM": Rule(partial(binary, Minimum())),
+    "MUL": Rule(multiply),
+    "PRELU": Rule(prelu),
+    "QUANTIZE": Rule(quantize),
+    "RELU": Rule(partial(unary, Relu(Clamp(0)))),
+    "RELU6": Rule(relu6),
+    "SUB": Rule(partial(add, subtracts=True)),
+    "TANH": Rule(tanh),
+}

@@ -1,18 +1,15 @@
 """Import rules for the operators that only move values. On constants, they run here."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import View, as_shape, reshaped
 from snugnet.graph.tensor import Tensor
-from snugnet.importers.tflite.operation import (
-    Imported,
-    MalformedError,
-    NotSupportedError,
-    Operation,
-)
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.importers.tflite.operation import Imported, Operation, Rule
 from snugnet.ops.concatenate import concatenation_along
 from snugnet.ops.pad import Pad
 from snugnet.ops.pixel_shuffle import depth_to_space, space_to_depth
@@ -196,3 +193,23 @@ def _sliced(op: Operation, slices: list[slice]) -> Imported:
     if source.data is not None:
         return source.data[tuple(slices)]
     return as_shape(op.node(slice_of(source, ranges), source, output=result), op.output)
+
+
+RULES = {
+    "CONCATENATION": Rule(concatenation),
+    "DEPTH_TO_SPACE": Rule(partial(shuffle_pixels, to_space=True)),
+    "EXPAND_DIMS": Rule(reshape),
+    "PACK": Rule(pack),
+    "PAD": Rule(pad),
+    "PADV2": Rule(pad),
+    "RESHAPE": Rule(reshape),
+    "SHAPE": Rule(shape_of),
+    "SLICE": Rule(plain_slice),
+    "SPACE_TO_DEPTH": Rule(partial(shuffle_pixels, to_space=False)),
+    "SPLIT": Rule(partial(split, data=1, axis=0), has_several_outputs=True),
+    "SPLIT_V": Rule(partial(split, data=0, axis=2), has_several_outputs=True),
+    "SQUEEZE": Rule(reshape),
+    "STRIDED_SLICE": Rule(strided_slice),
+    "TRANSPOSE": Rule(transpose),
+    "UNPACK": Rule(unpack, has_several_outputs=True),
+}

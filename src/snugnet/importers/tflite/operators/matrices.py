@@ -7,7 +7,8 @@ import numpy as np
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import reshaped
 from snugnet.graph.tensor import Tensor
-from snugnet.importers.tflite.operation import MalformedError, Operation
+from snugnet.importers.refusals import MalformedError
+from snugnet.importers.tflite.operation import Operation, Rule
 from snugnet.ops.matmul import MatrixProduct
 from snugnet.ops.multiply import product_factor
 from snugnet.ops.transpose import transposition
@@ -50,3 +51,8 @@ def _oriented(op: Operation, tensor: Tensor, option: str) -> tuple[Tensor, list[
         return replace(oriented, data=tensor.data.reshape(shape).transpose(order).copy()), []
     view = reshaped(tensor, shape, op.origin)
     return oriented, [view, *transposition(view.output, order, oriented, op.origin)]
+
+
+RULES = {
+    "BATCH_MATMUL": Rule(batch_matmul),
+}

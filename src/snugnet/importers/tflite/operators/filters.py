@@ -8,12 +8,8 @@ from snugnet.graph.graph import Node
 from snugnet.graph.structure import as_shape, reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
-from snugnet.importers.tflite.operation import (
-    QUANTIZED,
-    MalformedError,
-    NotSupportedError,
-    Operation,
-)
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.importers.tflite.operation import QUANTIZED, Operation, Rule
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.pixel_shuffle import transposed_convolution
 from snugnet.text import quoted
@@ -158,3 +154,11 @@ def _bias(op: Operation, channels: int) -> Tensor | None:
     if bias.count != channels:
         raise MalformedError(f"{quoted(bias.name)} has {bias.count} values for {channels} channels")
     return bias
+
+
+RULES = {
+    "CONV_2D": Rule(convolution),
+    "DEPTHWISE_CONV_2D": Rule(depthwise_convolution),
+    "FULLY_CONNECTED": Rule(fully_connected),
+    "TRANSPOSE_CONV": Rule(transpose_convolution),
+}
