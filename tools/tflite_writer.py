@@ -1,12 +1,13 @@
 """Write .tflite files from NumPy arrays, for the tests and for the example's training script."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from numpy.typing import ArrayLike
 
 _LAST_DEPRECATED_CODE = 127
@@ -47,9 +48,10 @@ class TfliteWriter:
         *,
         data: ArrayLike | None = None,
         channel_axis: int = 0,
+        is_variable: bool = False,
     ) -> Written:
         tensor = schema.TensorT()
-        tensor.name, tensor.shape = name, list(shape)
+        tensor.name, tensor.shape, tensor.isVariable = name, list(shape), is_variable
         tensor.type = getattr(schema.TensorType, dtype.upper())
 
         scales = [] if scale is None else np.atleast_1d(np.float32(scale)).tolist()
@@ -75,6 +77,9 @@ class TfliteWriter:
         inputs: Sequence[Written | None],
         outputs: Sequence[Written],
         options: str | None = None,
+        *,
+        intermediates: Sequence[Written] = (),
+        custom_options: Mapping[str, Any] | None = None,
         **values: Any,
     ) -> None:
         """`options` names the schema's table, such as "Conv2DOptions", and `values` fill it."""
@@ -88,6 +93,10 @@ class TfliteWriter:
         operator.opcodeIndex = len(self.model.operatorCodes)
         operator.inputs = [-1 if tensor is None else tensor.index for tensor in inputs]
         operator.outputs = [tensor.index for tensor in outputs]
+        if intermediates:
+            operator.intermediates = [tensor.index for tensor in intermediates]
+        if custom_options is not None:
+            operator.customOptions = list(flexbuffers.Dumps(dict(custom_options)))
         if options is not None:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
             operator.builtinOptions = getattr(schema, f"{options}T")(**values)
