@@ -44,6 +44,15 @@ def test_reshapes_take_no_memory_and_no_kernel():
     assert len(kernel_names(reshaped)) == 2
 
 
+def test_clamps_fold_through_views_unless_something_else_reads_them():
+    m = Model("float32")
+    dense = m.dense(m.input((1, 6, 4)), 5, keep_dims=True)
+    viewed = m.reshape(m.relu(dense), (3, 2, 5))
+    last = m.relu(viewed, "RELU6")
+    assert len(kernel_names(assert_matches_micro(m, "generic"))) == 1
+    assert len(kernel_names(assert_matches_micro(m, "generic", outputs=[viewed, last]))) == 2
+
+
 def test_inputs_and_constants_as_outputs_and_unused_parts(target):
     m = Model()
     unused, x, late = m.input((1, 9)), m.input((1, 4, 4, 2)), m.input((1, 4, 4, 3))

@@ -57,7 +57,10 @@ class State:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Each node comes after the nodes that produce its inputs."""
+    """Each node comes after the nodes that produce its inputs.
+
+    An input or an output may have no elements. No node touches it, and it takes no memory.
+    """
 
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]
@@ -70,17 +73,18 @@ class Graph:
     @property
     def filled_before(self) -> tuple[Tensor, ...]:
         """What the caller, or the run before, has written when a run starts."""
-        return (*(() if self.streams_input else self.inputs), *(s.current for s in self.state))
+        inputs = () if self.streams_input else _with_elements(self.inputs)
+        return (*inputs, *(state.current for state in self.state))
 
     @property
     def results(self) -> tuple[Tensor, ...]:
         """What a run is for."""
-        return (*self.outputs, *(state.value for state in self.state))
+        return (*_with_elements(self.outputs), *(state.value for state in self.state))
 
     @property
     def needed_after(self) -> tuple[Tensor, ...]:
         """What must be whole when a run ends."""
-        kept = self.inputs if self.keeps_inputs else ()
+        kept = _with_elements(self.inputs) if self.keeps_inputs else ()
         return (*self.results, *(state.current for state in self.state), *kept)
 
     def readers(self) -> dict[Tensor, list[Node]]:
@@ -94,3 +98,7 @@ class Graph:
         """Replace each node by those that `rewrite` gives for it, if any."""
         nodes = (new for node in self.nodes for new in rewrite(node) or [node])
         return replace(self, nodes=tuple(nodes))
+
+
+def _with_elements(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(tensor for tensor in tensors if tensor.count)

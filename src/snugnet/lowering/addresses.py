@@ -48,8 +48,9 @@ class Addresses:
         image = self._constants.image
         self._ram = Buffer.declare(WORKSPACE.name, Pointer(UINT8), [schedule.ram_bytes])
         self._flash = Buffer.declare(CONSTANTS.name, Pointer(UINT8, readonly=True), [len(image)])
+        edges = (*schedule.graph.inputs, *schedule.graph.outputs)
         self.pools = (
-            PoolArray(self._ram, max(workspace.alignment, 4)),
+            PoolArray(self._ram, max(workspace.alignment, 4, *(t.dtype.itemsize for t in edges))),
             PoolArray(self._flash, self._constants.alignment, image),
         )
 
@@ -67,6 +68,8 @@ class Addresses:
         return self.of_constant(constant, type, offset)
 
     def of_tensor(self, tensor: Tensor, type: Type) -> Expr:
+        if not tensor.count:
+            return self.of_workspace(0, type)
         return self.of_rows(tensor, self._workspace.row_offset(tensor, 0), type)
 
     def of_initial(self, state: State, type: Type) -> Expr:

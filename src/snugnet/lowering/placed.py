@@ -43,7 +43,10 @@ class PlacedSchedule:
     def ram_bytes(self) -> int:
         if self.graph.streams_input:
             return self.cursor_offset + CURSOR_BYTES
-        return self.workspace.used_bytes
+
+        # Even a tensor with no elements needs an address, which is the workspace's first.
+        has_empty = not all(tensor.count for tensor in (*self.graph.inputs, *self.graph.outputs))
+        return max(self.workspace.used_bytes, int(has_empty))
 
 
 def place(candidate: Candidate, writer: KernelWriter, alignment: int) -> PlacedSchedule:

@@ -63,7 +63,8 @@ def replay(
             raise InternalError(f"the plan puts {quoted(state.current.name)} inside its next value")
         memory.spoil([to] if to else [], "the update of the state")
     for tensor in graph.outputs:
-        memory.expect(tensor, 0, tensor.rows, "the update of the state")
+        if tensor.count:
+            memory.expect(tensor, 0, tensor.rows, "the update of the state")
 
 
 def _rows_read(step: Step) -> list[tuple[Tensor, int, int]]:

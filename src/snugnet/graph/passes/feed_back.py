@@ -24,9 +24,9 @@ def feed_back(graph: Graph, pairs: Sequence[str]) -> Graph:
                 f"--state {quoted(pair)} feeds {_described(value)} to {_described(current)}. "
                 "Both need the same size, type, scale and zero point."
             )
-        state.append(
-            State(current, value, np.full(current.shape, current.zero_point, current.dtype))
-        )
+        if current.count:
+            initial = np.full(current.shape, current.zero_point, current.dtype)
+            state.append(State(current, value, initial))
 
     outputs = [t for n, t in enumerate(graph.outputs) if all(n != out for out, _ in found)]
     inputs = [t for n, t in enumerate(graph.inputs) if all(n != into for _, into in found)]

@@ -20,6 +20,9 @@ def stream_input(graph: Graph) -> Graph:
         )
 
     (source,) = graph.inputs
+    if not source.count:
+        raise InputError("--stream-input needs an input that has elements. Leave the option out.")
+
     chain = _only_readers(graph, source)
     replaced, nodes = _planar_rows(source, chain) or _plain_rows(source, chain)
     kept = (node for node in graph.nodes if node not in chain[:replaced])
