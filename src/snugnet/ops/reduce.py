@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Expr
-from snugnet.ir.expr import maximum
+from snugnet.ir.expr import binary, maximum
 from snugnet.ir.intrinsics import saturate
 from snugnet.ir.types import FLOAT32, INT32, DType
 from snugnet.ops.accumulate import FoldRows
@@ -37,6 +38,9 @@ class Fold(Reduction):
     def combine(self, total: Expr, value: Expr) -> Expr:
         return total + value
 
+    def total_type(self, source: Tensor) -> DType:
+        return FLOAT32 if source.is_float else INT32
+
     @abstractmethod
     def finish(self, node: Node, total: Expr) -> Expr: ...
 
@@ -51,7 +55,7 @@ class Fold(Reduction):
 
     def define(self, node: Node, site: Site) -> Element:
         b, (source,), read = site.builder, node.inputs, reader(node, site, 0)
-        dtype = FLOAT32 if source.is_float else INT32
+        dtype = self.total_type(source)
 
         def element(channel: Expr) -> Expr:
             total, index = b.variable("total", self.neutral(source), dtype), [*site.index, channel]
@@ -97,12 +101,38 @@ class Largest(Fold):
 
 
 @dataclass(frozen=True)
+class PlainFold(Fold):
+    """Of stored values of any type, by a function such as those of `ops.arithmetic`."""
+
+    name = "fold"
+
+    function: Callable[[Expr, Expr], Expr]
+    initial: float
+
+    def neutral(self, source: Tensor) -> float:
+        return self.initial
+
+    def combine(self, total: Expr, value: Expr) -> Expr:
+        return self.function(total, value)
+
+    def total_type(self, source: Tensor) -> DType:
+        return DType.of(source.dtype)
+
+    def finish(self, node: Node, total: Expr) -> Expr:
+        return total
+
+    def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
+        return super().row_by_row(node, produced) if node.output.is_float else None
+
+
+@dataclass(frozen=True)
 class PositionOfExtreme(Reduction):
     """Where along its one axis the largest or the smallest element first stands."""
 
     name = "position_of_extreme"
 
     is_largest: bool
+    prefers_last: bool = False
 
     def define(self, node: Node, site: Site) -> Element:
         b, (axis,), read = site.builder, self.axes, reader(node, site, 0)
@@ -112,7 +142,8 @@ class PositionOfExtreme(Reduction):
             best, position = b.variable("best", read(index)), b.variable("position", 0)
             with b.serial("i", node.inputs[0].shape[axis]) as index[axis]:
                 value = b.bind("value", read(index))
-                with b.when(value > best.value if self.is_largest else value < best.value):
+                symbol = (">" if self.is_largest else "<") + "=" * self.prefers_last
+                with b.when(binary(symbol, value, best.value)):
                     b.assign(best, value)
                     b.assign(position, index[axis])
             return position.value
