@@ -55,6 +55,11 @@ class Convolution(Clamping):
         """Whether each output channel reads only the input channel of the same number."""
         return self.groups(node) == node.inputs[0].shape[3] == node.output.shape[3]
 
+    def multiplies_bytes(self, node: Node) -> bool:
+        """Whether inputs, weights and outputs are all int8, as the tuned integer kernels need."""
+        is_int8 = node.reads("int8") and node.output.dtype == np.int8
+        return is_int8 and self.integer_filter(node).has_byte_weights
+
     def row_access(self, node: Node, operand: int) -> RowAccess:
         return RowAccess(self.rows, node.inputs[0].zero_point)
 
@@ -103,7 +108,7 @@ class Convolution(Clamping):
             return None
         if depth % produced.row_elements or self.weights.dtype != source.dtype:
             return None
-        if not node.reads("int8", "float32"):
+        if not (node.reads("float32") or self.multiplies_bytes(node)):
             return None
 
         shape = (source.count // depth, depth // produced.row_elements, produced.row_elements)

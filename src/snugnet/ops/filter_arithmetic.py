@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from snugnet.graph.operator import Element
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import as_expr, const, minimum
+from snugnet.ir.expr import as_expr, const, maximum, minimum
 from snugnet.ir.types import FLOAT32, INT32, INT64, UINT32, DType
 from snugnet.ops.activation import Clamp
 from snugnet.ops.fixed_point import INT32_MAX, rescale, rescale_once, rescale_wide
@@ -20,7 +20,11 @@ from snugnet.ops.integer_filter import IntegerFilter, channel_bias, channel_scal
 Finish = Callable[[Expr, Expr], Expr]
 """From a sum and its channel to the output."""
 
+UINT64 = DType.of(np.dtype("uint64"))
+
 _HALF_FRACTION_BITS = 10
+_WIDEST_SUM = 2**47
+"""Its product with a multiplier of 16 bits still fits 64."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,9 @@ def _half_decoder(b: Builder) -> Element:
 def in_integers(
     b: Builder, weights: Tensor, constants: IntegerFilter, clamp: Clamp, output: Tensor
 ) -> Arithmetic:
-    stored = b.constant("weights", (constants.weights + weights.zero_point).astype(weights.dtype))
-    bias, dtype = _per_channel(b, "bias", constants.bias.astype(np.int32)), _sum_type(constants)
+    values = constants.weights.astype(np.int32) + weights.zero_point
+    stored = b.constant("weights", values.astype(weights.dtype))
+    bias, dtype = per_channel(b, "bias", constants.bias.astype(np.int32)), _sum_type(constants)
 
     def product(x: Expr, weight: Expr) -> Expr:
         steps = x.cast(INT32) - constants.input_zero_point
@@ -82,8 +87,8 @@ def in_integers(
 
 
 def requantizer(b: Builder, constants: IntegerFilter, clamp: Clamp, output: Tensor) -> Finish:
-    multiplier = _per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
-    shift = _per_channel(b, "shifts", constants.shifts.astype(np.int8))
+    multiplier = per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
+    shift = per_channel(b, "shifts", constants.shifts.astype(np.int8))
     dtype = _sum_type(constants)
 
     def finish(total: Expr, channel: Expr) -> Expr:
@@ -102,9 +107,7 @@ def in_wide_integers(
         b.constant("weights", weights.data),
         b.constant("bias", channel_bias(weights, bias)),
     )
-    scalings = channel_scalings(source, weights, output)
-    multiplier = _per_channel(b, "multipliers", np.array([s.multiplier for s in scalings], "i4"))
-    shift = _per_channel(b, "shifts", np.array([s.shift for s in scalings], "i1"))
+    multiplier, shift = _scaling_tables(b, source, weights, output)
 
     def product(x: Expr, weight: Expr) -> Expr:
         steps = x.cast(INT32) - source.zero_point
@@ -118,12 +121,45 @@ def in_wide_integers(
     return Arithmetic(stored, lambda channel: offsets[channel], product, finish)
 
 
+def sum_finisher(
+    b: Builder, source: Tensor, weights: Tensor, clamp: Clamp, output: Tensor
+) -> Finish:
+    """For a float sum, or an unsigned one of 32 or 64 bits whose range is not known."""
+    if output.is_float:
+        return lambda total, channel: clamp.apply(total, output)
+    if output.quantization is None:
+        return lambda total, channel: total.cast(DType.of(output.dtype))
+    multiplier, shift = _scaling_tables(b, source, weights, output)
+
+    def finish(total: Expr, channel: Expr) -> Expr:
+        if total.dtype == UINT32:
+            scaled = rescale(total.cast(INT32), multiplier(channel), shift(channel))
+        else:
+            bounded = minimum(maximum(total.cast(INT64), -_WIDEST_SUM), _WIDEST_SUM)
+            scaled = rescale_wide(bounded, multiplier(channel), shift(channel))
+        shifted = scaled.cast(UINT32) + as_expr(output.zero_point).cast(UINT32)
+        return clamp.apply(shifted.cast(INT32), output)
+
+    return finish
+
+
+def _scaling_tables(
+    b: Builder, source: Tensor, weights: Tensor, output: Tensor
+) -> tuple[Element, Element]:
+    """Each channel's multiplier and shift."""
+    scalings = channel_scalings(source, weights, output)
+    return (
+        per_channel(b, "multipliers", np.array([s.multiplier for s in scalings], "i4")),
+        per_channel(b, "shifts", np.array([s.shift for s in scalings], "i1")),
+    )
+
+
 def _sum_type(constants: IntegerFilter) -> DType:
     """A sum that can overflow must wrap, as it does in TensorFlow Lite Micro."""
     return INT32 if constants.magnitudes.max() <= INT32_MAX else UINT32
 
 
-def _per_channel(b: Builder, name: str, values: NDArray[Any]) -> Element:
+def per_channel(b: Builder, name: str, values: NDArray[Any]) -> Element:
     """An int32 for each channel: from a table, unless all are equal."""
     if np.all(values == values[0]):
         return lambda channel: as_expr(int(values[0]))

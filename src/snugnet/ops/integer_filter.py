@@ -23,7 +23,7 @@ class IntegerFilter:
     """
 
     weights: NDArray[Any]
-    """Int8, or for uint8 weights int16, without their zero point."""
+    """Without their zero point. Int8 where all fit that."""
     bias: NDArray[np.int64]
     multipliers: NDArray[np.int64]
     shifts: NDArray[np.int64]
@@ -33,6 +33,10 @@ class IntegerFilter:
     output_zero_point: int
     low: int
     high: int
+
+    @property
+    def has_byte_weights(self) -> bool:
+        return self.weights.dtype == np.int8
 
     @property
     def ignores_negatives(self) -> bool:
@@ -71,9 +75,9 @@ def analyze_filter(
     kernel that relies on a narrow range.
     """
     assert weights.data is not None
-    values, channels = weights.data.copy(), weights.shape[0]
-    if weights.dtype == np.uint8:
-        values = values.astype(np.int16) - weights.zero_point
+    values, channels = weights.data.astype(np.int32) - weights.zero_point, weights.shape[0]
+    if values.min() >= -128 and values.max() <= 127:
+        values = values.astype(np.int8)
     offsets, scalings = channel_bias(weights, bias), channel_scalings(source, weights, output)
     least, greatest = _sum_range(source, values, offsets)
     low, high = clamp.stored_bounds(output)
@@ -109,7 +113,7 @@ def analyze_filter(
 
 
 def _sum_range(
-    source: Tensor, weights: NDArray[np.int8], bias: NDArray[np.int64]
+    source: Tensor, weights: NDArray[Any], bias: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     below, above = (limit - source.zero_point for limit in DType.of(source.dtype).limits)
     flat = weights.reshape(len(weights), -1)

@@ -4,18 +4,22 @@ from dataclasses import dataclass
 
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
+from snugnet.graph.tensor import Tensor
 from snugnet.ir import Expr
-from snugnet.ir.expr import Operand
-from snugnet.ir.intrinsics import saturate
-from snugnet.ir.types import FLOAT32, INT32, INT64, DType
-from snugnet.ops.fixed_point import Scaling, rescale, rescale_wide
-from snugnet.ops.multiply import product_factor
+from snugnet.ir.expr import Operand, as_expr, const
+from snugnet.ir.types import FLOAT32, UINT32, DType
+from snugnet.ops.activation import Clamp
+from snugnet.ops.filter_arithmetic import UINT64, sum_finisher
 from snugnet.ops.reading import reader
 
 
 @dataclass(frozen=True)
 class MatrixProduct(Operator):
-    """Both inputs have as many axes as the output."""
+    """Both inputs have as many axes as the output.
+
+    Integers are multiplied without their zero points. If the output is not quantized, it is their
+    sum, which wraps.
+    """
 
     name = "matrix_product"
 
@@ -29,7 +33,8 @@ class MatrixProduct(Operator):
 
     def define(self, node: Node, site: Site) -> Element:
         b, output, (*batch, row) = site.builder, node.output, site.index
-        dtype = {"float32": FLOAT32, "int8": INT32, "int16": INT64}[output.dtype.name]
+        dtype = _sum_type(output)
+        finish = sum_finisher(b, node.inputs[0], node.inputs[1], Clamp(), output)
         readers = [reader(node, site, operand) for operand in range(2)]
 
         def factor(operand: int, *position: Operand) -> Expr:
@@ -38,20 +43,19 @@ class MatrixProduct(Operator):
                 0 if extent == 1 else at for at, extent in zip(batch, tensor.shape, strict=False)
             )
             value = readers[operand]([*item, *position]).cast(dtype)
-            return value if tensor.is_float else value - tensor.zero_point
+            return value if tensor.is_float else value - as_expr(tensor.zero_point).cast(dtype)
 
         def element(column: Expr) -> Expr:
             total = b.variable("total", 0, dtype)
             with b.serial("i", node.inputs[0].shape[-1]) as i:
                 b.assign(total, total.value + factor(0, row, i) * factor(1, i, column))
-            if output.is_float:
-                return total.value
-
-            scaling, scale = (
-                Scaling.nearest(product_factor(node)),
-                rescale_wide if dtype == INT64 else rescale,
-            )
-            result = scale(total.value, scaling.multiplier, scaling.shift) + output.zero_point
-            return saturate(result, DType.of(output.dtype))
+            return finish(total.value, const(0))
 
         return element
+
+
+def _sum_type(output: Tensor) -> DType:
+    if output.is_float:
+        return FLOAT32
+    is_scaled_int16 = output.dtype.name == "int16" and output.quantization is not None
+    return UINT64 if is_scaled_int16 or output.dtype.itemsize == 8 else UINT32

@@ -39,9 +39,9 @@ _Widen = Callable[[Expr, Expr], None]
 def offer_convolution(node: Node, *, is_lean: bool = False) -> Kernel | None:
     """The lean kernel takes a pixel at a time, for a third of the scratch or none."""
     operator = node.operator
-    if not (
-        isinstance(operator, Convolution) and node.reads("int8") and operator.groups(node) == 1
-    ):
+    if not isinstance(operator, Convolution) or operator.groups(node) > 1:
+        return None
+    if not operator.multiplies_bytes(node):
         return None
 
     scaling = choose_scaling(operator.integer_filter(node))

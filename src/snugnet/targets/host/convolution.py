@@ -25,7 +25,7 @@ def offer_convolution(cpu: Cpu, node: Node) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, Convolution) or operator.groups(node) > 1:
         return None
-    if not node.reads("int8", "float32"):
+    if not (node.reads("float32") or operator.multiplies_bytes(node)):
         return None
     constants = None if node.output.is_float else operator.integer_filter(node)
     if constants and not has_vector_scaling(constants):

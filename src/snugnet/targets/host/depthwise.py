@@ -25,7 +25,7 @@ def offer_depthwise(cpu: Cpu, node: Node) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, Convolution) or not operator.is_depthwise(node):
         return None
-    if not node.reads("int8", "float32"):
+    if not (node.reads("float32") or operator.multiplies_bytes(node)):
         return None
     _, _, width, channels = node.inputs[0].shape
     lanes = cpu.lanes_for(channels)
