@@ -1,0 +1,81 @@
+"""Read and check the matrices and the state of a recurrent operator."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from snugnet.graph.tensor import Shape, Tensor
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.importers.tflite.operation import Operation
+from snugnet.ops.recurrent.dense import Dense
+from snugnet.text import quoted
+
+_BIAS_TYPES = {"float32": "float32", "int8": "int32", "int16": "int64"}
+
+
+def checked(op: Operation, position: int, shape: Shape, *types: str) -> Tensor:
+    """An input of this shape and of one of these types."""
+    tensor = op.input(position)
+    name = quoted(tensor.name)
+    if tensor.shape != shape:
+        raise MalformedError(f"{name} has the shape {[*tensor.shape]}, not {[*shape]}")
+    if tensor.dtype.name not in types:
+        raise NotSupportedError(f"{name} is {tensor.dtype}, not {' or '.join(types)}")
+    return tensor
+
+
+def state(op: Operation, position: int, shape: Shape, *types: str) -> Tensor:
+    """A variable input with as many elements as `shape`."""
+    tensor = checked(op, position, op.input(position).shape, *types)
+    if tensor.count != math.prod(shape):
+        raise MalformedError(f"{quoted(tensor.name)} does not hold {[*shape]} values")
+    replace(op, outputs=(tensor,)).expect_one_type(tensor)
+    return tensor
+
+
+def weights(op: Operation, position: int, shape: Shape, dtype: str) -> Tensor:
+    """Of this type or int8. Floats may be computed; integers must be symmetric constants."""
+    tensor = checked(op, position, shape, *dict.fromkeys((dtype, "int8")))
+    name, quantization = quoted(tensor.name), tensor.quantization
+    if tensor.is_float:
+        return tensor
+    if tensor.data is None or quantization is None or quantization.zero_points.any():
+        raise NotSupportedError(f"the weights {name} must be constant, scaled and symmetric")
+    scales = quantization.scales
+    if len(scales) not in (1, shape[0]) or not np.all((scales >= 0) & (scales < np.inf)):
+        raise MalformedError(f"the scales of {name} do not fit it")
+    return tensor
+
+
+def dense(
+    op: Operation, source: Tensor, result: Tensor, shape: Shape, at: int, bias_at: int | None = None
+) -> Dense:
+    """The layer whose weights, of this shape, and optional bias are inputs at these positions."""
+    matrix = weights(op, at, shape, "float32" if source.is_float else "int8")
+    bias = None
+    if bias_at is not None and op.optional_input(bias_at) is not None:
+        bias = checked(op, bias_at, shape[:1], _BIAS_TYPES[source.dtype.name])
+        if bias.data is None and not matrix.is_float:
+            raise NotSupportedError(f"the bias {quoted(bias.name)} is not constant")
+    expect_modest_scales(op, source, matrix, result, bits=23 if source.dtype == np.int16 else 0)
+    layer = Dense(source, matrix, bias, result)
+    return layer if layer.operands else replace(layer, weights=_narrowed(matrix))
+
+
+def _narrowed(matrix: Tensor) -> Tensor:
+    """Float16 weights reach here through a DEQUANTIZE, and need not stay expanded."""
+    assert matrix.data is not None
+    with np.errstate(over="ignore"):
+        halves = matrix.data.astype(np.float16)
+    if matrix.is_float and np.array_equal(halves, matrix.data) and np.isfinite(halves).all():
+        return replace(matrix, dtype=halves.dtype, data=halves)
+    return matrix
+
+
+def expect_modest_scales(
+    op: Operation, source: Tensor, matrix: Tensor, result: Tensor, bits: int = 0
+) -> None:
+    if matrix.quantization is not None:
+        largest = float(matrix.quantization.scales.max())
+        op.expect_modest_factor(lambda: source.scale * largest / result.scale, bits)

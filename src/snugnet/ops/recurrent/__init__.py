@@ -1,0 +1,1 @@
+"""Operators that step through a sequence, and remember what came before."""
