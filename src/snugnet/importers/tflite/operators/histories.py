@@ -83,7 +83,7 @@ def _as_filter(matrix: Tensor, rank: int, order: tuple[int, ...]) -> Tensor:
 
 def circular_buffer(op: Operation) -> list[Node]:
     source, output = op.input(0, rank=4), op.output
-    replace(op, outputs=(output,)).expect_unchanged_type(source)
+    op.expect_types([source], ("int8", "int8"))
     if len(output.shape) != 4 or source.shape != (output.shape[0], 1, *output.shape[2:]):
         raise MalformedError("its input is not one row of its output")
     if source.shape[0] != 1:
