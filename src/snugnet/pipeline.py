@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from snugnet.graph.graph import Graph
+from snugnet.graph.control import Control
+from snugnet.graph.graph import Graph, Node
 from snugnet.graph.passes.feed_back import feed_back
 from snugnet.graph.passes.fold_neighbours import fold_neighbours
+from snugnet.graph.passes.protect_carried import protect_carried
 from snugnet.graph.passes.protect_from_updates import protect_from_updates
 from snugnet.graph.passes.read_by_rows import read_by_rows
 from snugnet.graph.passes.remove_unused import remove_unused
@@ -41,20 +43,34 @@ def compile_graph(
     progress: Progress = lambda stage: None,
 ) -> Compilation:
     graph = replace(feed_back(graph, options.state), keeps_inputs=options.keep_inputs)
-    graph = separate_joins(fold_neighbours(remove_unused(graph)))
-    graph = protect_from_updates(graph)
+    graph = protect_from_updates(_simplified(graph))
     if options.stream_input:
         graph = stream_input(graph)
 
     # Choosing searches for steps, writes their kernels, and plans the workspace.
-    streamable = read_by_rows(time_as_rows(graph))
-    chooser = Chooser(graph, streamable, target, progress)
+    chooser = Chooser(graph, _streamable, target, progress)
     schedule = chooser.choose(options)
 
     progress("Checking the plan")
-    replay(schedule.graph, schedule.steps, schedule.scratch, schedule.workspace)
+    for each in schedule.with_subgraphs():
+        replay(each.graph, each.steps, each.scratch, each.workspace)
 
     progress("Printing C")
     program = build_program(schedule)
     files = print_program(program, name, target)
     return Compilation(CompiledCode(name, target, program, files), options, schedule, chooser)
+
+
+def _simplified(graph: Graph) -> Graph:
+    def within(node: Node) -> list[Node] | None:
+        if not isinstance(node.operator, Control):
+            return None
+        subgraphs = tuple(map(_simplified, node.operator.subgraphs))
+        return [replace(node, operator=replace(node.operator, subgraphs=subgraphs))]
+
+    graph = protect_carried(remove_unused(graph).rewritten(within))
+    return separate_joins(fold_neighbours(graph))
+
+
+def _streamable(graph: Graph) -> Graph:
+    return read_by_rows(time_as_rows(graph))

@@ -17,9 +17,11 @@ class Origin:
 
     index: int
     name: str
+    within: str = ""
+    """Its subgraph, unless that is the main one."""
 
     def __str__(self) -> str:
-        return f"operator {self.index} ({self.name})"
+        return f"operator {self.index} ({self.name}){self.within and f' of {self.within}'}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +71,13 @@ class Graph:
     streams_input: bool = False
     """The first node receives the one input, so that no run starts with any of it."""
     keeps_inputs: bool = False
+    borrows_inputs: bool = False
+    """It is a subgraph, whose inputs lie in the enclosing graph's memory and are only read."""
 
     @property
     def filled_before(self) -> tuple[Tensor, ...]:
         """What the caller, or the run before, has written when a run starts."""
-        inputs = () if self.streams_input else _with_elements(self.inputs)
+        inputs = () if self.streams_input or self.borrows_inputs else _with_elements(self.inputs)
         return (*inputs, *(state.current for state in self.state))
 
     @property

@@ -23,6 +23,7 @@ class Regions:
     def __init__(self, graph: Graph) -> None:
         self._parents: dict[Tensor, tuple[Tensor, int]] = {}
         self._spans: dict[Tensor, Span] = {}
+        self._borrowed = frozenset(graph.inputs if graph.borrows_inputs else ())
         for node in graph.nodes:
             if isinstance(node.operator, View):
                 self._parents[node.output] = (node.inputs[0], node.operator.offset)
@@ -43,8 +44,10 @@ class Regions:
         start = whole.start + first * tensor.row_bytes
         return Span(whole.region, start, start + count * tensor.row_bytes)
 
-    def is_constant(self, tensor: Tensor) -> bool:
-        return self.span(tensor).region.data is not None
+    def is_external(self, tensor: Tensor) -> bool:
+        """Whether it is constant or borrowed, and so has no place in the graph's workspace."""
+        region = self.span(tensor).region
+        return region.data is not None or region in self._borrowed
 
     def _outermost(self, tensor: Tensor) -> tuple[Tensor, int]:
         start = 0

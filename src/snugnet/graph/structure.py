@@ -8,13 +8,13 @@ from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.tensor import Shape, Tensor
 
 
-class _WithoutKernel(Operator):
+class WithoutKernel(Operator):
     def define(self, node: Node, site: Site) -> Element:
         raise InternalError(f"{node.origin} has no kernel")
 
 
 @dataclass(frozen=True)
-class View(_WithoutKernel):
+class View(WithoutKernel):
     """The output is the input's bytes from `offset` on: a reshape or a contiguous slice."""
 
     name = "view"
@@ -23,14 +23,14 @@ class View(_WithoutKernel):
 
 
 @dataclass(frozen=True)
-class Join(_WithoutKernel):
+class Join(WithoutKernel):
     """The output is the inputs' bytes end to end. They are produced where they belong."""
 
     name = "join"
 
 
 @dataclass(frozen=True)
-class Receive(_WithoutKernel):
+class Receive(WithoutKernel):
     """The caller pushes the output's rows, one at a time."""
 
     name = "receive"

@@ -44,6 +44,6 @@ class ImportedModel:
             reasons = "".join(f"\n  {reason}" for reason in self.unsupported)
             raise UnsupportedError(
                 f"{self.path}: snugnet cannot compile these parts of the model:{reasons}\n"
-                "Export it in full int8 or in float32, with the operators in docs/operators.md."
+                "Change the export. docs/operators.md lists the operators and their types."
             )
         return self.graph

@@ -1,6 +1,7 @@
 """The two pools of a program, and pointers to what lies in them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 
 import numpy as np
 
@@ -19,13 +20,17 @@ from snugnet.targets.program import PoolArray
 
 
 class Addresses:
-    def __init__(self, schedule: PlacedSchedule, phases: Sequence[Phase]) -> None:
+    def __init__(self, schedule: PlacedSchedule) -> None:
         self._workspace = workspace = schedule.workspace
-        kernels = schedule.kernels
-        read = [*schedule.graph.results, *(t for layer in kernels for t in layer.node.inputs)]
+        self._borrowed: Mapping[Tensor, Buffer] = {}
+
+        schedules = list(schedule.with_subgraphs())
+        phases = [phase for each in schedules for phase in each.phases]
+        kernels = [kernel for each in schedules for kernel in each.kernels.values()]
         self._tensors = {
             region: Constant(region.data, region.dtype.itemsize)
-            for region in (workspace.regions.span(tensor).region for tensor in read)
+            for each in schedules
+            for region in _regions_read(each)
             if region.data is not None
         }
         self._initial = {
@@ -37,7 +42,7 @@ class Addresses:
 
         self._constants = plan_constants(
             [
-                *(constant for kernel in kernels.values() for constant in kernel.constants),
+                *(constant for kernel in kernels for constant in kernel.constants),
                 *self._tensors.values(),
                 *self._initial.values(),
                 *self._padding_rows.values(),
@@ -54,6 +59,16 @@ class Addresses:
             PoolArray(self._flash, self._constants.alignment, image),
         )
 
+    def within(
+        self, inner: PlacedSchedule, workspace: Buffer | None, inputs: Sequence[Buffer]
+    ) -> "Addresses":
+        """For a subgraph, given the bytes of its workspace, if it has one, and of its inputs."""
+        addresses = copy(self)
+        addresses._workspace = inner.workspace
+        addresses._ram = self._ram if workspace is None else workspace
+        addresses._borrowed = dict(zip(inner.graph.inputs, inputs, strict=True))
+        return addresses
+
     def of_constant(self, constant: Constant, type: Type, offset: Operand = 0) -> Expr:
         return _typed(self._flash.address(offset + self._constants.offsets[constant]), type)
 
@@ -62,10 +77,12 @@ class Addresses:
 
     def of_rows(self, tensor: Tensor, offset: Operand, type: Type) -> Expr:
         """`offset` is what `Workspace.row_offset` gave."""
-        constant = self._tensors.get(self._workspace.regions.span(tensor).region)
-        if constant is None:
-            return self.of_workspace(offset, type)
-        return self.of_constant(constant, type, offset)
+        region = self._workspace.regions.span(tensor).region
+        if region in self._borrowed:
+            return _typed(self._borrowed[region].address(offset), type)
+        if region in self._tensors:
+            return self.of_constant(self._tensors[region], type, offset)
+        return self.of_workspace(offset, type)
 
     def of_tensor(self, tensor: Tensor, type: Type) -> Expr:
         if not tensor.count:
@@ -77,6 +94,11 @@ class Addresses:
 
     def of_padding(self, node: Node, operand: int, type: Type) -> Expr:
         return self.of_constant(self._padding_rows[_fill_of(node, operand)], type)
+
+
+def _regions_read(schedule: PlacedSchedule) -> list[Tensor]:
+    read = [*schedule.graph.results, *(t for layer in schedule.kernels for t in layer.node.inputs)]
+    return [schedule.workspace.regions.span(tensor).region for tensor in read]
 
 
 def _typed(address: Expr, type: Type) -> Expr:

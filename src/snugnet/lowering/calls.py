@@ -1,17 +1,20 @@
 """Write the calls of one phase, with their arguments taken from its table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, select
 from snugnet.ir.types import INT32, DType, Pointer, Type
 from snugnet.lowering.addresses import Addresses
-from snugnet.lowering.kernels import Argument, Constant, LoweredKernel
+from snugnet.lowering.byte_runs import BYTES, READ_ONLY_BYTES
+from snugnet.lowering.control import ControlWriter
+from snugnet.lowering.kernels import Argument, Constant, ControlKernel, LoweredKernel
+from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.step_table import Field, Phase
 from snugnet.schedule.steps import Layer
 from snugnet.schedule.storage import Scratch
-from snugnet.targets.kernel import Role
+from snugnet.targets.kernel import Port, Role
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,36 @@ class PhaseWriter:
         return self.b.view("record", pointer, [max(x.length for x in self.phase.layouts.values())])
 
     def _call(self, layer: Layer, record: Buffer | None) -> None:
+        if isinstance(layer.kernel, ControlKernel):
+            self._control(layer, layer.kernel, record)
+            return
+
         kernel = self.kernels[layer]
         pairs = zip(kernel.function.parameters, kernel.arguments, strict=True)
         arguments = [self._argument(layer, argument, var.type, record) for var, argument in pairs]
         self.b.call(kernel.function, *arguments)
+
+    def _control(self, layer: Layer, kernel: ControlKernel, record: Buffer | None) -> None:
+        b, node = self.b, layer.node
+
+        def view(name: str, argument: Argument, type: Type, size: int) -> Buffer:
+            return b.view(name, self._argument(layer, argument, type, record), [size])
+
+        results = view("results", Port(Role.OUTPUT), BYTES, node.output.bytes)
+        inputs = [
+            view("operand", Port(Role.WHOLE, operand), READ_ONLY_BYTES, tensor.bytes)
+            for operand, tensor in enumerate(node.inputs)
+        ]
+        size = kernel.workspace.bytes
+        workspace = view("workspace", kernel.workspace, BYTES, size) if size else None
+
+        def run(inner: PlacedSchedule, borrowed: Sequence[Buffer]) -> list[Expr]:
+            addresses = self.addresses.within(inner, workspace, borrowed)
+            for phase in inner.phases:
+                PhaseWriter(b, phase, inner.kernels, addresses).write()
+            return [addresses.of_tensor(t, READ_ONLY_BYTES) for t in inner.graph.outputs]
+
+        ControlWriter(b, kernel.schedules, inputs, results, run).write(node.operator)
 
     def _argument(
         self, layer: Layer, argument: Argument, type: Type, record: Buffer | None
@@ -121,4 +150,5 @@ def field_value(field: Field, record: Buffer | None, tap: Operand = 0) -> Expr:
 
 
 def _caption(layer: Layer) -> str:
-    return f"Operator {layer.node.origin.index}, {layer.node.origin.name}"
+    origin = layer.node.origin
+    return f"Operator {origin.index}{origin.within and f' of {origin.within}'}, {origin.name}"

@@ -1,14 +1,16 @@
 """Choose a schedule for what the user asked. The search estimates; only placing tells for sure."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 from snugnet.errors import DoesNotFitError
-from snugnet.graph.graph import Graph
+from snugnet.graph.control import Control
+from snugnet.graph.graph import Graph, Node
 from snugnet.lowering.kernels import KernelWriter
-from snugnet.lowering.placed import PlacedSchedule, place
+from snugnet.lowering.placed import PlacedSchedule, control_kernel, place
 from snugnet.options import Options
 from snugnet.schedule.search import Candidate, Search
+from snugnet.targets.kernel import Kernel
 from snugnet.targets.target import Target
 from snugnet.text import brief
 
@@ -22,15 +24,20 @@ _SAMPLE_RATIO = 1.6
 
 
 class Chooser:
-    """`streamable` is the same graph, rewritten to be taken row by row."""
+    """`streamable` rewrites a graph to be taken row by row."""
 
     def __init__(
-        self, whole: Graph, streamable: Graph, target: Target, progress: Callable[[str], None]
+        self,
+        whole: Graph,
+        streamable: Callable[[Graph], Graph],
+        target: Target,
+        progress: Callable[[str], None],
     ) -> None:
         self._whole, self._streamable, self._target = whole, streamable, target
         self._progress = progress
         self._writer = KernelWriter()
         self._placed: dict[Candidate, PlacedSchedule] = {}
+        self._inner: dict[Graph, Chooser] = {}
 
     def choose(self, options: Options) -> PlacedSchedule:
         goal = options.optimize or ("speed" if options.ram is not None else self._target.goal)
@@ -61,12 +68,32 @@ class Chooser:
     def _fastest(self) -> Candidate:
         if self._whole.streams_input:
             return self._streamed[0]
-        return next(Search(self._whole, self._target, streams=False).trade_offs())
+        kernels_for = partial(self._kernels_for, goals=["speed"])
+        return next(Search(self._whole, kernels_for, streams=False).trade_offs())
 
     @cached_property
     def _streamed(self) -> list[Candidate]:
         self._progress("Searching for a schedule")
-        return list(Search(self._streamable, self._target, streams=True).trade_offs())
+        kernels_for = partial(self._kernels_for, goals=["balanced", "ram"])
+        return list(Search(self._streamable(self._whole), kernels_for, streams=True).trade_offs())
+
+    def _kernels_for(self, node: Node, goals: list[str]) -> list[Kernel]:
+        """A node that runs subgraphs has a kernel for each goal that they are scheduled for."""
+        if not isinstance(node.operator, Control):
+            return self._target.kernels_for(node)
+
+        choosers = [self._chooser_of(graph) for graph in node.operator.subgraphs]
+        return [
+            control_kernel(node.operator, [chooser.choose(Options(goal)) for chooser in choosers])
+            for goal in goals
+        ]
+
+    def _chooser_of(self, subgraph: Graph) -> "Chooser":
+        if subgraph not in self._inner:
+            self._inner[subgraph] = Chooser(
+                subgraph, self._streamable, self._target, self._progress
+            )
+        return self._inner[subgraph]
 
     @cached_property
     def _curve(self) -> list[Candidate]:

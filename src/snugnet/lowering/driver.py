@@ -11,7 +11,7 @@ from snugnet.lowering.addresses import Addresses
 from snugnet.lowering.calls import PhaseWriter, field_value
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.state import write_reset, write_update
-from snugnet.lowering.step_table import Phase, build_phases
+from snugnet.lowering.step_table import Phase
 from snugnet.targets.kernel import Port, Role
 from snugnet.targets.program import Program, PushedRows
 
@@ -26,8 +26,8 @@ def build_program(schedule: PlacedSchedule) -> Program:
 class _Driver:
     def __init__(self, schedule: PlacedSchedule) -> None:
         self._schedule, self._graph = schedule, schedule.graph
-        self._phases = build_phases(schedule.steps, schedule.kernels, schedule.workspace)
-        self._addresses = Addresses(schedule, self._phases)
+        self._phases = schedule.phases
+        self._addresses = Addresses(schedule)
 
     def program(self) -> Program:
         graph, pushed = self._graph, None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -19,7 +19,10 @@ from snugnet.ir.stmt import AllocateConst
 from snugnet.ir.types import DType
 from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.storage import Scratch
-from snugnet.targets.kernel import Port, Role, RowFrame
+from snugnet.targets.kernel import Kernel, Port, Role, RowFrame
+
+if TYPE_CHECKING:
+    from snugnet.lowering.placed import PlacedSchedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,14 @@ class LoweredKernel:
         return [argument for argument in self.arguments if isinstance(argument, Constant)]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ControlKernel(Kernel):
+    """Stands for a node's subgraphs, which the driver runs itself. Their workspace is scratch."""
+
+    schedules: Sequence["PlacedSchedule"]
+    workspace: Scratch
+
+
 class KernelWriter:
     """Remembers what it has written, since candidate schedules share most of their kernels."""
 
@@ -64,6 +75,12 @@ def _lower(layer: Layer, counts: frozenset[int]) -> LoweredKernel:
     if isinstance(node.operator, Receive):
         ports = tuple(map(Port, (Role.OUTPUT, Role.COUNT, Role.STEPS_AFTER)))
         return LoweredKernel(Function(node.operator.name, (), ()), ports)
+
+    if isinstance(layer.kernel, ControlKernel):
+        inputs = (Port(Role.WHOLE, operand) for operand in range(len(node.inputs)))
+        scratch = [layer.kernel.workspace] if layer.kernel.workspace.bytes else []
+        arguments: tuple[Argument, ...] = (Port(Role.OUTPUT), *inputs, *scratch)
+        return LoweredKernel(Function(node.operator.name, (), ()), arguments)
 
     reads = " and ".join(describe_type(tensor.dtype, tensor.row_shape) for tensor in node.inputs)
     writes = describe_type(node.output.dtype, node.output.row_shape)

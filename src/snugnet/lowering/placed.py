@@ -1,11 +1,14 @@
 """A candidate schedule made real: its steps, its kernels' IR, and a place for every byte."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from snugnet.graph.control import Control
 from snugnet.graph.graph import Graph, Node
-from snugnet.lowering.kernels import KernelWriter, LoweredKernel
+from snugnet.lowering.kernels import ControlKernel, KernelWriter, LoweredKernel
+from snugnet.lowering.step_table import Phase, build_phases
 from snugnet.schedule.blocks import cut_into_steps
 from snugnet.schedule.lifetimes import find_lifetimes
 from snugnet.schedule.peak import Peak, find_peak
@@ -17,7 +20,7 @@ CURSOR_BYTES = 8
 """With a streamed input, two words after the rows remember how far the run has come."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlacedSchedule:
     graph: Graph
     steps: Sequence[Step]
@@ -26,6 +29,18 @@ class PlacedSchedule:
     workspace: Workspace
     peak: Peak
     cycles: float
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        return build_phases(self.steps, self.kernels, self.workspace)
+
+    def with_subgraphs(self) -> Iterator["PlacedSchedule"]:
+        """This schedule, and those that run inside it at any depth."""
+        yield self
+        for layer in self.kernels:
+            if isinstance(layer.kernel, ControlKernel):
+                for inner in layer.kernel.schedules:
+                    yield from inner.with_subgraphs()
 
     @property
     def multiplies(self) -> int:
@@ -47,6 +62,21 @@ class PlacedSchedule:
         # Even a tensor with no elements needs an address, which is the workspace's first.
         has_empty = not all(tensor.count for tensor in (*self.graph.inputs, *self.graph.outputs))
         return max(self.workspace.used_bytes, int(has_empty))
+
+
+def control_kernel(operator: Control, schedules: Sequence[PlacedSchedule]) -> ControlKernel:
+    """Only one of the subgraphs runs at a time, so they share their workspace."""
+    size = max(schedule.ram_bytes for schedule in schedules)
+    alignment = max(schedule.workspace.alignment for schedule in schedules)
+    cycles = operator.runs * max(schedule.cycles for schedule in schedules)
+    return ControlKernel(
+        operator.name,
+        write=lambda frame: None,
+        cycles=lambda rows: cycles,
+        scratch_bytes=lambda rows: size,
+        schedules=schedules,
+        workspace=Scratch(size, alignment),
+    )
 
 
 def place(candidate: Candidate, writer: KernelWriter, alignment: int) -> PlacedSchedule:

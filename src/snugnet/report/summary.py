@@ -4,7 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from snugnet.graph.tensor import Tensor
-from snugnet.lowering.kernels import LoweredKernel
+from snugnet.lowering.kernels import ControlKernel, LoweredKernel
+from snugnet.lowering.placed import PlacedSchedule
 from snugnet.pipeline import Compilation
 from snugnet.schedule.peak import Peak
 from snugnet.schedule.steps import Layer
@@ -17,9 +18,7 @@ FORMAT = 1
 def summarize(compilation: Compilation) -> dict[str, Any]:
     code = compilation.code
     program, schedule = code.program, compilation.schedule
-    layers = [
-        _layer(layer, kernel) for layer, kernel in schedule.kernels.items() if layer.node.inputs
-    ]
+    layers = _layers(schedule)
     return {
         "format": FORMAT,
         "name": code.name,
@@ -69,12 +68,20 @@ def _pool(pool: PoolArray, ram_limit: int | None) -> dict[str, Any]:
     }
 
 
+def _layers(schedule: PlacedSchedule) -> list[dict[str, Any]]:
+    kernels = schedule.kernels
+    return [_layer(layer, kernel) for layer, kernel in kernels.items() if layer.node.inputs]
+
+
 def _layer(layer: Layer, kernel: LoweredKernel) -> dict[str, Any]:
     node = layer.node
-    return {
+    described = {
         "index": node.origin.index,
         "operator": node.origin.name,
         "kernel": layer.kernel.name,
         "multiplies": node.operator.multiplies(node),
         "scratch_bytes": sum(scratch.bytes for scratch in kernel.scratch),
     }
+    if isinstance(layer.kernel, ControlKernel):
+        return {**described, "subgraphs": list(map(_layers, layer.kernel.schedules))}
+    return described

@@ -75,7 +75,7 @@ class Dataflow:
         sizes: dict[Tensor, int] = defaultdict(int)
         used = [tensor for node in self.nodes for tensor in (*node.inputs, node.output)]
         for tensor in (*self.graph.filled_before, *used, *self.graph.needed_after):
-            if not self.regions.is_constant(tensor):
+            if not self.regions.is_external(tensor):
                 span = self.regions.span(tensor)
                 size = sizes[span.region] or span.region.bytes
                 sizes[span.region] = math.gcd(size, span.start, tensor.row_bytes)
@@ -89,7 +89,7 @@ class Dataflow:
 
     def _units(self, tensor: Tensor) -> Integers:
         """[row, unit of the row]"""
-        if self.regions.is_constant(tensor):
+        if self.regions.is_external(tensor):
             return np.empty((tensor.rows, 0), np.int64)
         span = self.regions.span(tensor)
         first, size = self._layout[span.region]

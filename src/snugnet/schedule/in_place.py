@@ -41,7 +41,7 @@ def overwritable_inputs(node: Node, regions: Regions) -> list[Tensor]:
         others = (t for t in node.inputs if regions.span(t).region is span.region)
         return any(regions.span(other) != span or not is_aligned(other) for other in others)
 
-    stored = (t for t in node.inputs if is_aligned(t) and not regions.is_constant(t))
+    stored = (t for t in node.inputs if is_aligned(t) and not regions.is_external(t))
     return [tensor for tensor in stored if not is_read_otherwise(regions.span(tensor))]
 
 

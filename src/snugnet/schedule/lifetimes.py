@@ -27,7 +27,7 @@ def find_lifetimes(
 ) -> dict[Span, list[Piece]]:
     touches: dict[Span, list[tuple[int, int, int]]] = defaultdict(list)
     for span, time in _uses(graph, regions, steps):
-        if span.region.data is None:
+        if not regions.is_external(span.region):
             block, start = blocks.find(span)
             touches[block].append((start, start + span.stop - span.start, time))
     return {block: _pieces(uses) for block, uses in touches.items()}

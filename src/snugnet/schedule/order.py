@@ -48,7 +48,7 @@ def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
 class _Costs:
     def __init__(self, graph: Graph, regions: Regions, nodes: list[Node]) -> None:
         def stored(tensors: tuple[Tensor, ...]) -> list[Tensor]:
-            found = (regions.span(t).region for t in tensors if not regions.is_constant(t))
+            found = (regions.span(t).region for t in tensors if not regions.is_external(t))
             return list(dict.fromkeys(found))
 
         self._reads = [stored(node.inputs) for node in nodes]

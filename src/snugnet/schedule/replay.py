@@ -87,7 +87,7 @@ class _Memory:
         self._regions: dict[Tensor, int] = {}
 
     def extent(self, tensor: Tensor, row: int, count: int) -> tuple[int, int] | None:
-        if self._workspace.regions.is_constant(tensor):
+        if self._workspace.regions.is_external(tensor):
             return None
         return self._workspace.row_offset(tensor, row), count * tensor.row_bytes
 

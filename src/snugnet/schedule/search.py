@@ -8,9 +8,8 @@ import numpy as np
 
 from snugnet.graph.graph import Graph
 from snugnet.schedule.dataflow import Dataflow
-from snugnet.schedule.stages import UNREACHABLE, KernelCost, StageTable, Way
+from snugnet.schedule.stages import UNREACHABLE, KernelCost, KernelsFor, StageTable, Way
 from snugnet.schedule.steps import Layer, Step
-from snugnet.targets.target import Target
 
 _NEXT_BUDGET = 0.985
 
@@ -48,9 +47,9 @@ class Candidate:
 
 
 class Search:
-    def __init__(self, graph: Graph, target: Target, *, streams: bool) -> None:
+    def __init__(self, graph: Graph, kernels_for: KernelsFor, *, streams: bool) -> None:
         self._flow = Dataflow(graph)
-        self._table = StageTable(self._flow, target, streams=streams)
+        self._table = StageTable(self._flow, kernels_for, streams=streams)
         self._least_bytes = sum(tensor.bytes for tensor in set(graph.filled_before))
 
     def trade_offs(self) -> Iterator[Candidate]:

@@ -1,12 +1,14 @@
 """The peak and the cycles of every run of neighbouring layers, in every way that it can run."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from snugnet.graph.graph import Node
 from snugnet.graph.structure import Receive
 from snugnet.schedule.cost import layer_cycles
 from snugnet.schedule.dataflow import Dataflow
@@ -14,9 +16,11 @@ from snugnet.schedule.grains import choose_grains
 from snugnet.schedule.interleaving import eagerly, on_demand
 from snugnet.schedule.timeline import Timeline
 from snugnet.targets.kernel import Kernel
-from snugnet.targets.target import Target
 
 UNREACHABLE = 2**62
+
+KernelsFor = Callable[[Node], list[Kernel]]
+"""The ways to compute a node, the fastest first."""
 
 _SLOWDOWNS = (math.inf, 0.05, 0.01)
 _EFFORT, _LONG_STAGE = 100_000_000, 48
@@ -41,10 +45,10 @@ class Way:
 class StageTable:
     """`peaks` and `cycles` are by first layer, way, and number of layers less one."""
 
-    def __init__(self, flow: Dataflow, target: Target, *, streams: bool) -> None:
+    def __init__(self, flow: Dataflow, kernels_for: KernelsFor, *, streams: bool) -> None:
         self._flow, layers = flow, len(flow.nodes)
         self._kernels = [
-            [_RECEIVE] if isinstance(node.operator, Receive) else target.kernels_for(node)
+            [_RECEIVE] if isinstance(node.operator, Receive) else kernels_for(node)
             for node in flow.nodes
         ]
         self.kernel_costs = cache(self._kernel_costs)

@@ -53,7 +53,7 @@ class Step:
         """The bytes that must lie in one piece behind each pointer to an input."""
         node = self.layer.node
         tensor, access = node.inputs[operand], node.row_access(operand)
-        if regions.is_constant(tensor):
+        if regions.is_external(tensor):
             return []
         if access is None:
             return [regions.span(tensor)]

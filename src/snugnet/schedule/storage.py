@@ -36,9 +36,9 @@ class Workspace:
     alignment: int
 
     def row_offset(self, tensor: Tensor, row: int) -> int:
-        """Where a row starts in the workspace, or for a constant within its region's data."""
+        """Where a row starts in the workspace, or for an external tensor within its region."""
         span = self.regions.rows(tensor, row, 1)
-        if self.regions.is_constant(tensor):
+        if self.regions.is_external(tensor):
             return span.start
         block, start = self.blocks.find(span)
         return self.offsets[block] + start

@@ -11,6 +11,7 @@ from snugnet.errors import InputError, UnsupportedError
 from snugnet.graph.graph import Node
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.importers.tflite.file import FileOperator
+from snugnet.importers.tflite.not_static import reason_by_name
 from snugnet.importers.tflite.operation import Operation
 from snugnet.ops.custom.check import check_custom
 from snugnet.ops.custom.definition import CustomOperator, find_custom
@@ -23,10 +24,11 @@ _PREFIX = "CUSTOM:"
 def custom_rule(operator: FileOperator) -> Callable[[Operation], list[Node]]:
     """The rule for an operator that has no built-in one."""
     if not operator.name.startswith(_PREFIX):
-        raise NotSupportedError("the operator is not supported")
+        raise NotSupportedError(reason_by_name(operator) or "the operator is not supported")
     kind = find_custom("tflite", operator.name.removeprefix(_PREFIX))
     if kind is None:
-        raise NotSupportedError("the operator is not supported without a --plugin that defines it")
+        unknown = "the operator is not supported without a --plugin that defines it"
+        raise NotSupportedError(reason_by_name(operator) or unknown)
     if len(operator.outputs) != 1:
         raise NotSupportedError("a custom operator must have one output")
     return partial(_import, kind, operator.custom_options)

@@ -1,0 +1,53 @@
+"""The operators that run subgraphs. `graph/subgraphs.py` makes their nodes.
+
+A subgraph borrows its inputs, and keeps all else in its node's scratch. The node's one output holds
+every result end to end, and views pick them out.
+"""
+
+from dataclasses import dataclass
+
+from snugnet.graph.graph import Graph, Node
+from snugnet.graph.structure import WithoutKernel
+
+
+@dataclass(frozen=True, eq=False)
+class Control(WithoutKernel):
+    subgraphs: tuple[Graph, ...]
+    offsets: tuple[int, ...]
+    """Where in the node's output each output of a subgraph goes."""
+
+    @property
+    def runs(self) -> int:
+        """How often a subgraph is taken to run, for estimates."""
+        return 1
+
+    def multiplies(self, node: Node) -> int:
+        return self.runs * max(
+            sum(inner.operator.multiplies(inner) for inner in graph.nodes)
+            for graph in self.subgraphs
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Control):
+    """If the first input is true the first subgraph runs on the rest, and otherwise the second."""
+
+    name = "branch"
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Control):
+    """Runs its one subgraph for as long as the first carried value is true.
+
+    The first inputs start the carried values, and the subgraph's first outputs replace them. Its
+    further outputs are stacked, one for each trip.
+    """
+
+    name = "loop"
+
+    carried: int
+    most_trips: int | None
+
+    @property
+    def runs(self) -> int:
+        return self.most_trips or 1

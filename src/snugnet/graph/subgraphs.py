@@ -1,0 +1,134 @@
+"""Make the nodes of a branch or a loop.
+
+The nodes of a subgraph read tensors of the enclosing graphs freely, as a closure does.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from snugnet.graph.control import Branch, Control, Loop
+from snugnet.graph.graph import Graph, Node, Origin
+from snugnet.graph.passes.remove_unused import remove_unused
+from snugnet.graph.structure import View
+from snugnet.graph.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One side of a branch."""
+
+    nodes: Sequence[Node]
+    results: Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A value that each trip hands to the next. All four tensors have one size and type."""
+
+    initial: Tensor
+    current: Tensor
+    """What the body reads. No node produces it."""
+    following: Tensor
+    final: Tensor
+    """What the loop produces."""
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """`whole` receives the `item` of every trip, end to end."""
+
+    item: Tensor
+    whole: Tensor
+
+
+def branch(
+    condition: Tensor, then: Arm, otherwise: Arm, outputs: Sequence[Tensor], origin: Origin
+) -> list[Node]:
+    """`condition` is one bool. Each arm's results have the sizes and types of the outputs."""
+    if not outputs:
+        return []
+
+    arms = [_pruned(arm.nodes, arm.results) for arm in (then, otherwise)]
+    captured = _free_tensors(arms)
+    packed, offsets = _pack(outputs, origin)
+    operator = Branch(tuple(replace(arm, inputs=captured) for arm in arms), offsets)
+    return _unpacked(operator, (condition, *captured), packed, outputs, origin)
+
+
+def loop(
+    body: Sequence[Node],
+    carried: Sequence[Carried],
+    origin: Origin,
+    *,
+    first_condition: Tensor,
+    next_condition: Tensor,
+    most_trips: int | None = None,
+    stacked: Sequence[Stacked] = (),
+) -> list[Node]:
+    """The conditions are one bool each: whether to make the first trip, and then another.
+
+    Stacks need `most_trips`. Where the loop ends sooner, their rest is undefined.
+    """
+    assert all(stack.item.bytes * (most_trips or 0) == stack.whole.bytes for stack in stacked)
+
+    # What never changes is read where it lies.
+    steady = [value for value in carried if value.following is value.current]
+    aliases = [Node(View(), (value.initial,), value.current, origin) for value in steady]
+    results = [Node(View(), (value.initial,), value.final, origin) for value in steady]
+
+    flag = Tensor("condition", (), np.dtype(bool))
+    changing = [
+        Carried(first_condition, flag, next_condition, replace(flag)),
+        *(value for value in carried if value not in steady),
+    ]
+    currents = tuple(value.current for value in changing)
+    following = [*(value.following for value in changing), *(stack.item for stack in stacked)]
+    graph = _pruned([*aliases, *body], following)
+    captured = tuple(tensor for tensor in _free_tensors([graph]) if tensor not in currents)
+
+    outputs = [*(value.final for value in changing), *(stack.whole for stack in stacked)]
+    packed, offsets = _pack(outputs, origin)
+    graph = replace(graph, inputs=(*currents, *captured))
+    operator = Loop((graph,), offsets, len(changing), most_trips)
+    inputs = (*(value.initial for value in changing), *captured)
+    return [*_unpacked(operator, inputs, packed, outputs, origin), *results]
+
+
+def _pruned(nodes: Sequence[Node], results: Sequence[Tensor]) -> Graph:
+    return remove_unused(Graph(tuple(nodes), (), tuple(results), borrows_inputs=True))
+
+
+def _free_tensors(graphs: Sequence[Graph]) -> tuple[Tensor, ...]:
+    """What they read that is neither constant nor their own."""
+    free: list[Tensor] = []
+    for graph in graphs:
+        own = {node.output for node in graph.nodes}
+        read = (*(tensor for node in graph.nodes for tensor in node.inputs), *graph.outputs)
+        free += (tensor for tensor in read if tensor not in own and tensor.data is None)
+    return tuple(dict.fromkeys(free))
+
+
+def _pack(tensors: Sequence[Tensor], origin: Origin) -> tuple[Tensor, tuple[int, ...]]:
+    """One tensor that holds them all, and their offsets. With the widest first, all are aligned."""
+    widest_first = sorted(tensors, key=lambda tensor: -tensor.dtype.itemsize)
+    offsets, size = {}, 0
+    for tensor in widest_first:
+        offsets[tensor], size = size, size + tensor.bytes
+
+    word = np.dtype(f"u{widest_first[0].dtype.itemsize}")
+    packed = Tensor(f"the results of {origin}", (-(-size // word.itemsize),), word)
+    return packed, tuple(offsets[tensor] for tensor in tensors)
+
+
+def _unpacked(
+    operator: Control,
+    inputs: tuple[Tensor, ...],
+    packed: Tensor,
+    outputs: Sequence[Tensor],
+    origin: Origin,
+) -> list[Node]:
+    pairs = zip(operator.offsets, outputs, strict=True)
+    views = [Node(View(offset), (packed,), output, origin) for offset, output in pairs]
+    return [Node(operator, inputs, packed, origin), *views]

@@ -1,0 +1,55 @@
+"""The value of each variable at a point of the model, as branches and loops change it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from snugnet.graph.graph import State
+from snugnet.graph.tensor import Tensor
+from snugnet.importers.refusals import NotSupportedError
+from snugnet.text import quoted
+
+
+@dataclass(eq=False)
+class Variable:
+    """A resource variable or a variable tensor. With no initial value, it starts at zero."""
+
+    name: str
+    initial: Tensor | None = None
+
+    def check_alike(self, one: Tensor, other: Tensor) -> None:
+        if (one.count, one.dtype) != (other.count, other.dtype):
+            raise NotSupportedError(
+                f"the variable {quoted(self.name)} changes its size or type; give it a fixed shape"
+            )
+
+
+class Values:
+    """Those of a whole run, or with an `outer` those of a branch's arm or a loop's trip."""
+
+    def __init__(self, outer: "Values | None" = None, *, repeats: bool = False) -> None:
+        self.outer, self._repeats = outer, repeats
+        self.at_start: dict[Variable, Tensor] = {}
+        """Stand-ins for what the run or the trip before has left, where anything reads that."""
+        self.assigned: dict[Variable, Tensor] = {}
+
+    def read(self, variable: Variable, like: Tensor) -> Tensor:
+        """The latest value. Only its readers and writers tell a variable's size and type."""
+        value = self.assigned.get(variable) or self.at_start.get(variable)
+        if value is None:
+            value = like if self.outer is None else self.outer.read(variable, like)
+            if self.outer is None or self._repeats:
+                value = self.at_start[variable] = replace(value, name=variable.name, data=None)
+
+        variable.check_alike(value, like)
+        return value
+
+    def state(self) -> tuple[State, ...]:
+        found = []
+        for variable, current in self.at_start.items():
+            initial = np.full(current.shape, current.zero_point, current.dtype)
+            if variable.initial is not None and variable.initial.data is not None:
+                variable.check_alike(current, variable.initial)
+                initial = variable.initial.data.reshape(current.shape)
+            found.append(State(current, self.read(variable, current), initial))
+        return tuple(found)

@@ -1,0 +1,71 @@
+"""Write a branch or a loop into the driver, around the calls of its subgraphs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from snugnet.graph.control import Branch, Loop
+from snugnet.graph.operator import Operator
+from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.types import INT32
+from snugnet.lowering.byte_runs import copying
+from snugnet.lowering.placed import PlacedSchedule
+
+
+@dataclass(frozen=True)
+class ControlWriter:
+    """The buffers are the bytes of a node's inputs and of its output."""
+
+    b: Builder
+    schedules: Sequence[PlacedSchedule]
+    inputs: Sequence[Buffer]
+    results: Buffer
+    run: Callable[[PlacedSchedule, Sequence[Buffer]], list[Expr]]
+    """Writes the calls of a subgraph on some inputs, and gives the addresses of its outputs."""
+
+    def write(self, operator: Operator) -> None:
+        if isinstance(operator, Loop):
+            self._loop(operator)
+        else:
+            assert isinstance(operator, Branch)
+            self._branch(operator)
+
+    def _branch(self, branch: Branch) -> None:
+        b, (condition, *captured) = self.b, self.inputs
+        with b.if_(_is_true(condition)):
+            for side, arm in zip((b.then, b.otherwise), self.schedules, strict=True):
+                with side():
+                    self._keep(arm, self.run(arm, captured), branch.offsets)
+
+    def _loop(self, loop: Loop) -> None:
+        b, (body,), carried = self.b, self.schedules, []
+        for initial, offset in zip(self.inputs[: loop.carried], loop.offsets, strict=False):
+            carried.append(b.view("carried", self.results.address(offset), initial.shape))
+            b.call(copying(), initial.count, carried[-1].data, initial.data)
+
+        borrowed = [*carried, *self.inputs[loop.carried :]]
+        if loop.most_trips is None:
+            with b.while_(_is_true(carried[0])):
+                self._keep(body, self.run(body, borrowed), loop.offsets)
+            return
+
+        trip = b.variable("trip", 0)
+        with b.while_(_is_true(carried[0]) & (trip.value < loop.most_trips)):
+            places = [
+                offset if number < loop.carried else trip.value * tensor.bytes + offset
+                for number, (tensor, offset) in enumerate(
+                    zip(body.graph.outputs, loop.offsets, strict=True)
+                )
+            ]
+            self._keep(body, self.run(body, borrowed), places)
+            b.assign(trip, trip.value + 1)
+
+    def _keep(
+        self, inner: PlacedSchedule, sources: Sequence[Expr], offsets: Sequence[Expr | int]
+    ) -> None:
+        self.b.comment("Keep the subgraph's results.")
+        for tensor, source, offset in zip(inner.graph.outputs, sources, offsets, strict=True):
+            self.b.call(copying(), tensor.bytes, self.results.address(offset), source)
+
+
+def _is_true(flag: Buffer) -> Expr:
+    return flag[0].cast(INT32) > 0
