@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import snugnet
+from snugnet.importers.tflite.convert import convert
+from snugnet.importers.tflite.file import read_tflite
 from support.models import Model, small_network
+from support.subgraphs import Nesting
 
 
 @pytest.fixture
@@ -40,6 +43,46 @@ def test_every_unsupported_operator_is_listed_with_its_tensors(compile_bytes):
     assert "operator 2 (CUSTOM:Shiny)" in lines[2] and "'polished'" in lines[2]
     assert "operator 3 (FULLY_CONNECTED)" in lines[3] and "ReLU" in lines[3]
     assert "'waves' has the type complex64" in lines[4]
+
+
+def test_all_that_cannot_be_static_is_refused_with_its_remedy(compile_bytes):
+    m = Nesting("float32")
+    x, go = m.input((6,)), m.plain_input((), "bool")
+    found = m.apply("WHERE", [x], m.plain((1, 1), "int64"))
+    m.reshape(m.apply("UNIQUE", [x], m.tensor((1,))), (2, 3))  # It only seems damaged.
+    items = m.apply("CUSTOM:FlexTensorListReserve", [found], m.plain((), "variant"))
+    m.apply("GATHER", [m.plain_input((1,), "string"), found], m.plain((1,), "string"))
+
+    def using(name):
+        return lambda s, x, *others: [s.apply(name, [x], s.like(x))]
+
+    m.if_(go, [x], using("CUSTOM:SignalRfft"), using("CUSTOM:ethos-u"))
+    m.if_(go, [x, items], using("CUSTOM:edgetpu-custom-op"), using("RELU"))
+    free = m.apply("RESHAPE", [x, m.plain_input((2,), "int32")], m.tensor((1, 1)))
+    m.writer.graph.tensors[free.index].shapeSignature = [-1, -1]
+
+    with pytest.raises(snugnet.UnsupportedError) as refusal:
+        compile_bytes(m.content())
+    for place, remedy in [
+        ("operator 0 (WHERE)", "tf.where(condition, x, y)"),
+        ("operator 1 (UNIQUE)", "depends on the data"),
+        ("operator 3 (CUSTOM:FlexTensorListReserve)", "without SELECT_TF_OPS"),
+        ("operator 4 (GATHER)", "turn text into numbers"),
+        ("operator 0 (CUSTOM:SignalRfft) of subgraph 1", "compute the features"),
+        ("operator 0 (CUSTOM:ethos-u) of subgraph 2", "before Vela"),
+        ("operator 0 (CUSTOM:edgetpu-custom-op) of subgraph 3", "Edge TPU"),
+        ("operator 7 (RESHAPE)", "a fixed size for every axis"),
+    ]:
+        assert any(place in line and remedy in line for line in str(refusal.value).splitlines())
+
+
+def test_only_the_stored_shape_can_be_asked_for(tmp_path):
+    file = read_tflite(one_convolution()[0].save(tmp_path / "model.tflite"))
+    assert convert(file, {"image": (1, 4, 4, 2)}).graph is not None
+    with pytest.raises(snugnet.InputError, match=r"Export the model again for \[2, 4, 4, 2\]"):
+        convert(file, {"image": (2, 4, 4, 2)})
+    with pytest.raises(snugnet.InputError, match=r"'imgae', which is no input.* are 'image'"):
+        convert(file, {"imgae": (1, 4, 4, 2)})
 
 
 def test_every_truncation_is_refused_or_harmless(compile_bytes):
@@ -78,7 +121,6 @@ def test_damaged_bytes_raise_only_input_errors(compile_bytes):
         (lambda t, op: setattr(t[2], "buffer", 99), "refers to buffer 99"),
         (lambda t, op: setattr(t[2], "buffer", 0), "'weights' is read before anything writes it"),
         (lambda t, op: setattr(t[0], "shape", [-1, 4, 4, 2]), "each axis needs a size"),
-        (lambda t, op: setattr(t[0], "isVariable", True), "keeps state"),
         (lambda t, op: setattr(op, "inputs", [0, 77]), "refers to tensor 77"),
         (lambda t, op: setattr(op, "inputs", [0]), "input 1 is missing"),
         (lambda t, op: setattr(op, "outputs", [0]), "'image' already has a value"),
@@ -152,7 +194,7 @@ def test_c_arrays_that_hold_no_single_whole_model(compile_bytes):
     ("name", "content", "remedy"),
     [
         ("model.H5", b"\x89HDF", "from_keras_model"),
-        ("model.pt", b"PK", "litert_torch.convert"),
+        ("model.pt", b"PK", "torch.onnx.export"),
         ("model.onnx", b"\x08\x07", "does not read ONNX"),
         ("model.tflite", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("saved/saved_model.pb", b"\x08\x01", "from_saved_model"),

@@ -6,17 +6,19 @@ from pathlib import Path
 _WRITE = "open('model.tflite', 'wb').write(converter.convert())"
 _FROM_KERAS = (
     "import keras, tensorflow as tf",
-    "converter = tf.lite.TFLiteConverter.from_keras_model(keras.models.load_model(PATH))",
+    "model = keras.models.load_model({path!r}, compile=False)",
+    "converter = tf.lite.TFLiteConverter.from_keras_model(model)",
     _WRITE,
 )
 _FROM_SAVED_MODEL = (
     "import tensorflow as tf",
-    "converter = tf.lite.TFLiteConverter.from_saved_model(FOLDER)",
+    "converter = tf.lite.TFLiteConverter.from_saved_model({folder!r})",
     _WRITE,
 )
 _FROM_PYTORCH = (
-    "import litert_torch",
-    "litert_torch.convert(model.eval(), (example_input,)).export('model.tflite')",
+    "import torch",
+    "model = ...  # Build the network, and load {path!r} into it.",
+    "torch.onnx.export(model.eval(), (example_input,), 'model.onnx')",
 )
 _BY_SUFFIX = {
     ".h5": ("a Keras model", _FROM_KERAS),
@@ -45,7 +47,9 @@ def describe_foreign(path: Path, content: bytes) -> str:
     if found is None:
         return (
             "this is not a TensorFlow Lite model: it lacks the mark 'TFL3' at byte 4. "
-            "Convert the model to a .tflite file."
+            "Convert the model to a .tflite or .onnx file."
         )
     kind, lines = found
-    return "\n  ".join([f"this is {kind}. Convert it to a .tflite file in Python:", *lines])
+    folder = path if is_saved_model(path) else path.parent
+    code = (line.format(path=str(path), folder=str(folder)) for line in lines)
+    return "\n  ".join([f"this is {kind}. Convert it in Python:", *code])

@@ -56,7 +56,8 @@ class Scope:
         return import_tensor(replace(self.source.tensors[index], data=None), self.name(index))
 
     def variable_tensor(self, index: int) -> Variable | None:
-        if not self.source.tensors[index].is_variable or index in self.source.inputs:
+        """Once an operator has a variable tensor as its output, it is read like any other."""
+        if not self.source.tensors[index].is_variable or index in self._written:
             return None
         return self.model.variable((self.number, index), self.name(index))
 
@@ -96,9 +97,12 @@ class Scope:
         """Each tensor is written once."""
         for index in indices:
             source = self.source.tensors[index]
-            if index in self._written or source.data is not None or source.is_variable:
+            if index in self._written or (source.data is not None and not source.is_variable):
                 raise MalformedError(f"{quoted(self.name(index))} already has a value")
+            variable = self.variable_tensor(index)
             self._written.add(index)
+            if variable is not None:
+                self.values.assigned[variable] = self.tensor(index)
 
     def bind(self, index: int, value: Value, origin: Origin) -> None:
         """Give a tensor of the file a value that exists. A constant stays one."""
