@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from snugnet.files import refuse_to_replace_others_work, write_files
 from snugnet.job import Job
-from snugnet.options import Options
+from snugnet.options import Options, Shapes
 from snugnet.pipeline import Compilation
 from snugnet.plugins import FileName, load_plugins
 from snugnet.report.summary import summarize
@@ -69,12 +69,13 @@ def compile(
     name: str | None = None,
     optimize: str | None = None,
     ram: int | str | None = None,
+    shape: Shapes = (),
     keep_inputs: bool = False,
     stream_input: bool = False,
     state: Iterable[str] = (),
     plugin: FileName | Iterable[FileName] = (),
 ) -> Build:
-    """Compile a `.tflite` file.
+    """Compile a `.tflite` or `.onnx` file.
 
     Args:
         target: "generic", "host" or "cortex-m4".
@@ -82,6 +83,7 @@ def compile(
         optimize: "balanced", "ram" or "speed". By default "speed" on the host, else "balanced".
         ram: A limit on the workspace, in bytes or as text such as "64K". Without `optimize`, it
             gives the fastest schedule that fits.
+        shape: Fixes free dimensions of inputs: `{"x": (1, 3, 96, 96)}`, or as "x=1x3x96x96".
         keep_inputs: Do not overwrite the inputs during a run.
         stream_input: The caller pushes the input a row at a time.
         state: Pairs such as "1:0" or "h_out:h_in". Each feeds an output back to an input.
@@ -91,6 +93,6 @@ def compile(
         InputError: The model or an option cannot be used.
         DoesNotFitError: No schedule fits in `ram`.
     """
-    options = Options.checked(optimize, ram, keep_inputs, stream_input, state)
+    options = Options.checked(optimize, ram, keep_inputs, stream_input, state, shape)
     load_plugins(plugin)
     return Build(Job(Path(model), target, name, options).compile())

@@ -6,6 +6,7 @@ from typing import Any
 
 from snugnet.graph.graph import Graph
 from snugnet.importers import import_model
+from snugnet.importers.model import ImportedModel
 from snugnet.options import Options
 from snugnet.pipeline import Compilation, Progress, compile_graph
 from snugnet.report.inspection import inspection
@@ -21,11 +22,14 @@ class Job:
     options: Options = Options()
 
     def compile(self, progress: Progress = lambda stage: None) -> Compilation:
-        return self._compile(import_model(self.model).require_graph(), progress)
+        return self._compile(self._import().require_graph(), progress)
 
     def inspect(self, progress: Progress) -> dict[str, Any]:
-        model = import_model(self.model)
+        model = self._import()
         return inspection(model, self._compile(model.graph, progress) if model.graph else None)
+
+    def _import(self) -> ImportedModel:
+        return import_model(self.model, dict(self.options.shapes))
 
     def _compile(self, graph: Graph, progress: Progress) -> Compilation:
         prefix = default_prefix(self.model.stem) if self.name is None else check_prefix(self.name)

@@ -1,6 +1,7 @@
 """What a user can ask of a schedule."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -10,6 +11,8 @@ from snugnet.text import quoted
 
 GOALS = ("balanced", "ram", "speed")
 
+Shapes = str | Iterable[str] | Mapping[str, Sequence[int]]
+
 
 @dataclass(frozen=True)
 class Options:
@@ -18,6 +21,7 @@ class Options:
     keep_inputs: bool = False
     stream_input: bool = False
     state: tuple[str, ...] = ()
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @staticmethod
     def checked(
@@ -26,6 +30,7 @@ class Options:
         keep_inputs: bool,
         stream_input: bool,
         state: str | Iterable[str],
+        shape: Shapes = (),
     ) -> "Options":
         goal = optimize if optimize is None else optimize.strip().lower()
         if goal is not None and goal not in GOALS:
@@ -41,4 +46,23 @@ class Options:
                 "whole in RAM. Leave one out."
             )
         pairs = (state,) if isinstance(state, str) else tuple(state)
-        return Options(goal, size if size is None else int(size), keep_inputs, stream_input, pairs)
+        limit = size if size is None else int(size)
+        return Options(goal, limit, keep_inputs, stream_input, pairs, _shapes(shape))
+
+
+def _shapes(given: Shapes) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    if isinstance(given, Mapping):
+        given = [f"{name}={'x'.join(map(str, extents))}" for name, extents in given.items()]
+
+    shapes: dict[str, tuple[int, ...]] = {}
+    for text in [given] if isinstance(given, str) else given:
+        name, _, extents = text.rpartition("=")
+        words = re.split(r"\s*[xX,*\N{MULTIPLICATION SIGN}]\s*", extents.strip(" []()"))
+        if not name.strip() or not all(re.fullmatch("0*[1-9][0-9]{0,9}", word) for word in words):
+            raise InputError(
+                f"--shape {quoted(text)} is not a name and positive sizes, such as image=1x3x96x96."
+            )
+        shape = tuple(map(int, words))
+        if shapes.setdefault(name.strip(), shape) != shape:
+            raise InputError(f"--shape gives {quoted(name.strip())} two shapes. Keep one.")
+    return tuple(shapes.items())

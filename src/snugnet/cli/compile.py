@@ -16,7 +16,7 @@ from snugnet.cli.progress import progress
     "-o", "--output", "folder", type=PATH, required=True, metavar="DIR", help="Where the C goes."
 )
 def compile_command(folder: Path, as_json: bool, **options: Any) -> None:
-    """Write C for a .tflite model."""
+    """Write C for a .tflite or .onnx model."""
     with progress("Reading the model") as stage:
         from snugnet.api import Build
         from snugnet.report.terminal import show_build

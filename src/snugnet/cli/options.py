@@ -59,6 +59,12 @@ def model_options(command: _Command) -> _Command:
             metavar="SIZE",
             help="A limit on the workspace, such as 64K. Alone: the fastest code that fits.",
         ),
+        click.option(
+            "--shape",
+            multiple=True,
+            metavar="NAME=1x3x96x96",
+            help="Fix an input's free dimensions. A free leading one is 1 by default.",
+        ),
         click.option("--keep-inputs", is_flag=True, help="Do not overwrite the inputs in a run."),
         click.option("--stream-input", is_flag=True, help="Push the input a row at a time."),
         click.option(

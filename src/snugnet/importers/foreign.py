@@ -41,7 +41,7 @@ def describe_foreign(path: Path, content: bytes) -> str:
     if content.startswith(_LFS_POINTER):
         return "this is a Git LFS pointer, not the model itself. Run: git lfs pull"
     if suffix == ".onnx":
-        return "snugnet does not read ONNX. Export the model as a .tflite file."
+        return "this is not an ONNX model. Copy or export it again."
 
     found = ("a SavedModel", _FROM_SAVED_MODEL) if is_saved_model(path) else _BY_SUFFIX.get(suffix)
     if found is None:

@@ -131,6 +131,24 @@ def convert(x: Expr, dtype: DType) -> Expr:
     return select(x <= float(low), low, inside)
 
 
+def round_half_even(x: Expr) -> Expr:
+    """The nearest int32 to a float that it can hold. Few small CPUs have an instruction for it."""
+    return _half_even()(x)
+
+
+@cache
+def _half_even() -> Function:
+    b = Builder()
+    with b.function("round_half_even", linkage="inline"):
+        x = b.parameter("x", "float32")
+        whole = b.bind("whole", x.cast("int32"))
+        rest, is_odd = b.bind("rest", x - whole.cast("float32")), b.bind("is_odd", (whole & 1) > 0)
+        goes_up = (rest > 0.5) | (rest.equals(0.5) & is_odd)
+        goes_down = (rest < -0.5) | (rest.equals(-0.5) & is_odd)
+        b.give(whole + goes_up.cast("int32") - goes_down.cast("int32"))
+    return b.result
+
+
 def logistic(x: Expr) -> Expr:
     return 1 / (libm("exp", -x) + 1)
 

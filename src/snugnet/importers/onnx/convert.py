@@ -1,0 +1,151 @@
+"""Build the graph of an ONNX model, collecting everything that stands in the way."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from onnx import ModelProto, NodeProto, ValueInfoProto, defs
+
+from snugnet.errors import UnsupportedError
+from snugnet.graph.graph import Graph, Origin
+from snugnet.graph.tensor import Shape, Tensor
+from snugnet.importers.model import ImportedModel, ListedOperator, ListedTensor
+from snugnet.importers.onnx import boundary
+from snugnet.importers.onnx.graphs import (
+    in_working_order,
+    names_read,
+    note_readers,
+    read_initializers,
+)
+from snugnet.importers.onnx.scope import Scope, domain_of
+from snugnet.importers.onnx.types import type_name
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.onnx.walker import Walker
+from snugnet.importers.refusals import MalformedError, NotSupportedError, damaged
+from snugnet.importers.shapes import by_input_name
+from snugnet.text import brief, printable
+
+_OLDEST_OPSET = 7
+
+
+def convert(path: Path, model: ModelProto, shapes: Mapping[str, Shape]) -> ImportedModel:
+    try:
+        return _Converter(path, model).convert(shapes)
+    except MalformedError as error:
+        raise damaged(path, str(error)) from None
+    except NotSupportedError as error:
+        raise UnsupportedError(f"{path}: {error}.") from None
+
+
+class _Converter:
+    def __init__(self, path: Path, model: ModelProto) -> None:
+        self._path, self._graph = path, model.graph
+        self._walker, self._scope = Walker(model), Scope(_opsets(model))
+        self._unsupported: list[tuple[int, str]] = []
+        self._failed: set[str] = set()
+        """The names that have no value, since something before them was refused."""
+
+    def convert(self, shapes: Mapping[str, Shape]) -> ImportedModel:
+        graph, scope = self._graph, self._scope
+        output_names = [output.name for output in graph.output]
+        scope.items.update(read_initializers(graph))
+        note_readers(graph.node, output_names, scope)
+
+        # Older exporters list the initializers among the inputs.
+        fed = [info for info in graph.input if info.name not in scope.items]
+        inputs = self._inputs(fed, by_input_name(shapes, [info.name for info in fed]))
+        order = in_working_order(graph.node, output_names, scope)
+        operators = {index: self._operator(index, node) for index, node in order}
+        outputs = self._outputs()
+
+        reasons = tuple(reason for _, reason in sorted(self._unsupported))
+        return ImportedModel(
+            self._path,
+            self._listed(info.name for info in fed),
+            self._listed(output_names),
+            tuple(operators[index] for index in sorted(operators)),
+            reasons,
+            None if reasons else Graph(tuple(self._walker.net.nodes), inputs, outputs),
+        )
+
+    def _inputs(self, fed: list[ValueInfoProto], given: Mapping[str, Shape]) -> tuple[Tensor, ...]:
+        try:
+            shapes = boundary.input_shapes(fed, given)
+        except NotSupportedError as error:
+            self._refuse(-1, str(error), [info.name for info in fed])
+            return ()
+
+        inputs = []
+        for info in fed:
+            try:
+                inputs.append(boundary.import_input(info, shapes, self._scope))
+                self._scope.items[info.name] = boundary.input_value(inputs[-1])
+            except NotSupportedError as error:
+                self._refuse(-1, str(error), [info.name])
+        return tuple(inputs)
+
+    def _operator(self, index: int, node: NodeProto) -> ListedOperator:
+        origin, net = Origin(index, printable(node.op_type)), self._walker.net
+        net.origin, net.name = origin, node.output[0]
+        place = f"{origin} {brief(node.name)}" if node.name else str(origin)
+
+        reason = None
+        try:
+            if self._failed.isdisjoint(names_read(node)):
+                self._walker.run_node(node, self._scope)
+            else:
+                self._failed.update(node.output)
+                reason = self._walker.refusal(node, self._scope)
+        except NotSupportedError as error:
+            reason = str(error)
+        except MalformedError as error:
+            raise MalformedError(f"in {place}, {error}") from None
+        except (IndexError, KeyError, ValueError) as error:
+            # ONNX's inference checks little beyond types and ranks. NumPy notices the rest.
+            cause = f"its inputs and attributes do not fit each other ({printable(str(error))})"
+            raise MalformedError(f"in {place}, {cause}") from None
+
+        if reason is not None:
+            self._refuse(index, f"{place}: {reason}", node.output)
+        return ListedOperator(origin, self._listed(node.input), self._listed(node.output), reason)
+
+    def _outputs(self) -> tuple[Tensor, ...]:
+        outputs, net = [], self._walker.net
+        net.origin = Origin(-1, "output")
+        for info in self._graph.output:
+            if info.name not in self._failed:
+                try:
+                    item = self._walker.item(info.name, self._scope)
+                    outputs.append(boundary.export_output(info, item, net))
+                except NotSupportedError as error:
+                    self._refuse(len(self._graph.node), str(error), [])
+        return tuple(outputs)
+
+    def _refuse(self, position: int, reason: str, lost: Iterable[str]) -> None:
+        self._unsupported.append((position, reason))
+        self._failed.update(lost)
+
+    def _listed(self, names: Iterable[str]) -> tuple[ListedTensor, ...]:
+        return tuple(
+            ListedTensor(name, type_name(value.dtype), value.shape, value.data is not None)
+            for name in names
+            if name and isinstance(value := self._scope.items.get(name), Value)
+        )
+
+
+def _opsets(model: ModelProto) -> dict[str, int]:
+    opsets = {domain_of(opset.domain): opset.version for opset in model.opset_import}
+    if not opsets:
+        raise MalformedError("it names no opset")
+
+    version, newest = opsets.get("", _OLDEST_OPSET), defs.onnx_opset_version()
+    if version < _OLDEST_OPSET:
+        raise NotSupportedError(
+            f"the model has opset {version}, and snugnet reads {_OLDEST_OPSET} and later. "
+            "Export it again, or raise its version with onnx.version_converter"
+        )
+    if version > newest:
+        raise NotSupportedError(
+            f"the model has opset {version}, but the installed onnx package ends at {newest}. "
+            "Run `pip install --upgrade onnx`, or export with an older opset"
+        )
+    return opsets

@@ -1,0 +1,90 @@
+"""Questions about the structure of an ONNX graph: its constants, and who reads what."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto, NodeProto, SparseTensorProto, numpy_helper
+
+from snugnet.importers.onnx.scope import Scope
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import MalformedError, check_size
+from snugnet.text import brief
+
+
+def read_initializers(graph: GraphProto) -> dict[str, Value]:
+    values, name = {}, ""
+    try:
+        for tensor in graph.initializer:
+            name = tensor.name
+            values[name] = Value.constant(numpy_helper.to_array(tensor), name)
+        for sparse in graph.sparse_initializer:
+            name = sparse.values.name
+            values[name] = Value.constant(densified(sparse), name)
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise MalformedError(f"the data of {brief(name)} does not fit its type and shape") from None
+    return values
+
+
+def densified(sparse: SparseTensorProto) -> NDArray[Any]:
+    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    check_size(brief(sparse.values.name), tuple(sparse.dims), values.dtype)
+    dense = np.zeros(sparse.dims, values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = (
+        values
+    )
+    return dense
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def names_read(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its subgraphs take from around them."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        own = {given.name for given in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in names_read(inner)]
+        yield from (name for name in (*read, *(o.name for o in graph.output)) if name not in own)
+
+
+def note_readers(nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope) -> None:
+    for name in outputs:
+        scope.readers.setdefault(name, []).append(None)
+    for node in nodes:
+        is_plain = node.output and not node.domain
+        for name in names_read(node):
+            scope.readers.setdefault(name, []).append(node if is_plain else None)
+
+
+def in_working_order(
+    nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope
+) -> list[tuple[int, NodeProto]]:
+    """The numbered nodes that the outputs need, each after its producers.
+
+    Those that follow from constants come first, so that a rule can see the scales ahead of it.
+    """
+    writers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    is_constant: dict[int, bool] = {}
+    waiting, started = sorted((writers[n] for n in outputs if n in writers), reverse=True), set()
+
+    while waiting:
+        number = waiting[-1]
+        read = list(names_read(nodes[number]))
+        missing = {writers[n] for n in read if n in writers and writers[n] not in is_constant}
+        if missing and number in started:
+            raise MalformedError(f"{brief(nodes[number].output[0])} depends on itself")
+        started.add(number)
+        waiting += sorted(missing, reverse=True)
+        if not missing:
+            known = (is_constant[writers[n]] if n in writers else scope.constant(n) for n in read)
+            is_constant.setdefault(waiting.pop(), all(known))
+
+    # Exporters nearly always sort their nodes, and their order then stands.
+    order = list(is_constant)
+    if all(writers.get(name, -1) < at for at in order for name in names_read(nodes[at])):
+        order.sort()
+    return [(at, nodes[at]) for at in sorted(order, key=lambda at: not is_constant[at])]

@@ -1,0 +1,125 @@
+"""What the `onnx` package knows of an operator: its schema, shapes, function body and results."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, numpy_helper
+
+from snugnet.graph.tensor import Shape
+from snugnet.importers.onnx.types import declared_type, type_code, working_type
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import MalformedError
+from snugnet.text import printable
+
+_LARGEST_SHAPE_INPUT = 1024
+"""In elements. Larger constants decide no shape, so inference need not copy them."""
+
+
+class Inferred(NamedTuple):
+    dtype: np.dtype[Any] | None = None
+    shape: Shape | None = None
+
+
+@cache
+def find_schema(name: str, domain: str, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(name, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def attribute_value(attribute: AttributeProto) -> Any:
+    """Text as `str`, and a tensor as an array."""
+    value = helper.get_attribute_value(attribute)
+    if attribute.type == AttributeProto.TENSOR:
+        return numpy_helper.to_array(value)
+    if attribute.type == AttributeProto.STRINGS:
+        return [text.decode(errors="replace") for text in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def infer(
+    schema: defs.OpSchema,
+    node: NodeProto,
+    inputs: Sequence[Value | None],
+    opsets: Mapping[str, int],
+) -> list[Inferred]:
+    """Check a node against its schema, and tell what follows for each output."""
+    present = {name: value for name, value in zip(node.input, inputs, strict=True) if value}
+    known = {
+        name: numpy_helper.from_array(value.data)
+        for name, value in present.items()
+        if value.data is not None and value.count <= _LARGEST_SHAPE_INPUT
+    }
+    try:
+        types = onnx.shape_inference.infer_node_outputs(
+            schema,
+            node,
+            {name: _type_of(value) for name, value in present.items()},
+            known,
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise MalformedError(printable(" ".join(str(error).split())).rstrip(".")) from None
+    return [_inferred(types.get(name, TypeProto())) for name in node.output]
+
+
+def function_body(
+    schema: defs.OpSchema, node: NodeProto, inputs: Sequence[Value | None], opset: int
+) -> FunctionProto | None:
+    """The operator in terms of simpler ones, if the standard defines it so."""
+    library: Any = schema  # Its type stubs lack these members.
+    fixed, dependent = (
+        library.function_opset_versions,
+        library.context_dependent_function_opset_versions,
+    )
+    versions = fixed or dependent
+    if not versions:
+        return None
+
+    version = max((number for number in versions if number <= opset), default=min(versions))
+    if fixed:
+        content = library.get_function_with_opset_version(version)
+    else:
+        types = [_type_of(value) if value else TypeProto() for value in inputs]
+        content = library.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), [type.SerializeToString() for type in types]
+        )
+    body = FunctionProto.FromString(content)
+    return body if body.node else None
+
+
+def evaluate(
+    node: NodeProto, arrays: Sequence[NDArray[Any] | None], opsets: Mapping[str, int]
+) -> list[NDArray[Any]] | None:
+    """A node's results by the reference implementation, or None if that cannot give them."""
+    from onnx.reference import ReferenceEvaluator  # It takes a while to load.
+
+    feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            results = ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)
+    except Exception:  # It raises anything. The node is then computed at run time, or refused.
+        return None
+    is_tensors = all(isinstance(result, np.ndarray | np.generic) for result in results)
+    return [np.asarray(result) for result in results] if is_tensors else None
+
+
+def _type_of(value: Value) -> TypeProto:
+    return helper.make_tensor_type_proto(type_code(value.dtype), value.shape)
+
+
+def _inferred(type: TypeProto) -> Inferred:
+    tensor = type.tensor_type
+    dtype = working_type(declared_type(tensor.elem_type)) if tensor.elem_type else None
+    if not tensor.HasField("shape") or not all(d.HasField("dim_value") for d in tensor.shape.dim):
+        return Inferred(dtype)
+    shape = tuple(dimension.dim_value for dimension in tensor.shape.dim)
+    if min(shape, default=0) < 0:
+        raise MalformedError(f"its result would have the shape {list(shape)}")
+    return Inferred(dtype, shape)

@@ -1,0 +1,1 @@
+"""The import rules, a family to a file. Each file lists its own in `RULES`."""

@@ -1,0 +1,175 @@
+"""Import rules for functions of several values, which broadcast."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.graph.operator import Operator
+from snugnet.importers.onnx.network import Network
+from snugnet.importers.onnx.operation import Operation, Rule
+from snugnet.importers.onnx.types import FLOAT
+from snugnet.importers.onnx.value import Value
+from snugnet.ir import Expr, libm
+from snugnet.ir.expr import binary, const, select
+from snugnet.ir.types import DType
+from snugnet.ops import arithmetic
+from snugnet.ops.add import Add
+from snugnet.ops.affine import Affine
+from snugnet.ops.multiply import Multiply
+from snugnet.ops.prelu import Prelu
+
+_COMPARISONS = {
+    "Equal": "==",
+    "Greater": ">",
+    "GreaterOrEqual": ">=",
+    "Less": "<",
+    "LessOrEqual": "<=",
+}
+_OF_BITS = {"And": "&", "Or": "|", "Xor": "^"}
+_WIDEST_RATIO = 2**12
+"""Between the scales of a quantized result and its inputs, for the fixed-point arithmetic."""
+
+
+def _formula(function: Callable[..., Expr], op: Operation) -> Value:
+    return op.net.formula(op.node.op_type.lower(), function, op.present_inputs, op.dtype)
+
+
+def affine(
+    net: Network, source: Value, factors: NDArray[Any] | None, offsets: NDArray[Any] | None
+) -> Value | None:
+    """`source * factors + offsets`, if the constants vary only along the last stored axis."""
+    channels = []
+    for array in (factors, offsets):
+        if array is None or array.ndim > source.rank or not np.isfinite(array).all():
+            return None
+        shape = (*[1] * (source.rank - array.ndim), *array.shape)
+        if array.size > 1 and not array.size == shape[source.axes[-1]] == source.stored.shape[-1]:
+            return None
+        channels.append(array.astype(FLOAT).ravel())
+    operator = Affine(channels[0], channels[1])
+    return net.elementwise(operator, [net.plain(source)], FLOAT) if source.rank else None
+
+
+def _with_constant(op: Operation) -> Value | None:
+    """In this form a bias or a scale can fold into the convolution before it."""
+    left, right = op.present_inputs
+    source, other = (right, left) if left.data is not None else (left, right)
+    if other.data is None:
+        return None
+
+    one, zero = np.ones(()), np.zeros(())
+    match op.node.op_type:
+        case "Mul":
+            return affine(op.net, source, other.data, zero)
+        case "Sub":
+            signs = (one, -other.data) if source is left else (-one, other.data)
+            return affine(op.net, source, *signs)
+    return affine(op.net, source, one, other.data)
+
+
+def _in_integers(op: Operation, operator: Operator) -> Value | None:
+    left, right = (value.coded() for value in op.present_inputs)
+    if left is None or right is None or (coding := op.coding) is None:
+        return None
+    scales = left.stored.scale, right.stored.scale
+    scale = math.prod(scales) if isinstance(operator, Multiply) else max(scales)
+    if scale / coding.scale >= _WIDEST_RATIO:
+        return None
+    return op.net.elementwise(operator, [left, right], FLOAT, coding)
+
+
+def arithmetic_rule(operator: Operator, of_integers: Callable[..., Expr], op: Operation) -> Value:
+    if op.dtype != FLOAT:
+        return _formula(of_integers, op)
+    return (
+        _in_integers(op, operator)
+        or _with_constant(op)
+        or op.net.elementwise(operator, list(map(op.net.plain, op.present_inputs)), FLOAT)
+    )
+
+
+def of_any_number(name: str, op: Operation) -> Value:
+    return reduce(partial(op.call, name), op.present_inputs)
+
+
+def mean(op: Operation) -> Value:
+    return op.call("Div", of_any_number("Add", op), np.float32(len(op.items)))
+
+
+def extreme(function: Callable[[Expr, Expr], Expr], op: Operation) -> Value:
+    if len(op.items) == 2:
+        return _formula(function, op)
+    return of_any_number(op.node.op_type, op)
+
+
+def power(op: Operation) -> Value:
+    base, exponent = op.present_inputs
+    if base.is_float and exponent.data is not None and exponent.rank <= base.rank:
+        number = exponent.data.item() if exponent.count == 1 else None
+        if number in (1, 2, 3):
+            factors = int(number)
+            return op.net.formula(
+                "power", lambda x: reduce(operator.mul, [x] * factors), [base], FLOAT
+            )
+    return _formula(arithmetic.power, op)
+
+
+def modulo(op: Operation) -> Value:
+    if op.attributes["fmod"]:
+        return _formula(arithmetic.remainder, op)
+    if op.dtype != FLOAT:
+        return _formula(arithmetic.modulo, op)
+    return _formula(lambda a, b: libm("copysign", arithmetic.modulo(a, b), b), op)
+
+
+def bit_shift(op: Operation) -> Value:
+    is_left = op.attributes["direction"] == "LEFT"
+
+    def shifted(x: Expr, amount: Expr) -> Expr:
+        bits = x.dtype.bits
+        beyond = const(0, x.dtype) if is_left or x.dtype.kind == "uint" else x >> (bits - 1)
+        fits = amount.cast(DType("uint", bits)) < bits
+        return select(fits, x << amount if is_left else x >> amount, beyond)
+
+    return _formula(shifted, op)
+
+
+def _prelu(x: Expr, slope: Expr) -> Expr:
+    return x if x.dtype.kind == "uint" else select(x < 0, arithmetic.multiply(x, slope), x)
+
+
+def prelu(op: Operation) -> Value:
+    source, slopes = (value.coded() for value in op.present_inputs)
+    if source and slopes and (coding := op.coding):
+        ratio = source.stored.scale / coding.scale
+        if max(ratio, ratio * slopes.stored.scale) < _WIDEST_RATIO:
+            return op.net.elementwise(Prelu(), [source, slopes], FLOAT, coding)
+    return _formula(_prelu, op)
+
+
+def _of(function: Callable[..., Expr]) -> Rule:
+    return Rule(partial(_formula, function))
+
+
+RULES = {
+    **{name: _of(partial(binary, symbol)) for name, symbol in (_COMPARISONS | _OF_BITS).items()},
+    **{f"Bitwise{name}": _of(partial(binary, symbol)) for name, symbol in _OF_BITS.items()},
+    "Add": Rule(partial(arithmetic_rule, Add(), arithmetic.add)),
+    "BitShift": Rule(bit_shift),
+    "Div": Rule(partial(_formula, arithmetic.divide), "An integer divided by zero gives zero"),
+    "Max": Rule(partial(extreme, arithmetic.greatest)),
+    "Mean": Rule(mean),
+    "Min": Rule(partial(extreme, arithmetic.least)),
+    "Mod": Rule(modulo),
+    "Mul": Rule(partial(arithmetic_rule, Multiply(), arithmetic.multiply)),
+    "Pow": Rule(power),
+    "PRelu": Rule(prelu),
+    "Sub": Rule(partial(arithmetic_rule, Add(subtracts=True), arithmetic.subtract)),
+    "Sum": Rule(partial(of_any_number, "Add")),
+    "Where": _of(select),
+}

@@ -1,0 +1,54 @@
+"""Import rules for the operators whose results are known at compile time."""
+
+import numpy as np
+
+from snugnet.importers.onnx.graphs import densified
+from snugnet.importers.onnx.operation import Operation, Rule, integers
+from snugnet.importers.onnx.types import INT64
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import MalformedError
+
+
+def constant(op: Operation) -> Value:
+    ((name, value),) = op.attributes.items()
+    if name == "sparse_value":
+        return Value.constant(densified(value), op.net.name)
+    return Value.constant(np.array(value, INT64 if "int" in name else None), op.net.name)
+
+
+def shape_of(op: Operation) -> Value:
+    taken = slice(op.attributes.get("start"), op.attributes.get("end"))
+    return Value.constant(integers(*op.input().shape[taken]), op.net.name)
+
+
+def size_of(op: Operation) -> Value:
+    return Value.constant(np.int64(op.input().count), op.net.name)
+
+
+def eye_like(op: Operation) -> Value:
+    rows, columns = op.input().shape
+    return Value.constant(np.eye(rows, columns, op.attributes["k"], op.dtype), op.net.name)
+
+
+def constant_of_shape(op: Operation) -> Value:
+    op.constant(0)
+    return Value.constant(
+        np.full(op.shape, np.ravel(op.attributes.get("value", 0))[0], op.dtype), op.net.name
+    )
+
+
+def only_of_constants(op: Operation) -> Value:
+    for position in range(len(op.items)):
+        op.constant(position)
+    raise MalformedError("its inputs give no result")
+
+
+RULES = {
+    "Constant": Rule(constant, is_checked=False),
+    "ConstantOfShape": Rule(constant_of_shape, takes_constants=True),
+    "EyeLike": Rule(eye_like),
+    "MelWeightMatrix": Rule(only_of_constants, "Of constants"),
+    "Range": Rule(only_of_constants, "Of constants"),
+    "Shape": Rule(shape_of, takes_constants=True),
+    "Size": Rule(size_of, takes_constants=True),
+}

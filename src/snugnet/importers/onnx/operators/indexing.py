@@ -1,0 +1,226 @@
+"""Import rules for the operators that read or write where indices say."""
+
+import math
+import operator
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from snugnet.graph.tensor import Shape
+from snugnet.importers.onnx.moves import (
+    concatenated,
+    picked,
+    remapped,
+    sliced,
+)
+from snugnet.importers.onnx.network import Network
+from snugnet.importers.onnx.operation import Operation, Rule, integers
+from snugnet.importers.onnx.types import BOOL, INT64
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import MalformedError
+from snugnet.ir import Expr
+from snugnet.ir.expr import binary, const, select
+from snugnet.ops import arithmetic
+from snugnet.ops.gather import GatherElements, gather_along, gather_points
+from snugnet.ops.scatter import Merge, overwrite, scatter_elements, scatter_points
+
+_MERGES: dict[str, Merge] = {
+    "none": overwrite,
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "max": arithmetic.greatest,
+    "min": arithmetic.least,
+}
+_CLAMPS = "An index out of range reads the nearest element"
+_DROPS = "An update out of range is left out"
+
+
+def gather(op: Operation) -> Value:
+    source, indices, axis, net = op.input(), op.input(1), op.axis(), op.net
+    if indices.data is not None:
+        extent = source.shape[axis]
+        if np.any((indices.data < -extent) | (indices.data >= extent)):
+            raise MalformedError(f"an index lies outside an axis of {extent}")
+        positions = (indices.data.ravel() % extent).tolist()
+        run = range(positions[0], positions[-1] + 1)
+        if positions == list(run):
+            return net.reshaped(sliced(net, source, {axis: run}), op.shape)
+        return net.reshaped(remapped(net, source, {axis: positions}), op.shape)
+
+    # A quantized embedding table stays int8.
+    source = source.coded() or source
+    table = net.arranged(source)
+    output = net.like(table, op.shape)
+    net.extend(gather_along(table, net.numbers(indices), axis, 0, output, net.origin))
+    return source.holding(output, tuple(range(len(op.shape))))
+
+
+def gather_elements(op: Operation) -> Value:
+    source, indices, axis = op.input(), op.input(1), op.axis()
+    _check_within(indices, source, axis)
+    tensors = [op.net.numbers(value, source.axes) for value in (source, indices)]
+    output = op.net.like(tensors[0], tensors[1].shape)
+    return Value.of(
+        op.net.add(GatherElements(source.axes.index(axis)), tensors, output), source.axes
+    )
+
+
+def gather_nd(op: Operation) -> Value:
+    source, indices = map(op.net.numbers, op.present_inputs)
+    output, batch_axes = op.net.like(source, op.shape), op.attributes.get("batch_dims", 0)
+    if source.shape[:batch_axes] != indices.shape[:batch_axes]:
+        raise MalformedError("the data and the indices differ in their batch")
+    return Value.of(
+        op.net.extend(gather_points(source, indices, batch_axes, output, op.net.origin))
+    )
+
+
+def compress(op: Operation) -> Value:
+    source, condition = op.input(), op.constant(1)
+    assert condition is not None
+    if "axis" not in op.attributes:
+        source = op.net.reshaped(source, [source.count])
+    return op.call("Gather", source, np.flatnonzero(condition), axis=op.attributes.get("axis", 0))
+
+
+def _check_within(indices: Value, data: Value, axis: int) -> None:
+    pairs = enumerate(zip(indices.shape, data.shape, strict=True))
+    if any(own > extent for other, (own, extent) in pairs if other != axis):
+        raise MalformedError(f"indices of {list(indices.shape)} do not fit {list(data.shape)}")
+
+
+def _merge(op: Operation) -> Merge:
+    merge = _MERGES[op.attributes.get("reduction", "none")]
+    if op.dtype == BOOL and merge is not overwrite:
+        return operator.and_ if merge in (arithmetic.multiply, arithmetic.least) else operator.or_
+    return merge
+
+
+def scatter_along(op: Operation) -> Value:
+    data, indices, updates = op.present_inputs
+    _check_within(indices, data, op.axis())
+    if indices.shape != updates.shape:
+        raise MalformedError("the indices and the updates differ in shape")
+    if not updates.count:
+        return data
+    tensors, output = (
+        list(map(op.net.numbers, op.present_inputs)),
+        op.net.tensor(op.shape, op.dtype),
+    )
+    return Value.of(
+        op.net.extend(scatter_elements(tensors, op.axis(), _merge(op), output, op.net.origin))
+    )
+
+
+def scatter_nd(op: Operation) -> Value:
+    data, indices, updates = op.present_inputs
+    depth, net = indices.shape[-1], op.net
+    if updates.count != math.prod((*indices.shape[:-1], *data.shape[depth:])) or depth > data.rank:
+        raise MalformedError("the updates do not fit the indices and the data")
+    if not updates.count:
+        return data
+    if indices.data is not None and _merge(op) is overwrite:
+        points = indices.data.reshape(-1, depth)
+        points = np.where(points < 0, points + data.shape[:depth], points)
+        if (box := _box_of(points, data.shape)) is not None:
+            sizes = (*map(len, box), *data.shape[depth:])
+            return _with_box_replaced(net, data, box, net.reshaped(updates, sizes))
+
+    tensors, output = list(map(net.numbers, op.present_inputs)), net.tensor(op.shape, op.dtype)
+    return Value.of(net.extend(scatter_points(tensors, _merge(op), output, net.origin)))
+
+
+def _box_of(points: NDArray[np.int64], shape: Shape) -> list[range] | None:
+    """PyTorch exports an assignment to a slice as a list of every position in it."""
+    box = [range(first, last + 1) for first, last in zip(points[0], points[-1], strict=True)]
+    is_inside = all(0 <= r.start < r.stop <= n for r, n in zip(box, shape, strict=False))
+    if not is_inside or math.prod(map(len, box)) != len(points):
+        return None
+    grid = np.indices(list(map(len, box))).reshape(len(box), -1).T + points[0]
+    return box if np.array_equal(grid, points) else None
+
+
+def _with_box_replaced(net: Network, data: Value, box: list[range], updates: Value) -> Value:
+    """From the innermost axis outward, the part before and the part after join the updates."""
+    for axis in reversed(range(len(box))):
+        outer = dict(enumerate(box[:axis]))
+        before = sliced(net, data, {**outer, axis: range(box[axis].start)})
+        after = sliced(net, data, {**outer, axis: range(box[axis].stop, data.shape[axis])})
+        updates = concatenated(net, [before, updates, after], axis)
+    return updates
+
+
+def positions_along(axis: int, shape: Shape) -> NDArray[np.int64]:
+    """Each position's number on one axis, ready to broadcast against the shape."""
+    return np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
+
+
+def one_hot(op: Operation) -> Value:
+    axis = op.axis(rank=op.input().rank + 1)
+    depth, values = int(np.ravel(op.constant(1))[0]), op.input(2)  # type: ignore[arg-type]
+    indices = op.call(
+        "Unsqueeze", op.call("Cast", op.input(), to=TensorProto.INT64), integers(axis)
+    )
+    positions = positions_along(axis, (*indices.shape[:axis], depth, *indices.shape[axis + 1 :]))
+
+    def value(index: Expr, position: Expr, off: Expr, on: Expr) -> Expr:
+        return select(index.equals(position) | index.equals(position - depth), on, off)
+
+    off, on = (picked(op.net, values, 0, position) for position in range(2))
+    return op.net.formula("one_hot", value, [indices, Value.constant(positions), off, on], op.dtype)
+
+
+def triangle(op: Operation) -> Value:
+    source, diagonal = op.input(), op.optional_input(1) or Value.constant(np.int64(0))
+    rows, columns = source.shape[-2:]
+    symbol = ">=" if op.attributes["upper"] else "<="
+
+    def value(x: Expr, row: Expr, column: Expr, first: Expr) -> Expr:
+        return select(binary(symbol, column - row, first), x, const(0, x.dtype))
+
+    places = map(Value.constant, (np.arange(rows)[:, None], np.arange(columns)))
+    return op.net.formula(
+        "triangle", value, [source, *places, op.net.reshaped(diagonal, ())], op.dtype
+    )
+
+
+def reverse_sequence(op: Operation) -> Value:
+    source, time, batch = op.input(), op.attributes["time_axis"], op.attributes["batch_axis"]
+    moments = Value.constant(positions_along(time, source.shape))
+    lengths = op.net.reshaped(op.input(1), positions_along(batch, source.shape).shape)
+    mirrored = op.net.formula(
+        "mirror",
+        lambda at, length: select(at < length, length - 1 - at, at),
+        [moments, lengths],
+        INT64,
+    )
+    indices = op.call("Expand", mirrored, integers(*source.shape))
+    return op.call("GatherElements", source, indices, axis=time)
+
+
+def tensor_scatter(op: Operation) -> Value:
+    cache, updates, axis = op.input(), op.input(1), op.axis()
+    starts = op.optional_input(2) or Value.constant(np.zeros(cache.shape[0], INT64))
+    starts = op.net.reshaped(starts, positions_along(0, cache.shape).shape)
+    places = op.call("Add", starts, positions_along(axis, updates.shape))
+    if op.attributes["mode"] == "circular":
+        places = op.call("Mod", places, np.int64(cache.shape[axis]))
+    places = op.call("Expand", places, integers(*updates.shape))
+    return op.call("ScatterElements", cache, places, updates, axis=axis)
+
+
+RULES = {
+    "Compress": Rule(compress, "With a constant condition"),
+    "Gather": Rule(gather, _CLAMPS, takes_constants=True),
+    "GatherElements": Rule(gather_elements, _CLAMPS),
+    "GatherND": Rule(gather_nd, _CLAMPS),
+    "OneHot": Rule(one_hot),
+    "ReverseSequence": Rule(reverse_sequence),
+    "Scatter": Rule(scatter_along, _DROPS),
+    "ScatterElements": Rule(scatter_along, _DROPS),
+    "ScatterND": Rule(scatter_nd, _DROPS),
+    "TensorScatter": Rule(tensor_scatter),
+    "Trilu": Rule(triangle),
+}

@@ -1,0 +1,153 @@
+"""Import rules for pooling in windows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.graph.window import Window
+from snugnet.importers.onnx.moves import (
+    padded,
+)
+from snugnet.importers.onnx.network import Network
+from snugnet.importers.onnx.operation import Imported, Operation, Rule
+from snugnet.importers.onnx.types import FLOAT
+from snugnet.importers.onnx.value import Value, channels_last
+from snugnet.importers.onnx.windows import (
+    as_image,
+    from_image,
+    missing,
+    slid_over,
+    windows_of,
+)
+from snugnet.ops.pooling import AveragePool, MaxPool, Pool
+
+
+def _windows(op: Operation) -> tuple[list[Window], list[Window]]:
+    """As declared, and with the further padding that `ceil_mode` implies."""
+    declared = windows_of(op, op.attributes["kernel_shape"])
+    reaching = []
+    for window, extent in zip(declared, op.input().shape[2:], strict=True):
+        positions = window.output_extent(extent)
+        is_partial = (window.before + extent + window.after - window.span) % window.stride
+        if op.attributes.get("ceil_mode") and is_partial:
+            positions += positions * window.stride < window.before + extent
+        reaching.append(window.padded(0, missing(window, extent, positions)))
+    return declared, reaching
+
+
+def _pooled(net: Network, kind: type[Pool], source: Value, windows: Sequence[Window]) -> Value:
+    if len(windows) < 3 and all(window.dilation == 1 for window in windows[1:]):
+        image, (rows, columns) = as_image(net, source), (*windows, Window())[:2]
+        output = net.like(image, slid_over(image.shape, (rows, columns), image.shape[3]))
+        return from_image(
+            net, net.add(kind(rows, columns), [image], output), source.rank, source.dtype
+        )
+
+    # Both kinds of pool can take one axis at a time.
+    tensor = net.arranged(source, channels_last(source.rank))
+    for axis, window in enumerate(windows, start=1):
+        before, extent, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
+        image = net.view(tensor, (math.prod(before), extent, 1, math.prod(after)))
+        output = net.like(image, slid_over(image.shape, (window, Window()), image.shape[3]))
+        net.add(kind(window, Window()), [image], output)
+        tensor = net.view(output, (*before, output.shape[1], *after))
+    return source.holding(tensor, channels_last(source.rank))
+
+
+def max_pool(op: Operation) -> Imported:
+    _, windows = _windows(op)
+    largest = _pooled(op.net, MaxPool, op.input(), windows)
+    return [largest, _positions_of_largest(op, windows) if op.wants(1) else None]
+
+
+def _positions_of_largest(op: Operation, windows: Sequence[Window]) -> Value:
+    source, net = op.input(), op.net
+    batch, channels, *space = source.shape
+
+    # A tap in the padding reads the nearest one that is not, so it changes nothing.
+    taps = []
+    for axis, (window, extent) in enumerate(zip(windows, space, strict=True)):
+        rows = [window.taps(position) for position in range(window.output_extent(extent))]
+        inside = [[tap for tap in row if 0 <= tap < extent] or [0] for row in rows]
+        table = np.array(
+            [np.clip(row, kept[0], kept[-1]) for row, kept in zip(rows, inside, strict=True)]
+        )
+        taps.append(
+            np.expand_dims(table, [a for a in range(2 * len(space)) if a % len(space) != axis])
+        )
+    places = np.broadcast_arrays(*taps)
+    outputs = places[0].shape[: len(space)]
+
+    def flat(order: Any) -> NDArray[np.int64]:
+        return np.ravel_multi_index(places, space, order=order).reshape(math.prod(outputs), -1)
+
+    planes = net.reshaped(source, (batch * channels, math.prod(space)))
+    best = op.call("ArgMax", op.call("Gather", planes, flat("C"), axis=1), axis=2, keepdims=0)
+    numbers = flat("F" if op.attributes.get("storage_order") else "C")
+    chosen = op.call("Add", best, np.arange(0, numbers.size, numbers.shape[1]))
+    starts = np.arange(0, planes.count, planes.shape[1])[:, None]
+    positions = op.call("Add", op.call("Gather", numbers.ravel(), chosen), starts)
+    return net.reshaped(positions, (batch, channels, *outputs))
+
+
+def max_unpool(op: Operation) -> Value:
+    source, net = op.input(), op.net
+    windows = windows_of(op, op.attributes["kernel_shape"])
+    space = [
+        (extent - 1) * w.stride + w.span - w.before - w.after
+        for w, extent in zip(windows, source.shape[2:], strict=True)
+    ]
+    shape = (*source.shape[:2], *space)
+    indices, updates = (net.reshaped(value, [value.count]) for value in (op.input(1), source))
+    flat = op.call("ScatterElements", np.zeros(math.prod(shape), FLOAT), indices, updates)
+    extras = [(0, wanted - own) for own, wanted in zip(shape, op.integers(2) or shape, strict=True)]
+    return padded(net, net.reshaped(flat, shape), extras)
+
+
+def _with_zeros(
+    net: Network, source: Value, counted: Sequence[Window], windows: Sequence[Window]
+) -> tuple[Value, list[Window]]:
+    """Make the padding of `counted` part of the source, so that an average counts it."""
+    amounts = [(0, 0), (0, 0), *((window.before, window.after) for window in counted)]
+    rest = [w.padded(-own.before, -own.after) for w, own in zip(windows, counted, strict=True)]
+    return padded(net, source, amounts), rest
+
+
+def average_pool(op: Operation) -> Value:
+    source, (declared, windows) = op.input(), _windows(op)
+    if op.attributes.get("count_include_pad"):
+        source, windows = _with_zeros(op.net, source, declared, windows)
+
+    coding = op.coding if source.is_coded and len(windows) < 3 else None
+    if coding is None or any(window.dilation > 1 for window in windows):
+        return _pooled(op.net, AveragePool, op.net.plain(source), windows)
+    if coding.scale >= source.stored.scale:
+        return _pooled(op.net, AveragePool, source, windows)
+    if any(window.is_padded for window in windows):
+        return _pooled(op.net, AveragePool, op.net.plain(source), windows)
+
+    # The result has finer steps than its input, which a depthwise convolution can give.
+    sizes, channels = [window.size for window in windows], source.shape[1]
+    shares = np.full((channels, 1, *sizes), 1 / math.prod(sizes), FLOAT)
+    strides = [window.stride for window in windows]
+    weights = Value.constant(shares, steps=shares)
+    return op.call("Conv", source, weights, coding=coding, group=channels, strides=strides)
+
+
+def lp_pool(op: Operation) -> Value:
+    p, (_, windows) = np.float32(op.attributes["p"]), _windows(op)
+    powers = op.call("Pow", op.call("Abs", op.input()), p)
+    means = _pooled(op.net, AveragePool, *_with_zeros(op.net, powers, windows, windows))
+    taps = np.float32(math.prod(window.size for window in windows))
+    return op.call("Pow", op.call("Mul", means, taps), 1 / p)
+
+
+RULES = {
+    "AveragePool": Rule(average_pool),
+    "LpPool": Rule(lp_pool),
+    "MaxPool": Rule(max_pool),
+    "MaxUnpool": Rule(max_unpool),
+}

@@ -1,0 +1,184 @@
+"""Import rules for resizing. Where each output reads is worked out here, axis by axis."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.importers.onnx.moves import (
+    remapped,
+)
+from snugnet.importers.onnx.operation import Operation, Rule
+from snugnet.importers.onnx.types import FLOAT, INT32
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.onnx.windows import (
+    as_image,
+    from_image,
+)
+from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
+from snugnet.ops.resample import Resample
+from snugnet.ops.resize import ResizeBilinear
+from snugnet.text import quoted
+
+Floats = NDArray[np.float64]
+
+_BILINEAR = {
+    "align_corners": ResizeBilinear(aligns_corners=True, has_half_pixel_centres=False),
+    "asymmetric": ResizeBilinear(aligns_corners=False, has_half_pixel_centres=False),
+    "half_pixel": ResizeBilinear(aligns_corners=False, has_half_pixel_centres=True),
+    "pytorch_half_pixel": ResizeBilinear(aligns_corners=False, has_half_pixel_centres=True),
+}
+_ROUNDINGS: dict[str, Callable[[Floats], Floats]] = {
+    "ceil": np.ceil,
+    "floor": np.floor,
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+}
+_NEARLY = 9
+"""Positions are rounded to this many decimals, so that a tie stays a tie."""
+
+
+class _Axis(NamedTuple):
+    before: int
+    after: int
+    scale: float
+    region: tuple[float, float]
+
+
+def resize(op: Operation) -> Value:
+    source, mode = op.input(), op.attributes["mode"]
+    transform = op.attributes.get("coordinate_transformation_mode", "asymmetric")
+    axes = {
+        number: axis
+        for number, axis in _axes(op).items()
+        if axis.scale != 1 or transform.startswith("tf_")
+    }
+    positions = {
+        number: _positions(axis, transform).round(_NEARLY) for number, axis in axes.items()
+    }
+
+    if mode == "nearest":
+        result = remapped(
+            op.net, source, {n: _nearest(op, axes[n], at) for n, at in positions.items()}
+        )
+    elif bilinear := _as_bilinear(op, axes, transform):
+        return bilinear
+    else:
+        result = op.net.plain(source)
+        for number, at in positions.items():
+            result = _interpolated(op, result, number, axes[number], at)
+
+    if transform == "tf_crop_and_resize":
+        outside = np.array(op.attributes["extrapolation_value"]).astype(op.dtype)
+        for number, at in positions.items():
+            is_inside = (at >= 0) & (at <= axes[number].before - 1)
+            if not is_inside.all():
+                mask = is_inside.reshape(-1, *[1] * (source.rank - number - 1))
+                result = op.call("Where", mask, result, outside)
+    return result
+
+
+def _axes(op: Operation) -> dict[int, _Axis]:
+    shape, is_old = op.input().shape, op.opset < 11
+    numbers = [op.axis(axis) for axis in op.attributes.get("axes", range(len(shape)))]
+    before = np.array([shape[number] for number in numbers])
+
+    if sizes := op.integers(3):
+        after, policy = np.array(sizes), op.attributes.get("keep_aspect_ratio_policy", "stretch")
+        scales = after / before
+        if policy != "stretch":
+            scales = np.full(len(sizes), scales.min() if policy == "not_larger" else scales.max())
+            after = np.floor(scales * before + 0.5)
+    else:
+        scales = np.array(op.attributes.get("scales", op.constant(1 if is_old else 2)), FLOAT)
+        after = np.floor(scales * before.astype(FLOAT))
+    if not np.all((after > 0) & (after <= LONGEST_WINDOW)):
+        raise MalformedError(f"it cannot resize {before.tolist()} to {after.tolist()}")
+
+    regions = [(0.0, 1.0)] * len(numbers)
+    if op.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        regions = list(map(tuple, np.array(op.constant(1), float).reshape(2, -1).T))
+    rows = zip(numbers, before.tolist(), map(int, after), scales.tolist(), regions, strict=True)
+    return {number: _Axis(*rest) for number, *rest in rows}  # type: ignore[arg-type]
+
+
+def _positions(axis: _Axis, transform: str) -> Floats:
+    """Where in the input each output lies."""
+    at, (start, stop) = np.arange(axis.after, dtype=float), axis.region
+    length, last = axis.scale * axis.before, axis.before - 1
+    centres = (at + 0.5) / axis.scale - 0.5
+    match transform:
+        case "asymmetric":
+            return at / axis.scale
+        case "half_pixel":
+            return centres
+        case "pytorch_half_pixel":
+            return centres if axis.after > 1 else at
+        case "half_pixel_symmetric":
+            return centres + axis.before / 2 * (1 - axis.after / length)
+        case "tf_half_pixel_for_nn":
+            return centres + 0.5
+        case "align_corners":
+            return at * last / (length - 1) if axis.after > 1 else at
+        case "tf_crop_and_resize":
+            shares = at / (length - 1) if axis.after > 1 else at + 0.5
+            return (start + shares * (stop - start)) * last
+    raise MalformedError(f"there is no transformation {quoted(transform)}")
+
+
+def _nearest(op: Operation, axis: _Axis, positions: Floats) -> list[int]:
+    older = "floor" if axis.scale >= 1 else "ceil"
+    rounded = _ROUNDINGS[op.attributes.get("nearest_mode", older)](positions)
+    return [int(position) for position in np.clip(rounded, 0, axis.before - 1)]
+
+
+def _as_bilinear(op: Operation, axes: dict[int, _Axis], transform: str) -> Value | None:
+    """The usual enlargement of an image streams, and has an int8 form."""
+    source = op.input()
+    is_usual = source.rank == 4 and op.attributes["mode"] == "linear" and set(axes) == {2, 3}
+    if not (is_usual and source.is_float and transform in _BILINEAR):
+        return None
+    if not all(a.scale > 1 and math.isclose(a.before * a.scale, a.after) for a in axes.values()):
+        return None
+
+    # The int8 form holds positions in ten bits, which is exact for these factors.
+    is_exact = transform != "align_corners" and all(a.scale in (2, 4, 8, 16) for a in axes.values())
+    keeps_coding = (
+        is_exact and source.is_coded and op.coding and op.coding.scale >= source.stored.scale
+    )
+    image = as_image(op.net, source if keeps_coding else op.net.plain(source))
+    output = op.net.like(image, (image.shape[0], axes[2].after, axes[3].after, image.shape[3]))
+    return from_image(op.net, op.net.add(_BILINEAR[transform], [image], output), 4, FLOAT)
+
+
+def _interpolated(op: Operation, source: Value, number: int, axis: _Axis, at: Floats) -> Value:
+    if not source.is_float:
+        raise NotSupportedError("only floats can be interpolated. Dequantize them first")
+    is_cubic = op.attributes["mode"] == "cubic"
+    squeeze = min(axis.scale, 1) if op.attributes.get("antialias") else 1
+    reach = math.ceil((2 if is_cubic else 1) / squeeze)
+
+    taps = np.floor(at)[:, None] + np.arange(1 - reach, reach + 1)
+    distances = np.abs(taps - at[:, None]) * squeeze
+    weights = (
+        _cubic(distances, op.attributes["cubic_coeff_a"]) if is_cubic else (1 - distances).clip(0)
+    )
+    if op.attributes.get("exclude_outside"):
+        weights *= (taps >= 0) & (taps < axis.before)
+    totals = weights.sum(axis=1, keepdims=True)
+    weights /= np.where(totals == 0, 1, totals)
+
+    stored, shape = source.axes.index(number), list(source.stored.shape)
+    shape[stored] = axis.after
+    resample = Resample(stored, taps.clip(0, axis.before - 1).astype(INT32), weights.astype(FLOAT))
+    return source.holding(op.net.add(resample, [source.stored], op.net.tensor(shape, FLOAT)))
+
+
+def _cubic(x: Floats, a: float) -> Floats:
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, ((x - 5) * x + 8) * x * a - 4 * a
+    return np.where(x <= 1, near, np.where(x < 2, far, 0))
+
+
+RULES = {"Resize": Rule(resize), "Upsample": Rule(resize)}

@@ -1,0 +1,225 @@
+"""Import rules for functions of one value. Between quantizations, each is a table."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from snugnet.graph.structure import View
+from snugnet.importers.onnx import library
+from snugnet.importers.onnx.operation import Imported, Operation, Rule
+from snugnet.importers.onnx.types import (
+    BOOL,
+    FLOAT,
+    INT8,
+    declared_type,
+    type_code,
+)
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import NotSupportedError
+from snugnet.ir import Expr, libm
+from snugnet.ir.expr import maximum, minimum, select
+from snugnet.ir.types import DType
+from snugnet.ops import arithmetic
+from snugnet.ops.activation import Clamp
+from snugnet.ops.curves import LeakyRelu
+from snugnet.ops.extremes import Relu
+from snugnet.ops.formula import LookUp
+
+Convert = Callable[[Operation], Imported]
+
+_OF_LIBM = {
+    **{name: name.lower() for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh")},
+    **{name: name.lower() for name in ("Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh")},
+    **{name: name.lower() for name in ("Ceil", "Erf", "Exp", "Expm1", "Floor", "Log", "Log1p")},
+    "Round": "rint",
+    "Sqrt": "sqrt",
+}
+_OF_THEIR_BODIES = (
+    "Celu",
+    "Mish",
+    "Selu",
+    "Shrink",
+    "Softsign",
+    "Swish",
+    "ThresholdedRelu",
+)
+
+
+def _curve(convert: Convert) -> Rule:
+    return Rule(partial(_table_or, convert))
+
+
+def _table_or(convert: Convert, op: Operation) -> Imported:
+    source, *others = op.inputs
+    is_unary = all(
+        other is None or (other.data is not None and other.count == 1) for other in others
+    )
+    if not (source and source.is_coded and is_unary and (coding := op.coding)):
+        return convert(op)
+
+    steps = np.arange(-128, 128) - source.stored.zero_point
+    arguments = [steps.astype(FLOAT) * np.float32(source.stored.scale)]
+    results = library.evaluate(
+        op.node, [*arguments, *(o.data if o else None for o in others)], op.scope.opsets
+    )
+    if results is None:
+        return convert(op)
+    with np.errstate(all="ignore"):
+        stored = np.rint(np.nan_to_num(results[0].ravel()) / np.float32(coding.scale))
+    table = np.clip(stored + coding.zero_point, -128, 127).astype(INT8)
+    return op.net.elementwise(LookUp(table), [source], FLOAT, coding)
+
+
+def _formula(function: Callable[[Expr], Expr], op: Operation) -> Value:
+    return op.net.formula(op.node.op_type.lower(), function, [op.input()], op.dtype)
+
+
+def _of(function: Callable[[Expr], Expr]) -> Rule:
+    return _curve(partial(_formula, function))
+
+
+def _from_libm(name: str, op: Operation) -> Value:
+    dtype = DType.of(op.dtype)
+    return _formula(lambda x: arithmetic.convert(libm(name, x.cast("float32")), dtype), op)
+
+
+def _clamped(op: Operation, bounds: Clamp) -> Value:
+    source = op.input()
+    if not source.is_coded:
+        return op.net.elementwise(Relu(bounds), [source], FLOAT)
+
+    # A bound between two steps would move, unless the result gets these same steps.
+    own, next_coding = source.stored.quantization, op.coding
+    assert own is not None
+    is_exact = {bounds.low, bounds.high} <= {0, math.inf, -math.inf}
+    if next_coding and 2**-8 < own.scale / next_coding.scale < 2**8:
+        return op.net.elementwise(Relu(bounds), [source], FLOAT, next_coding)
+    if is_exact:
+        return op.net.elementwise(Relu(bounds), [source], FLOAT, own)
+    return op.net.elementwise(Relu(bounds), [op.net.plain(source)], FLOAT)
+
+
+def relu(op: Operation) -> Value:
+    return _clamped(op, Clamp(0)) if op.dtype == FLOAT else _formula(lambda x: maximum(x, 0), op)
+
+
+def clip(op: Operation) -> Value:
+    bounds = [
+        Value.constant(np.float32(op.attributes[name]))
+        if name in op.attributes
+        else op.optional_input(position)
+        for position, name in ((1, "min"), (2, "max"))
+    ]
+    low, high = (
+        default if bound is None else math.nan if bound.data is None else bound.data.item()
+        for bound, default in zip(bounds, (-math.inf, math.inf), strict=True)
+    )
+    if op.dtype == FLOAT and low <= 0 <= high:
+        return _clamped(op, Clamp(low, high))
+
+    result = op.input()
+    for name, bound in zip(("Max", "Min"), bounds, strict=True):
+        result = result if bound is None else op.call(name, result, op.net.reshaped(bound, ()))
+    return result
+
+
+def leaky_relu(op: Operation) -> Value:
+    return op.net.elementwise(LeakyRelu(op.attributes["alpha"]), [op.net.plain(op.input())], FLOAT)
+
+
+def elu(op: Operation) -> Value:
+    alpha = op.attributes["alpha"]
+    return _formula(lambda x: select(x < 0, libm("expm1", x) * alpha, x), op)
+
+
+def _hard_sigmoid(x: Expr, alpha: float = 1 / 6, beta: float = 0.5) -> Expr:
+    return minimum(maximum(x * alpha + beta, 0), 1)
+
+
+def hard_sigmoid(op: Operation) -> Value:
+    return _formula(partial(_hard_sigmoid, **op.attributes), op)
+
+
+def gelu(op: Operation) -> Value:
+    is_approximate = op.attributes.get("approximate") == "tanh"
+    return _formula(partial(arithmetic.gelu, is_approximate=is_approximate), op)
+
+
+def is_infinite(op: Operation) -> Value:
+    ends = {"detect_positive": math.inf, "detect_negative": -math.inf}
+    wanted = [end for name, end in ends.items() if op.attributes[name]]
+    if not wanted:
+        return Value.constant(np.zeros(op.shape, BOOL))
+    return _formula(lambda x: reduce(operator.or_, map(x.equals, wanted)), op)
+
+
+def _converted(op: Operation) -> Value:
+    source, dtype = op.input(), op.dtype
+    if source.dtype == dtype:
+        return source
+    op.net.tensor((), dtype)
+    return _formula(partial(arithmetic.convert, dtype=DType.of(dtype)), op)
+
+
+def cast_like(op: Operation) -> Value:
+    return op.call("Cast", op.input(), to=type_code(op.input(1).dtype))
+
+
+def cast(op: Operation) -> Value:
+    source = op.input()
+    if source.data is None or source.dtype == op.dtype:
+        return _converted(op)
+    results = library.evaluate(op.node, [source.data], op.scope.opsets)
+    return _converted(op) if results is None else Value.constant(results[0], source.name)
+
+
+def bit_cast(op: Operation) -> Value:
+    source = op.net.plain(op.input())
+    if declared_type(op.attributes["to"]) != op.dtype or op.dtype.itemsize != source.dtype.itemsize:
+        raise NotSupportedError("the bits of a float other than float32 are not kept")
+    result = op.net.add(View(), [source.stored], op.net.tensor(source.stored.shape, op.dtype))
+    return Value.of(result, source.axes)
+
+
+def dropout(op: Operation) -> Imported:
+    ratio, training = op.optional_input(1), op.optional_input(2)
+    if training is not None and all(
+        v is None or v.data is None or v.data.any() for v in (ratio, training)
+    ):
+        raise NotSupportedError("it may draw random numbers. Export the model in inference mode")
+    mask_type = op.inferred[1].dtype if op.wants(1) else None
+    mask = np.ones(op.input().shape, mask_type or op.dtype) if op.wants(1) else None
+    return [op.input(), None if mask is None else Value.constant(mask)]
+
+
+RULES = {
+    **{name: _curve(partial(_from_libm, function)) for name, function in _OF_LIBM.items()},
+    **{name: _curve(Operation.expand) for name in _OF_THEIR_BODIES},
+    "Abs": _of(arithmetic.absolute),
+    "BitCast": Rule(bit_cast),
+    "BitwiseNot": Rule(partial(_formula, operator.invert)),
+    "Cast": Rule(
+        cast, "Inside a model, float16, bfloat16 and double are float32", takes_constants=True
+    ),
+    "CastLike": Rule(cast_like, takes_constants=True),
+    "Clip": Rule(clip),
+    "Dropout": Rule(dropout, "For inference", takes_constants=True),
+    "Elu": _curve(elu),
+    "Gelu": _curve(gelu),
+    "HardSigmoid": _curve(hard_sigmoid),
+    "HardSwish": _of(lambda x: x * _hard_sigmoid(x)),
+    "Identity": Rule(lambda op: op.items[:1], is_checked=False),
+    "IsInf": Rule(is_infinite),
+    "IsNaN": Rule(partial(_formula, arithmetic.is_nan)),
+    "LeakyRelu": _curve(leaky_relu),
+    "Neg": _of(arithmetic.negate),
+    "Not": Rule(partial(_formula, operator.invert)),
+    "Reciprocal": _of(lambda x: 1 / x),
+    "Relu": Rule(relu),
+    "Sigmoid": _of(arithmetic.logistic),
+    "Sign": _of(arithmetic.sign),
+    "Softplus": _of(arithmetic.softplus),
+}

@@ -1,0 +1,49 @@
+"""ONNX's element types, and which of them snugnet computes in."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+
+FLOAT, INT8, UINT8, INT32, INT64 = map(np.dtype, ("float32", "int8", "uint8", "int32", "int64"))
+BOOL = np.dtype("bool")
+
+_OTHER_FLOATS = ("float16", "bfloat16", "float64")
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+STORED_TYPES = ("float32", "bool", *_INTEGERS)
+
+
+def declared_type(code: int) -> np.dtype[Any]:
+    try:
+        return helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise MalformedError(f"there is no element type {code}") from None
+
+
+def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Inside a model, floats of every usual width are float32."""
+    return FLOAT if dtype.name in _OTHER_FLOATS else dtype
+
+
+def in_working_type(array: NDArray[Any]) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        return array.astype(working_type(array.dtype), copy=False)
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    return "string" if dtype.kind in "OSU" else dtype.name
+
+
+def type_code(dtype: np.dtype[Any]) -> int:
+    return TensorProto.STRING if dtype.kind in "OSU" else helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def check_stored(what: str, dtype: np.dtype[Any]) -> None:
+    if dtype.name not in STORED_TYPES:
+        remedy = "Make it float32" if dtype.name in _OTHER_FLOATS else "Keep it out of the model"
+        raise NotSupportedError(
+            f"{what} has the type {type_name(dtype)}, which is not supported. {remedy}"
+        )

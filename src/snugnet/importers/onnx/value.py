@@ -1,0 +1,115 @@
+"""What a name in an ONNX graph stands for, and how that is stored."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from snugnet.graph.tensor import Quantization, Shape, Tensor
+from snugnet.importers.onnx.types import FLOAT, INT8, in_working_type
+
+Axes = tuple[int, ...]
+
+UINT8_OFFSET = 128
+"""A quantized uint8 is stored as an int8 that is this much less, to suit the tuned kernels."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor as the model sees it. Nothing is transposed or converted until a kernel needs it.
+
+    So an image stays channels last from one convolution to the next, and a float that came from
+    `DequantizeLinear` stays int8.
+    """
+
+    stored: Tensor
+    axes: Axes
+    """The model's axis that each stored axis is. A constant's are in order."""
+    dtype: np.dtype[Any]
+    steps: NDArray[np.float32] | None = field(default=None, repr=False)
+    """For a dequantized constant: the scale of each element."""
+
+    @staticmethod
+    def of(tensor: Tensor, axes: Axes | None = None) -> "Value":
+        return Value(tensor, axes or tuple(range(len(tensor.shape))), tensor.dtype)
+
+    @staticmethod
+    def constant(
+        data: ArrayLike, name: str = "constant", steps: NDArray[np.float32] | None = None
+    ) -> "Value":
+        array = in_working_type(np.asarray(data))
+        return replace(Value.of(Tensor(name, array.shape, array.dtype, data=array)), steps=steps)
+
+    @property
+    def name(self) -> str:
+        return self.stored.name
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.stored.shape[self.axes.index(axis)] for axis in range(self.rank))
+
+    @property
+    def count(self) -> int:
+        return self.stored.count
+
+    @property
+    def data(self) -> NDArray[Any] | None:
+        return self.stored.data
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype == FLOAT
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether it is a float that is stored as int8."""
+        return self.is_float and self.stored.dtype == INT8
+
+    def holding(self, tensor: Tensor, axes: Axes | None = None) -> "Value":
+        """A value of the same type and coding, from an operator that only moves stored values."""
+        return Value(tensor, self.axes if axes is None else axes, self.dtype)
+
+    def transposed(self, order: Axes) -> "Value":
+        if self.data is None:
+            return replace(self, axes=tuple(order.index(axis) for axis in self.axes))
+        steps = None if self.steps is None else self.steps.transpose(order)
+        return Value.constant(self.data.transpose(order), self.name, steps)
+
+    def with_last(self, *axes: int) -> Axes:
+        """The stored order, with these axes moved to its end."""
+        return (*(axis for axis in self.axes if axis not in axes), *axes)
+
+    def as_stored(self, number: float) -> float | None:
+        """The stored value that means exactly this number, if there is one."""
+        if self.is_coded:
+            return self.stored.zero_point if number == 0 else None
+        return number if self.stored.dtype == self.dtype else number - UINT8_OFFSET
+
+    def coded(self) -> "Value | None":
+        """The same float stored as int8, if it was quantized with one scale."""
+        if self.data is None or self.steps is None or not self.count:
+            return self if self.is_coded else None
+
+        scale = self.steps.flat[0]
+        if not (0 < scale < np.inf and np.all(self.steps == scale)):
+            return None
+        whole = np.rint(self.data / scale)
+        zero_point = -128 - min(whole.min(), 0)
+        if max(whole.max(), 0) + zero_point > 127:
+            return None
+        data = np.asarray(whole + zero_point).astype(INT8)
+        tensor = Tensor(self.name, self.shape, INT8, coding_of(float(scale), zero_point), data)
+        return self.holding(tensor)
+
+
+def coding_of(scale: float, zero_point: int) -> Quantization:
+    return Quantization(np.array([scale], np.float32), np.array([zero_point], np.int64))
+
+
+def channels_last(rank: int) -> Axes:
+    return (0, *range(2, rank), 1)

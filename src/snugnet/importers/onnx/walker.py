@@ -1,0 +1,204 @@
+"""Go through the nodes of graphs and functions, and turn each into values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs
+
+from snugnet.importers.onnx import library
+from snugnet.importers.onnx.custom import import_custom
+from snugnet.importers.onnx.graphs import in_working_order, note_readers, read_initializers
+from snugnet.importers.onnx.network import Network
+from snugnet.importers.onnx.operation import Operation, Rule
+from snugnet.importers.onnx.rules import NEVER_STATIC, NEWEST_OPSET, RANDOM, RULES
+from snugnet.importers.onnx.scope import Item, Scope, domain_of
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import MalformedError, NotSupportedError, check_size
+from snugnet.ops.custom.definition import find_custom
+from snugnet.text import brief, printable
+
+_DEEPEST_NESTING = 32
+
+
+class Walker:
+    def __init__(self, model: ModelProto) -> None:
+        self.net = Network()
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._depth = 0
+
+    def run_node(self, node: NodeProto, scope: Scope) -> None:
+        """Enter a node's outputs in the scope."""
+        if node.output and node.output[0] in scope.aliases:
+            scope.items[node.output[0]] = scope.items[scope.aliases[node.output[0]]]
+            return
+
+        items = [self.item(name, scope) if name else None for name in node.input]
+        node = _with_arguments(node, items, scope.arguments)
+        results = self.apply(Operation(self, scope, node, _schema(node, scope), items))
+        if len(results) < len(node.output) and any(node.output[len(results) :]):
+            raise MalformedError(f"it does not have {len(node.output)} outputs")
+        scope.items.update(zip(node.output, results, strict=False))
+
+    def item(self, name: str, scope: Scope) -> Item | None:
+        if name not in scope.items:
+            raise MalformedError(f"{brief(name)} is read before anything writes it")
+        return scope.items[name]
+
+    def refusal(self, node: NodeProto, scope: Scope) -> str | None:
+        """Why a node cannot run whatever its inputs are, unless they are constant."""
+        schema, name = _schema(node, scope), _rule_name(node)
+        if self._function(node) is not None or self._rule(node) is not None:
+            is_newer = schema is not None and schema.since_version > NEWEST_OPSET
+            return f"its version is too new. Export with opset {NEWEST_OPSET}" if is_newer else None
+        if name in NEVER_STATIC:
+            return NEVER_STATIC[name]
+        if schema is None:
+            return "the operator is not supported without a --plugin that defines it"
+        has_body = schema.has_function or schema.has_context_dependent_function
+        return None if has_body else "the operator is not supported"
+
+    def apply(self, op: Operation) -> list[Item | None]:
+        if (function := self._function(op.node)) is not None:
+            return self._call(function, op)
+        if not op.node.output:
+            raise MalformedError("it has no outputs")
+
+        rule = self._rule(op.node)
+        if op.schema is not None and (rule is None or rule.is_checked):
+            op.inferred = library.infer(op.schema, op.node, op.inputs, op.scope.opsets)
+            if known := _known_results(op, rule):
+                return [*known]
+        if reason := self.refusal(op.node, op.scope):
+            raise NotSupportedError(reason)
+
+        result = op.expand() if rule is None else rule.convert(op)
+        results: list[Item | None] = [result] if isinstance(result, Value) else list(result)
+        _check_results(op, results)
+        return results
+
+    def expand(self, op: Operation) -> list[Item | None]:
+        assert op.schema is not None
+        body = library.function_body(op.schema, op.node, op.inputs, op.opset)
+        if body is None:
+            raise NotSupportedError("the operator is not supported with these types and attributes")
+        return self._call(body, op)
+
+    def run_graph(self, graph: GraphProto, inputs: Sequence[Item], scope: Scope) -> list[Item]:
+        """Inline a subgraph, which sees the values around it."""
+        if len(inputs) != len(graph.input):
+            raise MalformedError(f"its subgraph takes {len(graph.input)} inputs")
+        scope = scope.inner()
+        scope.items.update(read_initializers(graph))
+        scope.items.update(zip((given.name for given in graph.input), inputs, strict=True))
+        results = self._run_all(graph.node, [output.name for output in graph.output], scope)
+        return [result for result in results if result is not None]
+
+    def _call(self, function: FunctionProto, op: Operation) -> list[Item | None]:
+        declared = op.schema.attributes.items() if op.schema else ()
+        arguments = {
+            **{name: about.default_value for name, about in declared if about.default_value.type},
+            **{given.name: given for given in (*function.attribute_proto, *op.node.attribute)},
+        }
+        own = {domain_of(opset.domain): opset.version for opset in function.opset_import}
+        scope = Scope({**op.scope.opsets, **own}, arguments=arguments)
+        scope.items.update(dict.fromkeys(function.input))
+        scope.items.update(zip(function.input, op.items, strict=False))
+
+        wanted = [name if op.wants(number) else "" for number, name in enumerate(function.output)]
+        return self._run_all(function.node, wanted, scope)
+
+    def _run_all(
+        self, nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope
+    ) -> list[Item | None]:
+        note_readers(nodes, outputs, scope)
+        for _, node in in_working_order(nodes, outputs, scope):
+            with self._inside(node):
+                self.run_node(node, scope)
+        return [self.item(name, scope) if name else None for name in outputs]
+
+    @contextmanager
+    def _inside(self, node: NodeProto) -> Iterator[None]:
+        if self._depth == _DEEPEST_NESTING:
+            raise NotSupportedError(f"functions and subgraphs nest over {_DEEPEST_NESTING} deep")
+        self._depth += 1
+        try:
+            yield
+        except NotSupportedError as error:
+            if str(error).startswith("within it"):
+                raise
+            raise NotSupportedError(f"within it, {printable(node.op_type)}: {error}") from None
+        finally:
+            self._depth -= 1
+
+    def _function(self, node: NodeProto) -> FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def _rule(self, node: NodeProto) -> Rule | None:
+        name = _rule_name(node)
+        if name not in RULES and (kind := find_custom("onnx", name)):
+            return Rule(partial(import_custom, kind), is_checked=False)
+        return RULES.get(name)
+
+
+def _rule_name(node: NodeProto) -> str:
+    return f"{node.domain}::{node.op_type}" if domain_of(node.domain) else node.op_type
+
+
+def _schema(node: NodeProto, scope: Scope) -> defs.OpSchema | None:
+    domain = domain_of(node.domain)
+    return library.find_schema(node.op_type, domain, scope.opsets.get(domain, 1))
+
+
+def _with_arguments(
+    node: NodeProto, items: Sequence[Item | None], arguments: Mapping[str, AttributeProto]
+) -> NodeProto:
+    """A node of a function as this call has it: with its attributes, and without absent inputs."""
+    names = ["" if item is None else name for name, item in zip(node.input, items, strict=True)]
+    is_plain = names == list(node.input) and node.domain == domain_of(node.domain)
+    if is_plain and not any(given.ref_attr_name for given in node.attribute):
+        return node
+
+    called = NodeProto(op_type=node.op_type, input=names, output=node.output)
+    called.domain, called.overload = domain_of(node.domain), node.overload
+    for given in node.attribute:
+        if value := arguments.get(given.ref_attr_name) if given.ref_attr_name else given:
+            called.attribute.append(value)
+            called.attribute[-1].name = given.name
+    return called
+
+
+def _known_results(op: Operation, rule: Rule | None) -> list[Value] | None:
+    """The results, if they are empty or follow from constants."""
+    for dtype, shape in op.inferred:
+        if dtype is not None and shape is not None:
+            check_size("its result", shape, dtype)
+
+    name = op.net.name
+    if all(dtype is not None and 0 in (shape or ()) for dtype, shape in op.inferred):
+        return [Value.constant(np.empty(shape or (), dtype), name) for dtype, shape in op.inferred]
+
+    is_constant = all(value.data is not None for value in op.present_inputs)
+    if not is_constant or op.node.op_type in RANDOM or (rule and rule.takes_constants):
+        return None
+    arrays = [value.data if value else None for value in op.inputs]
+    results = library.evaluate(op.node, arrays, op.scope.opsets)
+    if results is None or len(results) != len(op.inferred):
+        return None
+    return [
+        Value.constant(result if dtype is None else result.astype(dtype), name)
+        for result, (dtype, _) in zip(results, op.inferred, strict=True)
+    ]
+
+
+def _check_results(op: Operation, results: Sequence[Item | None]) -> None:
+    """A rule that disagrees with ONNX's own inference has misread the node."""
+    for result, (dtype, shape) in zip(results, op.inferred, strict=False):
+        if not isinstance(result, Value) or shape is None or dtype is None:
+            continue
+        if (result.shape, result.dtype) != (shape, dtype):
+            raise NotSupportedError(
+                f"ONNX infers {dtype}{list(shape)} for a result that snugnet takes for "
+                f"{result.dtype}{list(result.shape)}"
+            )

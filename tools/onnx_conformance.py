@@ -1,0 +1,153 @@
+"""Run the onnx package's node tests through its backend test runner, and count the results.
+
+python tools/onnx_conformance.py [PATTERN] [--target T]
+"""
+
+import argparse
+import re
+import tempfile
+import unittest
+import warnings
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+from onnx.backend.base import Backend, BackendRep
+from onnx.backend.test import BackendTest
+from onnx.backend.test.loader import load_model_tests
+
+import snugnet
+
+_TYPE_NAMES = ("FLOAT", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
+TYPES = {getattr(TensorProto, name) for name in _TYPE_NAMES}
+
+_SECOND = """
+    AffineGrid CenterCropPad Compress CumProd CumSum Expand OneHot Reshape Split Squeeze Tile TopK
+    Unpack Unsqueeze Upsample
+"""
+_ALL = "BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range"
+SHAPE_INPUTS = {
+    **dict.fromkeys(_SECOND.split(), (1,)),
+    **dict.fromkeys(_ALL.split(), (0, 1, 2, 3, 4)),
+    "Dropout": (1, 2),
+    "Loop": (0, 1),
+    "MaxUnpool": (2,),
+    "Pad": (1, 3),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 3, 4),
+}
+"""The inputs that fix a shape, an axis or a mode, which are given as constants."""
+
+
+@dataclass
+class Prepared(BackendRep):
+    """It compiles when it has the inputs, since some of them become constants."""
+
+    model: onnx.ModelProto
+    constants: set[str]
+    target: str
+
+    def run(self, inputs, **options):
+        model, fed, shapes = onnx.ModelProto(), [], {}
+        model.CopyFrom(self.model)
+        for info, value in zip(self.model.graph.input, inputs, strict=False):
+            if info.name in self.constants:
+                model.graph.initializer.append(numpy_helper.from_array(np.array(value), info.name))
+                continue
+            fed.append(value)
+            if isinstance(value, np.ndarray) and value.ndim and value.size:
+                shapes[info.name] = value.shape
+
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(model, path := Path(folder, "case.onnx"))
+            try:
+                build = snugnet.compile(path, target=self.target, shape=shapes, optimize="speed")
+            except snugnet.UnsupportedError as error:
+                raise unittest.SkipTest(str(error).removeprefix(f"{path}: ")) from None
+        return build.run(*fed)
+
+
+@cache
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        found = load_model_tests(kind="node")
+    return {
+        case.name: case.model or onnx.load(Path(case.model_dir, "model.onnx")) for case in found
+    }
+
+
+def subject(name):
+    """The node that a case is about. Its `_expanded` twins hold that node's function body."""
+    nodes = cases().get(re.sub("_expanded.*", "", name), cases()[name]).graph.node
+    return next((node for node in reversed(nodes) if node.op_type != "Constant"), nodes[0])
+
+
+def is_in_scope(name):
+    graph = cases()[name].graph
+    return all(info.type.tensor_type.elem_type in TYPES for info in (*graph.input, *graph.output))
+
+
+class Snugnet(Backend):
+    target, case = "generic", ""
+
+    @classmethod
+    def prepare(cls, model, device="CPU", **options):
+        node = subject(cls.case)
+        positions = (
+            (1,) if node.op_type.startswith("Reduce") else SHAPE_INPUTS.get(node.op_type, ())
+        )
+        constants = {name for position, name in enumerate(node.input) if position in positions}
+        return Prepared(model, constants, cls.target)
+
+    @classmethod
+    def supports_device(cls, device):
+        return device == "CPU"
+
+
+@cache
+def _runner():
+    cases()
+    return BackendTest(Snugnet).test_cases["OnnxBackendNodeModelTest"]
+
+
+def run_case(name, target="generic"):
+    """One of "passed", "refused" and "wrong", and the message."""
+    Snugnet.case, Snugnet.target, result = name, target, unittest.TestResult()
+    _runner()(f"{name}_cpu").run(result)
+    for verdict, found in (("wrong", result.errors + result.failures), ("refused", result.skipped)):
+        if found:
+            return verdict, found[0][1]
+    return "passed", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("pattern", nargs="?", default="", help="of the names of the cases to run")
+    parser.add_argument("--target", default="generic")
+    arguments = parser.parse_args()
+
+    names = [name for name in cases() if re.search(arguments.pattern, name)]
+    totals, by_operator = Counter(), defaultdict(set)
+    with ProcessPoolExecutor() as pool:
+        results = pool.map(partial(run_case, target=arguments.target), names, chunksize=8)
+        for name, (verdict, message) in zip(names, results, strict=True):
+            totals[verdict] += 1
+            if is_in_scope(name) and "_expanded" not in name:
+                by_operator[subject(name).op_type].add(verdict)
+            if verdict == "wrong" or (verdict == "refused" and is_in_scope(name)):
+                print(f"{verdict}: {name}: {message}", flush=True)
+
+    whole = [operator for operator, verdicts in by_operator.items() if verdicts == {"passed"}]
+    print(f"{len(names)} cases:", ", ".join(f"{n} {verdict}" for verdict, n in totals.items()))
+    print(f"{len(whole)} of {len(by_operator)} operators pass every case in the supported types.")
+    print("The others:", ", ".join(sorted(by_operator.keys() - set(whole))))
+    return int("wrong" in totals)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
