@@ -28,6 +28,7 @@ from snugnet.ops.filter_arithmetic import (
 )
 from snugnet.ops.integer_filter import IntegerFilter, analyze_filter
 from snugnet.ops.pad import Pad
+from snugnet.ops.space_batch import Margins, SpaceToBatch
 from snugnet.ops.transpose import Transpose
 
 _FILTERS: WeakKeyDictionary[Node, IntegerFilter] = WeakKeyDictionary()
@@ -47,6 +48,8 @@ class Convolution(Clamping):
     clamp: Clamp = Clamp()
     has_wide_sums: bool = False
     """Integers may be summed in 64 bits, and are then scaled with a single rounding."""
+    has_packed_weights: bool = False
+    """They lie between -8 and 7, and only a target that wants speed alone may widen them."""
 
     def groups(self, node: Node) -> int:
         return node.inputs[0].shape[3] // self.weights.shape[3]
@@ -75,6 +78,45 @@ class Convolution(Clamping):
         return [replace(node, operator=padded, inputs=producer.inputs)]
 
     def absorb_through_views(self, node: Node, producer: Node) -> list[Node] | None:
+        if isinstance(producer.operator, SpaceToBatch):
+            return self._dilated(node, producer, producer.operator)
+        return self._with_transposed_weights(node, producer)
+
+    def _dilated(self, node: Node, producer: Node, dealing: SpaceToBatch) -> list[Node] | None:
+        """Convolve the pixels before they are dealt out, with the block as the dilation."""
+        source, output = producer.inputs[0], node.output
+        is_strided = self.rows.stride > 1 or self.columns.stride > 1
+        fitted = dealing.with_output_shape(producer, node.inputs[0].shape)
+        if is_strided or fitted is None or not source.is_coded_like(node.inputs[0]):
+            return None
+        view, dealing = fitted
+
+        def without(crops: Margins) -> Node | None:
+            axes = zip(
+                (self.rows, self.columns), dealing.blocks, dealing.padding, crops, strict=True
+            )
+            rows, columns = (
+                _spread(window, block).padded(before - crop[0], after - crop[1])
+                for window, block, (before, after), crop in axes
+            )
+            if min(rows.before, rows.after, columns.before, columns.after) < 0:
+                return None
+            batch, height, width, _ = view.output.shape
+            shape = (
+                batch,
+                rows.output_extent(height),
+                columns.output_extent(width),
+                output.shape[3],
+            )
+            dilated = replace(self, rows=rows, columns=columns)
+            return Node(dilated, (view.output,), replace(output, shape=shape), node.origin)
+
+        no_margins = ((0, 0), (0, 0))
+        whole, dealt = without(no_margins), SpaceToBatch(dealing.blocks, no_margins, without)
+        assert whole is not None
+        return [view, whole, Node(dealt, (whole.output,), output, producer.origin)]
+
+    def _with_transposed_weights(self, node: Node, producer: Node) -> list[Node] | None:
         """A dense layer on a transposed, flattened item transposes its weights instead."""
         transpose, transposed, (source,) = producer.operator, producer.output, node.inputs
         is_dense = self.rows == self.columns == Window() and self.groups(node) == 1
@@ -108,6 +150,8 @@ class Convolution(Clamping):
             return None
         if depth % produced.row_elements or self.weights.dtype != source.dtype:
             return None
+        if self.has_packed_weights:
+            return None
         if not (node.reads("float32") or self.multiplies_bytes(node)):
             return None
 
@@ -140,7 +184,9 @@ class Convolution(Clamping):
         assert self.weights.data is not None
         weights = self.weights.data.astype(np.float32, copy=False)
         if self.weights.quantization is not None:
-            weights = weights * self.weights.quantization.scales[:, None, None, None]
+            weights = (weights - self.weights.zero_point) * self.weights.quantization.scales[
+                :, None, None, None
+            ]
         if self.bias is None or self.bias.data is None:
             return weights, np.zeros(len(weights), np.float32)
         return weights, self.bias.data.reshape(-1)
@@ -169,8 +215,15 @@ class Convolution(Clamping):
 
     def _arithmetic(self, b: Builder, node: Node) -> Arithmetic:
         weights, clamp, output = self.weights, self.clamp, node.output
+        is_packed = self.has_packed_weights
         if output.is_float:
-            return in_floats(b, weights, self.float_filter()[1], clamp, output)
+            return in_floats(b, weights, self.float_filter()[1], clamp, output, is_packed)
         if self.has_wide_sums:
-            return in_wide_integers(b, node.inputs[0], weights, self.bias, clamp, output)
-        return in_integers(b, weights, self.integer_filter(node), clamp, output)
+            return in_wide_integers(b, node.inputs[0], weights, self.bias, clamp, output, is_packed)
+        return in_integers(b, weights, self.integer_filter(node), clamp, output, is_packed)
+
+
+def _spread(window: Window, block: int) -> Window:
+    """The window over all pixels, for one over every `block`th."""
+    dilation = window.dilation * block if window.size > 1 else 1
+    return Window(window.size, 1, dilation, window.before * block, window.after * block)

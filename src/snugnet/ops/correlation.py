@@ -3,21 +3,17 @@
 `Convolution` is the case of two axes and constant weights, which alone has tuned kernels.
 """
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-import numpy as np
-
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, RowAccess, Site
-from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
-from snugnet.ir import Builder, Expr
-from snugnet.ir.types import FLOAT32, UINT32, DType
+from snugnet.ir import Expr
+from snugnet.ir.types import FLOAT32, UINT32
 from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.columns import columns_inside
-from snugnet.ops.filter_arithmetic import UINT64, per_channel, sum_finisher
+from snugnet.ops.filter_arithmetic import UINT64, factor_reader, sum_finisher
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,7 @@ class Correlation(Clamping):
 
     The weights are shaped [output channel, *taps, channel in the group]. Integers are multiplied
     without their zero points, and the sum wraps. It is scaled only if the output is quantized.
+    Quantized weights on a float source count as their real values.
     """
 
     name = "correlation"
@@ -48,7 +45,10 @@ class Correlation(Clamping):
         groups = source.shape[-1] // depth
 
         dtype = FLOAT32 if output.is_float else UINT64 if self.has_wide_sums else UINT32
-        source_steps, weight_steps = _steps(b, source, dtype), _steps(b, weights, dtype)
+        source_factor, weight_factor = (
+            factor_reader(b, source, dtype),
+            factor_reader(b, weights, dtype),
+        )
         finish = sum_finisher(b, source, weights, self.clamp, output)
 
         def element(channel: Expr) -> Expr:
@@ -65,8 +65,8 @@ class Correlation(Clamping):
                     position.append(at)
 
                 with b.serial("i", depth) as i:
-                    value = source_steps(row[(*position, first + i)], channel)
-                    weight = weight_steps(site.whole(1)[(channel, *taps, i)], channel)
+                    value = source_factor(row[(*position, first + i)], channel)
+                    weight = weight_factor(site.whole(1)[(channel, *taps, i)], channel)
                     b.assign(total, total.value + value * weight)
 
             if bias:
@@ -74,11 +74,3 @@ class Correlation(Clamping):
             return finish(total.value, channel)
 
         return element
-
-
-def _steps(b: Builder, tensor: Tensor, dtype: DType) -> Callable[[Expr, Expr], Expr]:
-    """From a stored value and the output channel to the value without its zero point."""
-    if tensor.is_float or tensor.quantization is None:
-        return lambda value, channel: value.cast(dtype)
-    zero_point = per_channel(b, "zero_points", tensor.quantization.zero_points.astype(np.int32))
-    return lambda value, channel: value.cast(dtype) - zero_point(channel).cast(dtype)

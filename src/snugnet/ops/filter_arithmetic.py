@@ -10,26 +10,26 @@ from numpy.typing import NDArray
 
 from snugnet.graph.operator import Element
 from snugnet.graph.tensor import Tensor
-from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import as_expr, const, maximum, minimum
 from snugnet.ir.types import FLOAT32, INT32, INT64, UINT32, DType
 from snugnet.ops.activation import Clamp
 from snugnet.ops.fixed_point import INT32_MAX, rescale, rescale_once, rescale_wide
-from snugnet.ops.integer_filter import IntegerFilter, channel_bias, channel_scalings
+from snugnet.ops.integer_filter import IntegerFilter, channel_bias, scalings_of
+from snugnet.ops.stored_weights import StoredWeights, store_weights
 
 Finish = Callable[[Expr, Expr], Expr]
 """From a sum and its channel to the output."""
 
 UINT64 = DType.of(np.dtype("uint64"))
 
-_HALF_FRACTION_BITS = 10
 _WIDEST_SUM = 2**47
 """Its product with a multiplier of 16 bits still fits 64."""
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    weights: Buffer
+    weights: StoredWeights
     initial: Element
     product: Callable[[Expr, Expr], Expr]
     """From an input and a stored weight."""
@@ -37,46 +37,44 @@ class Arithmetic:
 
 
 def in_floats(
-    b: Builder, weights: Tensor, bias: NDArray[np.float32], clamp: Clamp, output: Tensor
+    b: Builder,
+    weights: Tensor,
+    bias: NDArray[np.float32],
+    clamp: Clamp,
+    output: Tensor,
+    is_packed: bool = False,
 ) -> Arithmetic:
-    """The weights may be float32, float16, or int8 with scales."""
+    """The weights may be floats, or integers with scales."""
     assert weights.data is not None
-    is_half = weights.dtype == np.float16
-    stored = b.constant("weights", weights.data.view(np.uint16) if is_half else weights.data)
-    decode = _half_decoder(b) if is_half else lambda weight: weight.cast(FLOAT32)
+    stored = store_weights(b, weights.data, is_packed)
     offsets = b.constant("bias", bias)
 
     scales = None
     if weights.quantization is not None:
         scales = b.constant("scales", np.resize(weights.quantization.scales, len(bias)))
 
+    def product(x: Expr, weight: Expr) -> Expr:
+        steps = weight.cast(INT32) - weights.zero_point if weights.zero_point else weight
+        return x * steps.cast(FLOAT32)
+
     def finish(total: Expr, channel: Expr) -> Expr:
         scaled = total if scales is None else total * scales[channel]
         return clamp.apply(scaled + offsets[channel], output)
 
-    return Arithmetic(stored, lambda channel: const(0.0), lambda x, w: x * decode(w), finish)
-
-
-def _half_decoder(b: Builder) -> Element:
-    """C99 has no float16. A table gives the step for each sign and exponent."""
-    exponents = np.maximum(np.arange(32), 1) - 15 - _HALF_FRACTION_BITS
-    steps = b.constant("steps", np.outer([1, -1], 2.0**exponents).astype(np.float32).ravel())
-    one = 1 << _HALF_FRACTION_BITS
-
-    def decode(half: Expr) -> Expr:
-        bits = b.bind("bits", half.cast(INT32))
-        significand = (bits & (one - 1)) | minimum(bits & (31 * one), one)
-        return significand.cast(FLOAT32) * steps[bits >> _HALF_FRACTION_BITS]
-
-    return decode
+    return Arithmetic(stored, lambda channel: const(0.0), product, finish)
 
 
 def in_integers(
-    b: Builder, weights: Tensor, constants: IntegerFilter, clamp: Clamp, output: Tensor
+    b: Builder,
+    weights: Tensor,
+    constants: IntegerFilter,
+    clamp: Clamp,
+    output: Tensor,
+    is_packed: bool = False,
 ) -> Arithmetic:
     values = constants.weights.astype(np.int32) + weights.zero_point
-    stored = b.constant("weights", values.astype(weights.dtype))
-    bias, dtype = per_channel(b, "bias", constants.bias.astype(np.int32)), _sum_type(constants)
+    stored = store_weights(b, values.astype(weights.dtype), is_packed)
+    bias, dtype = _per_channel(b, "bias", constants.bias.astype(np.int32)), _sum_type(constants)
 
     def product(x: Expr, weight: Expr) -> Expr:
         steps = x.cast(INT32) - constants.input_zero_point
@@ -87,8 +85,8 @@ def in_integers(
 
 
 def requantizer(b: Builder, constants: IntegerFilter, clamp: Clamp, output: Tensor) -> Finish:
-    multiplier = per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
-    shift = per_channel(b, "shifts", constants.shifts.astype(np.int8))
+    multiplier = _per_channel(b, "multipliers", constants.multipliers.astype(np.int32))
+    shift = _per_channel(b, "shifts", constants.shifts.astype(np.int8))
     dtype = _sum_type(constants)
 
     def finish(total: Expr, channel: Expr) -> Expr:
@@ -100,13 +98,17 @@ def requantizer(b: Builder, constants: IntegerFilter, clamp: Clamp, output: Tens
 
 
 def in_wide_integers(
-    b: Builder, source: Tensor, weights: Tensor, bias: Tensor | None, clamp: Clamp, output: Tensor
+    b: Builder,
+    source: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    clamp: Clamp,
+    output: Tensor,
+    is_packed: bool = False,
 ) -> Arithmetic:
     assert weights.data is not None
-    stored, offsets = (
-        b.constant("weights", weights.data),
-        b.constant("bias", channel_bias(weights, bias)),
-    )
+    stored = store_weights(b, weights.data, is_packed)
+    offsets = b.constant("bias", channel_bias(weights, bias))
     multiplier, shift = _scaling_tables(b, source, weights, output)
 
     def product(x: Expr, weight: Expr) -> Expr:
@@ -119,6 +121,24 @@ def in_wide_integers(
         return clamp.apply(scaled + output.zero_point, output)
 
     return Arithmetic(stored, lambda channel: offsets[channel], product, finish)
+
+
+def factor_reader(b: Builder, tensor: Tensor, dtype: DType) -> Callable[[Expr, Expr], Expr]:
+    """From a stored value and its channel to a factor in a sum of this type.
+
+    An integer loses its zero point, and for a float sum it is scaled too.
+    """
+    if tensor.is_float or tensor.quantization is None:
+        return lambda value, channel: value.cast(dtype)
+    zero_point = _per_channel(b, "zero_points", tensor.quantization.zero_points.astype(np.int32))
+
+    def steps(value: Expr, channel: Expr) -> Expr:
+        return value.cast(dtype) - zero_point(channel).cast(dtype)
+
+    if dtype != FLOAT32:
+        return steps
+    scale = _per_channel(b, "scales", tensor.quantization.scales)
+    return lambda value, channel: steps(value, channel) * scale(channel)
 
 
 def sum_finisher(
@@ -147,10 +167,10 @@ def _scaling_tables(
     b: Builder, source: Tensor, weights: Tensor, output: Tensor
 ) -> tuple[Element, Element]:
     """Each channel's multiplier and shift."""
-    scalings = channel_scalings(source, weights, output)
+    scalings = scalings_of(source, weights, output)
     return (
-        per_channel(b, "multipliers", np.array([s.multiplier for s in scalings], "i4")),
-        per_channel(b, "shifts", np.array([s.shift for s in scalings], "i1")),
+        _per_channel(b, "multipliers", np.array([s.multiplier for s in scalings], "i4")),
+        _per_channel(b, "shifts", np.array([s.shift for s in scalings], "i1")),
     )
 
 
@@ -159,9 +179,9 @@ def _sum_type(constants: IntegerFilter) -> DType:
     return INT32 if constants.magnitudes.max() <= INT32_MAX else UINT32
 
 
-def per_channel(b: Builder, name: str, values: NDArray[Any]) -> Element:
-    """An int32 for each channel: from a table, unless all are equal."""
+def _per_channel(b: Builder, name: str, values: NDArray[Any]) -> Element:
+    """An int32 or a float32 for each channel: from a table, unless all are equal."""
     if np.all(values == values[0]):
-        return lambda channel: as_expr(int(values[0]))
+        return lambda channel: as_expr(values[0].item())
     table = b.constant(name, values)
-    return lambda channel: table[channel].cast(INT32)
+    return lambda channel: table[channel].cast(FLOAT32 if values.dtype.kind == "f" else INT32)

@@ -60,10 +60,16 @@ def channel_bias(weights: Tensor, bias: Tensor | None) -> NDArray[np.int64]:
     return bias.data.reshape(-1).astype(np.int64)
 
 
-def channel_scalings(source: Tensor, weights: Tensor, output: Tensor) -> list[Scaling]:
+def scalings_of(source: Tensor, weights: Tensor, output: Tensor) -> list[Scaling]:
+    """One for each of the weights' scales."""
     assert weights.quantization is not None
-    scales = np.broadcast_to(weights.quantization.scales, weights.shape[0])
-    return [Scaling.nearest(source.scale * float(scale) / output.scale) for scale in scales]
+    scales = weights.quantization.scales.tolist()
+    return [Scaling.nearest(source.scale * scale / output.scale) for scale in scales]
+
+
+def channel_scalings(source: Tensor, weights: Tensor, output: Tensor) -> list[Scaling]:
+    scalings = scalings_of(source, weights, output)
+    return scalings * weights.shape[0] if len(scalings) == 1 else scalings
 
 
 def analyze_filter(

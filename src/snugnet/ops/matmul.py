@@ -6,10 +6,10 @@ from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Expr
-from snugnet.ir.expr import Operand, as_expr, const
+from snugnet.ir.expr import Operand
 from snugnet.ir.types import FLOAT32, UINT32, DType
 from snugnet.ops.activation import Clamp
-from snugnet.ops.filter_arithmetic import UINT64, sum_finisher
+from snugnet.ops.filter_arithmetic import UINT64, factor_reader, sum_finisher
 from snugnet.ops.reading import reader
 
 
@@ -18,7 +18,7 @@ class MatrixProduct(Operator):
     """Both inputs have as many axes as the output.
 
     Integers are multiplied without their zero points. If the output is not quantized, it is their
-    sum, which wraps.
+    sum, which wraps. The right input may have a scale for each column, even in a float product.
     """
 
     name = "matrix_product"
@@ -35,21 +35,23 @@ class MatrixProduct(Operator):
         b, output, (*batch, row) = site.builder, node.output, site.index
         dtype = _sum_type(output)
         finish = sum_finisher(b, node.inputs[0], node.inputs[1], Clamp(), output)
+        factors = [factor_reader(b, tensor, dtype) for tensor in node.inputs]
         readers = [reader(node, site, operand) for operand in range(2)]
 
-        def factor(operand: int, *position: Operand) -> Expr:
+        def factor(operand: int, column: Expr, *position: Operand) -> Expr:
             tensor = node.inputs[operand]
             item = (
                 0 if extent == 1 else at for at, extent in zip(batch, tensor.shape, strict=False)
             )
-            value = readers[operand]([*item, *position]).cast(dtype)
-            return value if tensor.is_float else value - as_expr(tensor.zero_point).cast(dtype)
+            return factors[operand](readers[operand]([*item, *position]), column)
 
         def element(column: Expr) -> Expr:
             total = b.variable("total", 0, dtype)
             with b.serial("i", node.inputs[0].shape[-1]) as i:
-                b.assign(total, total.value + factor(0, row, i) * factor(1, i, column))
-            return finish(total.value, const(0))
+                b.assign(
+                    total, total.value + factor(0, column, row, i) * factor(1, column, i, column)
+                )
+            return finish(total.value, column)
 
         return element
 

@@ -12,6 +12,8 @@ from snugnet.graph.structure import as_shape, reshaped
 from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.ops.convolution import Convolution
+from snugnet.ops.correlation import Correlation
+from snugnet.ops.pad import Pad
 from snugnet.ops.slice import slice_of
 from snugnet.ops.transpose import transposition
 
@@ -74,6 +76,45 @@ def transposed_convolution(
     ]
 
 
+def transposed_correlation(
+    forward: Correlation, inputs: tuple[Tensor, ...], output: Tensor, origin: Origin
+) -> list[Node]:
+    """The same for weights known only at run time, on any number of spatial axes.
+
+    They are mirrored, and slide over the source with zeros put between its pixels.
+    """
+    (source, weights, *bias), windows = inputs, forward.windows
+    batch, *extents, depth = source.shape
+    apart = reshaped(
+        source, (batch, *(n for extent in extents for n in (extent, 1)), depth), origin
+    )
+    gaps = ((0, 0), *(gap for w in windows for gap in ((0, 0), (0, w.stride - 1))), (0, 0))
+    widths = tuple(n + after for n, (_, after) in zip(apart.output.shape, gaps, strict=True))
+    padded = Node(
+        Pad(gaps, source.zero_point), (apart.output,), replace(apart.output, shape=widths), origin
+    )
+    spaced = [extent * w.stride for extent, w in zip(extents, windows, strict=True)]
+    spread = reshaped(padded.output, (batch, *spaced, depth), origin)
+
+    backwards = (
+        range(weights.shape[0]),
+        *(range(w.size)[::-1] for w in windows),
+        range(weights.shape[-1]),
+    )
+    mirrored = Node(slice_of(weights, backwards), (weights,), replace(weights, data=None), origin)
+    backward = replace(forward, windows=tuple(map(_backward, windows, spaced, output.shape[1:-1])))
+    result = Node(backward, (spread.output, mirrored.output, *bias), output, origin)
+    return [apart, padded, spread, mirrored, result]
+
+
+def _backward(forward: Window, spread_extent: int, output_extent: int) -> Window:
+    before, after = (
+        forward.span - 1 - forward.before,
+        output_extent + forward.before - spread_extent,
+    )
+    return Window(forward.size, 1, forward.dilation, before, max(after, 0))
+
+
 def _gathering(forward: Window, source_extent: int, output_extent: int) -> Window:
     taps = -(-forward.size // forward.stride)
     positions = -(-(forward.before + output_extent) // forward.stride)
@@ -89,7 +130,7 @@ def _by_phase(weights: Tensor, strides: tuple[int, int], taps: tuple[int, int]) 
         (0, taps[1] * strides[1] - size_x),
         (0, 0),
     ]
-    split = np.pad(weights.data, missing).reshape(
+    split = np.pad(weights.data, missing, constant_values=weights.zero_point).reshape(
         channels, taps[0], strides[0], taps[1], strides[1], depth
     )
     data = split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5).reshape(-1, *taps, depth)

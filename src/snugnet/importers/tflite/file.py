@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 from numpy.typing import NDArray
 
 from snugnet.errors import InputError
@@ -17,11 +18,14 @@ from snugnet.files import read_file
 from snugnet.importers.c_array import byte_arrays
 from snugnet.importers.foreign import describe_foreign, is_saved_model
 from snugnet.importers.refusals import damaged
+from snugnet.importers.tflite.implied import with_implied_facts
+from snugnet.importers.tflite.sparse import Level, Sparsity
 
 _T = TypeVar("_T")
 
 _IDENTIFIER = b"TFL3"
 _SCHEMA_VERSION = 3
+_BUILTIN_CODE_SLOT = 10
 ABSENT = -1
 """The index of an optional input that was left out."""
 
@@ -36,8 +40,13 @@ class FileTensor:
     scales: NDArray[np.float32]
     zero_points: NDArray[np.int64]
     is_variable: bool
-    is_sparse: bool
+    sparsity: Sparsity | None
     quantized_axis: int = 0
+    has_free_batch: bool = False
+    """The file stores a placeholder for the first axis."""
+    expander: str | None = None
+    """The operator that computes this tensor by expanding the constants in `small_form`."""
+    small_form: tuple["FileTensor", ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +153,9 @@ class _Reader:
         for index in used:
             if not 0 <= index < len(tensors):
                 raise _DamageError(f"it refers to tensor {index}, but has {len(tensors)}")
-        return FileSubgraph(tensors, operators, inputs, outputs)
+        return FileSubgraph(
+            with_implied_facts(tensors, operators, inputs), operators, inputs, outputs
+        )
 
     def _tensor(self, tensor: Any) -> FileTensor:
         if tensor.Buffer() >= max(len(self._buffers), 1):
@@ -161,9 +172,17 @@ class _Reader:
             scales=_array(quantization and quantization.ScaleAsNumpy(), np.float32),
             zero_points=_array(quantization and quantization.ZeroPointAsNumpy(), np.int64),
             is_variable=tensor.IsVariable(),
-            is_sparse=tensor.Sparsity() is not None,
+            sparsity=self._sparsity(tensor.Sparsity()),
             quantized_axis=quantization.QuantizedDimension() if quantization else 0,
+            has_free_batch=_integers(tensor.ShapeSignatureAsNumpy())[:1] == (-1,),
         )
+
+    def _sparsity(self, table: Any) -> Sparsity | None:
+        if table is None:
+            return None
+        levels = self._each(table.DimMetadataLength(), table.DimMetadata, _level)
+        order, blocked = table.TraversalOrderAsNumpy(), table.BlockMapAsNumpy()
+        return Sparsity(_integers(order), _integers(blocked), levels)
 
     def _operator(self, operator: Any) -> FileOperator:
         code = operator.OpcodeIndex()
@@ -175,23 +194,42 @@ class _Reader:
         return FileOperator(self._names[code], inputs, outputs, _options(operator), custom, inner)
 
 
+def _level(table: Any) -> Level:
+    segments = _index_vector(table.ArraySegmentsType(), table.ArraySegments())
+    indices = _index_vector(table.ArrayIndicesType(), table.ArrayIndices())
+    is_dense = table.Format() == tflite.DimensionType.DENSE
+    return Level(table.DenseSize(), None if is_dense else segments, indices)
+
+
+def _index_vector(code: int, table: Any) -> NDArray[np.int64]:
+    vector = _union_member(tflite.SparseIndexVector, code, table)
+    return _array(vector and vector.ValuesAsNumpy(), np.int64)
+
+
+def _union_member(union: type, code: int, table: Any) -> Any:
+    kind = getattr(tflite, _enum(union).get(code, ""), None)
+    if table is None or kind is None:
+        return None
+    member = kind()
+    member.Init(table.Bytes, table.Pos)
+    return member
+
+
 def _operator_name(code: Any) -> str:
-    # Older files fill in only the deprecated field.
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    # A file may fill in either of two fields, and the library's accessor hides a low newer one.
+    newer = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
+    number = max(newer, code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
         return f"CUSTOM:{_text(code.CustomCode())}"
     return _enum(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}")
 
 
 def _options(operator: Any) -> dict[str, Any]:
-    table = operator.BuiltinOptions()
-    kind = getattr(
-        tflite, _enum(tflite.BuiltinOptions).get(operator.BuiltinOptionsType(), ""), None
-    )
-    if table is None or kind is None:
+    code, table = operator.BuiltinOptionsType(), operator.BuiltinOptions()
+    options = _union_member(tflite.BuiltinOptions, code, table)
+    if options is None:
         return {}
-    options = kind()
-    options.Init(table.Bytes, table.Pos)
+    kind: type = type(options)
     return {name: getattr(options, name)() for name in _accessors(kind)}
 
 

@@ -1,41 +1,91 @@
 """Turn a file's tensor into the graph's."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snugnet.graph.tensor import Quantization, Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError, check_size
+from snugnet.importers.tflite.compressed import DECODE, decode
 from snugnet.importers.tflite.file import FileTensor
 from snugnet.text import quoted
 
-_TYPES = ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
+_TYPES = ("float32", "float16", "int4", "int8", "uint8", "int16", "int32", "int64", "bool")
+_ONLY_FOR_CONSTANTS = ("float16", "int4")
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How the file holds a tensor, which matters to the operators that take it as weights."""
+
+    axis: int = 0
+    """The one that has a scale for each position."""
+    is_packed: bool = False
+    """The values are int4, although the tensor has them as int8."""
+    dequantized_from: Tensor | None = None
+    """The constant that a DEQUANTIZE expands to this tensor."""
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredTensor(Tensor):
+    storage: Storage = Storage()
+
+
+def storage_of(tensor: Tensor) -> Storage:
+    return tensor.storage if isinstance(tensor, _StoredTensor) else Storage()
 
 
 def import_tensor(source: FileTensor, name: str) -> Tensor:
     shown = quoted(name)
     if source.type not in _TYPES:
         raise NotSupportedError(f"{shown} has the type {source.type}, which is not supported")
-    if source.is_sparse:
-        raise NotSupportedError(f"{shown} is sparse, which is not supported")
     if min(source.shape, default=1) < 1:
         raise NotSupportedError(f"{shown} has the shape {[*source.shape]}; each axis needs a size")
 
-    dtype = np.dtype(source.type)
-    size = math.prod(source.shape) * dtype.itemsize
+    storage = Storage(source.quantized_axis, is_packed=source.type == "int4")
+    dtype = np.dtype("int8" if storage.is_packed else source.type)
     check_size(shown, source.shape, dtype)
 
-    if source.type == "float16" and source.data is None:
-        raise NotSupportedError(f"{shown} is float16, which only constants may be")
+    try:
+        data = _values(source, dtype, shown)
+    except (ValueError, IndexError):
+        raise MalformedError(f"the compressed form of {shown} does not fit its shape") from None
+    if data is None and source.type in _ONLY_FOR_CONSTANTS:
+        raise NotSupportedError(f"{shown} is {source.type}, which only constants may be")
 
-    data = None
-    if source.data is not None:
-        if len(source.data) < size:
-            raise MalformedError(f"{shown} needs {size:,} bytes, but has {len(source.data):,}")
-        data = np.frombuffer(source.data[:size], dtype).reshape(source.shape)
-
+    if source.expander == "DEQUANTIZE":
+        (stored,) = source.small_form
+        storage = replace(storage, dequantized_from=import_tensor(stored, stored.name or name))
     quantization = None if dtype.kind == "f" else import_quantization(source)
-    return Tensor(name, source.shape, dtype, quantization, data)
+    return _StoredTensor(name, source.shape, dtype, quantization, data, storage)
+
+
+def _values(source: FileTensor, dtype: np.dtype[Any], shown: str) -> NDArray[Any] | None:
+    if source.expander == DECODE:
+        packed, ancillary = (part.data or memoryview(b"") for part in source.small_form)
+        return decode(packed, ancillary, source.shape, dtype)
+    if source.expander == "DENSIFY":
+        (sparse,) = source.small_form
+        if (sparse.type, sparse.shape) != (source.type, source.shape):
+            raise MalformedError(f"{shown} differs in type or shape from its sparse form")
+        source = sparse
+
+    if source.data is None:
+        return None
+    content, count = source.data, math.prod(source.shape)
+    values = np.frombuffer(content, dtype, len(content) // dtype.itemsize)
+    if source.type == "int4":
+        values = np.stack([values << 4 >> 4, values >> 4], axis=1).ravel()
+
+    if source.sparsity is not None:
+        return source.sparsity.expand(values, source.shape)
+    if len(values) < count:
+        size = -(-count // 2) if source.type == "int4" else count * dtype.itemsize
+        raise MalformedError(f"{shown} needs {size:,} bytes, but has {len(content):,}")
+    return values[:count].reshape(source.shape)
 
 
 def import_quantization(source: FileTensor) -> Quantization | None:

@@ -41,7 +41,7 @@ def offer_convolution(node: Node, *, is_lean: bool = False) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, Convolution) or operator.groups(node) > 1:
         return None
-    if not operator.multiplies_bytes(node):
+    if not operator.multiplies_bytes(node) or operator.has_packed_weights:
         return None
 
     scaling = choose_scaling(operator.integer_filter(node))

@@ -54,7 +54,11 @@ class _Shape:
 
 def offer_depthwise(node: Node) -> Kernel | None:
     operator = node.operator
-    if not isinstance(operator, Convolution) or not operator.multiplies_bytes(node):
+    if (
+        not isinstance(operator, Convolution)
+        or not operator.multiplies_bytes(node)
+        or operator.has_packed_weights
+    ):
         return None
     _, _, width, channels = node.inputs[0].shape
     if not operator.is_depthwise(node) or channels % _GROUP:

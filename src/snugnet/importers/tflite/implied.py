@@ -1,0 +1,77 @@
+"""What a file's operators imply about its tensors, beyond what their own records say."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from snugnet.importers.refusals import MalformedError
+from snugnet.importers.tflite.compressed import DECODE
+from snugnet.importers.tflite.detection_options import DETECTION, read_detection_options
+
+if TYPE_CHECKING:
+    from snugnet.importers.tflite.file import FileOperator, FileTensor
+
+_EXPANDERS = {"DENSIFY": 1, "DEQUANTIZE": 1, DECODE: 2}
+"""The operators that expand a constant's small form, with how many inputs each output has."""
+
+
+def with_implied_facts(
+    declared: Sequence[FileTensor], operators: Sequence[FileOperator], inputs: Sequence[int]
+) -> tuple[FileTensor, ...]:
+    tensors = list(declared)
+    for operator in operators:
+        if operator.name == DETECTION:
+            _shape_detections(tensors, operator)
+        elif operator.name in _EXPANDERS and not set(operator.inputs) & set(inputs):
+            _link_expansions(tensors, operator)
+    _size_dealt_batches(tensors, operators)
+    return tuple(tensors)
+
+
+def _size_dealt_batches(tensors: list[FileTensor], operators: Sequence[FileOperator]) -> None:
+    """A free batch is stored as 1 even where SPACE_TO_BATCH_ND has multiplied it."""
+    batches: dict[int, int] = {}
+    for operator in operators:
+        batch = next((batches[index] for index in operator.inputs if index in batches), None)
+        if operator.name in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND") and operator.inputs[1:]:
+            source, blocks = (tensors[index] for index in operator.inputs[:2])
+            batch, phases = math.prod(source.shape[:1]), _product(blocks)
+            batch = batch * phases if operator.name == "SPACE_TO_BATCH_ND" else batch // phases
+
+        for index in operator.outputs:
+            tensor = tensors[index]
+            if batch is not None and batch > 1 and tensor.has_free_batch:
+                tensors[index] = replace(tensor, shape=(batch, *tensor.shape[1:]))
+                batches[index] = batch
+
+
+def _product(blocks: FileTensor) -> int:
+    if blocks.data is None or blocks.type != "int32":
+        return 1
+    return max(math.prod(np.frombuffer(blocks.data, np.int32).tolist()), 1)
+
+
+def _shape_detections(tensors: list[FileTensor], operator: FileOperator) -> None:
+    """Converters leave the shapes empty. Faulty options are for the import rule to report."""
+    with suppress(MalformedError):
+        shapes = read_detection_options(operator.custom_options).output_shapes
+        for index, shape in zip(operator.outputs, shapes, strict=False):
+            tensors[index] = replace(tensors[index], shape=tensors[index].shape or shape)
+
+
+def _link_expansions(tensors: list[FileTensor], operator: FileOperator) -> None:
+    count = _EXPANDERS[operator.name]
+    if len(operator.inputs) != count * len(operator.outputs) or min(operator.inputs, default=0) < 0:
+        return
+
+    for number, index in enumerate(operator.outputs):
+        parts = tuple(tensors[part] for part in operator.inputs[number * count :][:count])
+        is_second_step = operator.name == "DEQUANTIZE" and parts[0].expander in ("DENSIFY", DECODE)
+        if is_second_step or all(part.data is not None and not part.is_variable for part in parts):
+            tensors[index] = replace(tensors[index], expander=operator.name, small_form=parts)
