@@ -59,18 +59,7 @@ def dense(
         if bias.data is None and not matrix.is_float:
             raise NotSupportedError(f"the bias {quoted(bias.name)} is not constant")
     expect_modest_scales(op, source, matrix, result, bits=23 if source.dtype == np.int16 else 0)
-    layer = Dense(source, matrix, bias, result)
-    return layer if layer.operands else replace(layer, weights=_narrowed(matrix))
-
-
-def _narrowed(matrix: Tensor) -> Tensor:
-    """Float16 weights reach here through a DEQUANTIZE, and need not stay expanded."""
-    assert matrix.data is not None
-    with np.errstate(over="ignore"):
-        halves = matrix.data.astype(np.float16)
-    if matrix.is_float and np.array_equal(halves, matrix.data) and np.isfinite(halves).all():
-        return replace(matrix, dtype=halves.dtype, data=halves)
-    return matrix
+    return Dense(source, matrix, bias, result)
 
 
 def expect_modest_scales(

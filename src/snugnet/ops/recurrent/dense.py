@@ -1,7 +1,7 @@
 """Products of a matrix and a vector inside a kernel, with a convolution's arithmetic."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class Dense:
         if source.is_float:
             zeros = np.zeros(weights.shape[0], np.float32)
             offsets = zeros if bias is None or bias.data is None else bias.data
-            return in_floats(b, weights, offsets, Clamp(), self.result)
+            stored = _narrowed(weights) if weights.is_float else weights
+            return in_floats(b, stored, offsets, Clamp(), self.result)
         if source.dtype == np.int16:
             return in_wide_integers(b, source, weights, bias, Clamp(), self.result)
         constants = analyze_filter(source, weights, bias, self.result, Clamp())
@@ -65,3 +66,13 @@ def products(scope: Scope, layers: Sequence[Dense], vector: Buffer, unit: Expr) 
         for each, total in sums:
             b.assign(total, total.value + each.product(x, each.weights[unit, i]))
     return [b.bind("product", each.finish(total.value, unit)) for each, total in sums]
+
+
+def _narrowed(matrix: Tensor) -> Tensor:
+    """Weights that were float16 in the file need not stay expanded."""
+    assert matrix.data is not None
+    with np.errstate(over="ignore"):
+        halves = matrix.data.astype(np.float16)
+    if np.array_equal(halves, matrix.data) and np.isfinite(halves).all():
+        return replace(matrix, dtype=halves.dtype, data=halves)
+    return matrix

@@ -1,0 +1,184 @@
+"""Import rules for LSTM, GRU and RNN. Each direction is one loop over the sequence."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from snugnet.graph.tensor import Shape, Tensor
+from snugnet.importers.onnx.moves import picked, stacked
+from snugnet.importers.onnx.operation import Imported, Operation, Rule
+from snugnet.importers.onnx.types import FLOAT
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.ir import Expr, libm
+from snugnet.ir.expr import maximum, minimum, select
+from snugnet.ops import arithmetic
+from snugnet.ops.curves import LeakyRelu, Logistic, Tanh
+from snugnet.ops.recurrent.cells import Activation, Gate, Gru, Lstm, Rnn
+from snugnet.ops.recurrent.dense import Dense
+from snugnet.ops.recurrent.recurrence import Carried, Cell, Recurrence
+from snugnet.text import brief
+
+_WEIGHTS, _RECURRENT_WEIGHTS, _BIAS, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(1, 8)
+_IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_LSTM_ROLES = ("input", "output", "forget", "candidate")
+
+_FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
+    "affine": (lambda x, alpha, beta: x * alpha + beta, (1, 0)),
+    "elu": (lambda x, alpha: select(x < 0, libm("expm1", x) * alpha, x), (1,)),
+    "hardsigmoid": (lambda x, alpha, beta: minimum(maximum(x * alpha + beta, 0), 1), (0.2, 0.5)),
+    "leakyrelu": (lambda x, alpha: LeakyRelu(alpha).of_float(x), (0.01,)),
+    "relu": (lambda x: maximum(x, 0), ()),
+    "scaledtanh": (lambda x, alpha, beta: Tanh().of_float(x * beta) * alpha, (1, 1)),
+    "sigmoid": (Logistic().of_float, ()),
+    "softplus": (arithmetic.softplus, ()),
+    "softsign": (lambda x: x / (arithmetic.absolute(x) + 1), ()),
+    "tanh": (Tanh().of_float, ()),
+    "thresholdedrelu": (lambda x, alpha: select(x > alpha, x, 0), (1,)),
+}
+"""Each activation, with the defaults of its alpha and beta if it takes them."""
+
+
+@dataclass(frozen=True)
+class _Kind:
+    gates: int
+    states: int
+    activations: tuple[str, ...]
+    cell: Callable[[Operation, Sequence[Gate], Sequence[Activation]], Cell]
+
+
+def _rnn(op: Operation, gates: Sequence[Gate], functions: Sequence[Activation]) -> Cell:
+    return Rnn(gates[0], _clipping(op, functions[0]))
+
+
+def _gru(op: Operation, gates: Sequence[Gate], functions: Sequence[Activation]) -> Cell:
+    (update, reset, candidate), (first, second) = gates, (_clipping(op, f) for f in functions)
+    return Gru(update, reset, candidate, first, second, bool(op.attributes["linear_before_reset"]))
+
+
+def _lstm(op: Operation, gates: Sequence[Gate], functions: Sequence[Activation]) -> Cell:
+    by_role = dict(zip(_LSTM_ROLES, gates, strict=True))
+    if op.attributes["input_forget"]:
+        del by_role["forget"]
+
+    # As in ONNX Runtime, the clip bounds the gates' sums and not the cell state.
+    return Lstm(by_role, _clipping(op, functions[0]), _clipping(op, functions[1]), functions[2])
+
+
+def _recurrent(kind: _Kind, op: Operation) -> Imported:
+    net, directions = op.net, _IS_REVERSED.get(op.attributes["direction"])
+    if directions is None:
+        raise MalformedError(f"there is no direction {brief(op.attributes['direction'])}")
+    _check_shapes(op, kind, len(directions))
+
+    # Time and batch stay in the order in which they are stored.
+    sequence = _time_first(op, op.input())
+    axes, units = sequence.with_last(2), op.input(_RECURRENT_WEIGHTS).shape[2]
+    source, given = net.numbers(sequence, axes), op.optional_input(_LENGTHS)
+    lengths = None if given is None else net.numbers(given)
+    functions = _activations(op, kind, len(directions))
+
+    histories, states = [], []
+    for number, is_reversed in enumerate(directions):
+        state = tuple(
+            Carried(_initial(op, position, number), net.tensor((sequence.shape[1], units), FLOAT))
+            for position in (_HIDDEN, _CELL)[: kind.states]
+        )
+        cell = kind.cell(op, _gates(op, source, number, units), functions[number])
+        history = net.tensor((*source.shape[:2], units), FLOAT) if op.wants(0) else None
+        loop = Recurrence(cell, source, state, history, axes[0] == 0, is_reversed, lengths)
+        net.extend(loop.nodes(net.origin))
+        histories += [] if history is None else [Value.of(history, axes)]
+        states.append([Value.of(carried.final) for carried in state])
+
+    # Exporters go on to merge the directions with the units, so these are stored side by side.
+    order = (1, 0, 2, 3) if op.attributes.get("layout") else (0, 2, 1, 3)
+    everything = stacked(net, histories, 2).transposed(order) if histories else None
+    finals = (_time_first(op, stacked(net, parts, 0)) for parts in zip(*states, strict=True))
+    return [everything, *finals][: len(op.node.output)]
+
+
+def _time_first(op: Operation, value: Value) -> Value:
+    """Between the node's layout and the default one, either way."""
+    return value.transposed((1, 0, 2)) if op.attributes.get("layout") else value
+
+
+def _check_shapes(op: Operation, kind: _Kind, directions: int) -> None:
+    if op.input().rank != 3 or op.input(_RECURRENT_WEIGHTS).rank != 3:
+        raise MalformedError("its input and weights must have three axes")
+    _, batch, depth = _time_first(op, op.input()).shape
+    units = op.attributes.get("hidden_size", op.input(_RECURRENT_WEIGHTS).shape[2])
+    state = (
+        (batch, directions, units) if op.attributes.get("layout") else (directions, batch, units)
+    )
+    shapes: dict[int, Shape] = {
+        _WEIGHTS: (directions, kind.gates * units, depth),
+        _RECURRENT_WEIGHTS: (directions, kind.gates * units, units),
+        _BIAS: (directions, 2 * kind.gates * units),
+        _LENGTHS: (batch,),
+        _HIDDEN: state,
+        _CELL: state,
+        _PEEPHOLES: (directions, 3 * units),
+    }
+    for position, shape in shapes.items():
+        if (value := op.optional_input(position)) and value.shape != shape:
+            name = brief(value.name)
+            raise MalformedError(f"{name} has the shape {[*value.shape]}, not {[*shape]}")
+
+
+def _initial(op: Operation, position: int, direction: int) -> Tensor | None:
+    value = op.optional_input(position)
+    if value is None or (value.data is not None and not value.data.any()):
+        return None
+    return op.net.numbers(picked(op.net, _time_first(op, value), 0, direction))
+
+
+def _gates(op: Operation, source: Tensor, direction: int, units: int) -> list[Gate]:
+    net = op.net
+
+    def parts(position: int) -> list[Tensor]:
+        """An input's blocks of one row for each unit."""
+        if (value := op.optional_input(position)) is None:
+            return []
+        count = value.shape[1] // units
+        blocks = net.reshaped(value, (value.shape[0] * count, units, *value.shape[2:]))
+        return [net.numbers(picked(net, blocks, 0, direction * count + k)) for k in range(count)]
+
+    matrices = parts(_WEIGHTS) + parts(_RECURRENT_WEIGHTS)
+    biases: Sequence[Tensor | None] = parts(_BIAS) or [None] * len(matrices)
+    layers = [Dense(source, w, bias, source) for w, bias in zip(matrices, biases, strict=True)]
+    count, peepholes = len(layers) // 2, dict(enumerate(parts(_PEEPHOLES)))
+    return [Gate(layers[k], layers[count + k], peepholes.get(k)) for k in range(count)]
+
+
+def _activations(op: Operation, kind: _Kind, directions: int) -> list[list[Activation]]:
+    """For each direction. The functions that take an alpha or a beta use those up in order."""
+    each = len(kind.activations)
+    names = op.attributes.get("activations") or kind.activations * directions
+    if len(names) < each * directions:
+        raise MalformedError(f"it names {len(names)} activations, not {each * directions}")
+    supplies = [iter(op.attributes.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
+
+    def activation(name: str) -> Activation:
+        if name.lower() not in _FUNCTIONS:
+            raise NotSupportedError(f"the activation {brief(name)} is not supported")
+        function, defaults = _FUNCTIONS[name.lower()]
+        numbers = [next(given, default) for given, default in zip(supplies, defaults, strict=False)]
+        return lambda x: function(x, *numbers)
+
+    return [list(map(activation, names[k * each : (k + 1) * each])) for k in range(directions)]
+
+
+def _clipping(op: Operation, function: Activation) -> Activation:
+    limit = op.attributes.get("clip", math.inf)
+    if not limit > 0:
+        raise MalformedError(f"its clip is {limit}")
+    return function if limit == math.inf else lambda x: function(minimum(maximum(x, -limit), limit))
+
+
+RULES = {
+    "GRU": Rule(partial(_recurrent, _Kind(3, 1, ("Sigmoid", "Tanh"), _gru))),
+    "LSTM": Rule(partial(_recurrent, _Kind(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm))),
+    "RNN": Rule(partial(_recurrent, _Kind(1, 1, ("Tanh",), _rnn))),
+}
