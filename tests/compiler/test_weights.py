@@ -8,7 +8,14 @@ from ai_edge_litert import schema_py_generated as schema
 
 import snugnet
 from support import needs
-from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
+from support.builds import (
+    STRICT_C99,
+    assert_matches_micro,
+    compile_model,
+    kernel_names,
+    run_on_target,
+    run_program,
+)
 from support.models import Model
 from support.reference import assert_same, litert_outputs, micro_outputs
 
@@ -67,11 +74,26 @@ def assert_matches(reference, m, target="generic", samples=None):
     return compilation
 
 
-def test_int4(target):
+def int4_layers():
     m = filters(Model(), transposed=False, bias=70)
+    for depth in (1, 6, 76, 70):
+        x = m.input((1, 2, 4, depth))
+        m.conv(x, 7, 1, bias=-90, activation="relu")
+        m.dense(x, 2, depth=8 * depth, per_channel=False, bias=None)
     for record in records(m, "weights") + records(m, "bias"):
         record.quantization.scale = [16 * scale for scale in record.quantization.scale]
-    assert_matches_micro(packed_to_int4(m), target)
+    return packed_to_int4(m)
+
+
+def test_int4(target):
+    names = kernel_names(assert_matches_micro(int4_layers(), target))
+    assert target == "generic" or names.count("portable") <= 2
+
+
+def test_int4_kernels_of_the_cortex_m_on_another_cpu():
+    m = int4_layers()
+    code, samples = compile_model(m.content(), "cortex-m4").code, m.samples(4)
+    assert_same(run_program(code, samples, STRICT_C99), micro_outputs(m.content(), samples))
 
 
 @pytest.mark.parametrize("target", ["generic", "cortex-m4"])

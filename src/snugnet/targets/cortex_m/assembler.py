@@ -168,6 +168,9 @@ class Routine:
     def subtract(self, to: Register, a: Register, b: Register) -> None:
         self._emit("sub", to, a, b)
 
+    def keep_upper_nibbles(self, value: Register) -> None:
+        self._emit("and", value, value, "#0xf0f0f0f0")
+
     def add_sign(self, to: Register, of: Register) -> None:
         """Subtract one if `of` is negative."""
         self._emit("add", to, to, of, "asr #31")

@@ -15,7 +15,8 @@ from snugnet.ops.convolution import Convolution
 from snugnet.targets.cortex_m.matmul import (
     LARGEST_TILE,
     Matmul,
-    can_merge,
+    WeightForm,
+    choose_form,
     multiplication,
     pack_constants,
 )
@@ -41,25 +42,28 @@ def offer_convolution(node: Node, *, is_lean: bool = False) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, Convolution) or operator.groups(node) > 1:
         return None
-    if not operator.multiplies_bytes(node) or operator.has_packed_weights:
+    if not operator.multiplies_bytes(node):
         return None
 
-    scaling = choose_scaling(operator.integer_filter(node))
-    if scaling is None:
+    constants = operator.integer_filter(node)
+    scaling, form = choose_scaling(constants), choose_form(constants, operator.has_packed_weights)
+    if scaling is None or form is None:
         return None
-    layer = _Convolution(node, operator, scaling, is_lean)
+    layer = _Convolution(node, operator, scaling, form, is_lean)
     return Kernel("dsp-lean" if is_lean else "dsp", layer.write, layer.cycles, layer.scratch_bytes)
 
 
 class _Convolution:
     def __init__(
-        self, node: Node, operator: Convolution, scaling: ChannelScaling, is_lean: bool
+        self,
+        node: Node,
+        operator: Convolution,
+        scaling: ChannelScaling,
+        form: WeightForm,
+        is_lean: bool,
     ) -> None:
-        self._constants, self._scaling, self._is_lean = (
-            operator.integer_filter(node),
-            scaling,
-            is_lean,
-        )
+        self._constants, self._scaling = operator.integer_filter(node), scaling
+        self._form, self._is_lean = form, is_lean
         self._taps_y, self._columns = operator.rows.size, operator.columns
         _, _, self._input_width, self._depth = node.inputs[0].shape
         _, _, self._width, self._channels = node.output.shape
@@ -79,7 +83,7 @@ class _Convolution:
 
     def cycles(self, rows: int) -> float:
         def per_tile(pixels: int) -> float:
-            multiply = self._shape(pixels, True, self._reads_bytes(rows)).instructions
+            multiply = self._shape(pixels, self._reads_bytes(rows)).instructions
             widen = self._taps_y * (_CYCLES_PER_CALL + self._row_pairs * (1.5 * pixels + 0.5))
             return _CYCLES_PER_CALL + multiply + (0 if self._reads_bytes(rows) else widen)
 
@@ -91,9 +95,8 @@ class _Convolution:
 
     def write(self, frame: RowFrame) -> None:
         b, largest = frame.builder, self._largest_tile(max(frame.counts))
-        constants, merged = self._constants, can_merge(self._constants)
         words = pack_constants(
-            self._ordered_weights(), constants.folded_bias(), self._scaling, merged
+            self._ordered_weights(), self._constants.folded_bias(), self._scaling, self._form
         )
         packed = b.constant("constants", words)
         widened = b.scratch("widened", INT16, (self._pairs * largest * 2,), 4)
@@ -110,7 +113,7 @@ class _Convolution:
                         frame.row_pointer(0, tap, row),
                     )
 
-            multiply = multiplication(self._shape(size, merged, reads_bytes))
+            multiply = multiplication(self._shape(size, reads_bytes))
             b.call(
                 multiply, frame.output.address((row, first * self._channels)), inputs, packed.data
             )
@@ -172,9 +175,9 @@ class _Convolution:
         is_wanted = self._is_lean or self._depth > _LONGEST_WIDENED_PIXEL or self._channels <= 2
         return is_possible and is_wanted and self._largest_tile(rows) == 1
 
-    def _shape(self, pixels: int, merged: bool, reads_bytes: bool) -> Matmul:
+    def _shape(self, pixels: int, reads_bytes: bool) -> Matmul:
         requantizer = self._scaling.requantizer
-        return Matmul(pixels, self._pairs, self._channels, merged, requantizer, reads_bytes)
+        return Matmul(pixels, self._pairs, self._channels, self._form, requantizer, reads_bytes)
 
     def _offsets(self, columns: Offsets, start: int = 0) -> Offsets:
         return tuple(

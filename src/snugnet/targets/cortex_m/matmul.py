@@ -6,9 +6,12 @@ four weights for each pair of inputs, and each channel's multiplier, addend and 
 A weight word holds both channels' weights for one input in each half. Plainly, those are two
 bytes, and two SXTB16 separate them. Merged, a half is `256 * second + first`, which SMLAD takes as
 it is; subtracting the first channel's sum afterwards leaves 256 times the second's.
+Int4 weights share a plain word between two pairs of inputs, the first in the upper half of each
+byte. They are multiplied from there, so the sums are 16 times too large until the end.
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache
 
 import numpy as np
@@ -24,9 +27,19 @@ from snugnet.targets.cortex_m.requantize import ChannelScaling, Requantizer
 LARGEST_TILE = 3
 
 _MERGE_SHIFT = 8
+_NIBBLE_BITS = 4
 _UNROLL = 16
 _PAIRS_PER_LOAD = {1: (4, 4), 2: (2, 2), 3: (1, 2)}
 """By tile size: how many pairs of inputs, and of weights, the free registers hold."""
+
+
+class WeightForm(Enum):
+    PLAIN = auto()
+    MERGED = auto()
+    NIBBLES = auto()
+
+
+_INSTRUCTIONS_TO_SEPARATE = {WeightForm.PLAIN: 2, WeightForm.MERGED: 1, WeightForm.NIBBLES: 4}
 
 
 @dataclass(frozen=True)
@@ -34,10 +47,19 @@ class Matmul:
     pixels: int
     pairs: int
     channels: int
-    merged: bool
+    form: WeightForm
     requantizer: Requantizer
     reads_bytes: bool = False
     """One pixel may be read where it lies instead of widened first, which needs no scratch."""
+
+    @property
+    def merged(self) -> bool:
+        return self.form is WeightForm.MERGED
+
+    @property
+    def weight_words(self) -> int:
+        """For each block."""
+        return (self.pairs + 1) // 2 if self.form is WeightForm.NIBBLES else self.pairs
 
     @property
     def blocks(self) -> int:
@@ -48,11 +70,19 @@ class Matmul:
         """About how many one call takes."""
         inputs, weights = _PAIRS_PER_LOAD[self.pixels]
         loads = (1.5 if self.reads_bytes else 1 / inputs) + 1 / weights
-        per_pair = 2 * self.pixels + (1 if self.merged else 2) + loads
+        per_pair = 2 * self.pixels + _INSTRUCTIONS_TO_SEPARATE[self.form] + loads
         return self.blocks * (self.pairs * per_pair + 9 * self.pixels + 7)
 
 
-def can_merge(constants: IntegerFilter) -> bool:
+def choose_form(constants: IntegerFilter, is_packed: bool) -> WeightForm | None:
+    if is_packed:
+        weights = constants.weights
+        fits = constants.fits_shifted(_NIBBLE_BITS) and weights.min() >= -8 and weights.max() < 8
+        return WeightForm.NIBBLES if fits else None
+    return WeightForm.MERGED if _can_merge(constants) else WeightForm.PLAIN
+
+
+def _can_merge(constants: IntegerFilter) -> bool:
     weights = constants.weights.astype(np.int32)
     first, second = weights[0:-1:2], weights[1::2]
     sums_fit = np.all(constants.magnitudes[1::2] < 2 ** (31 - _MERGE_SHIFT))
@@ -60,7 +90,7 @@ def can_merge(constants: IntegerFilter) -> bool:
 
 
 def pack_constants(
-    weights: NDArray[np.int8], bias: NDArray[np.int64], scaling: ChannelScaling, merged: bool
+    weights: NDArray[np.int8], bias: NDArray[np.int64], scaling: ChannelScaling, form: WeightForm
 ) -> NDArray[np.int32]:
     """`weights` are [channel, input], with the inputs in the order of the widened pairs."""
 
@@ -68,6 +98,12 @@ def pack_constants(
         if len(values) % 2:
             values = np.concatenate([values, values[-1:] * 0])
         return values[0::2], values[1::2]
+
+    merged = form is WeightForm.MERGED
+    if form is WeightForm.NIBBLES:
+        fours = np.pad(weights, ((0, 0), (0, -weights.shape[1] % 4))).reshape(len(weights), -1, 4)
+        weights = (fours[..., :2] << _NIBBLE_BITS | fours[..., 2:] & 15).reshape(len(weights), -1)
+        bias = bias << _NIBBLE_BITS
 
     first, second = by_parity(weights.astype(np.int16))
     halves = 256 * second + (first if merged else first & 0xFF)
@@ -100,10 +136,10 @@ def multiplication(shape: Matmul) -> Function:
             inputs = b.input("inputs", INT8, (2 * shape.pairs,))
         else:
             inputs = b.input("inputs", INT16, (shape.pairs, shape.pixels, 2))
-        constants = b.input("constants", INT32, (shape.blocks, shape.pairs + 8))
+        constants = b.input("constants", INT32, (shape.blocks, shape.weight_words + 8))
 
         with b.grid(block=shape.blocks, pixel=shape.pixels) as (block, pixel):
-            words = b.view("words", constants.address((block, 0)), (shape.pairs + 8,))
+            words = b.view("words", constants.address((block, 0)), (shape.weight_words + 8,))
             totals = _define_sums(b, shape, words, inputs, pixel)
             for side, total in enumerate(totals):
                 with b.when(block * 2 + side < shape.channels):
@@ -115,23 +151,31 @@ def multiplication(shape: Matmul) -> Function:
 def _define_sums(
     b: Builder, shape: Matmul, words: Buffer, inputs: Buffer, pixel: Expr
 ) -> tuple[Expr, Expr]:
-    halves = b.view("halves", words.address(2), (shape.pairs, 2), INT16)
+    halves = b.view("halves", words.address(2), (shape.weight_words, 2), INT16)
     first, second = b.variable("first", words[0], UINT32), b.variable("second", words[1], UINT32)
     with b.grid(pair=shape.pairs, half=2) as (pair, half):
         if shape.reads_bytes:
             value = inputs[(pair >> 1) * 4 + (pair & 1) + half * 2]
         else:
             value = inputs[pair, pixel, half]
-        x, both = b.bind("x", value.cast(INT32)), b.bind("both", halves[pair, half].cast(INT32))
+        if shape.form is WeightForm.NIBBLES:
+            raised = halves[pair >> 1, half].cast(INT32) << (pair & 1) * _NIBBLE_BITS
+            both = (raised & 0xF0F0).cast(INT16)
+        else:
+            both = halves[pair, half]
+        x, both = b.bind("x", value.cast(INT32)), b.bind("both", both.cast(INT32))
         b.assign(first, first.value + (x * both.cast(INT8).cast(INT32)).cast(UINT32))
         b.assign(second, second.value + (x * (both if shape.merged else both >> 8)).cast(UINT32))
 
     upper = second.value - first.value if shape.merged else second.value
-    return first.value.cast(INT32), upper.cast(INT32)
+    totals = first.value.cast(INT32), upper.cast(INT32)
+    if shape.form is WeightForm.NIBBLES:
+        return totals[0] >> _NIBBLE_BITS, totals[1] >> _NIBBLE_BITS
+    return totals
 
 
 def _define_result(b: Builder, shape: Matmul, words: Buffer, side: int, total: Expr) -> Expr:
-    constants = [words[shape.pairs + 2 + 3 * side + at] for at in range(3)]
+    constants = [words[shape.weight_words + 2 + 3 * side + at] for at in range(3)]
     is_shared, is_scaled = shape.requantizer.shared_shift is not None, shape.merged and side == 1
     if is_scaled:
         value = total >> (constants[2] if is_shared else _MERGE_SHIFT - 1)
@@ -214,16 +258,32 @@ class _Assembly:
         self._multiply(pairs % _UNROLL)
 
     def _multiply(self, pairs: int) -> None:
-        asm, pixels = self._asm, self._shape.pixels
+        pixels = self._shape.pixels
         for pair in range(pairs):
-            if pair % self._weight_pairs == 0:
-                asm.load_next(self._weights[: pairs - pair], self._constants)
+            word = self._load_weights(pair, pairs)
             if pair % self._input_pairs == 0:
                 self._load_inputs(self._values[: (pairs - pair) * pixels])
 
             values = self._values[pair % self._input_pairs * pixels :][:pixels]
-            self._multiply_word(self._weights[pair % self._weight_pairs], values)
+            self._multiply_word(word, values)
             self._addends = self._totals
+
+    def _load_weights(self, pair: int, pairs: int) -> Register:
+        asm = self._asm
+        if self._shape.form is not WeightForm.NIBBLES:
+            if pair % self._weight_pairs == 0:
+                asm.load_next(self._weights[: pairs - pair], self._constants)
+            return self._weights[pair % self._weight_pairs]
+
+        # No register is free to keep the word for its second pair, so it is loaded twice.
+        word = self._weights[0]
+        if pair % 2 == 0:
+            asm.load_next([word], self._constants)
+        else:
+            asm.load(word, self._constants, -4)
+            asm.shift_left(word, _NIBBLE_BITS)
+        asm.keep_upper_nibbles(word)
+        return word
 
     def _load_inputs(self, values: list[Register]) -> None:
         if not self._shape.reads_bytes:
@@ -256,6 +316,8 @@ class _Assembly:
 
         for pixel in reversed(range(shape.pixels)):
             total = self._totals[pixel][side]
+            if shape.form is WeightForm.NIBBLES:
+                asm.shift_right(total, _NIBBLE_BITS)
             if shape.merged and side == 1:
                 asm.shift_right(total, constants[2] if is_shared else _MERGE_SHIFT - 1)
             else:
