@@ -36,7 +36,7 @@ class Cells:
         shapes = {"W": (ways, rows, DEPTH), "R": (ways, rows, UNITS), "B": (ways, 2 * rows)}
         shapes |= {"H": state, "C": state, "P": (ways, 3 * UNITS)}
         for letter in given + computed:
-            data = np.int32([[2, 5, 1], [4, 3, 5]])
+            data = np.int32([[2, 5, 1], [4, 0, 5]])
             data = data if letter == "L" else self.values(RUNS, *shapes[letter])
             if letter in computed:
                 self.samples[name + letter] = data

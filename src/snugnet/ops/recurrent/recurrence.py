@@ -54,7 +54,7 @@ class Recurrence(Operator):
     is_time_major: bool
     is_reversed: bool = False
     lengths: Tensor | None = None
-    """The steps of each item. Past them, its history is zeros."""
+    """The steps of each item. Past them its history is zeros, and with none so is its state."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.cell.name)
@@ -106,11 +106,13 @@ class Recurrence(Operator):
             with b.serial("unit", hidden.shape[0]) as unit:
                 b.store(hidden, unit, result[unit])
 
-        if self.lengths is not None and history is not None:
-            with b.serial("time", steps, start=length) as time:
-                result = moment("result", history, time)
-                with b.serial("unit", hidden.shape[0]) as unit:
-                    b.store(result, unit, 0)
+        if isinstance(length, Expr):
+            with b.when(length.equals(0)):
+                for part in state:
+                    _clear(b, part)
+            if history is not None:
+                with b.serial("time", steps, start=length) as time:
+                    _clear(b, moment("result", history, time))
 
     @cached_property
     def _operands(self) -> tuple[Tensor, ...]:
@@ -134,6 +136,11 @@ def _start(scope: Scope, carried: Carried, final: Buffer, item: Expr) -> Buffer:
     with b.serial("unit", state.shape[0]) as unit:
         b.store(state, unit, 0 if initial is None else scope.whole(initial)[item, unit])
     return state
+
+
+def _clear(b: Builder, line: Buffer) -> None:
+    with b.serial("unit", line.shape[0]) as unit:
+        b.store(line, unit, 0)
 
 
 def _line(b: Builder, name: str, buffer: Buffer, *index: Expr) -> Buffer:
