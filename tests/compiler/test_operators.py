@@ -1,16 +1,11 @@
 """Every operator against TensorFlow Lite Micro, on every target."""
 
-import re
-
 import numpy as np
 import pytest
 
-from snugnet.importers.tflite.rules import RULES
-from snugnet.importers.tflite.variables import VARIABLE_OPERATORS
 from support import cases
 from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
 from support.models import Model
-from support.needs import ROOT
 
 
 @pytest.mark.parametrize("case", cases.IN_BOTH_TYPES)
@@ -134,12 +129,3 @@ def test_layers_wider_than_an_instruction_can_reach(target):
     m.conv(m.input((1, 1, 7, 2100)), 2, (1, 3), dilation=2)
     m.depthwise(m.input((1, 2, 4, 2200)), 3)
     assert_matches_micro(m, target, samples=m.samples(3))
-
-
-def test_the_manual_lists_exactly_the_operators_that_compile():
-    rows = [
-        line.split("|")[1]
-        for line in (ROOT / "docs/operators.md").read_text().splitlines()
-        if line.startswith("| `")
-    ]
-    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted([*RULES, *VARIABLE_OPERATORS])

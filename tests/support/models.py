@@ -14,6 +14,10 @@ def pair(value):
     return (value, value) if isinstance(value, int) else tuple(value)
 
 
+def limits(dtype):
+    return (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 class Model:
     """Each method adds an operator and returns its output. Unread results become model outputs."""
 
@@ -27,11 +31,12 @@ class Model:
         self.writer = TfliteWriter()
         self.inputs = []
         self.unread = []
+        self.bounds = {}
 
     def tensor(self, shape, scale=None, zero_point=None, *, dtype=None, name=None, data=None):
         dtype = dtype or self.dtype
         name = name or f"t{len(self.writer.graph.tensors)}"
-        if dtype == "float32":
+        if dtype in ("float32", "bool") or (dtype in ("int32", "int64") and scale is None):
             return self.writer.tensor(name, shape, dtype, data=data)
         scale = self.rng.uniform(0.02, 0.06) * self.fineness if scale is None else scale
         if self.dtype == "int16" or (self.dtype == "uint8" and zero_point == -128):
@@ -40,8 +45,10 @@ class Model:
             zero_point = self.rng.integers(-40, 40) + 128 * (dtype == "uint8")
         return self.writer.tensor(name, shape, dtype, scale, zero_point, data=data)
 
-    def input(self, shape, scale=None, zero_point=None, **options):
+    def input(self, shape, scale=None, zero_point=None, *, within=None, **options):
+        """`within` gives the least and the greatest stored value of its samples."""
         self.inputs.append(self.tensor(shape, scale, zero_point, **options))
+        self.bounds[self.inputs[-1]] = within
         return self.inputs[-1]
 
     def constant(self, shape, **options):
@@ -50,11 +57,11 @@ class Model:
     def integers(self, values):
         return self.writer.tensor("integers", np.shape(values), "int32", data=values)
 
-    def values(self, shape, dtype):
+    def values(self, shape, dtype, within=None):
         if dtype == "float32":
-            return self.rng.standard_normal(shape).astype(dtype)
-        limits = np.iinfo(dtype)
-        return self.rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+            drawn = self.rng.uniform(*within, shape) if within else self.rng.standard_normal(shape)
+            return np.asarray(drawn, dtype)
+        return self.rng.integers(*(within or limits(dtype)), shape, dtype, endpoint=True)
 
     def apply(self, name, inputs, output, options=None, **values):
         self.writer.operator(name, inputs, [output], options, **values)
@@ -70,10 +77,12 @@ class Model:
 
     def samples(self, count):
         """Random inputs with a leading axis of runs. The first two are the extremes."""
-        arrays = [self.values((count, *tensor.shape), tensor.dtype) for tensor in self.inputs]
-        for array in arrays:
-            if array.dtype.kind != "f" and count > 2:
-                array[0], array[1] = np.iinfo(array.dtype).min, np.iinfo(array.dtype).max
+        arrays = []
+        for tensor in self.inputs:
+            within = self.bounds.get(tensor)
+            arrays.append(self.values((count, *tensor.shape), tensor.dtype, within))
+            if tensor.dtype != "float32" and count > 2:
+                arrays[-1][0], arrays[-1][1] = within or limits(tensor.dtype)
         return arrays
 
     # Operators

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from snugnet.graph.graph import Node
+from snugnet.graph.tensor import Tensor
 from snugnet.ir import Builder, Expr
-from snugnet.ir.types import INT32
+from snugnet.ir.expr import as_expr, maximum, minimum
+from snugnet.ir.intrinsics import saturate
+from snugnet.ir.types import INT8, INT32
+from snugnet.ops import arithmetic
 from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.elementwise import Elementwise
-from snugnet.ops.fixed_point import Scaling, rescale_small
+from snugnet.ops.fixed_point import Scaling, rescale, rescale_small
 
 _FRACTION_BITS = {"int8": 20, "uint8": 20, "int16": 15}
 """Quantized inputs meet on a common scale with this many bits below the point."""
@@ -30,26 +34,46 @@ class Add(Elementwise, Clamping):
         if node.output.is_float:
             return self.clamp.apply(combine(*values), node.output)
 
-        terms, bits = [], _FRACTION_BITS[node.output.dtype.name]
-        for value, tensor in zip(values, node.inputs, strict=True):
-            steps = value.cast(INT32) - tensor.zero_point
-            share = tensor.scale / _common_scale(node)
-            if share == 0.5:
-                terms.append(steps << (bits - 1))
-            else:
-                terms.append(rescale_small(b, steps << bits, Scaling.nearest(share)))
-
+        terms = on_common_scale(b, node, values, _FRACTION_BITS[node.output.dtype.name])
         total = b.bind("total", combine(*terms))
         result = rescale_small(b, total, Scaling.nearest(output_factor(node)))
         return self.clamp.apply(result + node.output.zero_point, node.output)
 
 
-def _common_scale(node: Node) -> float:
+def on_common_scale(b: Builder, node: Node, values: Sequence[Expr], bits: int) -> list[Expr]:
+    """Quantized inputs in steps of their common scale, with so many bits below the point."""
+    terms = []
+    for value, tensor in zip(values, node.inputs, strict=True):
+        steps, share = value.cast(INT32) - tensor.zero_point, tensor.scale / common_scale(node)
+        if share == 0.5 and bits:
+            terms.append(steps << (bits - 1))
+        else:
+            terms.append(rescale_small(b, steps << bits, Scaling.nearest(share)))
+    return terms
+
+
+def total_to_output(steps: Expr, source: Tensor, output: Tensor) -> Expr:
+    """The int8 for a sum of many inputs, each less its zero point.
+
+    TensorFlow Lite Micro starts such a sum at a stored zero, and not at the zero point.
+    """
+    scaling = Scaling.nearest(total_factor(source, output))
+    total = arithmetic.subtract(steps, as_expr(source.zero_point)) << (_FRACTION_BITS["int8"] - 1)
+    scaled = minimum(maximum(rescale(total, scaling.multiplier, scaling.shift), -256), 256)
+    return saturate(scaled + output.zero_point, INT8)
+
+
+def total_factor(source: Tensor, output: Tensor) -> float:
+    """What scales that sum to the output. It must be below one."""
+    return float(2 * source.scale / (2 ** _FRACTION_BITS["int8"] * output.scale))
+
+
+def common_scale(node: Node) -> float:
     return 2 * max(tensor.scale for tensor in node.inputs) or node.output.scale
 
 
 def output_factor(node: Node) -> float:
     """What scales a quantized sum to the output. It must be below one."""
     return float(
-        _common_scale(node) / (2 ** _FRACTION_BITS[node.output.dtype.name] * node.output.scale)
+        common_scale(node) / (2 ** _FRACTION_BITS[node.output.dtype.name] * node.output.scale)
     )

@@ -1,4 +1,4 @@
-"""Activation functions of one value. On int8, each is a table of its 256 results."""
+"""Activation functions of one value. On 8 bits, each is a table of its 256 results."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,10 +12,11 @@ from snugnet.graph.tensor import Tensor
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import maximum, minimum, select
 from snugnet.ir.intrinsics import exp, saturate
-from snugnet.ir.types import INT16, INT32
+from snugnet.ir.types import INT16, INT32, DType
 from snugnet.ops import fixed_point_math
 from snugnet.ops.elementwise import Elementwise
-from snugnet.ops.fixed_point import Scaling, rescale, rounding_shift
+from snugnet.ops.fixed_point import Scaling, rescale, rounding_shift, working_scale
+from snugnet.ops.formula import LookUp
 from snugnet.ops.interpolation import logistic_argument, upper_logistic
 
 Steps = Callable[[int], int]
@@ -42,9 +43,9 @@ class Curve(Elementwise):
         if source.dtype.name == "int16":
             return self.of_int16(b, values[0], source, node.output)
 
-        function = self.of_steps(source, node.output)
-        results = [min(max(function(x - source.zero_point), -128), 127) for x in range(-128, 128)]
-        return b.constant("table", np.array(results, np.int8))[values[0].cast(INT32) + 128]
+        function, (low, high) = self.of_steps(source, node.output), DType.of(source.dtype).limits
+        results = [function(x - source.zero_point) for x in range(low, high + 1)]
+        return LookUp(np.clip(results, low, high).astype(source.dtype)).apply(b, node, values)
 
 
 def _saturating(source: Tensor, function: Steps) -> Steps:
@@ -111,7 +112,8 @@ class LeakyRelu(Curve):
         return saturate(select(x >= 0, *sides), INT16)
 
     def _scalings(self, source: Tensor, output: Tensor) -> list[Scaling]:
-        return [Scaling.nearest(source.scale * slope / output.scale) for slope in (1, self.slope)]
+        before, after = working_scale(source), working_scale(output)
+        return [Scaling.nearest(before * slope / after) for slope in (1, self.slope)]
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,8 @@ class HardSwish(Curve):
 
     def of_steps(self, source: Tensor, output: Tensor) -> Steps:
         """TensorFlow Lite Micro works in 16 bits, on the input shifted left by seven."""
-        to_output = Scaling.nearest(source.scale / 128 / output.scale)
-        to_gate = Scaling.nearest(source.scale / 128 / (3 / 32768))
+        to_output = Scaling.nearest(working_scale(source) / 128 / working_scale(output))
+        to_gate = Scaling.nearest(working_scale(source) / 128 / (3 / 32768))
         low, high = INT16.limits
 
         def times(value: int, scaling: Scaling) -> int:

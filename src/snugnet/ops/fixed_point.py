@@ -6,8 +6,11 @@ shift to nearest with ties away from zero. One rounding would differ on about on
 
 import math
 from dataclasses import dataclass
-from typing import SupportsFloat
+from typing import SupportsFloat, cast
 
+import numpy as np
+
+from snugnet.graph.tensor import Tensor
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, maximum, minimum
 from snugnet.ir.function import Function
@@ -21,6 +24,11 @@ def rounded(value: SupportsFloat) -> int:
     """The nearest integer, with ties away from zero as in C. Python's `round` ties to even."""
     exact = float(value)
     return int(math.copysign(math.floor(abs(exact) + 0.5), exact))
+
+
+def working_scale(tensor: Tensor) -> float:
+    """A scale to form factors from. LiteRT, the reference for uint8, uses single precision."""
+    return cast(float, np.float32(tensor.scale)) if tensor.dtype == np.uint8 else tensor.scale
 
 
 @dataclass(frozen=True)

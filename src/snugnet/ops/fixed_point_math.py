@@ -13,7 +13,7 @@ RECIPROCAL_INTERCEPT, RECIPROCAL_SLOPE = round(48 / 17 * 2**29), round(-32 / 17 
 NEWTON_STEPS = 3
 
 
-def _fixed(value: float) -> int:
+def as_fraction(value: float) -> int:
     return round(value * 2**31)
 
 
@@ -24,18 +24,18 @@ def exp_of_negative(x: int, fraction_bits: int) -> int:
     # A Taylor series around -1/8 covers the part of x in [-1/4, 0).
     quarter = 1 << (fraction_bits - 2)
     near_zero = x % quarter - quarter
-    t = (near_zero << (31 - fraction_bits)) + _fixed(1 / 8)
+    t = (near_zero << (31 - fraction_bits)) + as_fraction(1 / 8)
     square = times(t, t)
     cube, fourth = times(square, t), times(square, square)
-    tail = rounding_shift(times(rounding_shift(fourth, 2) + cube, _fixed(1 / 3)) + square, 1)
-    centre = _fixed(math.exp(-1 / 8))
+    tail = rounding_shift(times(rounding_shift(fourth, 2) + cube, as_fraction(1 / 3)) + square, 1)
+    centre = as_fraction(math.exp(-1 / 8))
     result = centre + times(centre, t + tail)
 
     # Each bit of the remaining whole quarters contributes one factor.
     quarters = (near_zero - x) // quarter
     for bit in range(7):
         if quarters >> bit & 1:
-            result = times(result, _fixed(math.exp(-(2**bit) / 4)))
+            result = times(result, as_fraction(math.exp(-(2**bit) / 4)))
     return result
 
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.ir import Builder, Expr
+from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import maximum, minimum
 from snugnet.ir.types import INT16, INT32
 from snugnet.ops.fixed_point import rounded
 
 _LOGISTIC_ENTRIES, _LOGISTIC_ENTRIES_PER_UNIT = 256, 24
-_SEGMENTS, _SEGMENT_BITS = 512, 7
+SEGMENTS, _SEGMENT_BITS = 512, 7
 
 
 def upper_logistic(b: Builder, x: Expr, fraction_bits: int, beyond: int) -> Expr:
@@ -62,20 +62,29 @@ def interpolated(
     )
 
     def scaled(segment: float) -> np.float32:
-        return single(function(low + (high - low) * segment / _SEGMENTS)) * steps_in_one
+        return single(function(low + (high - low) * segment / SEGMENTS)) * steps_in_one
 
+    knots = np.array([scaled(at) for at in range(SEGMENTS + 1)])
+    middles = np.array([scaled(at + 0.5) for at in range(SEGMENTS)])
+    table = b.constant(name, interpolation_table(knots, middles))
+    return lambda x: interpolate(b, table, minimum(maximum(x, INT16.limits[0]), INT16.limits[1]))
+
+
+def interpolation_table(
+    knots: NDArray[np.float32], middles: NDArray[np.float32]
+) -> NDArray[np.int16]:
+    """From a curve's values, in steps of the output, at the segments' ends and in their middles."""
     entries = []
-    for at in range(_SEGMENTS):
-        chord = rounded((rounded(scaled(at)) + scaled(at + 1)) / 2)
-        entries.append(rounded(scaled(at)) - rounded((chord - rounded(scaled(at + 0.5))) / 2))
-    values = np.clip([*entries, rounded(scaled(_SEGMENTS))], *INT16.limits).astype(np.int16)
-    table = b.constant(name, values)
+    for start, middle, end in zip(knots[:-1], middles, knots[1:], strict=True):
+        chord = rounded((rounded(start) + end) / 2)
+        entries.append(rounded(start) - rounded((chord - rounded(middle)) / 2))
+    return np.array(np.clip([*entries, rounded(knots[-1])], *INT16.limits), np.int16)
 
-    def look_up(x: Expr) -> Expr:
-        x = b.bind("argument", minimum(maximum(x, INT16.limits[0]), INT16.limits[1]))
-        entry = b.bind("entry", (x >> _SEGMENT_BITS) + _SEGMENTS // 2)
-        base = b.bind("base", table[entry].cast(INT32))
-        rise = (table[entry + 1].cast(INT32) - base) * (x & ((1 << _SEGMENT_BITS) - 1))
-        return base + ((rise + (1 << (_SEGMENT_BITS - 1))) >> _SEGMENT_BITS)
 
-    return look_up
+def interpolate(b: Builder, table: Buffer, x: Expr) -> Expr:
+    """For an int32 in the range of int16."""
+    x = b.bind("argument", x)
+    entry = b.bind("entry", (x >> _SEGMENT_BITS) + SEGMENTS // 2)
+    base = b.bind("base", table[entry].cast(INT32))
+    rise = (table[entry + 1].cast(INT32) - base) * (x & ((1 << _SEGMENT_BITS) - 1))
+    return base + ((rise + (1 << (_SEGMENT_BITS - 1))) >> _SEGMENT_BITS)

@@ -8,7 +8,7 @@ from snugnet.ir import Builder, Expr
 from snugnet.ir.types import INT32
 from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.elementwise import Elementwise
-from snugnet.ops.fixed_point import Scaling, rescale, rescale_small
+from snugnet.ops.fixed_point import Scaling, rescale, rescale_small, working_scale
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,5 @@ class Multiply(Elementwise, Clamping):
 
 
 def product_factor(node: Node) -> float:
-    return node.inputs[0].scale * node.inputs[1].scale / node.output.scale
+    left, right, output = map(working_scale, (*node.inputs[:2], node.output))
+    return float(left * right / output)

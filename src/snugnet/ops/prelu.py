@@ -7,9 +7,9 @@ from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import select
 from snugnet.ir.intrinsics import saturate
-from snugnet.ir.types import INT8, INT32
+from snugnet.ir.types import INT32, DType
 from snugnet.ops.elementwise import Elementwise
-from snugnet.ops.fixed_point import Scaling, rescale
+from snugnet.ops.fixed_point import Scaling, rescale, working_scale
 from snugnet.ops.multiply import product_factor
 
 
@@ -25,10 +25,11 @@ class Prelu(Elementwise):
 
         x = b.bind("x", values[0].cast(INT32) - source.zero_point)
         slope = values[1].cast(INT32) - slopes.zero_point
-        above, below = map(Scaling.nearest, (source.scale / output.scale, product_factor(node)))
+        ratio = working_scale(source) / working_scale(output)
+        above, below = map(Scaling.nearest, (ratio, product_factor(node)))
         scaled = select(
             x >= 0,
             rescale(x, above.multiplier, above.shift),
             rescale(x * slope, below.multiplier, below.shift),
         )
-        return saturate(scaled + output.zero_point, INT8)
+        return saturate(scaled + output.zero_point, DType.of(output.dtype))

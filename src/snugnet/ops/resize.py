@@ -6,7 +6,8 @@ arithmetic. Rows follow from that through the row access, and columns through a 
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,15 @@ from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.window import Window
 from snugnet.ir import Expr
-from snugnet.ir.types import FLOAT32, INT32
+from snugnet.ir.expr import minimum
+from snugnet.ir.types import FLOAT32, INT32, INT64
 
 _FRACTION_BITS = 10
+
+
+def _works_in_floats(node: Node) -> bool:
+    """LiteRT, the reference for uint8, interpolates that type in floats too."""
+    return node.output.dtype.name in ("float32", "uint8")
 
 
 @dataclass(frozen=True)
@@ -27,11 +34,11 @@ class Resize(Operator):
     has_half_pixel_centres: bool
 
     @abstractmethod
-    def sources(self, before: int, after: int, is_float: bool) -> NDArray[np.int32]:
+    def sources(self, before: int, after: int, in_floats: bool) -> NDArray[np.int32]:
         """For each position along a resized axis, the input positions that it reads."""
 
     def row_access(self, node: Node, operand: int) -> RowAccess:
-        return _row_access(self, *self.extents(node, 1), node.output.is_float)
+        return _row_access(self, *self.extents(node, 1), _works_in_floats(node))
 
     def is_channelwise(self, node: Node) -> bool:
         return True
@@ -48,8 +55,8 @@ class Resize(Operator):
 
 
 @lru_cache(maxsize=64)
-def _row_access(resize: Resize, before: int, after: int, is_float: bool) -> RowAccess:
-    sources = resize.sources(before, after, is_float)
+def _row_access(resize: Resize, before: int, after: int, in_floats: bool) -> RowAccess:
+    sources = resize.sources(before, after, in_floats)
     return RowAccess(Window(sources.shape[1]), sources=tuple(map(tuple, sources.tolist())))
 
 
@@ -57,13 +64,15 @@ def _row_access(resize: Resize, before: int, after: int, is_float: bool) -> RowA
 class ResizeNearest(Resize):
     name = "resize_nearest"
 
-    def sources(self, before: int, after: int, is_float: bool) -> NDArray[np.int32]:
+    def sources(self, before: int, after: int, in_floats: bool) -> NDArray[np.int32]:
         nearest = np.floor(self.positions(before, after).astype(float) + 0.5 * self.aligns_corners)
         return np.array(np.clip(nearest, 0, before - 1)[:, None], np.int32)
 
     def define(self, node: Node, site: Site) -> Element:
         b, row = site.builder, site.row(0)
-        columns = b.constant("columns", self.sources(*self.extents(node, 2), node.output.is_float))
+        columns = b.constant(
+            "columns", self.sources(*self.extents(node, 2), _works_in_floats(node))
+        )
         column = b.bind("column", columns[site.index[2], 0])
         return lambda channel: row[column, channel]
 
@@ -72,49 +81,71 @@ class ResizeNearest(Resize):
 class ResizeBilinear(Resize):
     name = "resize_bilinear"
 
-    def sources(self, before: int, after: int, is_float: bool) -> NDArray[np.int32]:
-        at = self._samples(before, after, is_float) / (1 if is_float else 2**_FRACTION_BITS)
+    def is_channelwise(self, node: Node) -> bool:
+        return node.output.dtype.name != "int16"
+
+    def sources(self, before: int, after: int, in_floats: bool) -> NDArray[np.int32]:
+        at = self._samples(before, after, in_floats) / (1 if in_floats else 2**_FRACTION_BITS)
         neighbours = np.column_stack([np.floor(at), np.ceil(at)])
         return np.array(np.clip(neighbours, 0, before - 1), np.int32)
 
     def define(self, node: Node, site: Site) -> Element:
-        b, is_float, (_, y, x) = site.builder, node.output.is_float, site.index
-        dtype, one = (FLOAT32, 1) if is_float else (INT32, 2**_FRACTION_BITS)
+        b, in_floats, (_, y, x) = site.builder, _works_in_floats(node), site.index
+        dtype, one = (FLOAT32, 1) if in_floats else (INT32, 2**_FRACTION_BITS)
 
         def share(name: str, axis: int, position: Expr) -> Expr:
             """The weight of the second of the two inputs along an axis."""
             extents = self.extents(node, axis)
             shares = (
-                self._samples(*extents, is_float) - self.sources(*extents, is_float)[:, 0] * one
+                self._samples(*extents, in_floats) - self.sources(*extents, in_floats)[:, 0] * one
             )
             return b.bind(name, b.constant(f"{name}_shares", shares.astype(str(dtype)))[position])
 
         down, across = share("down", 1, y), share("across", 2, x)
-        columns = b.constant("columns", self.sources(*self.extents(node, 2), is_float))
+        columns = b.constant("columns", self.sources(*self.extents(node, 2), in_floats))
         left, right = b.bind("left", columns[x, 0]), b.bind("right", columns[x, 1])
         rows = site.row(0, 0), site.row(0, 1)
 
         def element(channel: Expr) -> Expr:
-            upper, lower = (
-                row[left, channel].cast(dtype) * (one - across)
-                + row[right, channel].cast(dtype) * across
-                for row in rows
+            corners = [
+                [row[column, channel].cast(dtype) for column in (left, right)] for row in rows
+            ]
+            if node.output.dtype.name == "uint8":
+                return _blend_bytes(corners, down, across)
+
+            upper, lower = (first * (one - across) + second * across for first, second in corners)
+            if in_floats:
+                return upper * (one - down) + lower * down
+
+            wide = INT64 if node.output.dtype.name == "int16" else INT32
+            total = b.bind(
+                "total",
+                upper.cast(wide) * (one - down).cast(wide) + lower.cast(wide) * down.cast(wide),
             )
-            total = b.bind("total", upper * (one - down) + lower * down)
-            return (
-                total
-                if is_float
-                else (total + (total >> 31) + one * one // 2) >> 2 * _FRACTION_BITS
-            )
+            return (total + (total >> (wide.bits - 1)) + one * one // 2) >> 2 * _FRACTION_BITS
 
         return element
 
-    def _samples(self, before: int, after: int, is_float: bool) -> NDArray[Any]:
+    def _samples(self, before: int, after: int, in_floats: bool) -> NDArray[Any]:
         """Where each output samples the input: as a float, or with ten fraction bits."""
-        if is_float:
+        if in_floats:
             return self.positions(before, after) - np.float32(0.5 * self.has_half_pixel_centres)
 
         trim = int(self.aligns_corners and after > 1)
         scale = (((before - trim) << _FRACTION_BITS) + (after - trim) // 2) // (after - trim)
         shift = scale // 2 - 2 ** (_FRACTION_BITS - 1) if self.has_half_pixel_centres else 0
         return np.arange(after) * scale + shift
+
+
+def _blend_bytes(corners: list[list[Expr]], down: Expr, across: Expr) -> Expr:
+    """The result depends on this order of the roundings."""
+    (upper_left, upper_right), (lower_left, lower_right) = corners
+    products = (
+        upper_left * (1 - down) * (1 - across),
+        lower_left * down * (1 - across),
+        upper_right * (1 - down) * across,
+        lower_right * down * across,
+    )
+    # No product reaches the bound, but it keeps C compilers from fusing one with its addition.
+    total = reduce(add, (minimum(product, 1024) for product in products))
+    return (total + 0.5).cast(INT32)

@@ -7,24 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, Operator, RowAccess, Site
-from snugnet.ir import Builder, Expr
-from snugnet.ir.expr import maximum, minimum, select
-from snugnet.ir.function import Function
+from snugnet.graph.operator import Element, Site
+from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.expr import minimum, select
 from snugnet.ir.intrinsics import exp, saturate
 from snugnet.ir.types import INT32, INT64, UINT32, DType
-from snugnet.ops.fixed_point import (
-    INT32_MAX,
-    Scaling,
-    rescale,
-)
-from snugnet.ops.fixed_point_math import (
-    NEWTON_STEPS,
-    RECIPROCAL_INTERCEPT,
-    RECIPROCAL_SLOPE,
-    exp_of_negative,
-)
+from snugnet.ops.fixed_point import Scaling, rescale
+from snugnet.ops.fixed_point_functions import reciprocal
+from snugnet.ops.fixed_point_math import exp_of_negative
 from snugnet.ops.interpolation import interpolated
+from snugnet.ops.lines import AlongLines, largest_of
 
 _DIFFERENCE_FRACTION_BITS = 26
 _SUM_INTEGER_BITS = 12
@@ -34,38 +26,24 @@ _INT16_SUM_BITS = 28
 
 
 @dataclass(frozen=True)
-class Softmax(Operator):
+class Softmax(AlongLines):
     name = "softmax"
 
     beta: float = 1.0
 
-    def row_access(self, node: Node, operand: int) -> RowAccess:
-        return RowAccess()
-
-    def along_height(self, node: Node) -> Operator:
-        return self
-
     def define(self, node: Node, site: Site) -> Element:
-        b, (source,) = site.builder, node.inputs
-        row, line = site.row(0), site.index[len(source.row_grid) :]
-        length = source.row_shape[-1]
-
-        largest = b.variable("largest", row[(*line, 0)], None if source.is_float else INT32)
-        if length > 1:
-            with b.serial("i", length, start=1) as i:
-                b.assign(largest, maximum(largest.value, row[(*line, i)].cast(largest.value.dtype)))
+        b, (source,), read = site.builder, node.inputs, self.reader(node, site)
+        length, largest = source.row_shape[-1], largest_of(b, source, read)
 
         if source.is_float:
-            return _normalize_floats(
-                b, length, lambda i: exp((row[(*line, i)] - largest.value) * self.beta)
-            )
+            return _normalize_floats(b, length, lambda i: exp((read(i) - largest) * self.beta))
 
         if source.dtype.name == "int16":
             curve = interpolated(b, "exponentials", math.exp, -_INT16_RANGE, 0)
             scaling = Scaling.nearest(int16_factor(self.beta, source.scale))
 
             def exponential(i: Expr) -> Expr:
-                below = row[(*line, i)].cast(INT32) - largest.value
+                below = read(i).cast(INT32) - largest
                 return curve(rescale(below, scaling.multiplier, scaling.shift) + 32767)
 
             return _normalize_int16(b, length, exponential)
@@ -74,7 +52,7 @@ class Softmax(Operator):
         return _normalize_fixed_point(
             b,
             length,
-            lambda i: table[minimum(largest.value - row[(*line, i)].cast(INT32), table.count - 1)],
+            lambda i: table[minimum(largest - read(i).cast(INT32), table.count - 1)],
             DType.of(node.output.dtype),
         )
 
@@ -86,13 +64,18 @@ def _normalize_floats(b: Builder, length: int, exponential: Element) -> Element:
     return lambda channel: exponential(channel) / total.value
 
 
-def _normalize_fixed_point(b: Builder, length: int, exponential: Element, dtype: DType) -> Element:
+def sum_of_exponentials(b: Builder, length: int, exponential: Element) -> Buffer:
     """Exponentials have 31 fraction bits, and their sum has 19."""
     # Past 2**31 every share rounds to zero, so the sum may stop there instead of overflowing.
     total = b.variable("total", 0, UINT32)
     with b.serial("i", length) as i:
         term = ((exponential(i) >> (_SUM_INTEGER_BITS - 1)) + 1) >> 1
         b.assign(total, minimum(total.value + term.cast(UINT32), 2**31))
+    return total
+
+
+def _normalize_fixed_point(b: Builder, length: int, exponential: Element, dtype: DType) -> Element:
+    total = sum_of_exponentials(b, length, exponential)
 
     b.comment("The sum is 2^exponent times a number from 1 up to 2.")
     exponent = b.variable("exponent", _SUM_INTEGER_BITS)
@@ -100,11 +83,11 @@ def _normalize_fixed_point(b: Builder, length: int, exponential: Element, dtype:
         b.assign(total, total.value << 1)
         b.assign(exponent, exponent.value - 1)
 
-    reciprocal = b.bind("reciprocal", _RECIPROCAL((total.value - 2**31).cast(INT32)))
+    inverse = b.bind("inverse", reciprocal((total.value - 2**31).cast(INT32)))
     shift = b.bind("shift", exponent.value + (31 - dtype.bits))
 
     def element(channel: Expr) -> Expr:
-        share = select(shift < 32, rescale(exponential(channel), reciprocal, shift), 0)
+        share = select(shift < 32, rescale(exponential(channel), inverse, shift), 0)
         return saturate(share + dtype.limits[0], dtype)
 
     return element
@@ -123,36 +106,13 @@ def _normalize_int16(b: Builder, length: int, exponential: Element) -> Element:
 
     fraction = ((((total.value << 17) >> shift.value) + 1) >> 1).cast(INT32) - 2**16
     curve = interpolated(b, "reciprocals", lambda x: 1 / (1 + x), 0, 1)
-    reciprocal = b.bind("reciprocal", curve(fraction - 2**15))
+    inverse = b.bind("inverse", curve(fraction - 2**15))
 
     def element(channel: Expr) -> Expr:
-        product = (exponential(channel) * reciprocal).cast(INT64)
+        product = (exponential(channel) * inverse).cast(INT64)
         return minimum(((product >> (shift.value - 1)) + 1) >> 1, 2**15 - 1)
 
     return element
-
-
-def _define_reciprocal() -> Function:
-    def times(a: Expr, b: Expr) -> Expr:
-        return ((a.cast(INT64) * b.cast(INT64) + 2**30) >> 31).cast(INT32)
-
-    b = Builder()
-    summary = "1 / (1 + x) for x from 0 up to 1, both with 31 fraction bits, by Newton's method."
-    with b.function("reciprocal", linkage="inline", summary=summary):
-        x = b.parameter("x", INT32)
-        half = b.bind("half", (x >> 1) + 2**30)
-
-        # The estimate of 1 / half has 29 fraction bits.
-        slope = b.bind("slope", RECIPROCAL_SLOPE)
-        estimate = b.variable("estimate", times(half, slope) + RECIPROCAL_INTERCEPT)
-        with b.serial("i", NEWTON_STEPS):
-            error = b.bind("error", 2**29 - times(half, estimate.value))
-            b.assign(estimate, estimate.value + (times(estimate.value, error) << 2))
-        b.give(select(estimate.value < 2**30, estimate.value << 1, INT32_MAX))
-    return b.result
-
-
-_RECIPROCAL = _define_reciprocal()
 
 
 def input_factor(beta: float, scale: float) -> float:
@@ -165,10 +125,15 @@ def int16_factor(beta: float, scale: float) -> float:
     return beta * scale / (_INT16_RANGE / 65535)
 
 
+def difference_scaling(beta: float, scale: float) -> tuple[Scaling, int]:
+    """That factor, and the largest difference that it can scale."""
+    scaling = Scaling.nearest(input_factor(beta, scale))
+    return scaling, (31 << _DIFFERENCE_FRACTION_BITS) >> -scaling.shift
+
+
 def exponentials(beta: float, scale: float) -> NDArray[np.int32]:
     """exp(-beta * scale * d) for each distance d below the largest input, up to the first zero."""
-    scaling = Scaling.nearest(input_factor(beta, scale))
-    radius = (31 << _DIFFERENCE_FRACTION_BITS) >> -scaling.shift
+    scaling, radius = difference_scaling(beta, scale)
     table = [
         exp_of_negative(scaling(-d), _DIFFERENCE_FRACTION_BITS) for d in range(min(radius, 255) + 1)
     ]

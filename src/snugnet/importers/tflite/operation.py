@@ -13,11 +13,17 @@ from snugnet.graph.graph import Node, Origin, State
 from snugnet.graph.operator import Operator
 from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
+from snugnet.importers.folding import folded
 from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
+from snugnet.ir import Expr
 from snugnet.ops.activation import Clamp
+from snugnet.ops.formula import Formula
 from snugnet.text import quoted
 
 INT8_ONLY, SIGNED, QUANTIZED = ("int8",), ("int8", "int16"), ("int8", "int16", "uint8")
+FLOAT, BYTES, INTEGERS, BOOL = ("float32",), ("int8", "uint8"), ("int32", "int64"), ("bool",)
+NUMBERS = (*FLOAT, *QUANTIZED, *INTEGERS)
+ANY = (*NUMBERS, *BOOL)
 
 _CLAMPS = {
     ActivationFunctionType.NONE: Clamp(),
@@ -49,6 +55,14 @@ class Operation:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    @property
+    def is_quantized(self) -> bool:
+        return self.output.dtype.name in QUANTIZED and self.output.quantization is not None
+
+    def formula(self, function: Callable[..., Expr]) -> Formula:
+        """An elementwise operator whose kernel is named after this one."""
+        return Formula(f"{self.origin.name.lower()}_elements", function)
+
     def node(self, operator: Operator, *inputs: Tensor, output: Tensor | None = None) -> Node:
         return Node(operator, inputs, output or self.output, self.origin)
 
@@ -61,6 +75,17 @@ class Operation:
             raise MalformedError(f"input {position} is missing")
         if rank is not None and len(tensor.shape) != rank:
             raise MalformedError(f"{quoted(tensor.name)} has {len(tensor.shape)} axes, not {rank}")
+        return tensor
+
+    def all_inputs(self) -> list[Tensor]:
+        """For an operator that takes any number of inputs from one up."""
+        return [self.input(position) for position in range(max(len(self.inputs), 1))]
+
+    def indices(self, position: int) -> Tensor:
+        """An input of integers, which need not be known at compile time."""
+        tensor = self.input(position)
+        if tensor.dtype.kind not in "iu":
+            raise MalformedError(f"{quoted(tensor.name)} does not hold integers")
         return tensor
 
     def integers(self, position: int) -> list[int]:
@@ -77,6 +102,27 @@ class Operation:
             raise MalformedError(f"there is no axis {axis} among {rank}")
         return axis % rank
 
+    def axes(self, position: int) -> frozenset[int]:
+        """The axes of the first input that another input lists."""
+        rank = len(self.input(0).shape)
+        return frozenset(self.axis(axis, rank) for axis in self.integers(position))
+
+    def paddings(self) -> tuple[tuple[int, int], ...]:
+        """What the second input adds before and after each axis of the first."""
+        shape, numbers = self.input(0).shape, self.integers(1)
+        if len(numbers) != 2 * len(shape) or min(numbers, default=-1) < 0:
+            raise MalformedError(f"{numbers} cannot pad {len(shape)} axes")
+        amounts = tuple(zip(numbers[0::2], numbers[1::2], strict=True))
+        self.expect_output_shape(tuple(sum(p) + n for p, n in zip(amounts, shape, strict=True)))
+        return amounts
+
+    def expect_broadcast(self, *inputs: Tensor) -> None:
+        try:
+            self.expect_output_shape(np.broadcast_shapes(*(tensor.shape for tensor in inputs)))
+        except ValueError:
+            shapes = " and ".join(str(list(tensor.shape)) for tensor in inputs)
+            raise MalformedError(f"{shapes} do not broadcast") from None
+
     def expect_unchanged_type(self, *inputs: Tensor) -> None:
         """For operators that move stored values and ignore what they mean."""
         if any(tensor.dtype != self.output.dtype for tensor in (*inputs, *self.outputs)):
@@ -87,14 +133,23 @@ class Operation:
             name, declared = quoted(self.output.name), list(self.output.shape)
             raise MalformedError(f"{name} has the shape {declared}, but its inputs give {[*shape]}")
 
-    def expect_types(self, inputs: Sequence[Tensor], *allowed: Sequence[str]) -> None:
-        """Check the types of the inputs and then the output, and the quantization of each."""
+    def expect_stored_types(self, inputs: Sequence[Tensor], *allowed: Sequence[str]) -> None:
+        """Check the types of the inputs and then the output."""
         types = tuple(tensor.dtype.name for tensor in (*inputs, self.output))
         if types not in [tuple(choice) for choice in allowed]:
             raise NotSupportedError(f"{' and '.join(types[:-1])} to {types[-1]} is not supported")
-        for tensor in (*inputs, self.output):
-            if not tensor.is_float:
-                _check_activation(tensor)
+
+    def expect_stored_type(self, *inputs: Tensor, types: Sequence[str]) -> None:
+        self.expect_stored_types(inputs, *([name] * (len(inputs) + 1) for name in types))
+
+    def expect_quantized(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            _check_activation(tensor)
+
+    def expect_types(self, inputs: Sequence[Tensor], *allowed: Sequence[str]) -> None:
+        """Check the types of the inputs and then the output, and the quantization of each."""
+        self.expect_stored_types(inputs, *allowed)
+        self.expect_quantized(*(t for t in (*inputs, self.output) if not t.is_float))
 
     def expect_one_type(self, *inputs: Tensor, quantized: Sequence[str] = SIGNED) -> None:
         types = ["float32", *quantized]
@@ -118,7 +173,9 @@ class Operation:
 
     def expect_modest_factor(self, factor: Callable[[], float], bits: int) -> None:
         """If the output is quantized, scaling a number of so many bits to it must not overflow."""
-        if not self.output.is_float and factor() >= 2 ** (30 - bits):
+        with np.errstate(all="ignore"):
+            is_modest = self.output.is_float or factor() < 2 ** (30 - bits)
+        if not is_modest:
             raise MalformedError("the output's scale is far too small for the input's")
 
     def expect_modest_ratio(self) -> None:
@@ -157,10 +214,17 @@ class Operation:
 class Rule:
     """How an operator is imported. The manual's table is generated from `types` and `note`."""
 
-    convert: Callable[[Operation], Imported]
+    build: Callable[[Operation], Imported]
     types: Sequence[str] = ()
     note: str = ""
     has_several_outputs: bool = False
+
+    def convert(self, op: Operation) -> Imported:
+        """A small result that depends only on constants is worked out here."""
+        imported = self.build(op)
+        if not isinstance(imported, list) or len(op.outputs) > 1 or op.updates or op.own_state:
+            return imported
+        return folded(imported).get(op.output, imported)
 
 
 def _check_activation(tensor: Tensor) -> None:
