@@ -5,7 +5,14 @@ import pytest
 
 import snugnet
 from snugnet.report.summary import summarize
-from support.builds import assert_matches_micro, compile_model, emulator, kernel_names
+from support.builds import (
+    assert_matches_micro,
+    compile_model,
+    emulator,
+    kernel_names,
+    run_on_target,
+)
+from support.reference import assert_same, litert_outputs
 from support.subgraphs import Nesting
 
 CODING = {"scale": 0.04, "zero_point": -9}
@@ -144,3 +151,44 @@ def test_each_fault_of_a_call_is_named(damage, message):
     damage(m.writer.model.subgraphs, m.writer.graph.operators[0])
     with pytest.raises(snugnet.InputError, match=message):
         compile_model(m.content(), "generic")
+
+
+def counted_loop():
+    """A recurrent layer as Keras exports it, with a list whose slices change shape each trip."""
+    m = Nesting("float32")
+    sequence, empty = m.input((20, 1, 4)), m.tensor((20, 1, 8), data=np.zeros((20, 1, 8)))
+    trips = m.plain_input((), "int32")
+
+    def vector(s, first, rest):
+        first = s.apply("RESHAPE", [first, s.integers([1])], s.plain((1,), "int32"))
+        parts, whole = [first, s.integers([rest, rest])], s.plain((3,), "int32")
+        return s.apply("CONCATENATION", parts, whole, "ConcatenationOptions")
+
+    def free_slice(s, *inputs):
+        part = s.apply("SLICE", inputs, s.tensor((1, 1, 8)))
+        s.writer.graph.tensors[part.index].shapeSignature = [-1, 1, 8]
+        return part
+
+    def body(s, i, items, hidden, sequence, trips):
+        x = s.apply("GATHER", [sequence, i], s.tensor((1, 4)), "GatherOptions")
+        hidden = s.curve("TANH", s.add(s.dense(x, 8), s.dense(hidden, 8)))
+        following = s.apply("ADD", [i, s.integers(1)], s.like(i), "AddOptions")
+        head = free_slice(s, items, s.integers([0] * 3), vector(s, i, -1))
+        tail = free_slice(s, items, vector(s, following, 0), s.integers([-1] * 3))
+        parts = [head, s.reshape(hidden, (1, 1, 8)), tail]
+        items = s.apply("CONCATENATION", parts, s.like(items), "ConcatenationOptions")
+        return [following, items, hidden, sequence, trips]
+
+    def condition(s, i, *others):
+        return [s.apply("LESS", [i, others[-1]], s.plain((), "bool"))]
+
+    results = m.while_([m.integers(0), empty, m.constant((1, 8)), sequence, trips], condition, body)
+    return m, results[:3]
+
+
+def test_a_list_is_filled_where_it_lies(target):
+    m, outputs = counted_loop()
+    content, samples = m.content(outputs), [m.samples(4)[0], np.int32([20, 0, 7, -3])]
+    code = compile_model(content, target).code
+    assert_same(run_on_target(code, samples), litert_outputs(content, samples))
+    assert code.program.ram_bytes < 4 * 20 * (4 + 8 * 1.5)

@@ -4,6 +4,7 @@ A subgraph borrows its inputs, and keeps all else in its node's scratch. The nod
 every result end to end, and views pick them out.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from snugnet.graph.graph import Graph, Node
@@ -14,7 +15,7 @@ from snugnet.graph.structure import WithoutKernel
 class Control(WithoutKernel):
     subgraphs: tuple[Graph, ...]
     offsets: tuple[int, ...]
-    """Where in the node's output each output of a subgraph goes."""
+    """Where each result lies in the node's output."""
 
     @property
     def runs(self) -> int:
@@ -39,14 +40,16 @@ class Branch(Control):
 class Loop(Control):
     """Runs its one subgraph for as long as the first carried value is true.
 
-    The first inputs start the carried values, and the subgraph's first outputs replace them. Its
-    further outputs are stacked, one for each trip.
+    The first inputs start the carried values, which are the first results. After each trip, the
+    subgraph has an output to store in each result, and then a position for each list.
     """
 
     name = "loop"
 
     carried: int
     most_trips: int | None
+    lists: Mapping[int, int]
+    """The results of which a trip replaces only one item, each with its number of items."""
 
     @property
     def runs(self) -> int:

@@ -33,14 +33,17 @@ class Carried:
     following: Tensor
     final: Tensor
     """What the loop produces."""
+    position: Tensor | None = None
+    """For a list: `following` is then only the item at this integer, clamped to the list."""
 
 
 @dataclass(frozen=True)
 class Stacked:
-    """`whole` receives the `item` of every trip, end to end."""
+    """A list that starts undefined, and that the body only writes."""
 
-    item: Tensor
-    whole: Tensor
+    following: Tensor
+    final: Tensor
+    position: Tensor
 
 
 def branch(
@@ -67,12 +70,7 @@ def loop(
     most_trips: int | None = None,
     stacked: Sequence[Stacked] = (),
 ) -> list[Node]:
-    """The conditions are one bool each: whether to make the first trip, and then another.
-
-    Stacks need `most_trips`. Where the loop ends sooner, their rest is undefined.
-    """
-    assert all(stack.item.bytes * (most_trips or 0) == stack.whole.bytes for stack in stacked)
-
+    """The conditions are one bool each: whether to make the first trip, and then another."""
     # What never changes is read where it lies.
     steady = [value for value in carried if value.following is value.current]
     aliases = [Node(View(), (value.initial,), value.current, origin) for value in steady]
@@ -84,14 +82,17 @@ def loop(
         *(value for value in carried if value not in steady),
     ]
     currents = tuple(value.current for value in changing)
-    following = [*(value.following for value in changing), *(stack.item for stack in stacked)]
-    graph = _pruned([*aliases, *body], following)
+    stored: list[Carried | Stacked] = [*changing, *stacked]
+    positions = {n: value.position for n, value in enumerate(stored) if value.position is not None}
+    following = [value.following for value in stored]
+    graph = _pruned([*aliases, *body], [*following, *positions.values()])
     captured = tuple(tensor for tensor in _free_tensors([graph]) if tensor not in currents)
 
-    outputs = [*(value.final for value in changing), *(stack.whole for stack in stacked)]
+    outputs = [value.final for value in stored]
+    lists = {number: outputs[number].bytes // following[number].bytes for number in positions}
     packed, offsets = _pack(outputs, origin)
     graph = replace(graph, inputs=(*currents, *captured))
-    operator = Loop((graph,), offsets, len(changing), most_trips)
+    operator = Loop((graph,), offsets, len(changing), most_trips, lists)
     inputs = (*(value.initial for value in changing), *captured)
     return [*_unpacked(operator, inputs, packed, outputs, origin), *results]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from snugnet.graph.control import Branch, Loop
 from snugnet.graph.operator import Operator
 from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.expr import Operand, maximum, minimum
 from snugnet.ir.types import INT32
 from snugnet.lowering.byte_runs import copying
 from snugnet.lowering.placed import PlacedSchedule
@@ -42,28 +43,32 @@ class ControlWriter:
             carried.append(b.view("carried", self.results.address(offset), initial.shape))
             b.call(copying(), initial.count, carried[-1].data, initial.data)
 
-        borrowed = [*carried, *self.inputs[loop.carried :]]
-        if loop.most_trips is None:
-            with b.while_(_is_true(carried[0])):
-                self._keep(body, self.run(body, borrowed), loop.offsets)
-            return
+        goes_on, trip = _is_true(carried[0]), None
+        if loop.most_trips is not None:
+            trip = b.variable("trip", 0)
+            goes_on &= trip.value < loop.most_trips
 
-        trip = b.variable("trip", 0)
-        with b.while_(_is_true(carried[0]) & (trip.value < loop.most_trips)):
-            places = [
-                offset if number < loop.carried else trip.value * tensor.bytes + offset
-                for number, (tensor, offset) in enumerate(
-                    zip(body.graph.outputs, loop.offsets, strict=True)
-                )
-            ]
-            self._keep(body, self.run(body, borrowed), places)
-            b.assign(trip, trip.value + 1)
+        with b.while_(goes_on):
+            sources = self.run(body, [*carried, *self.inputs[loop.carried :]])
+            self._keep(body, sources, self._places(loop, body, sources))
+            if trip is not None:
+                b.assign(trip, trip.value + 1)
+
+    def _places(self, loop: Loop, body: PlacedSchedule, sources: Sequence[Expr]) -> list[Operand]:
+        """Where a trip's outputs go. Those after them are the positions in the lists."""
+        places: list[Operand] = list(loop.offsets)
+        outputs = body.graph.outputs
+        for output, (result, items) in enumerate(loop.lists.items(), start=len(places)):
+            position = self.b.view("position", sources[output], [1], outputs[output].dtype)[0]
+            item = minimum(maximum(position, 0), items - 1).cast(INT32)
+            places[result] = item * outputs[result].bytes + loop.offsets[result]
+        return places
 
     def _keep(
-        self, inner: PlacedSchedule, sources: Sequence[Expr], offsets: Sequence[Expr | int]
+        self, inner: PlacedSchedule, sources: Sequence[Expr], offsets: Sequence[Operand]
     ) -> None:
         self.b.comment("Keep the subgraph's results.")
-        for tensor, source, offset in zip(inner.graph.outputs, sources, offsets, strict=True):
+        for tensor, source, offset in zip(inner.graph.outputs, sources, offsets, strict=False):
             self.b.call(copying(), tensor.bytes, self.results.address(offset), source)
 
 

@@ -9,6 +9,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.file import FileOperator
 from snugnet.importers.tflite.scope import Handler, Scope, Value, check_fits
+from snugnet.importers.tflite.tensor_lists import list_updates
 from snugnet.importers.tflite.values import Values, Variable
 from snugnet.text import quoted
 
@@ -77,18 +78,21 @@ def _while(scope: Scope, operator: FileOperator, origin: Origin) -> None:
     followings = _results(body, operator.outputs)
     after = scope.call(test, followings, trip, origin)
 
-    carried = []
-    for index, *values in zip(operator.outputs, initials, currents, followings, strict=True):
-        initial, current, following = values
+    carried, updates = [], list_updates(body.source)
+    for slot, index in enumerate(operator.outputs):
+        initial, current, following = initials[slot], currents[slot], followings[slot]
         if isinstance(current, Variable) or isinstance(following, Variable):
             scope.bind(index, _same_variable(current, following), origin)
         elif current is initial:
             scope.bind(index, initial, origin)
         else:
             assert isinstance(initial, Tensor)
-            carried.append(Carried(initial, current, following, scope.tensor(index)))
+            final, position = scope.tensor(index), None
             check_fits(following, current)
-            check_fits(following, carried[-1].final)
+            check_fits(following, final)
+            if slot in updates:
+                following, position = map(body.tensor, updates[slot].inputs[1:])
+            carried.append(Carried(initial, current, following, final, position))
 
     scope.nodes += loop(
         [*body.nodes, *after.nodes],

@@ -10,6 +10,8 @@ import numpy as np
 
 from snugnet.importers.tflite.file import FileOperator, FileSubgraph
 
+_UPDATE = "DYNAMIC_UPDATE_SLICE"
+
 
 def with_list_updates(graph: FileSubgraph) -> dict[int, FileOperator]:
     """The operators to import, by their index in the file."""
@@ -20,6 +22,19 @@ def with_list_updates(graph: FileSubgraph) -> dict[int, FileOperator]:
             for part in operator.inputs[::2]:
                 operators.pop(matcher.writers[part], None)
     return operators
+
+
+def list_updates(graph: FileSubgraph) -> dict[int, FileOperator]:
+    """For a loop's body: the carried values of which it only sets one item, and the updates."""
+    slots = {pair: slot for slot, pair in enumerate(zip(graph.inputs, graph.outputs, strict=False))}
+    updates = {}
+    for operator in with_list_updates(graph).values():
+        if operator.name == _UPDATE and (len(operator.inputs), len(operator.outputs)) == (3, 1):
+            whole, item, _ = (graph.tensors[index].shape for index in operator.inputs)
+            slot = slots.get((operator.inputs[0], operator.outputs[0]))
+            if slot is not None and item == (1, *whole[1:]):
+                updates[slot] = operator
+    return updates
 
 
 class _Matcher:
@@ -46,7 +61,7 @@ class _Matcher:
 
         # An update clamps its start, so the head's size [i, -1, ...] serves as [i, 0, ...].
         inputs = (head[0], operator.inputs[1], head[2])
-        return replace(operator, name="DYNAMIC_UPDATE_SLICE", inputs=inputs, options={})
+        return replace(operator, name=_UPDATE, inputs=inputs, options={})
 
     def _operands(self, index: int, name: str, count: int) -> tuple[int, ...]:
         """The inputs of a tensor's writer, if that is such an operator."""
