@@ -1,15 +1,155 @@
 """Import rules for branches and loops."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import GraphProto
+
+from snugnet.graph.subgraphs import Arm, branch
+from snugnet.importers.onnx.loops import Repetition, Trip
+from snugnet.importers.onnx.moves import picked, sliced, stacked
+from snugnet.importers.onnx.nesting import apart, as_condition, as_tensor, check_alike
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
-from snugnet.importers.refusals import NotSupportedError
+from snugnet.importers.onnx.scope import Item
+from snugnet.importers.onnx.types import INT64
+from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+
+_TRUE = Value.constant(np.True_)
 
 
-def branch(op: Operation) -> Imported:
-    condition = op.input()
-    if condition.data is None:
-        raise NotSupportedError("its condition is known only at run time")
-    taken = op.attributes["then_branch" if condition.data.item() else "else_branch"]
-    return op.interpreter.run_graph(taken, [], op.scope)
+def choose(op: Operation) -> Imported:
+    condition, graphs = (
+        as_condition(op.input()),
+        [_graph(op, "then_branch"), _graph(op, "else_branch")],
+    )
+    if condition.data is not None:
+        return op.interpreter.run_graph(graphs[not condition.data.item()], [], op.scope)
+
+    nets, given = [], []
+    for graph in graphs:
+        with apart(op) as net:
+            nets.append(net)
+            given.append(list(map(as_tensor, op.interpreter.run_graph(graph, [], op.scope))))
+
+    results, outputs, choices = [], [], []
+    for first, second in zip(*given, strict=True):
+        check_alike(first, second)
+        if first.data is not None and second.data is not None and (first.data == second.data).all():
+            results.append(first)
+            continue
+
+        if not first.stored.is_coded_like(second.stored) or _is_scaled(first) != _is_scaled(second):
+            first, second = nets[0].plain(first), nets[1].plain(second)
+        choices.append([nets[0].arranged(first, first.axes), nets[1].arranged(second, first.axes)])
+        outputs.append(op.net.like(first.stored, first.stored.shape))
+        results.append(first.holding(outputs[-1]))
+
+    then, otherwise = (Arm(nets[side].nodes, [pair[side] for pair in choices]) for side in (0, 1))
+    op.net.nodes += branch(op.net.numbers(condition), then, otherwise, outputs, op.net.origin)
+    return results
 
 
-RULES = {"If": Rule(branch, is_checked=False)}
+def _is_scaled(value: Value) -> bool:
+    return value.stored.quantization is not None
+
+
+def repeat(op: Operation) -> Imported:
+    graph, limit, starts = _graph(op, "body"), op.optional_input(0), op.optional_input(1) or _TRUE
+    initials = [item if isinstance(item, list) else as_tensor(item) for item in op.items[2:]]
+    if limit is not None and (limit.count, limit.dtype) != (1, INT64):
+        raise MalformedError("its trip count is not one int64")
+    if len(graph.output) <= len(initials):
+        raise MalformedError("its body has too few outputs")
+
+    def body(number: Value, carried: Sequence[Item]) -> Trip:
+        goes_on, *results = op.interpreter.run_graph(graph, [number, _TRUE, *carried], op.scope)
+        scanned = list(map(as_tensor, results[len(carried) :]))
+        return Trip(as_condition(goes_on), results[: len(carried)], scanned)
+
+    untouched = _untouched(graph, first_input=2, first_output=1, count=len(initials))
+    return Repetition(op, body, as_condition(starts), limit, initials, untouched).results()
+
+
+def scan(op: Operation) -> Imported:
+    if op.opset > 8:
+        return _scanned(op, list(map(as_tensor, op.items)), "scan_input_directions")
+
+    # The oldest version has a batch in front of everything.
+    if op.optional_input(0) is not None:
+        raise NotSupportedError("sequence lengths are not supported. Export with opset 9 or later")
+    inputs = list(map(as_tensor, op.items[1:]))
+    results = (
+        _scanned(op, [picked(op.net, value, 0, item) for value in inputs], "directions")
+        for item in range(op.input(1).shape[0])
+    )
+    return [stacked(op.net, column, 0) for column in zip(*results, strict=True)]
+
+
+def _scanned(op: Operation, inputs: Sequence[Value], directions: str) -> list[Value]:
+    graph, states, net = _graph(op, "body"), len(inputs) - op.attributes["num_scan_inputs"], op.net
+    if not 0 <= states < len(inputs) or len(graph.output) < states:
+        raise MalformedError("its inputs are not its state and then what it scans")
+
+    def setting(name: str, number: int) -> int:
+        return int(op.attributes[name][number]) if name in op.attributes else 0
+
+    def in_order(value: Value, is_reversed: int) -> Value:
+        return sliced(net, value, {0: range(value.shape[0])[::-1]}) if is_reversed else value
+
+    # Each is laid out once, so that a trip reads one run of it.
+    sequences = []
+    for number, value in enumerate(inputs[states:]):
+        axis = op.axis(setting("scan_input_axes", number), value.rank)
+        value = value.transposed((axis, *(other for other in range(value.rank) if other != axis)))
+        value = in_order(value, setting(directions, number))
+        sequences.append(replace(value, stored=net.arranged(value), axes=tuple(range(value.rank))))
+    if len({value.shape[0] for value in sequences}) > 1:
+        raise MalformedError("what it scans differs in length")
+
+    def body(number: Value, carried: Sequence[Item]) -> Trip:
+        items = [op.call("Gather", sequence, number) for sequence in sequences]
+        results = op.interpreter.run_graph(graph, [*carried, *items], op.scope)
+        return Trip(_TRUE, results[:states], list(map(as_tensor, results[states:])))
+
+    length = Value.constant(np.int64(sequences[0].shape[0]))
+    untouched = _untouched(graph, first_input=0, first_output=0, count=states)
+    repetition = Repetition(op, body, _TRUE, length, inputs[:states], untouched)
+    results = list(map(as_tensor, repetition.results()))
+
+    for number, value in enumerate(results[states:]):
+        order = list(range(1, value.rank))
+        order.insert(op.axis(setting("scan_output_axes", number), value.rank), 0)
+        value = in_order(value, setting("scan_output_directions", number))
+        results[states + number] = value.transposed(tuple(order))
+    return results
+
+
+def _graph(op: Operation, name: str) -> GraphProto:
+    if not isinstance(graph := op.attributes.get(name), GraphProto):
+        raise MalformedError(f"it has no graph {name}")
+    return graph
+
+
+def _untouched(graph: GraphProto, *, first_input: int, first_output: int, count: int) -> set[int]:
+    """The carried values that a body only hands on. Weights among them stay constants."""
+    sources: dict[str, str] = {}
+    for node in graph.node:
+        if node.op_type == "Identity" and not node.domain:
+            sources[node.output[0]] = sources.get(node.input[0], node.input[0])
+
+    inputs, outputs = graph.input[first_input:][:count], graph.output[first_output:]
+    pairs = enumerate(zip(inputs, outputs, strict=False))
+    return {slot for slot, (old, new) in pairs if sources.get(new.name, new.name) == old.name}
+
+
+RULES = {
+    "If": Rule(
+        choose, "Both branches give the same shapes, or the condition is constant", is_checked=False
+    ),
+    "Loop": Rule(
+        repeat, "Scan outputs and growing values need a fixed number of trips", is_checked=False
+    ),
+    "Scan": Rule(scan, is_checked=False),
+}
