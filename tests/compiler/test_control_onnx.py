@@ -92,6 +92,24 @@ def test_a_scan_along_any_axis_in_either_direction(tmp_path):
     assert "loop" in assert_matches(tmp_path, text, samples, w=(4, 4))
 
 
+def test_a_counter_of_its_own_fixes_the_length_of_a_scan_output(tmp_path):
+    text = """
+    g (float[2] x) => (int32 count, float[2] y, float[5,2] all) {
+        zero = Constant <value = int32 {0}> ()
+        go = Constant <value = bool {1}> ()
+        count, y, all = Loop ("", go, zero, x) <body = b (int64 i, bool on, int32 n, float[2] old)
+            => (bool more, int32 next, float[2] new, float[2] item) {
+            one = Constant <value = int32 {1}> ()
+            five = Constant <value = int32 {5}> ()
+            next = Add (n, one)
+            more = Less (next, five)
+            new = Mul (old, x)
+            item = Neg (old)
+        }>
+    }"""
+    assert assert_matches(tmp_path, text, [floats(2, 2)]) == ["loop"]
+
+
 GROWING = """
 g (float[2] x, int64 n) => (float[8] y, float[3,2] all) {{
     three = Constant <value = int64 {{3}}> ()

@@ -17,6 +17,7 @@ from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import NotSupportedError
 
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 256, 4000
+_MOST_COUNTED_TRIPS = 4096
 _UNLIMITED = 2**31
 """Exporters write a huge count for a loop that only its condition ends."""
 
@@ -58,27 +59,32 @@ class Repetition:
             return None
         return max(int(self.limit.data.item()), 0)
 
-    def _unrolled(self) -> list[Item] | None:
-        """None unless the trips are few, and known at compile time."""
+    def _known_trips(self, most: int) -> list[Trip] | None:
+        """Import every trip. None unless they are few, and constants decide their number."""
         if self.limit is not None and self.limit.data is None:
             return None
 
-        net, trips, last = self.op.net, list[Trip](), Trip(self.starts, self.initials, [])
-        most_nodes = len(net.nodes) + _MOST_UNROLLED_NODES
+        trips, last = list[Trip](), Trip(self.starts, self.initials, [])
         while len(trips) != self._most_trips:
-            is_long = len(trips) == _MOST_UNROLLED_TRIPS or len(net.nodes) > most_nodes
-            if last.goes_on.data is None or is_long:
-                return None
-            if not last.goes_on.data.item():
+            if last.goes_on.data is not None and not last.goes_on.data.item():
                 break
+            if last.goes_on.data is None or len(trips) == most:
+                return None
             last = self.body(Value.constant(np.int64(len(trips))), last.carried)
             trips.append(last)
+        return trips
+
+    def _unrolled(self) -> list[Item] | None:
+        net, earlier = self.op.net, len(self.op.net.nodes)
+        trips = self._known_trips(_MOST_UNROLLED_TRIPS)
+        if trips is None or len(net.nodes) - earlier > _MOST_UNROLLED_NODES:
+            return None
 
         if not trips:
             scanned = self.body(Value.constant(np.int64(0)), self.initials).scanned
             return [*self.initials, *(_empty_stack(item, 0) for item in scanned)]
         columns = zip(*(trip.scanned for trip in trips), strict=True)
-        return [*last.carried, *(stacked(net, column, 0) for column in columns)]
+        return [*trips[-1].carried, *(stacked(net, column, 0) for column in columns)]
 
     def _rolled(self) -> list[Item]:
         op, net, zero = self.op, self.op.net, Value.constant(np.int64(0))
@@ -107,9 +113,9 @@ class Repetition:
                 carried.append(Carried(initial, current.stored, value_next, final.stored))
                 results[slot] = final
 
-        stacks = []
+        stacks, trips = [], self._exact_trips(trip) if trip.scanned else self._most_trips
         for item in trip.scanned:
-            results.append(whole := self._stack_of(item, trip))
+            results.append(whole := self._stack_of(item, trips or 0))
             if whole.count:
                 stacks.append(Stacked(inner.arranged(item, item.axes), whole.stored, number.stored))
 
@@ -119,7 +125,7 @@ class Repetition:
             net.origin,
             first_condition=net.numbers(first_condition),
             next_condition=next_condition,
-            most_trips=self._most_trips,
+            most_trips=trips,
             stacked=stacks,
         )
         return results
@@ -130,13 +136,22 @@ class Repetition:
             return condition
         return self.op.call("And", condition, self.op.call("Less", number, self.limit))
 
-    def _stack_of(self, item: Value, trip: Trip) -> Value:
-        trips, conditions = self._most_trips, (self.starts, trip.goes_on)
-        if trips is None or not all(c.data is not None and c.data.item() for c in conditions):
+    def _exact_trips(self, trip: Trip) -> int:
+        conditions = (self.starts, trip.goes_on)
+        if self._most_trips and all(c.data is not None and c.data.item() for c in conditions):
+            return self._most_trips
+
+        # A loop from TensorFlow carries a counter of its own, and tests that.
+        with apart(self.op):
+            trips = self._known_trips(_MOST_COUNTED_TRIPS)
+        if trips is None:
             raise NotSupportedError(
                 "the length of its scan outputs depends on the data. Export it with a fixed "
                 "number of trips, or carry a tensor of a fixed size"
             )
+        return len(trips)
+
+    def _stack_of(self, item: Value, trips: int) -> Value:
         if not item.count:
             return _empty_stack(item, trips)
         whole = self.op.net.like(item.stored, (trips, *item.stored.shape))
