@@ -79,7 +79,7 @@ RULES = {
     DETECTION: Rule(
         detection,
         _TYPES,
-        "Fast and regular suppression; unused places are zero",
+        "Fast and regular suppression; unused places are zero.",
         has_several_outputs=True,
     ),
 }

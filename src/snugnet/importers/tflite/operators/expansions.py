@@ -16,8 +16,8 @@ RULES = {
     DECODE: Rule(
         expansion,
         ("any",),
-        "Constants compressed with look-up tables, which are expanded at compile time",
+        "Constants compressed with look-up tables, which are expanded at compile time.",
         has_several_outputs=True,
     ),
-    "DENSIFY": Rule(expansion, ("any",), "Sparse constants are expanded at compile time"),
+    "DENSIFY": Rule(expansion, ("any",), "Sparse constants are expanded at compile time."),
 }

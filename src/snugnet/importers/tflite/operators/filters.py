@@ -100,14 +100,14 @@ _TYPES = ("float32", "int8", "int16", "uint8")
 
 RULES = {
     "CONV_2D": Rule(
-        convolution, _TYPES, "Any kernel size, stride, dilation, padding, batch and groups"
+        convolution, _TYPES, "Any kernel size, stride, dilation, padding, batch and groups."
     ),
     "CUSTOM:Convolution2DTransposeBias": Rule(
-        mediapipe_transpose_convolution, ("float32",), "MediaPipe's transposed convolution"
+        mediapipe_transpose_convolution, ("float32",), "MediaPipe's transposed convolution."
     ),
     "DEPTHWISE_CONV_2D": Rule(
-        depthwise_convolution, _TYPES, "Any window, batch and depth multiplier"
+        depthwise_convolution, _TYPES, "Any window, batch and depth multiplier."
     ),
-    "FULLY_CONNECTED": Rule(fully_connected, _TYPES, "Any batch; no shuffled weights"),
-    "TRANSPOSE_CONV": Rule(transpose_convolution, _TYPES, "Any kernel size, stride and padding"),
+    "FULLY_CONNECTED": Rule(fully_connected, _TYPES, "Any batch; no shuffled weights."),
+    "TRANSPOSE_CONV": Rule(transpose_convolution, _TYPES, "Any kernel size, stride and padding."),
 }

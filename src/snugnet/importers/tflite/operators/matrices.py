@@ -92,11 +92,11 @@ RULES = {
     "BATCH_MATMUL": Rule(
         batch_matmul,
         ("float32", "int8", "int16"),
-        "The batch axes broadcast; one constant matrix on the right makes a dense layer",
+        "The batch axes broadcast; one constant matrix on the right makes a dense layer.",
     ),
     "EMBEDDING_LOOKUP": Rule(
         embedding_lookup,
         ("float32", "int8"),
-        "An int8 or int4 table may give floats, with a scale for each row",
+        "An int8 or int4 table may give floats, with a scale for each row.",
     ),
 }

@@ -42,9 +42,9 @@ RULES = {
     "BATCH_TO_SPACE_ND": Rule(
         batch_to_space,
         ("any",),
-        "Around a convolution, it and SPACE_TO_BATCH_ND become its dilation",
+        "Around a convolution, it and SPACE_TO_BATCH_ND become its dilation.",
     ),
     "SPACE_TO_BATCH_ND": Rule(
-        space_to_batch, ("any",), "It pads with the zero point, as LiteRT does"
+        space_to_batch, ("any",), "It pads with the zero point, as LiteRT does."
     ),
 }
