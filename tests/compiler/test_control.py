@@ -128,6 +128,30 @@ def test_variables_change_in_branches_loops_and_initialisers():
     assert_matches_micro(m, "generic", samples=m.samples(20), outputs=outputs)
 
 
+def test_a_counted_loop_slices_at_its_counter_and_is_handed_a_variable():
+    m = Nesting("float32")
+    x, trips, total = m.input((12,)), m.plain_input((1,), "int32"), m.handle("total")
+
+    def initialiser(s):
+        s.assign(s.handle("total"), s.constant((3,)))
+        return []
+
+    def condition(s, i, x, trips, total):
+        return [s.apply("LESS", [i, trips], s.plain((1,), "bool"))]
+
+    def body(s, i, x, trips, total):
+        window = s.apply("SLICE", [x, i, s.integers([3])], s.tensor((3,)))
+        s.assign(total, s.add(s.read(total, window), window))
+        return [s.apply("ADD", [i, s.integers([1])], s.like(i), "AddOptions"), x, trips, total]
+
+    m.call_once(initialiser)
+    count, *_ = m.while_([m.integers([0]), x, trips, total], condition, body)
+    content = m.content([count, m.read(total, m.constant((3,)))])
+    samples = [m.samples(4)[0], np.int32([[10], [0], [1], [6]])]
+    code = compile_model(content, "generic").code
+    assert_same(run_on_target(code, samples), litert_outputs(content, samples))
+
+
 def test_a_loop_on_a_streamed_input():
     m = Nesting()
     x = m.conv(m.input((1, 12, 6, 3)), 4, stride=2, **CODING)

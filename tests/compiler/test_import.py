@@ -81,7 +81,7 @@ def test_only_the_stored_shape_can_be_asked_for(tmp_path):
     assert convert(file, {"image": (1, 4, 4, 2)}).graph is not None
     with pytest.raises(snugnet.InputError, match=r"Export the model again for \[2, 4, 4, 2\]"):
         convert(file, {"image": (2, 4, 4, 2)})
-    with pytest.raises(snugnet.InputError, match=r"'imgae', which is no input.* are 'image'"):
+    with pytest.raises(snugnet.InputError, match=r"'imgae', but .* inputs are 'image'"):
         convert(file, {"imgae": (1, 4, 4, 2)})
 
 

@@ -8,6 +8,7 @@ from snugnet.graph.graph import Graph
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.refusals import MalformedError, NotSupportedError, damaged
+from snugnet.importers.shapes import by_input_name
 from snugnet.importers.tflite.dispatch import import_operators, listed
 from snugnet.importers.tflite.file import TfliteFile
 from snugnet.importers.tflite.not_static import STRINGS
@@ -17,7 +18,7 @@ from snugnet.text import quoted
 
 
 def convert(file: TfliteFile, shapes: Mapping[str, Shape] = MappingProxyType({})) -> ImportedModel:
-    """`shapes` are those that the user asks of the inputs, by name."""
+    """`shapes` are those that the user asks of the inputs, by name or number."""
     main = Scope(Model(file, import_operators), 0, Values())
     _check_shapes(main, shapes)
     try:
@@ -64,12 +65,7 @@ def _boundary(main: Scope, indices: tuple[int, ...]) -> tuple[Tensor, ...]:
 def _check_shapes(main: Scope, shapes: Mapping[str, Shape]) -> None:
     path = main.model.file.path
     stored = {main.name(index): main.source.tensors[index].shape for index in main.source.inputs}
-    for name, shape in shapes.items():
-        if name not in stored:
-            raise InputError(
-                f"{path}: --shape names {quoted(name)}, which is no input. "
-                f"The inputs are {', '.join(map(quoted, stored)) or 'none'}."
-            )
+    for name, shape in by_input_name(shapes, list(stored)).items():
         if tuple(shape) != stored[name]:
             raise InputError(
                 f"{path}: {quoted(name)} has the shape {[*stored[name]]}, and a .tflite file fixes "
