@@ -195,7 +195,7 @@ def test_c_arrays_that_hold_no_single_whole_model(compile_bytes):
     [
         ("model.H5", b"\x89HDF", "from_keras_model"),
         ("model.pt", b"PK", "torch.onnx.export"),
-        ("model.onnx", b"\x08\x07", "does not read ONNX"),
+        ("model.onnx", b"<html>", "not an ONNX model"),
         ("model.tflite", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("saved/saved_model.pb", b"\x08\x01", "from_saved_model"),
     ],
