@@ -12,6 +12,8 @@ from snugnet.ops.formula import Formula
 from snugnet.ops.pooling import AveragePool, MaxPool, Pool
 from snugnet.ops.resize import Resize, ResizeBilinear, ResizeNearest
 
+_ALL = (*FLOAT, *QUANTIZED)
+
 
 def pool(kind: type[Pool], op: Operation) -> list[Node]:
     source = op.input(0, rank=4)
@@ -40,7 +42,7 @@ def root_mean_square(op: Operation) -> list[Node]:
 
 def resize(kind: type[Resize], op: Operation) -> list[Node]:
     source, size = op.input(0, rank=4), op.integers(1)
-    op.expect_one_type(source, quantized=QUANTIZED)
+    op.expect_stored_type(source, types=_ALL)
     if len(size) != 2:
         raise MalformedError(f"{size} is not a height and a width")
     op.expect_output_shape((source.shape[0], *size, source.shape[3]))
@@ -50,7 +52,6 @@ def resize(kind: type[Resize], op: Operation) -> list[Node]:
     return [op.node(kind(corners, centres), source)]
 
 
-_ALL = (*FLOAT, *QUANTIZED)
 _WINDOWS = "Any window, stride and padding."
 _GRIDS = "With aligned corners or half-pixel centres."
 
