@@ -1,11 +1,13 @@
 """Reading constant weights that stay in their small form: float16, bytes, or half bytes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.graph.tensor import Tensor
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand, const, minimum
 from snugnet.ir.types import FLOAT32, INT32
@@ -52,3 +54,14 @@ class _Halves:
         bits, one = self._b.bind("bits", self._bits[index].cast(INT32)), 1 << _HALF_FRACTION_BITS
         significand = (bits & (one - 1)) | minimum(bits & (31 * one), one)
         return significand.cast(FLOAT32) * self._steps[bits >> _HALF_FRACTION_BITS]
+
+
+def halved(weights: Tensor) -> Tensor:
+    """Constant float weights as float16, if that loses nothing: the file had them so."""
+    assert weights.data is not None
+    if weights.is_float:
+        with np.errstate(over="ignore"):
+            halves = weights.data.astype(np.float16)
+        if np.array_equal(halves, weights.data) and np.isfinite(halves).all():
+            return replace(weights, dtype=halves.dtype, data=halves)
+    return weights

@@ -50,10 +50,11 @@ def export_output(info: ValueInfoProto, item: Item | None, net: Network) -> Tens
 def input_shapes(inputs: list[ValueInfoProto], given: Mapping[str, Shape]) -> dict[str, Shape]:
     """A free dimension takes its extent from `given`, or from one of its name, or is a batch."""
     declared = {info.name: _dimensions(info) for info in inputs}
+    others = {info.name for info in inputs if not info.type.HasField("tensor_type")}
     named: dict[str, int] = {}
     for name, shape in given.items():
         dimensions = declared[name]
-        if dimensions is None:
+        if dimensions is None or name in others:
             continue
         pairs = list(zip(dimensions, shape, strict=False))
         if len(shape) != len(dimensions) or any(d != n for d, n in pairs if isinstance(d, int)):

@@ -24,8 +24,6 @@ from snugnet.importers.refusals import MalformedError, NotSupportedError, damage
 from snugnet.importers.shapes import by_input_name
 from snugnet.text import brief, printable
 
-_OLDEST_OPSET = 7
-
 
 def convert(path: Path, model: ModelProto, shapes: Mapping[str, Shape]) -> ImportedModel:
     try:
@@ -137,12 +135,7 @@ def _opsets(model: ModelProto) -> dict[str, int]:
     if not opsets:
         raise MalformedError("it names no opset")
 
-    version, newest = opsets.get("", _OLDEST_OPSET), defs.onnx_opset_version()
-    if version < _OLDEST_OPSET:
-        raise NotSupportedError(
-            f"the model has opset {version}, and snugnet reads {_OLDEST_OPSET} and later. "
-            "Export it again, or raise its version with onnx.version_converter"
-        )
+    version, newest = opsets.get("", 1), defs.onnx_opset_version()
     if version > newest:
         raise NotSupportedError(
             f"the model has opset {version}, but the installed onnx package ends at {newest}. "

@@ -69,6 +69,10 @@ def infer(
     return [_inferred(types.get(name, TypeProto())) for name in node.output]
 
 
+def has_function_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
 def function_body(
     schema: defs.OpSchema, node: NodeProto, inputs: Sequence[Value | None], opset: int
 ) -> FunctionProto | None:

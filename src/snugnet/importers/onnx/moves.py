@@ -60,12 +60,15 @@ def padded(
     net: Network, value: Value, amounts: Sequence[tuple[int, int]], fill: float = 0
 ) -> Value:
     """A negative amount crops."""
+    value = _grown(net, value, [(max(before, 0), max(after, 0)) for before, after in amounts], fill)
     kept = {
         axis: range(max(-before, 0), extent - max(-after, 0))
         for axis, (extent, (before, after)) in enumerate(zip(value.shape, amounts, strict=True))
     }
-    value = sliced(net, value, kept)
-    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    return sliced(net, value, kept)
+
+
+def _grown(net: Network, value: Value, amounts: Sequence[tuple[int, int]], fill: float) -> Value:
     if not any(map(any, amounts)):
         return value
     if value.data is not None:

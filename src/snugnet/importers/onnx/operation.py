@@ -93,6 +93,11 @@ class Operation:
     def present_inputs(self) -> list[Value]:
         return [value for value in self.inputs if value is not None]
 
+    def producer(self, name: str) -> "Operation | None":
+        """What gave the first input, if that is the operator of this name."""
+        earlier = self.scope.producers.get(self.node.input[0])
+        return earlier if earlier and earlier.node.op_type == name else None
+
     def wants(self, output: int) -> bool:
         return output < len(self.node.output) and bool(self.node.output[output])
 

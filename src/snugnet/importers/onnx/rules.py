@@ -6,8 +6,8 @@ from snugnet.importers.tables import collect_rules
 RULES: dict[str, Rule] = collect_rules("snugnet.importers.onnx.operators")
 """By name, which outside the default domain is "DOMAIN::NAME"."""
 
-NEWEST_OPSET = 29
-"""The rules were checked against the definitions up to this version."""
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+"""The rules follow the definitions in these versions, and those between."""
 
 _DRAWS = "it draws random numbers. Export the model in inference mode, or make them an input"
 _SIZED_BY_DATA = "the shape of its result depends on the data. End the exported model before it"

@@ -3,10 +3,14 @@
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, NodeProto
 
 from snugnet.importers.onnx.value import Value
+
+if TYPE_CHECKING:
+    from snugnet.importers.onnx.operation import Operation
 
 Item = Value | list[Value]
 """A tensor, or a sequence of them whose length is known at compile time."""
@@ -22,6 +26,7 @@ class Scope:
     """The attributes that a function was called with."""
     readers: dict[str, list[NodeProto | None]] = field(default_factory=dict)
     """None stands for a reader outside this graph."""
+    producers: dict[str, "Operation"] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     """Results of nodes whose work their producer has already done, and where those are."""
 

@@ -12,7 +12,7 @@ from snugnet.importers.onnx.custom import import_custom
 from snugnet.importers.onnx.graphs import in_working_order, note_readers, read_initializers
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Operation, Rule
-from snugnet.importers.onnx.rules import NEVER_STATIC, NEWEST_OPSET, RANDOM, RULES
+from snugnet.importers.onnx.rules import NEVER_STATIC, NEWEST_OPSET, OLDEST_OPSET, RANDOM, RULES
 from snugnet.importers.onnx.scope import Item, Scope, domain_of
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError, NotSupportedError, check_size
@@ -36,7 +36,9 @@ class Walker:
 
         items = [self.item(name, scope) if name else None for name in node.input]
         node = _with_arguments(node, items, scope.arguments)
-        results = self.apply(Operation(self, scope, node, _schema(node, scope), items))
+        op = Operation(self, scope, node, _schema(node, scope), items)
+        results = self.apply(op)
+        scope.producers.update(dict.fromkeys(node.output, op))
         if len(results) < len(node.output) and any(node.output[len(results) :]):
             raise MalformedError(f"it does not have {len(node.output)} outputs")
         scope.items.update(zip(node.output, results, strict=False))
@@ -50,14 +52,12 @@ class Walker:
         """Why a node cannot run whatever its inputs are, unless they are constant."""
         schema, name = _schema(node, scope), _rule_name(node)
         if self._function(node) is not None or self._rule(node) is not None:
-            is_newer = schema is not None and schema.since_version > NEWEST_OPSET
-            return f"its version is too new. Export with opset {NEWEST_OPSET}" if is_newer else None
+            return None if schema is None else _version_fault(schema)
         if name in NEVER_STATIC:
             return NEVER_STATIC[name]
         if schema is None:
             return "the operator is not supported without a --plugin that defines it"
-        has_body = schema.has_function or schema.has_context_dependent_function
-        return None if has_body else "the operator is not supported"
+        return None if library.has_function_body(schema) else "the operator is not supported"
 
     def apply(self, op: Operation) -> list[Item | None]:
         if (function := self._function(op.node)) is not None:
@@ -151,6 +151,15 @@ def _schema(node: NodeProto, scope: Scope) -> defs.OpSchema | None:
     return library.find_schema(node.op_type, domain, scope.opsets.get(domain, 1))
 
 
+def _version_fault(schema: defs.OpSchema) -> str | None:
+    if schema.since_version > NEWEST_OPSET:
+        return f"its version is too new. Export the model with opset {NEWEST_OPSET} or older"
+    later = library.find_schema(schema.name, schema.domain, OLDEST_OPSET)
+    if later is not None and later.since_version > schema.since_version:
+        return f"its version is too old. Export the model with opset {OLDEST_OPSET} or later"
+    return None
+
+
 def _with_arguments(
     node: NodeProto, items: Sequence[Item | None], arguments: Mapping[str, AttributeProto]
 ) -> NodeProto:
@@ -182,6 +191,8 @@ def _known_results(op: Operation, rule: Rule | None) -> list[Value] | None:
     is_constant = all(value.data is not None for value in op.present_inputs)
     if not is_constant or op.node.op_type in RANDOM or (rule and rule.takes_constants):
         return None
+    if rule is None and op.schema is not None and library.has_function_body(op.schema):
+        return None  # The body folds too, and unlike the reference it is that of this version.
     arrays = [value.data if value else None for value in op.inputs]
     results = library.evaluate(op.node, arrays, op.scope.opsets)
     if results is None or len(results) != len(op.inferred):

@@ -11,6 +11,7 @@ from snugnet.importers.onnx.types import FLOAT, INT8, INT32, INT64
 from snugnet.importers.onnx.value import Value
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.fixed_point import INT32_MAX
+from snugnet.ops.stored_weights import halved
 
 
 class Filter(NamedTuple):
@@ -39,7 +40,7 @@ def constant_filter(
             return Filter(Convolution(whole, sums), source, coding)
 
     if whole is None or whole.dtype != INT8:
-        whole = _as_floats(weights.name, weights.data)
+        whole = halved(_tensor(weights.name, weights.data))
     return Filter(
         Convolution(whole, _tensor("bias", offsets.astype(FLOAT))), net.plain(source), None
     )
@@ -78,10 +79,3 @@ def _integer_bias(
         scales < coding.scale, 1, 2 * scales / coding.scale
     )
     return _tensor("bias", bias.astype(INT32)) if np.all(largest <= INT32_MAX) else None
-
-
-def _as_floats(name: str, data: NDArray[np.float32]) -> Tensor:
-    with np.errstate(over="ignore"):
-        halves = data.astype(np.float16)
-    is_half = np.array_equal(halves, data) and np.isfinite(halves).all()
-    return _tensor(name, halves if is_half else data)

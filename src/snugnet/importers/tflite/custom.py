@@ -7,16 +7,14 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
-from snugnet.errors import InputError, UnsupportedError
+from snugnet.errors import InputError
 from snugnet.graph.graph import Node
+from snugnet.importers.custom import custom_operator_nodes
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.importers.tflite.file import FileOperator
 from snugnet.importers.tflite.not_static import reason_by_name
 from snugnet.importers.tflite.operation import Operation
-from snugnet.ops.custom.check import check_custom
 from snugnet.ops.custom.definition import CustomOperator, find_custom
-from snugnet.ops.custom.operator import custom_nodes
-from snugnet.plugins import describe_failure
 
 _PREFIX = "CUSTOM:"
 
@@ -38,17 +36,12 @@ def _import(kind: type[CustomOperator], options: bytes, op: Operation) -> list[N
     inputs = [op.input(position) for position in range(max(len(op.inputs), 1))]
     if any(tensor.dtype.name == "float16" for tensor in inputs):
         raise NotSupportedError("a custom operator cannot read float16")
-    try:
-        nodes = custom_nodes(kind(inputs, op.output, options, _attributes), op.origin)
-        check_custom(nodes[0])
-    except UnsupportedError as error:
-        raise NotSupportedError(str(error)) from None
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{op.origin}: {describe_failure(error)}") from error
-    return nodes
+    return custom_operator_nodes(
+        lambda: kind(inputs, op.output, options, read_attributes), op.origin
+    )
 
 
-def _attributes(options: bytes) -> Mapping[str, Any]:
+def read_attributes(options: bytes) -> Mapping[str, Any]:
     """The converter writes attributes as a FlexBuffers map, but the bytes may be anything."""
     try:
         root = flexbuffers.GetRoot(options) if options else None

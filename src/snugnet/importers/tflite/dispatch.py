@@ -65,6 +65,10 @@ def _refusal(scope: Scope, operator: FileOperator, origin: Origin) -> str | None
             raise MalformedError("it reads its own output")
         if any(scope.source.tensors[index].type == "string" for index in indices):
             raise NotSupportedError(STRINGS)
+        if operator.name == "SVDF" and _shares_last_input(scope, operator):
+            raise NotSupportedError(
+                "its state is stored in another order, so nothing else may read it"
+            )
         _HANDLERS.get(operator.name, _apply_rule)(scope, operator, origin)
         return None
     except NotSupportedError as error:
@@ -79,6 +83,13 @@ def _refusal(scope: Scope, operator: FileOperator, origin: Origin) -> str | None
         if option.endswith("SubgraphIndex"):
             scope.survey(number)
     return reason
+
+
+def _shares_last_input(scope: Scope, operator: FileOperator) -> bool:
+    others = (other.inputs for other in scope.source.operators if other is not operator)
+    return any(
+        index in read for read in (scope.source.outputs, *others) for index in operator.inputs[-1:]
+    )
 
 
 def _apply_rule(scope: Scope, operator: FileOperator, origin: Origin) -> None:

@@ -13,6 +13,7 @@ from snugnet.importers.tflite.operation import Operation
 from snugnet.importers.tflite.tensors import storage_of
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.correlation import Correlation
+from snugnet.ops.stored_weights import halved
 from snugnet.ops.transpose import transposition
 from snugnet.text import quoted
 
@@ -92,17 +93,6 @@ def check_weight_scales(weights: Tensor, channel_axis: int) -> None:
         )
     if not limits.min <= weights.zero_point <= limits.max:
         raise MalformedError(f"{name} has the zero point {weights.zero_point}")
-
-
-def halved(weights: Tensor) -> Tensor:
-    """Constant float weights as float16, if that loses nothing, as behind a DEQUANTIZE."""
-    assert weights.data is not None
-    if weights.is_float:
-        with np.errstate(over="ignore"):
-            halves = weights.data.astype(np.float16)
-        if np.array_equal(halves, weights.data) and np.isfinite(halves).all():
-            return replace(weights, dtype=halves.dtype, data=halves)
-    return weights
 
 
 def rearranged(

@@ -1,7 +1,7 @@
 """Products of a matrix and a vector inside a kernel, with a convolution's arithmetic."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from snugnet.ir.expr import const
 from snugnet.ops.activation import Clamp
 from snugnet.ops.filter_arithmetic import Arithmetic, in_floats, in_integers, in_wide_integers
 from snugnet.ops.integer_filter import analyze_filter
+from snugnet.ops.stored_weights import halved
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Dense:
         if source.is_float:
             zeros = np.zeros(weights.shape[0], np.float32)
             offsets = zeros if bias is None or bias.data is None else bias.data
-            stored = _narrowed(weights) if weights.is_float else weights
+            stored = halved(weights) if weights.is_float else weights
             return in_floats(b, stored, offsets, Clamp(), self.result)
         if source.dtype == np.int16:
             return in_wide_integers(b, source, weights, bias, Clamp(), self.result)
@@ -66,13 +67,3 @@ def products(scope: Scope, layers: Sequence[Dense], vector: Buffer, unit: Expr) 
         for each, total in sums:
             b.assign(total, total.value + each.product(x, each.weights[unit, i]))
     return [b.bind("product", each.finish(total.value, unit)) for each, total in sums]
-
-
-def _narrowed(matrix: Tensor) -> Tensor:
-    """Weights that were float16 in the file need not stay expanded."""
-    assert matrix.data is not None
-    with np.errstate(over="ignore"):
-        halves = matrix.data.astype(np.float16)
-    if np.array_equal(halves, matrix.data) and np.isfinite(halves).all():
-        return replace(matrix, dtype=halves.dtype, data=halves)
-    return matrix

@@ -1,12 +1,14 @@
 """Import rules for the operators whose results are known at compile time."""
 
+import math
+
 import numpy as np
 
 from snugnet.importers.onnx.graphs import densified
 from snugnet.importers.onnx.operation import Operation, Rule, integers
 from snugnet.importers.onnx.types import INT64
 from snugnet.importers.onnx.value import Value
-from snugnet.importers.refusals import MalformedError
+from snugnet.importers.refusals import MalformedError, check_size
 
 
 def constant(op: Operation) -> Value:
@@ -37,6 +39,16 @@ def constant_of_shape(op: Operation) -> Value:
     )
 
 
+def count_up(op: Operation) -> Value:
+    # ONNX's own bodies pass vectors of one element, which its inference rejects.
+    start, stop, step = (np.ravel(op.constant(position))[0] for position in range(3))  # type: ignore[arg-type]
+    if step == 0 or not np.isfinite([start, stop, step]).all():
+        raise MalformedError(f"it cannot count from {start} to {stop} by {step}")
+    count = max(math.ceil((stop.item() - start.item()) / step.item()), 0)
+    check_size("its result", (count,), start.dtype)
+    return Value.constant((start + np.arange(count) * step).astype(start.dtype), op.net.name)
+
+
 def only_of_constants(op: Operation) -> Value:
     for position in range(len(op.items)):
         op.constant(position)
@@ -48,7 +60,7 @@ RULES = {
     "ConstantOfShape": Rule(constant_of_shape, takes_constants=True),
     "EyeLike": Rule(eye_like),
     "MelWeightMatrix": Rule(only_of_constants, "Of constants"),
-    "Range": Rule(only_of_constants, "Of constants"),
+    "Range": Rule(count_up, "Of constants", is_checked=False),
     "Shape": Rule(shape_of, takes_constants=True),
     "Size": Rule(size_of, takes_constants=True),
 }

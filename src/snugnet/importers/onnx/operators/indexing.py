@@ -2,6 +2,8 @@
 
 import math
 import operator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,7 @@ from snugnet.importers.onnx.moves import (
 )
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Operation, Rule, integers
-from snugnet.importers.onnx.types import BOOL, INT64
+from snugnet.importers.onnx.types import BOOL, FLOAT, INT64, type_code
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError
 from snugnet.ir import Expr
@@ -28,7 +30,6 @@ from snugnet.ops.scatter import Merge, overwrite, scatter_elements, scatter_poin
 _MERGES: dict[str, Merge] = {
     "none": overwrite,
     "add": arithmetic.add,
-    "sub": arithmetic.subtract,
     "mul": arithmetic.multiply,
     "max": arithmetic.greatest,
     "min": arithmetic.least,
@@ -96,6 +97,24 @@ def _merge(op: Operation) -> Merge:
     if op.dtype == BOOL and merge is not overwrite:
         return operator.and_ if merge in (arithmetic.multiply, arithmetic.least) else operator.or_
     return merge
+
+
+def _scatter(convert: Callable[[Operation], Value], op: Operation) -> Value:
+    if op.attributes.get("reduction") != "mean":
+        return convert(op)
+
+    data, indices, updates = op.present_inputs
+    attributes = {**op.attributes, "reduction": "add"}
+    indices = op.call("Cast", indices, to=TensorProto.INT64)
+    wide = [
+        op.call("Cast", v, to=type_code(FLOAT if v.is_float else INT64)) for v in (data, updates)
+    ]
+    ones = [Value.constant(np.ones(value.shape, value.dtype)) for value in wide]
+    sums = [
+        op.call(op.node.op_type, first, indices, rest, **attributes) for first, rest in (wide, ones)
+    ]
+    divide = arithmetic.divide if data.is_float else arithmetic.floor_divide
+    return op.net.formula("mean", divide, sums, op.dtype)
 
 
 def scatter_along(op: Operation) -> Value:
@@ -218,9 +237,9 @@ RULES = {
     "GatherND": Rule(gather_nd, _CLAMPS),
     "OneHot": Rule(one_hot),
     "ReverseSequence": Rule(reverse_sequence),
-    "Scatter": Rule(scatter_along, _DROPS),
-    "ScatterElements": Rule(scatter_along, _DROPS),
-    "ScatterND": Rule(scatter_nd, _DROPS),
+    "Scatter": Rule(partial(_scatter, scatter_along), _DROPS),
+    "ScatterElements": Rule(partial(_scatter, scatter_along), _DROPS),
+    "ScatterND": Rule(partial(_scatter, scatter_nd), _DROPS),
     "TensorScatter": Rule(tensor_scatter),
     "Trilu": Rule(triangle),
 }

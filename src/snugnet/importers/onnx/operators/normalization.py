@@ -38,8 +38,8 @@ def softmax(op: Operation) -> Value:
 def log_softmax(op: Operation) -> Value:
     source, axis = along_one_axis(op)
     shifted = op.call("Sub", source, op.call("ReduceMax", source, integers(axis)))
-    total = op.call("ReduceSum", op.call("Exp", shifted), integers(axis))
-    return op.net.reshaped(op.call("Sub", shifted, op.call("Log", total)), op.shape)
+    total = op.call("ReduceLogSumExp", shifted, integers(axis))
+    return op.net.reshaped(op.call("Sub", shifted, total), op.shape)
 
 
 def _by_channel(op: Operation, position: int) -> Value:

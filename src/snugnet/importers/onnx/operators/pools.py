@@ -14,7 +14,7 @@ from snugnet.importers.onnx.moves import (
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.types import FLOAT
-from snugnet.importers.onnx.value import Value, channels_last
+from snugnet.importers.onnx.value import Value, channels_last, coding_of
 from snugnet.importers.onnx.windows import (
     as_image,
     from_image,
@@ -22,6 +22,7 @@ from snugnet.importers.onnx.windows import (
     slid_over,
     windows_of,
 )
+from snugnet.importers.refusals import NotSupportedError
 from snugnet.ops.pooling import AveragePool, MaxPool, Pool
 
 
@@ -59,7 +60,10 @@ def _pooled(net: Network, kind: type[Pool], source: Value, windows: Sequence[Win
 
 def max_pool(op: Operation) -> Imported:
     _, windows = _windows(op)
-    largest = _pooled(op.net, MaxPool, op.input(), windows)
+    source = op.input()
+    if not source.stored.is_float and source.stored.quantization is None:
+        source = source.holding(op.net.recoded(source.stored, coding_of(1, 0)))
+    largest = _pooled(op.net, MaxPool, source, windows)
     return [largest, _positions_of_largest(op, windows) if op.wants(1) else None]
 
 
@@ -100,11 +104,10 @@ def max_unpool(op: Operation) -> Value:
         (extent - 1) * w.stride + w.span - w.before - w.after
         for w, extent in zip(windows, source.shape[2:], strict=True)
     ]
-    shape = (*source.shape[:2], *space)
+    shape = op.integers(2) or (*source.shape[:2], *space)
     indices, updates = (net.reshaped(value, [value.count]) for value in (op.input(1), source))
     flat = op.call("ScatterElements", np.zeros(math.prod(shape), FLOAT), indices, updates)
-    extras = [(0, wanted - own) for own, wanted in zip(shape, op.integers(2) or shape, strict=True)]
-    return padded(net, net.reshaped(flat, shape), extras)
+    return net.reshaped(flat, shape)
 
 
 def _with_zeros(
@@ -119,6 +122,11 @@ def _with_zeros(
 def average_pool(op: Operation) -> Value:
     source, (declared, windows) = op.input(), _windows(op)
     if op.attributes.get("count_include_pad"):
+        if windows != declared and any(window.dilation > 1 for window in windows):
+            raise NotSupportedError(
+                "ONNX and onnxruntime disagree on dilations with both ceil_mode and "
+                "count_include_pad. Turn one of them off"
+            )
         source, windows = _with_zeros(op.net, source, declared, windows)
 
     coding = op.coding if source.is_coded and len(windows) < 3 else None

@@ -95,7 +95,7 @@ def dynamic_quantize(op: Operation) -> Imported:
 
     def scale_of(low: Expr, high: Expr) -> Expr:
         span = maximum(high, 0) - minimum(low, 0)
-        return select(span > 0, span, 1) / 255
+        return select(span > 0, span / 255, 1)
 
     scale = op.net.formula("scale", scale_of, [low, high], FLOAT)
     zero_point = op.call("QuantizeLinear", op.call("Neg", low), scale)

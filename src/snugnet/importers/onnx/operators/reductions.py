@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,10 @@ from snugnet.importers.onnx.operators.indexing import positions_along
 from snugnet.importers.onnx.types import FLOAT, INT64, type_code
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError
-from snugnet.ir import Expr, libm
-from snugnet.ir.expr import select
+from snugnet.ir import Expr
 from snugnet.ops import arithmetic
 from snugnet.ops.cumulate import Cumulate, cumulated
+from snugnet.ops.log_sum_exp import LogSumExp
 from snugnet.ops.ranking import TopPositions
 from snugnet.ops.reduce import Fold, Largest, Mean, PlainFold, PositionOfExtreme, Sum
 
@@ -110,12 +111,18 @@ def _log_of_sum(op: Operation, source: Value, axes: list[int]) -> Value:
 
 
 def _log_of_exponentials(op: Operation, source: Value, axes: list[int]) -> Value:
-    """Taking the largest out first keeps the exponentials from overflowing."""
     floats = op.net.plain(op.call("Cast", source, to=type_code(FLOAT)))
-    finite = lambda x: select(libm("fabs", x) < math.inf, x, 0)  # noqa: E731
-    shift = op.net.formula("finite", finite, [largest(op, floats, axes)], FLOAT)
-    total = _total(op, op.call("Exp", op.call("Sub", floats, shift)), axes)
-    return op.call("Cast", op.call("Add", op.call("Log", total), shift), to=type_code(source.dtype))
+    return op.call("Cast", _folded(op.net, floats, axes, LogSumExp), to=type_code(source.dtype))
+
+
+def log_of_summed_exponentials(op: Operation) -> Value | None:
+    """For a `Log` that ends this idiom: the same in one step, with nothing lost."""
+    total = op.producer("ReduceSum")
+    if total is None or (exponential := total.producer("Exp")) is None:
+        return None
+    return over_axes(
+        _log_of_exponentials, replace(total, items=[exponential.input(), *total.items[1:]])
+    )
 
 
 def over_axes(reduction: Axed, op: Operation) -> Value:

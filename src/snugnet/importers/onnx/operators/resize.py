@@ -121,7 +121,7 @@ def _positions(axis: _Axis, transform: str) -> Floats:
         case "tf_half_pixel_for_nn":
             return centres + 0.5
         case "align_corners":
-            return at * last / (length - 1) if axis.after > 1 else at
+            return at * last / (axis.after - 1) if axis.after > 1 else at
         case "tf_crop_and_resize":
             shares = at / (length - 1) if axis.after > 1 else at + 0.5
             return (start + shares * (stop - start)) * last

@@ -15,7 +15,7 @@ from snugnet.importers.onnx.moves import (
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.types import BOOL
 from snugnet.importers.onnx.value import Value
-from snugnet.importers.refusals import MalformedError
+from snugnet.importers.refusals import MalformedError, check_size
 from snugnet.text import quoted
 
 _NUMPY_MODES: dict[str, Any] = {"edge": "edge", "reflect": "reflect", "wrap": "wrap"}
@@ -70,6 +70,11 @@ def pad(op: Operation) -> Value:
     amounts = [(0, 0)] * source.rank
     for axis, before, after in zip(axes, numbers[: len(axes)], numbers[len(axes) :], strict=True):
         amounts[axis] = (before, after)
+
+    extents = [extent + sum(pair) for extent, pair in zip(source.shape, amounts, strict=True)]
+    if min(extents, default=0) < 0:
+        raise MalformedError(f"{numbers} crop more than there is")
+    check_size("its result", tuple(extents), source.dtype)
 
     if mode == "constant":
         return _padded_with_value(op, amounts)
@@ -127,7 +132,7 @@ RULES = {
     "Concat": Rule(concatenate, takes_constants=True),
     "DepthToSpace": Rule(depth_to_space),
     "Expand": Rule(repeat, takes_constants=True),
-    "Pad": Rule(pad),
+    "Pad": Rule(pad, is_checked=False),
     "Slice": Rule(slice_along_axes, takes_constants=True),
     "SpaceToDepth": Rule(space_to_depth),
     "Split": Rule(split, takes_constants=True),

@@ -10,6 +10,7 @@ import numpy as np
 from snugnet.graph.structure import View
 from snugnet.importers.onnx import library
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
+from snugnet.importers.onnx.operators.reductions import log_of_summed_exponentials
 from snugnet.importers.onnx.types import (
     BOOL,
     FLOAT,
@@ -33,7 +34,7 @@ Convert = Callable[[Operation], Imported]
 _OF_LIBM = {
     **{name: name.lower() for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh")},
     **{name: name.lower() for name in ("Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh")},
-    **{name: name.lower() for name in ("Ceil", "Erf", "Exp", "Expm1", "Floor", "Log", "Log1p")},
+    **{name: name.lower() for name in ("Ceil", "Erf", "Exp", "Expm1", "Floor", "Log1p")},
     "Round": "rint",
     "Sqrt": "sqrt",
 }
@@ -215,6 +216,7 @@ RULES = {
     "IsInf": Rule(is_infinite),
     "IsNaN": Rule(partial(_formula, arithmetic.is_nan)),
     "LeakyRelu": _curve(leaky_relu),
+    "Log": _curve(lambda op: log_of_summed_exponentials(op) or _from_libm("log", op)),
     "Neg": _of(arithmetic.negate),
     "Not": Rule(partial(_formula, operator.invert)),
     "Reciprocal": _of(lambda x: 1 / x),

@@ -10,7 +10,7 @@ from snugnet.graph.structure import Copy, Join, View, as_shape, reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
-from snugnet.importers.tflite.custom import _attributes
+from snugnet.importers.tflite.custom import read_attributes
 from snugnet.importers.tflite.operation import INT8_ONLY, Operation, Rule
 from snugnet.importers.tflite.recurrent_inputs import checked, expect_modest_scales, state, weights
 from snugnet.ops.activation import Clamp
@@ -107,7 +107,7 @@ def circular_buffer(op: Operation) -> list[Node]:
 
 def _stride(op: Operation) -> int:
     try:
-        stride = _attributes(op.custom_options).get("cycles_max", 0)
+        stride = read_attributes(op.custom_options).get("cycles_max", 0)
     except InputError:
         raise MalformedError("its options are not a FlexBuffers map") from None
     if not isinstance(stride, int) or stride > LONGEST_WINDOW:

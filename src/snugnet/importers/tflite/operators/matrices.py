@@ -15,10 +15,10 @@ from snugnet.importers.tflite.weights import (
     Filter,
     before_dequantizing,
     check_weight_scales,
-    halved,
     read_weights,
     rearranged,
 )
+from snugnet.ops.stored_weights import halved
 from snugnet.ops.embedding import Embedding
 from snugnet.ops.gather import gather_along
 from snugnet.ops.matmul import MatrixProduct
