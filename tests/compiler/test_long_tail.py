@@ -123,7 +123,8 @@ def test_arithmetic_on_shapes_leaves_no_kernel():
     twelve = m.apply(
         "CAST", [m.mean(later, [0], name="REDUCE_PROD")], m.tensor((1,), dtype="int64")
     )
-    two = binary(m, "FLOOR_DIV", m.apply("CAST", [twelve], m.tensor((1,))), m.integers(6))
+    _, three, _ = m.split(shape, None, 0)
+    two = binary(m, "FLOOR_DIV", m.apply("CAST", [twelve], m.tensor((1,))), m.add(three, three))
     ones = m.apply("FILL", [two, m.integers(1)], m.tensor((2,)))
     ones = m.apply("BROADCAST_ARGS", [ones, m.integers([1])], m.tensor((2,)))
     counts = m.concatenate([m.take(m.pad(ones, [[1, 0]]), [slice(1, 3)]), two], 0)
@@ -131,7 +132,7 @@ def test_arithmetic_on_shapes_leaves_no_kernel():
 
     assert len(kernel_names(compile_model(m.content(), "generic"))) == 1
     values = m.values(x.shape, "float32")
-    np.testing.assert_array_equal(outputs_of(m, values)[0], np.tile(values, 2))
+    np.testing.assert_array_equal(outputs_of(m, values)[-1], np.tile(values, 2))
 
 
 def test_small_layers_on_constants_give_what_they_would_at_run_time():

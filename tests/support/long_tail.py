@@ -205,7 +205,14 @@ def older_curves(m):
 @case("float32 int8 int16 int32 bool", "uint8 int64")
 def casts(m):
     x = m.input((40,), within=(-100, 100) if m.dtype == "float32" else None)
-    for dtype in ("float32", "int8", "int16", "int32", "bool"):
+    for dtype in (
+        "float32",
+        "int8",
+        "int16",
+        "int32",
+        "bool",
+        *["uint32"] * (m.dtype != "float32"),
+    ):
         m.apply("CAST", [x], m.writer.tensor("cast", x.shape, dtype))
 
 

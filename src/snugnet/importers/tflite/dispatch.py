@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from snugnet.graph.graph import Origin
+from snugnet.importers.folding import folded
 from snugnet.importers.model import ListedOperator, ListedTensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.control import CONTROL_OPERATORS
@@ -107,13 +108,19 @@ def _apply_rule(scope: Scope, operator: FileOperator, origin: Origin) -> None:
     _keep_state(scope, op, operands)
 
     if isinstance(imported, list):
-        scope.nodes += imported
-        return
-    (result,), (output,) = operator.outputs, outputs
-    if imported.size != output.count:
-        raise MalformedError(f"{quoted(output.name)} does not have {imported.size} elements")
-    value = imported.astype(output.dtype).reshape(output.shape)
-    scope.bind(result, replace(output, data=value), origin)
+        known = {} if op.updates or op.own_state else folded(imported)
+        if not all(output in known for output in outputs):
+            scope.nodes += imported
+            return
+        values = [known[output] for output in outputs]
+    else:
+        values = [imported]
+
+    for result, output, value in zip(operator.outputs, outputs, values, strict=True):
+        if value.size != output.count:
+            raise MalformedError(f"{quoted(output.name)} does not have {value.size} elements")
+        data = value.astype(output.dtype).reshape(output.shape)
+        scope.bind(result, replace(output, data=data), origin)
 
 
 def _keep_state(scope: Scope, op: Operation, operands: tuple[int, ...]) -> None:

@@ -13,7 +13,6 @@ from snugnet.graph.graph import Node, Origin, State
 from snugnet.graph.operator import Operator
 from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
-from snugnet.importers.folding import folded
 from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
 from snugnet.ir import Expr
 from snugnet.ops.activation import Clamp
@@ -214,17 +213,10 @@ class Operation:
 class Rule:
     """How an operator is imported. The manual's table is generated from `types` and `note`."""
 
-    build: Callable[[Operation], Imported]
+    convert: Callable[[Operation], Imported]
     types: Sequence[str] = ()
     note: str = ""
     has_several_outputs: bool = False
-
-    def convert(self, op: Operation) -> Imported:
-        """A small result that depends only on constants is worked out here."""
-        imported = self.build(op)
-        if not isinstance(imported, list) or len(op.outputs) > 1 or op.updates or op.own_state:
-            return imported
-        return folded(imported).get(op.output, imported)
 
 
 def _check_activation(tensor: Tensor) -> None:

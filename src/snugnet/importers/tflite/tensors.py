@@ -13,7 +13,18 @@ from snugnet.importers.tflite.compressed import DECODE, decode
 from snugnet.importers.tflite.file import FileTensor
 from snugnet.text import quoted
 
-_TYPES = ("float32", "float16", "int4", "int8", "uint8", "int16", "int32", "int64", "bool")
+_TYPES = (
+    "float32",
+    "float16",
+    "int4",
+    "int8",
+    "uint8",
+    "int16",
+    "int32",
+    "uint32",
+    "int64",
+    "bool",
+)
 _ONLY_FOR_CONSTANTS = ("float16", "int4")
 
 

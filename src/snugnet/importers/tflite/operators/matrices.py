@@ -18,11 +18,11 @@ from snugnet.importers.tflite.weights import (
     read_weights,
     rearranged,
 )
-from snugnet.ops.stored_weights import halved
 from snugnet.ops.embedding import Embedding
 from snugnet.ops.gather import gather_along
 from snugnet.ops.matmul import MatrixProduct
 from snugnet.ops.quantize import Dequantize
+from snugnet.ops.stored_weights import halved
 from snugnet.text import quoted
 
 
