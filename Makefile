@@ -11,7 +11,7 @@ DEMO := build/demo
 # A module that Cython has compiled hides its source, so a change to one must rebuild it.
 COMPILED := $(shell grep -rl --include='*.py' '^import cython' src)
 
-.PHONY: demo test lint bench check-install example lock clean
+.PHONY: demo test lint bench check-install docs conformance example lock clean
 
 demo: .venv/base
 	$(BIN)/snugnet compile examples/digits/digits.tflite -o $(DEMO)
@@ -33,6 +33,12 @@ bench: .venv/dev
 
 check-install: .venv/base
 	PYTHON="$(CURDIR)/$(BIN)/python" sh tools/check_install.sh
+
+docs: .venv/dev
+	$(BIN)/python tools/operator_table.py
+
+conformance: .venv/dev
+	$(BIN)/python tools/onnx_conformance.py
 
 example: .venv/dev
 	$(INSTALL) scikit-learn

@@ -1,11 +1,9 @@
 import pytest
 
-from snugnet.targets.names import TARGET_NAMES
-
 pytest.register_assert_rewrite("support")
 
 
-@pytest.fixture(params=TARGET_NAMES)
+@pytest.fixture(params=["generic", "host", "cortex-m4"])
 def target(request):
     return request.param
 

@@ -73,6 +73,7 @@ def compile(
     keep_inputs: bool = False,
     stream_input: bool = False,
     state: Iterable[str] = (),
+    threads: int = 1,
     plugin: FileName | Iterable[FileName] = (),
 ) -> Build:
     """Compile a `.tflite` or `.onnx` file.
@@ -87,12 +88,13 @@ def compile(
         keep_inputs: Do not overwrite the inputs during a run.
         stream_input: The caller pushes the input a row at a time.
         state: Pairs such as "1:0" or "h_out:h_in". Each feeds an output back to an input.
+        threads: How many the host target uses, through OpenMP.
         plugin: Python files to run first, which register custom operators.
 
     Raises:
         InputError: The model or an option cannot be used.
         DoesNotFitError: No schedule fits in `ram`.
     """
-    options = Options.checked(optimize, ram, keep_inputs, stream_input, state, shape)
+    options = Options.checked(optimize, ram, keep_inputs, stream_input, state, shape, threads)
     load_plugins(plugin)
     return Build(Job(Path(model), target, name, options).compile())

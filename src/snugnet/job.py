@@ -33,4 +33,6 @@ class Job:
 
     def _compile(self, graph: Graph, progress: Progress) -> Compilation:
         prefix = default_prefix(self.model.stem) if self.name is None else check_prefix(self.name)
-        return compile_graph(graph, find_target(self.target), prefix, self.options, progress)
+        return compile_graph(
+            graph, find_target(self.target, self.options.threads), prefix, self.options, progress
+        )

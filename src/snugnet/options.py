@@ -10,6 +10,7 @@ from snugnet.sizes import parse_size
 from snugnet.text import quoted
 
 GOALS = ("balanced", "ram", "speed")
+_MOST_THREADS = 256
 
 Shapes = str | Iterable[str] | Mapping[str, Sequence[int]]
 
@@ -21,6 +22,7 @@ class Options:
     keep_inputs: bool = False
     stream_input: bool = False
     state: tuple[str, ...] = ()
+    threads: int = 1
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @staticmethod
@@ -31,6 +33,7 @@ class Options:
         stream_input: bool,
         state: str | Iterable[str],
         shape: Shapes = (),
+        threads: int = 1,
     ) -> "Options":
         goal = optimize if optimize is None else optimize.strip().lower()
         if goal is not None and goal not in GOALS:
@@ -45,9 +48,12 @@ class Options:
                 "--keep-inputs and --stream-input exclude each other: a streamed input is never "
                 "whole in RAM. Leave one out."
             )
+        if not (isinstance(threads, Integral) and 1 <= threads <= _MOST_THREADS):
+            raise InputError(f"cannot use {threads!r} threads. Give 1 to {_MOST_THREADS}.")
+
         pairs = (state,) if isinstance(state, str) else tuple(state)
         limit = size if size is None else int(size)
-        return Options(goal, limit, keep_inputs, stream_input, pairs, _shapes(shape))
+        return Options(goal, limit, keep_inputs, stream_input, pairs, int(threads), _shapes(shape))
 
 
 def _shapes(given: Shapes) -> tuple[tuple[str, tuple[int, ...]], ...]:

@@ -73,6 +73,9 @@ def model_options(command: _Command) -> _Command:
             metavar="OUT:IN",
             help="Feed an output back to an input, by name or index, as state that starts at zero.",
         ),
+        click.option(
+            "--threads", default=1, metavar="N", help="For the host target, through OpenMP."
+        ),
         plugin_option,
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table."),
     ]

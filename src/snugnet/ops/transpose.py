@@ -7,6 +7,7 @@ from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.structure import View, reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
+from snugnet.ops.pad import Pad
 from snugnet.ops.reading import reader
 
 _CHANNELS_LAST = (0, 2, 3, 1)
@@ -25,6 +26,13 @@ class Transpose(Operator):
         return RowAccess() if self.order[:leading] == tuple(range(leading)) else None
 
     def absorb(self, node: Node, producer: Node, is_only_reader: bool) -> list[Node] | None:
+        if isinstance(pad := producer.operator, Pad) and is_only_reader:
+            # With the padding last, a convolution can absorb it in turn.
+            (source,) = producer.inputs
+            moved = replace(source, shape=tuple(source.shape[a] for a in self.order), data=None)
+            amounts = tuple(pad.amounts[axis] for axis in self.order)
+            padding = Node(replace(pad, amounts=amounts), (moved,), node.output, producer.origin)
+            return [*transposition(source, self.order, moved, node.origin), padding]
         if not isinstance(producer.operator, Transpose):
             return None
         order = tuple(producer.operator.order[axis] for axis in self.order)

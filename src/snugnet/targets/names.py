@@ -1,4 +1,13 @@
 """The names of the targets, apart from their code so that `--help` can list them quickly."""
 
-TARGET_NAMES = ("generic", "host", "cortex-m4")
+FAMILIES = {
+    "cortex-m0plus": "thumb1",
+    "cortex-m4": "cortex_m",
+    "cortex-m7": "cortex_m",
+    "cortex-m33": "cortex_m",
+    "cortex-m55": "helium",
+}
+"""The package that lists each microcontroller target in its `TARGETS`."""
+
+TARGET_NAMES = ("generic", "host", *FAMILIES)
 DEFAULT_TARGET = "generic"

@@ -40,3 +40,5 @@ CORTEX_M4 = Target(
     cpu_flags=("-mthumb", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
     zig_flags=("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"),
 )
+
+TARGETS = [CORTEX_M4]

@@ -12,7 +12,7 @@ from snugnet.targets.portable import portable_kernel
 from snugnet.targets.target import Frame, Target
 
 
-def host_target(cpu: Cpu | None = None) -> Target:
+def host_target(cpu: Cpu | None = None, threads: int = 1) -> Target:
     cpu = cpu or detect_cpu()
     offers = (offer_depthwise, offer_convolution, _offer_channelwise)
     return Target(
