@@ -31,6 +31,7 @@ def quantized(folder, form, activations, weights, per_channel):
         activation_type=tools.QuantType[activations],
         weight_type=tools.QuantType[weights],
         per_channel=per_channel,
+        reduce_range=form == "QOperator",  # Without VNNI, its own kernels would saturate.
     )
     return folder / "net.onnx"
 
