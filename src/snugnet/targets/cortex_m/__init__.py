@@ -19,26 +19,37 @@ def _one_instruction(instruction: str, inputs: str, result: str) -> tuple[Native
     return (Native(HAS_DSP, lines),)
 
 
-CORTEX_M4 = Target(
-    name="cortex-m4",
-    requirement=(
-        "Its fast kernels need GCC or Clang with -mcpu=cortex-m4 -mthumb, and unaligned loads. "
-        "Any other build gives the same results more slowly."
-    ),
-    alignment=4,
-    offers=(
-        offer_depthwise,
-        offer_convolution,
-        partial(offer_convolution, is_lean=True),
-        offer_dot_rows,
-    ),
-    natives={
-        "high_product_int32": _one_instruction("smmulr %0, %1, %2", '"r"(a), "r"(b)', "result"),
-        "saturate_to_int8_int32": _one_instruction("ssat %0, #8, %1", '"r"(a)', "(int8_t)result"),
-    },
-    frame=Frame(fixed_bytes=104, word_bytes=4, library_bytes=96),
-    cpu_flags=("-mthumb", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
-    zig_flags=("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"),
-)
+def _target(name: str, gcc_fpu: str, zig_cpu: str) -> Target:
+    return Target(
+        name=name,
+        requirement=(
+            f"Its fast kernels need GCC or Clang with -mcpu={name} -mthumb, and unaligned loads. "
+            "Any other build gives the same results more slowly."
+        ),
+        alignment=4,
+        offers=_OFFERS,
+        natives=_NATIVES,
+        frame=Frame(fixed_bytes=104, word_bytes=4, library_bytes=96),
+        cpu_flags=("-mthumb", f"-mcpu={name}", "-mfloat-abi=hard", f"-mfpu={gcc_fpu}"),
+        zig_flags=("-target", "thumb-freestanding-eabihf", f"-mcpu={zig_cpu}"),
+    )
 
-TARGETS = [CORTEX_M4]
+
+_OFFERS = (
+    offer_depthwise,
+    offer_convolution,
+    partial(offer_convolution, is_lean=True),
+    offer_dot_rows,
+)
+_NATIVES = {
+    "high_product_int32": _one_instruction("smmulr %0, %1, %2", '"r"(a), "r"(b)', "result"),
+    "saturate_to_int8_int32": _one_instruction("ssat %0, #8, %1", '"r"(a)', "(int8_t)result"),
+}
+
+CORTEX_M4 = _target("cortex-m4", "fpv4-sp-d16", "cortex_m4+vfp4d16sp")
+
+TARGETS = [
+    CORTEX_M4,
+    _target("cortex-m7", "fpv5-sp-d16", "cortex_m7+fp_armv8d16sp"),
+    _target("cortex-m33", "fpv5-sp-d16", "cortex_m33+dsp+fp_armv8d16sp"),
+]
