@@ -1,15 +1,22 @@
 """A model file and the options to compile it with, as the commands and the API take them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from snugnet.errors import InputError
 from snugnet.graph.graph import Graph
 from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
 from snugnet.options import Options
-from snugnet.pipeline import Compilation, Progress, compile_graph
+from snugnet.pipeline import Compilation, Progress, compile_graph, print_code
 from snugnet.report.inspection import inspection
+from snugnet.report.profile import describe_profile
+from snugnet.runners.arrays import checked_inputs, generated_inputs
+from snugnet.runners.profiling import profile
 from snugnet.targets.c.identifiers import check_prefix, default_prefix
 from snugnet.targets.registry import find_target
 
@@ -27,6 +34,21 @@ class Job:
     def inspect(self, progress: Progress) -> dict[str, Any]:
         model = self._import()
         return inspection(model, self._compile(model.graph, progress) if model.graph else None)
+
+    def profile(self, arrays: Sequence[ArrayLike], progress: Progress) -> dict[str, Any]:
+        """On the first sample of the arrays, or without any on a generated one."""
+        compilation = self.compile(progress)
+        code = compilation.code
+        inputs, runs = checked_inputs(
+            code.program, arrays or generated_inputs(code.program.inputs, 1)
+        )
+        if runs == (0,):
+            raise InputError("the inputs hold no run. Give at least one.")
+
+        progress("Measuring the layers")
+        hooked = print_code(compilation.schedule, code.target, code.name, layer_hooks=True)
+        sample = [array[0] for array in inputs] if runs else inputs
+        return describe_profile(compilation, profile(code, hooked, sample))
 
     def _import(self) -> ImportedModel:
         return import_model(self.model, dict(self.options.shapes))

@@ -24,6 +24,10 @@ class Options:
     state: tuple[str, ...] = ()
     threads: int = 1
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    layer_hooks: bool = False
+    """The driver calls two functions of the user's around each call of a kernel."""
+    drops_channels: bool = True
+    """Only benchmarks turn this off, to tell what it gains."""
 
     @staticmethod
     def checked(

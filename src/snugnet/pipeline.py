@@ -16,7 +16,9 @@ from snugnet.graph.passes.stream_input import stream_input
 from snugnet.graph.passes.time_as_rows import time_as_rows
 from snugnet.lowering.choice import Chooser
 from snugnet.lowering.driver import build_program
+from snugnet.lowering.hooks import LayerHooks
 from snugnet.lowering.placed import PlacedSchedule
+from snugnet.ops.channels.dropping import drop_constant_channels
 from snugnet.options import Options
 from snugnet.schedule.replay import replay
 from snugnet.targets.c.files import print_program
@@ -33,6 +35,8 @@ class Compilation:
     schedule: PlacedSchedule
     chooser: Chooser
     """Knows the schedules that were not chosen."""
+    dropped_multiplies: int
+    """Those of the channels that are provably constant, or that nothing depends on."""
 
 
 def compile_graph(
@@ -43,7 +47,12 @@ def compile_graph(
     progress: Progress = lambda stage: None,
 ) -> Compilation:
     graph = replace(feed_back(graph, options.state), keeps_inputs=options.keep_inputs)
-    graph = protect_from_updates(_simplified(graph))
+    whole = graph = _simplified(graph)
+    if options.drops_channels:
+        graph = drop_constant_channels(graph, target.channel_group)
+    dropped = whole.multiplies - graph.multiplies
+
+    graph = protect_from_updates(graph)
     if options.stream_input:
         graph = stream_input(graph)
 
@@ -56,9 +65,15 @@ def compile_graph(
         replay(each.graph, each.steps, each.scratch, each.workspace)
 
     progress("Printing C")
-    program = build_program(schedule)
-    files = print_program(program, name, target)
-    return Compilation(CompiledCode(name, target, program, files), options, schedule, chooser)
+    code = print_code(schedule, target, name, layer_hooks=options.layer_hooks)
+    return Compilation(code, options, schedule, chooser, dropped)
+
+
+def print_code(
+    schedule: PlacedSchedule, target: Target, name: str, *, layer_hooks: bool
+) -> CompiledCode:
+    program = build_program(schedule, LayerHooks(name, schedule.layers if layer_hooks else ()))
+    return CompiledCode(name, target, program, print_program(program, name, target))
 
 
 def _simplified(graph: Graph) -> Graph:

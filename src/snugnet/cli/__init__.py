@@ -8,6 +8,7 @@ from snugnet.cli.compile import compile_command
 from snugnet.cli.inspect import inspect_command
 from snugnet.cli.pin import pin_command
 from snugnet.cli.plan import plan_command
+from snugnet.cli.profile import profile_command
 from snugnet.cli.run import run_command
 from snugnet.errors import DoesNotFitError, InternalError, SnugnetError
 
@@ -41,4 +42,5 @@ main.add_command(compile_command)
 main.add_command(inspect_command)
 main.add_command(pin_command)
 main.add_command(plan_command)
+main.add_command(profile_command)
 main.add_command(run_command)

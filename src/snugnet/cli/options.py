@@ -34,6 +34,16 @@ plugin_option = click.option(
 )
 
 
+input_option = click.option(
+    "--input",
+    "inputs",
+    type=PATH,
+    multiple=True,
+    metavar="X.npy",
+    help="One for each input of the model. An extra leading axis is a sequence of runs.",
+)
+
+
 def model_options(command: _Command) -> _Command:
     options = [
         click.argument("model", type=PATH),

@@ -8,20 +8,13 @@ from typing import Any
 
 import click
 
-from snugnet.cli.options import PATH, job_from, model_options
+from snugnet.cli.options import PATH, input_option, job_from, model_options
 from snugnet.cli.progress import progress
 
 
 @click.command("run")
 @model_options
-@click.option(
-    "--input",
-    "inputs",
-    type=PATH,
-    multiple=True,
-    metavar="X.npy",
-    help="One for each input of the model. An extra leading axis is a sequence of runs.",
-)
+@input_option
 @click.option(
     "-o", "--output", type=PATH, required=True, metavar="OUT.npz", help="Where the outputs go."
 )

@@ -23,10 +23,7 @@ class Control(WithoutKernel):
         return 1
 
     def multiplies(self, node: Node) -> int:
-        return self.runs * max(
-            sum(inner.operator.multiplies(inner) for inner in graph.nodes)
-            for graph in self.subgraphs
-        )
+        return self.runs * max(graph.multiplies for graph in self.subgraphs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -91,6 +91,10 @@ class Graph:
         kept = _with_elements(self.inputs) if self.keeps_inputs else ()
         return (*self.results, *(state.current for state in self.state), *kept)
 
+    @property
+    def multiplies(self) -> int:
+        return sum(node.operator.multiplies(node) for node in self.nodes)
+
     def readers(self) -> dict[Tensor, list[Node]]:
         readers: dict[Tensor, list[Node]] = defaultdict(list)
         for node in self.nodes:

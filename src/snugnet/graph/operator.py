@@ -80,6 +80,10 @@ class Operator(ABC):
     def multiplies(self, node: Node) -> int:
         return 0
 
+    def is_depthwise(self, node: Node) -> bool:
+        """Whether it is a filter whose every output channel reads only its own input channel."""
+        return False
+
     def absorb(self, node: Node, producer: Node, is_only_reader: bool) -> list[Node] | None:
         """Nodes that give this node's output without that of the producer of its first input."""
         return None

@@ -9,6 +9,7 @@ from snugnet.ir.types import INT32, DType, Pointer, Type
 from snugnet.lowering.addresses import Addresses
 from snugnet.lowering.byte_runs import BYTES, READ_ONLY_BYTES
 from snugnet.lowering.control import ControlWriter
+from snugnet.lowering.hooks import NO_HOOKS, LayerHooks
 from snugnet.lowering.kernels import Argument, Constant, ControlKernel, LoweredKernel
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.step_table import Field, Phase
@@ -23,6 +24,7 @@ class PhaseWriter:
     phase: Phase
     kernels: Mapping[Layer, LoweredKernel]
     addresses: Addresses
+    hooks: LayerHooks = NO_HOOKS
 
     def write(self) -> None:
         b, phase, layers = self.b, self.phase, list(self.phase.layouts)
@@ -59,10 +61,13 @@ class PhaseWriter:
         return self.b.view("record", pointer, [max(x.length for x in self.phase.layouts.values())])
 
     def _call(self, layer: Layer, record: Buffer | None) -> None:
-        if isinstance(layer.kernel, ControlKernel):
-            self._control(layer, layer.kernel, record)
-            return
+        with self.hooks.around(self.b, layer):
+            if isinstance(layer.kernel, ControlKernel):
+                self._control(layer, layer.kernel, record)
+            else:
+                self._kernel(layer, record)
 
+    def _kernel(self, layer: Layer, record: Buffer | None) -> None:
         kernel = self.kernels[layer]
         pairs = zip(kernel.function.parameters, kernel.arguments, strict=True)
         arguments = [self._argument(layer, argument, var.type, record) for var, argument in pairs]

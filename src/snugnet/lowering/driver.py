@@ -9,6 +9,7 @@ from snugnet.ir.function import Function
 from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.lowering.addresses import Addresses
 from snugnet.lowering.calls import PhaseWriter, field_value
+from snugnet.lowering.hooks import NO_HOOKS, LayerHooks
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.state import write_reset, write_update
 from snugnet.lowering.step_table import Phase
@@ -19,12 +20,13 @@ _POSITION, _ROWS_PUSHED = 0, 1
 """The words of the cursor: the table's record for the rows now arriving, and how many have."""
 
 
-def build_program(schedule: PlacedSchedule) -> Program:
-    return _Driver(schedule).program()
+def build_program(schedule: PlacedSchedule, hooks: LayerHooks = NO_HOOKS) -> Program:
+    return _Driver(schedule, hooks).program()
 
 
 class _Driver:
-    def __init__(self, schedule: PlacedSchedule) -> None:
+    def __init__(self, schedule: PlacedSchedule, hooks: LayerHooks) -> None:
+        self._hooks = hooks
         self._schedule, self._graph = schedule, schedule.graph
         self._phases = schedule.phases
         self._addresses = Addresses(schedule)
@@ -48,6 +50,7 @@ class _Driver:
             graph.outputs,
             pushed,
             graph.keeps_inputs,
+            len(self._hooks.numbers),
         )
 
     def _run(self) -> Function:
@@ -88,7 +91,7 @@ class _Driver:
         return b.result
 
     def _writer(self, b: Builder, phase: Phase) -> PhaseWriter:
-        return PhaseWriter(b, phase, self._schedule.kernels, self._addresses)
+        return PhaseWriter(b, phase, self._schedule.kernels, self._addresses, self._hooks)
 
     # A streamed input. The first phase holds a record for each block of rows that arrives.
 

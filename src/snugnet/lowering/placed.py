@@ -34,6 +34,11 @@ class PlacedSchedule:
     def phases(self) -> list[Phase]:
         return build_phases(self.steps, self.kernels, self.workspace)
 
+    @property
+    def layers(self) -> list[Layer]:
+        """Those that compute something, in the order in which they start."""
+        return [layer for layer in self.kernels if layer.node.inputs]
+
     def with_subgraphs(self) -> Iterator["PlacedSchedule"]:
         """This schedule, and those that run inside it at any depth."""
         yield self

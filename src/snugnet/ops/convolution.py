@@ -55,7 +55,6 @@ class Convolution(Clamping):
         return node.inputs[0].shape[3] // self.weights.shape[3]
 
     def is_depthwise(self, node: Node) -> bool:
-        """Whether each output channel reads only the input channel of the same number."""
         return self.groups(node) == node.inputs[0].shape[3] == node.output.shape[3]
 
     def multiplies_bytes(self, node: Node) -> bool:

@@ -28,6 +28,7 @@ def summarize(compilation: Compilation) -> dict[str, Any]:
         "constant_bytes": program.constant_bytes,
         "kernels": len(layers),
         "multiplies": schedule.multiplies,
+        "dropped_multiplies": compilation.dropped_multiplies,
         "steps": len(schedule.steps),
         "inputs": [_tensor(tensor) for tensor in program.inputs],
         "pushed_rows": program.pushed and asdict(program.pushed),
@@ -69,8 +70,7 @@ def _pool(pool: PoolArray, ram_limit: int | None) -> dict[str, Any]:
 
 
 def _layers(schedule: PlacedSchedule) -> list[dict[str, Any]]:
-    kernels = schedule.kernels
-    return [_layer(layer, kernel) for layer, kernel in kernels.items() if layer.node.inputs]
+    return [_layer(layer, schedule.kernels[layer]) for layer in schedule.layers]
 
 
 def _layer(layer: Layer, kernel: LoweredKernel) -> dict[str, Any]:

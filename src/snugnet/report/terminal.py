@@ -15,6 +15,18 @@ from snugnet.text import brief, counted, printable
 
 _WIDTH_WHEN_PIPED = 200
 _HOLDERS_SHOWN = 6
+_PROFILE_COLUMNS = (
+    ("index", "#", "d"),
+    ("operator", "Operator", ""),
+    ("writes", "Writes", ""),
+    ("kernel", "Kernel", ""),
+    ("multiplies", "Multiplies", ","),
+    ("instructions", "Instructions", ","),
+    ("cycles", "Cycles", ","),
+    ("microseconds", "Microseconds", ",.1f"),
+    ("instructions_per_multiply", "A multiply", ".2f"),
+    ("times_floor", "Times the floor", ".2f"),
+)
 
 
 def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Path] = ()) -> None:
@@ -28,6 +40,7 @@ def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Pa
     ]
     console.print(_table(pools, "left", "right", "left", headers=("Pool", "Bytes", "In")))
     console.print(_table(_boundary_rows(report), "left", "left", "left"))
+    _show_kernel_notes(console, report)
     if files:
         names = ", ".join(path.name for path in files)
         console.print(f"\nWrote {names} in {printable(str(files[0].parent))}", soft_wrap=True)
@@ -72,6 +85,39 @@ def show_run(runs: int, target: str, cost: RunCost | None, path: Path) -> None:
         ]
         console.print(_table(rows, "left", "right", "left"))
     console.print(f"\nWrote {printable(str(path))}", soft_wrap=True)
+
+
+def show_profile(report: dict[str, Any]) -> None:
+    console = _console()
+    console.print(Text(f"{report['name']} on {report['target']}: {report['method']}", "bold"))
+
+    rows = [*report["layers"], {**report, "operator": "The whole run"}]
+    columns = [
+        column for column in _PROFILE_COLUMNS if any(r.get(column[0]) is not None for r in rows)
+    ]
+    cells = [
+        ["" if row.get(key) is None else format(row[key], form) for key, _, form in columns]
+        for row in rows
+    ]
+    sides = ("right" if form else "left" for _, _, form in columns)
+    console.print(_table(cells, *sides, headers=[title for _, title, _ in columns]))
+    _show_kernel_notes(console, report)
+
+
+def _show_kernel_notes(console: Console, report: dict[str, Any]) -> None:
+    if dropped := report["dropped_multiplies"]:
+        share = dropped / (dropped + report["multiplies"])
+        console.print(
+            f"\nConstant channels were left out, with {dropped:,} multiplies ({share:.0%})."
+        )
+
+    slow = [x for x in report["layers"] if x["kernel"] == "portable" and x["multiplies"]]
+    if slow and report["target"] != "generic":
+        share = sum(layer["multiplies"] for layer in slow) / report["multiplies"]
+        console.print(
+            f"\nNo tuned kernel suits {counted(len(slow), 'layer')} with {share:.0%} of the "
+            "multiplies. `snugnet inspect` shows which take the portable one."
+        )
 
 
 def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]]) -> None:

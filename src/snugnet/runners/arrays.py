@@ -17,6 +17,19 @@ def run_all(
     program: Program, arrays: Sequence[ArrayLike], runner: Callable[[], Runner]
 ) -> list[NDArray[Any]]:
     """The runner is asked for only when the arrays are known to be right."""
+    inputs, runs = checked_inputs(program, arrays)
+    outputs = [np.empty((*runs, *tensor.shape), tensor.dtype) for tensor in program.outputs]
+    for index in np.ndindex(runs):
+        results = runner().run([array[index] for array in inputs])
+        for output, result in zip(outputs, results, strict=True):
+            output[index] = result
+    return outputs
+
+
+def checked_inputs(
+    program: Program, arrays: Sequence[ArrayLike]
+) -> tuple[list[NDArray[Any]], Shape]:
+    """The arrays in the model's types, and their leading axis of runs, if they have one."""
     if len(arrays) != len(program.inputs):
         wanted = ", ".join(map(_described, program.inputs))
         raise InputError(
@@ -30,13 +43,7 @@ def run_all(
     if len(leading) > 1:
         raise InputError("the inputs hold different numbers of runs. Give each the same.")
 
-    runs = leading.pop() if leading else ()
-    outputs = [np.empty((*runs, *tensor.shape), tensor.dtype) for tensor in program.outputs]
-    for index in np.ndindex(runs):
-        results = runner().run([array[index] for array in inputs])
-        for output, result in zip(outputs, results, strict=True):
-            output[index] = result
-    return outputs
+    return inputs, leading.pop() if leading else ()
 
 
 def _described(tensor: Tensor) -> str:
@@ -71,3 +78,24 @@ def _conformed(number: int, given: ArrayLike, tensor: Tensor) -> NDArray[Any]:
     if not np.array_equal(converted, array):
         raise refusal(found, f"Its values, {array.min()} to {array.max()}, do not fit that type.")
     return converted
+
+
+def generated_inputs(tensors: Sequence[Tensor], runs: int, seed: int = 0) -> list[NDArray[Any]]:
+    """One array for each input, with a leading axis of runs."""
+    rng = np.random.default_rng(seed)
+    return [np.stack([_blobs(tensor, rng) for _ in range(runs)]) for tensor in tensors]
+
+
+def _blobs(tensor: Tensor, rng: np.random.Generator) -> NDArray[Any]:
+    """Patches with some noise on them, since white noise alone saturates most classifiers."""
+    patch = int(rng.choice([1, 3, 12]))
+    coarse = rng.uniform(-1, 1, tensor.shape)
+    positions = (np.arange(n) // patch if n > 8 else np.arange(n) for n in tensor.shape)
+    field = coarse[np.ix_(*positions)] * rng.uniform(0.3, 1) + rng.normal(0, 0.1, tensor.shape)
+    field = np.clip(field, -1, 1)
+    if tensor.is_float:
+        return np.asarray(field, tensor.dtype)
+    if tensor.quantization is None and tensor.dtype.name not in ("int8", "uint8", "int16"):
+        return np.asarray(field > 0, tensor.dtype)  # It may be an index or a count.
+    limits = np.iinfo(tensor.dtype)
+    return np.asarray(np.interp(field, (-1, 1), (limits.min, limits.max))).astype(tensor.dtype)

@@ -60,7 +60,7 @@ class CortexMRunner(Runner):
         # Unicorn's hook for single instructions misses some, so whole blocks are counted.
         self._blocks: dict[tuple[int, int], int] = {}
         self._instructions = self._most_instructions = 0
-        self.cpu.hook_add(unicorn_const.UC_HOOK_BLOCK, self._count_block)
+        self.cpu.hook_add(unicorn_const.UC_HOOK_BLOCK, self.count_block)
         self.reset()
 
     @property
@@ -116,14 +116,14 @@ class CortexMRunner(Runner):
         used = len(self.read(_STACK_BASE, _STACK_BYTES).lstrip(_PAINT))
         return used + -used % 4
 
-    def _count_block(self, cpu: Uc, address: int, size: int, _: object) -> None:
+    def count_block(self, cpu: Uc, address: int, size: int, _: object) -> None:
         block = (address, size)
         if block not in self._blocks:
-            self._blocks[block] = _count_instructions(self.read(address, size))
+            self._blocks[block] = count_instructions(self.read(address, size))
         self._instructions += self._blocks[block]
 
 
-def _count_instructions(block: bytes) -> int:
+def count_instructions(block: bytes) -> int:
     """A Thumb instruction is two bytes long, or four if its first five bits are 11101 or more."""
     count = at = 0
     while at < len(block):

@@ -20,3 +20,19 @@ class RunCost:
     static_ram_bytes: int
     flash_bytes: int
     compiler: str
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a layer or a run. An emulator counts, and the host takes the time."""
+
+    instructions: int | None = None
+    cycles: int | None = None
+    microseconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    whole: Cost
+    layers: list[Cost]
+    method: str

@@ -90,6 +90,17 @@ def cross_compiler(target: Target) -> Compiler | None:
 
 
 @contextmanager
+def needing_sim(target: Target) -> Iterator[None]:
+    """Around the import of a module that needs the `sim` extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ToolError(
+            f"running {target.name} code needs the package '{error.name}'. {INSTALL_SIM}"
+        ) from None
+
+
+@contextmanager
 def source_folder(code: CompiledCode) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True) as name:
         for file, text in code.files.items():

@@ -46,6 +46,8 @@ class Program:
     outputs: tuple[Tensor, ...]
     pushed: PushedRows | None = None
     keeps_inputs: bool = False
+    hooked_layers: int = 0
+    """How many layers the driver announces to `layer_begin` and `layer_end`."""
 
     @property
     def ram_bytes(self) -> int:

@@ -19,6 +19,14 @@ class Frame:
     """For a call into the C library."""
 
 
+@dataclass(frozen=True)
+class Floor:
+    """About the fewest instructions that a core can spend on a multiply of int8, with its loads."""
+
+    dense: float
+    depthwise: float
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
@@ -33,6 +41,9 @@ class Target:
     goal: str = "balanced"
     """What to optimize for by default."""
     frame: Frame = Frame()
+    floor: Floor | None = None
+    channel_group: int = 4
+    """The kernels are at their best when the channels are a multiple of this."""
     cpu_flags: tuple[str, ...] = ()
     """What GCC needs to build for this CPU."""
     zig_flags: tuple[str, ...] = ()
