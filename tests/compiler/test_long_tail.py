@@ -146,3 +146,13 @@ def test_small_layers_on_constants_give_what_they_would_at_run_time():
     m.relu(m.input((1,)))
     names = kernel_names(assert_matches_micro(m, "generic"))
     assert len(names) == 1
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("int8", 8e-9), ("int16", 1e-11)])
+def test_the_mean_of_centred_values_has_a_scale_next_to_zero(dtype, scale):
+    m = Model(dtype)
+    x = m.input((1, 8, 32))
+    for axis, shape in [(2, (1, 8, 1)), (1, (1, 1, 32))]:
+        y = m.tensor(shape, scale)
+        m.apply("MEAN", [x, m.integers([axis])], y, "ReducerOptions", keepDims=True)
+    assert_matches_micro(m, "generic")

@@ -168,6 +168,15 @@ def test_circular_buffers_equal_micro(target):
     assert_matches_micro(m, target, samples=m.samples(10))
 
 
+def svdf_whose_state_is_read(m):
+    output = m.svdf(m.input((1, 6)), 4, 1, 3, "int8")
+    memory = m.writer.graph.operators[-1].inputs[-1]
+    m.relu(output)
+    m.writer.graph.operators[-1].inputs = [memory]
+    m.writer.graph.tensors[-1].shape = [1, 12]
+    return output
+
+
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
@@ -176,6 +185,7 @@ def test_circular_buffers_equal_micro(target):
         (lambda m, x: m.lstm(x, 4, activation="relu"), "other than tanh"),
         (lambda m, x: m.lstm(x, 4, cell_bits=-3), "cell state has the scale"),
         (lambda m, x: m.circular_buffer(m.input((1, 1, 1, 4)), 3, 2), "cut runs short"),
+        (lambda m, x: svdf_whose_state_is_read(m), "nothing else may read it"),
     ],
 )
 def test_what_cannot_be_compiled_is_named(build, reason):

@@ -53,13 +53,13 @@ def packed_to_int4(m):
     return m
 
 
-def behind_dequantize(m, zero_point):
+def behind_dequantize(m, zero_point, *, per_channel=False):
     """Replace each float constant that is named "weights" by int8 values and a DEQUANTIZE."""
     operators = m.writer.graph.operators
     for record in records(m, "weights"):
-        small = m.writer.tensor(
-            "small", record.shape, "int8", 0.01, zero_point, data=m.values(record.shape, "int8")
-        )
+        scales = m.rng.uniform(0.005, 0.02, record.shape[0]) if per_channel else 0.01
+        values = m.values(record.shape, "int8")
+        small = m.writer.tensor("small", record.shape, "int8", scales, zero_point, data=values)
         record.buffer = 0
         m.writer.operator("DEQUANTIZE", [small], [])
         operators[-1].outputs = [m.writer.graph.tensors.index(record)]
@@ -99,7 +99,11 @@ def test_int4_kernels_of_the_cortex_m_on_another_cpu():
 @pytest.mark.parametrize("target", ["generic", "cortex-m4"])
 @pytest.mark.parametrize(
     ("model", "shrink", "size"),
-    [("int8", packed_to_int4, 0.5), ("float32", lambda m: behind_dequantize(m, 3), 1)],
+    [
+        ("int8", packed_to_int4, 0.5),
+        ("float32", lambda m: behind_dequantize(m, 3), 1),
+        ("float32", lambda m: behind_dequantize(m, 0, per_channel=True), 1),
+    ],
 )
 def test_weights_stay_small_in_flash(model, shrink, size, target):
     m = Model(model)
@@ -110,6 +114,32 @@ def test_weights_stay_small_in_flash(model, shrink, size, target):
 
 def test_int8_weights_behind_dequantize(target):
     assert_matches_micro(behind_dequantize(filters(Model("float32")), zero_point=-7), target)
+
+
+def test_constants_with_a_scale_for_each_channel_behind_dequantize():
+    m = Model("float32")
+    x = m.input((1, 5, 4, 3))
+    m.dense(m.conv(x, 12), 4)
+    m.transposed_conv(x, 4, 3, 2)
+    behind_dequantize(m, zero_point=0, per_channel=True)
+
+    values = m.values((5, 4, 3), "int8")
+    offsets = m.writer.tensor(
+        "offsets", (5, 4, 3), "int8", [1, 2, 3, 4], data=values, channel_axis=1
+    )
+    m.writer.graph.tensors[-1].quantization.zeroPoint = [5, 0, -9, 1]
+    m.add(x, m.dequantize(offsets))
+    assert_matches(litert_outputs, m)
+
+
+def test_convolution_of_volumes():
+    m = Model("float32")
+    inputs = [m.input((2, 5, 6, 7, 2)), m.constant((3, 2, 3, 2, 4)), m.constant((4,))]
+    steps = {"strideD": 2, "strideH": 1, "strideW": 3, "dilationHFactor": 2}
+    same = {"padding": 0, "fusedActivationFunction": 1}
+    m.apply("CONV_3D", inputs, m.tensor((2, 3, 6, 3, 4)), "Conv3DOptions", **same, **steps)
+    m.apply("CONV_3D", inputs[:2], m.tensor((2, 2, 4, 2, 4)), "Conv3DOptions", padding=1, **steps)
+    assert_matches(litert_outputs, m)
 
 
 @pytest.mark.parametrize("computed", ["weights", "bias"])

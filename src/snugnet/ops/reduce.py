@@ -10,9 +10,10 @@ from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Expr
-from snugnet.ir.expr import binary, maximum
+from snugnet.ir.expr import as_expr, binary, maximum
 from snugnet.ir.intrinsics import saturate
 from snugnet.ir.types import FLOAT32, INT32, DType
+from snugnet.ops import arithmetic
 from snugnet.ops.accumulate import FoldRows
 from snugnet.ops.fixed_point import Scaling, rescale
 from snugnet.ops.reading import reader
@@ -162,4 +163,4 @@ def _scaled(node: Node, total: Expr, divisor: int) -> Expr:
     multiplier = (scaling.multiplier << extra) // divisor
     steps = total - source.zero_point * (source.count // output.count)
     result = rescale(steps, multiplier, scaling.shift + extra)
-    return saturate(result + output.zero_point, DType.of(output.dtype))
+    return saturate(arithmetic.add(result, as_expr(output.zero_point)), DType.of(output.dtype))

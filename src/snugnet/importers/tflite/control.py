@@ -38,6 +38,7 @@ def branch_between(
     given = [_results(arm, indices) if indices else [] for arm in arms]
     for index, first, second in zip(indices, *given, strict=True):
         if isinstance(first, Tensor) and isinstance(second, Tensor):
+            scope.settle(index, first.shape)
             choices[scope.tensor(index)] = [first, second]
         else:
             scope.bind(index, _same_variable(first, second), origin)
@@ -87,6 +88,7 @@ def _while(scope: Scope, operator: FileOperator, origin: Origin) -> None:
             scope.bind(index, initial, origin)
         else:
             assert isinstance(initial, Tensor)
+            scope.settle(index, initial.shape)
             final, position = scope.tensor(index), None
             check_fits(following, current)
             check_fits(following, final)

@@ -20,7 +20,7 @@ from snugnet.text import quoted
 def convert(file: TfliteFile, shapes: Mapping[str, Shape] = MappingProxyType({})) -> ImportedModel:
     """`shapes` are those that the user asks of the inputs, by name or number."""
     main = Scope(Model(file, import_operators), 0, Values())
-    _check_shapes(main, shapes)
+    _settle_inputs(main, shapes)
     try:
         return _converted(main)
     except MalformedError as error:
@@ -62,12 +62,12 @@ def _boundary(main: Scope, indices: tuple[int, ...]) -> tuple[Tensor, ...]:
     return tuple(tensors)
 
 
-def _check_shapes(main: Scope, shapes: Mapping[str, Shape]) -> None:
-    path = main.model.file.path
-    stored = {main.name(index): main.source.tensors[index].shape for index in main.source.inputs}
-    for name, shape in by_input_name(shapes, list(stored)).items():
-        if tuple(shape) != stored[name]:
+def _settle_inputs(main: Scope, shapes: Mapping[str, Shape]) -> None:
+    indices = {main.name(index): index for index in main.source.inputs}
+    for name, shape in by_input_name(shapes, list(indices)).items():
+        stored = main.source.tensors[indices[name]].shape
+        if tuple(shape) != stored and not main.settle(indices[name], tuple(shape)):
             raise InputError(
-                f"{path}: {quoted(name)} has the shape {[*stored[name]]}, and a .tflite file fixes "
-                f"every tensor's shape with it. Export the model again for {[*shape]}."
+                f"{main.model.file.path}: {quoted(name)} has the shape {[*stored]}, and only an "
+                f"axis that the export left free can change. Export the model again for {[*shape]}."
             )

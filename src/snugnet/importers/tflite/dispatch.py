@@ -1,6 +1,8 @@
 """Import the operators of a subgraph in turn, noting each that stands in the way."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from snugnet.graph.graph import Origin
 from snugnet.importers.folding import folded
@@ -9,8 +11,8 @@ from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.control import CONTROL_OPERATORS
 from snugnet.importers.tflite.custom import custom_rule
 from snugnet.importers.tflite.file import ABSENT, FileOperator
-from snugnet.importers.tflite.not_static import FREE_SHAPES, STRINGS, has_free_axis
-from snugnet.importers.tflite.operation import Operation, Rule
+from snugnet.importers.tflite.not_static import FREE_SHAPES, STRINGS
+from snugnet.importers.tflite.operation import Imported, Operation, Rule, ShapesSettled
 from snugnet.importers.tflite.rules import RULES
 from snugnet.importers.tflite.scope import Scope
 from snugnet.importers.tflite.tensor_lists import with_list_updates
@@ -19,18 +21,18 @@ from snugnet.importers.tflite.variables import VARIABLE_OPERATORS
 from snugnet.text import printable, quoted
 
 _HANDLERS = {**CONTROL_OPERATORS, **VARIABLE_OPERATORS}
-_OPERANDS_READ = {"EXPAND_DIMS": 1, "RESHAPE": 1}
-"""Operators whose later inputs only repeat the output's shape."""
+_VIEWS = ("EXPAND_DIMS", "RESHAPE")
+"""Their later inputs only repeat the output's shape, unless that has placeholders."""
 
 
 def import_operators(scope: Scope) -> tuple[ListedOperator, ...]:
     operators, listing = with_list_updates(scope.source), []
     for index, stored in enumerate(scope.source.operators):
         origin = Origin(index, printable(stored.name), _place(scope))
-        inputs, outputs = listed(scope, stored.inputs), listed(scope, stored.outputs)
-
         earlier, operator = len(scope.model.unsupported), operators.get(index)
         reason = None if operator is None else _refusal(scope, operator, origin)
+
+        inputs, outputs = listed(scope, stored.inputs), listed(scope, stored.outputs)
         if reason is not None:
             reads = ", ".join(str(tensor) for tensor in inputs if not tensor.is_constant) or "()"
             writes = ", ".join(map(str, outputs)) or "()"
@@ -66,31 +68,20 @@ def _refusal(scope: Scope, operator: FileOperator, origin: Origin) -> str | None
             raise MalformedError("it reads its own output")
         if any(scope.source.tensors[index].type == "string" for index in indices):
             raise NotSupportedError(STRINGS)
-        if operator.name == "SVDF" and _shares_last_input(scope, operator):
-            raise NotSupportedError(
-                "its state is stored in another order, so nothing else may read it"
-            )
         _HANDLERS.get(operator.name, _apply_rule)(scope, operator, origin)
         return None
     except NotSupportedError as error:
         reason = str(error)
     except MalformedError as error:
         if not scope.in_doubt.intersection(operator.inputs):
-            if not any(has_free_axis(scope.model.file, scope.number, index) for index in indices):
+            if not any(scope.source.tensors[index].free_axes for index in indices):
                 raise MalformedError(f"in {origin}, {error}") from None
-            reason = FREE_SHAPES
+            reason = f"{error}; {FREE_SHAPES}"
 
     for option, number in operator.options.items():
         if option.endswith("SubgraphIndex"):
             scope.survey(number)
     return reason
-
-
-def _shares_last_input(scope: Scope, operator: FileOperator) -> bool:
-    others = (other.inputs for other in scope.source.operators if other is not operator)
-    return any(
-        index in read for read in (scope.source.outputs, *others) for index in operator.inputs[-1:]
-    )
 
 
 def _apply_rule(scope: Scope, operator: FileOperator, origin: Origin) -> None:
@@ -99,14 +90,10 @@ def _apply_rule(scope: Scope, operator: FileOperator, origin: Origin) -> None:
     if count == 0 or (count > 1 and not rule.has_several_outputs):
         raise MalformedError(f"there are {count} outputs")
 
-    operands = operator.inputs[: _OPERANDS_READ.get(operator.name)]
-    inputs = tuple(None if index == ABSENT else scope.tensor(index) for index in operands)
-    outputs = tuple(map(scope.tensor, operator.outputs))
-    inner = tuple(import_quantization(scope.source.tensors[i]) for i in operator.intermediates)
-    op = Operation(origin, inputs, outputs, operator.options, operator.custom_options, inner)
-    imported = rule.convert(op)
-    _keep_state(scope, op, operands)
+    op, imported = _converted(scope, operator, origin, rule)
+    _keep_state(scope, op, operator.inputs)
 
+    outputs = op.outputs
     if isinstance(imported, list):
         known = {} if op.updates or op.own_state else folded(imported)
         if not all(output in known for output in outputs):
@@ -123,12 +110,46 @@ def _apply_rule(scope: Scope, operator: FileOperator, origin: Origin) -> None:
         scope.bind(result, replace(output, data=data), origin)
 
 
+def _converted(
+    scope: Scope, operator: FileOperator, origin: Origin, rule: Rule
+) -> tuple[Operation, Imported]:
+    """An output settles only once, so this ends."""
+    while True:
+        op = _operation(scope, operator, origin)
+        with suppress(ShapesSettled):
+            return op, rule.convert(op)
+
+
+def _operation(scope: Scope, operator: FileOperator, origin: Origin) -> Operation:
+    tensors = scope.source.tensors
+    free = [index for index in operator.outputs if tensors[index].free_axes]
+    operands = operator.inputs[:1] if operator.name in _VIEWS and not free else operator.inputs
+    inputs = tuple(None if index == ABSENT else scope.tensor(index) for index in operands)
+    return Operation(
+        origin,
+        inputs,
+        tuple(map(scope.tensor, operator.outputs)),
+        operator.options,
+        operator.custom_options,
+        tuple(import_quantization(tensors[index]) for index in operator.intermediates),
+        {scope.tensor(index): partial(scope.settle, index) for index in free},
+        [scope.tensor(index) for index in operands if _is_shared_variable(scope, operator, index)],
+    )
+
+
+def _is_shared_variable(scope: Scope, operator: FileOperator, index: int) -> bool:
+    if index == ABSENT or not scope.source.tensors[index].is_variable:
+        return False
+    others = (other.inputs for other in scope.source.operators if other is not operator)
+    return any(index in read for read in (scope.source.outputs, *others))
+
+
 def _keep_state(scope: Scope, op: Operation, operands: tuple[int, ...]) -> None:
     if op.own_state and scope.number:
         raise NotSupportedError("it keeps state of its own; move it out of the branch or loop")
     scope.model.own_state += op.own_state
 
-    for index, tensor in zip(operands, op.inputs, strict=True):
+    for index, tensor in zip(operands, op.inputs, strict=False):
         if tensor is not None and tensor in op.updates:
             variable = scope.variable_tensor(index)
             if variable is None:

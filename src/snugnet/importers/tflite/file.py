@@ -42,11 +42,18 @@ class FileTensor:
     is_variable: bool
     sparsity: Sparsity | None
     quantized_axis: int = 0
-    has_free_batch: bool = False
-    """The file stores a placeholder for the first axis."""
+    free_axes: frozenset[int] = frozenset()
+    """Those for which `shape` holds a placeholder, which an interpreter would replace."""
     expander: str | None = None
     """The operator that computes this tensor by expanding the constants in `small_form`."""
     small_form: tuple["FileTensor", ...] = ()
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether the shape differs from the stored one in no more than its placeholders."""
+        return len(shape) == len(self.shape) and all(
+            extent == stored or (axis in self.free_axes and extent > 0)
+            for axis, (extent, stored) in enumerate(zip(shape, self.shape, strict=True))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +170,7 @@ class _Reader:
                 f"it refers to buffer {tensor.Buffer()}, but has {len(self._buffers)}"
             )
 
-        quantization = tensor.Quantization()
+        quantization, signature = tensor.Quantization(), _integers(tensor.ShapeSignatureAsNumpy())
         return FileTensor(
             name=_text(tensor.Name()),
             type=_enum(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower(),
@@ -174,7 +181,7 @@ class _Reader:
             is_variable=tensor.IsVariable(),
             sparsity=self._sparsity(tensor.Sparsity()),
             quantized_axis=quantization.QuantizedDimension() if quantization else 0,
-            has_free_batch=_integers(tensor.ShapeSignatureAsNumpy())[:1] == (-1,),
+            free_axes=frozenset(axis for axis, extent in enumerate(signature) if extent < 0),
         )
 
     def _sparsity(self, table: Any) -> Sparsity | None:

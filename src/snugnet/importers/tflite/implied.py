@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from snugnet.importers.refusals import MalformedError
 from snugnet.importers.tflite.compressed import DECODE
@@ -30,31 +27,7 @@ def with_implied_facts(
             _shape_detections(tensors, operator)
         elif operator.name in _EXPANDERS and not set(operator.inputs) & set(inputs):
             _link_expansions(tensors, operator)
-    _size_dealt_batches(tensors, operators)
     return tuple(tensors)
-
-
-def _size_dealt_batches(tensors: list[FileTensor], operators: Sequence[FileOperator]) -> None:
-    """A free batch is stored as 1 even where SPACE_TO_BATCH_ND has multiplied it."""
-    batches: dict[int, int] = {}
-    for operator in operators:
-        batch = next((batches[index] for index in operator.inputs if index in batches), None)
-        if operator.name in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND") and operator.inputs[1:]:
-            source, blocks = (tensors[index] for index in operator.inputs[:2])
-            batch, phases = math.prod(source.shape[:1]), _product(blocks)
-            batch = batch * phases if operator.name == "SPACE_TO_BATCH_ND" else batch // phases
-
-        for index in operator.outputs:
-            tensor = tensors[index]
-            if batch is not None and batch > 1 and tensor.has_free_batch:
-                tensors[index] = replace(tensor, shape=(batch, *tensor.shape[1:]))
-                batches[index] = batch
-
-
-def _product(blocks: FileTensor) -> int:
-    if blocks.data is None or blocks.type != "int32":
-        return 1
-    return max(math.prod(np.frombuffer(blocks.data, np.int32).tolist()), 1)
 
 
 def _shape_detections(tensors: list[FileTensor], operator: FileOperator) -> None:

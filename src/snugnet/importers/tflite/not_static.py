@@ -1,11 +1,6 @@
 """What no compiler that places every byte can take, and what to change in the export."""
 
-import struct
-
-import numpy as np
-import tflite
-
-from snugnet.importers.tflite.file import FileOperator, TfliteFile
+from snugnet.importers.tflite.file import FileOperator
 
 _FIXED_SIZE = "its output's size depends on the data"
 _BY_NAME = {
@@ -35,20 +30,11 @@ _BY_PREFIX = {
 
 STRINGS = "strings have no fixed size; turn text into numbers before the model"
 FREE_SHAPES = (
-    "its shapes are only known at run time; export with a fixed size for every axis of every "
-    "input, the batch too, and take no shape from the data"
+    "if a free axis is the cause, give a fixed size for every axis of every input, with --shape or "
+    "in the export, and take no shape from the data"
 )
 
 
 def reason_by_name(operator: FileOperator) -> str | None:
     by_prefix = (text for prefix, text in _BY_PREFIX.items() if operator.name.startswith(prefix))
     return _BY_NAME.get(operator.name) or next(by_prefix, None)
-
-
-def has_free_axis(file: TfliteFile, subgraph: int, index: int) -> bool:
-    """Whether a tensor's stored shape is a placeholder, which an interpreter would replace."""
-    try:
-        tensor = tflite.Model.GetRootAs(file.content, 0).Subgraphs(subgraph).Tensors(index)
-        return bool(np.any(tensor.ShapeSignatureAsNumpy() < 0))
-    except (struct.error, IndexError, OverflowError, TypeError, ValueError):
-        return False

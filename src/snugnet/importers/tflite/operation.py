@@ -1,7 +1,7 @@
 """One operator of a .tflite file as the import rules see it, with the checks that they share."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,10 @@ Imported = list[Node] | NDArray[Any]
 """The nodes that compute an operator's output, or its value if that is known at compile time."""
 
 
+class ShapesSettled(Exception):
+    """An operation's outputs are out of date, because their real shapes are now known."""
+
+
 @dataclass(frozen=True)
 class Operation:
     origin: Origin
@@ -45,6 +49,10 @@ class Operation:
     custom_options: bytes = b""
     intermediates: tuple[Quantization | None, ...] = ()
     """The scales of values inside a fused operator, such as an LSTM's gates."""
+    placeholders: Mapping[Tensor, Callable[[Shape], bool]] = field(default_factory=dict)
+    """For each output with a free axis: what offers it a shape, and says if that changed it."""
+    shared_variables: Collection[Tensor] = ()
+    """The inputs that are variable tensors, and that something else reads too."""
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
     """A rule enters here the new value of each input that is a variable tensor."""
     own_state: list[State] = field(default_factory=list)
@@ -127,7 +135,18 @@ class Operation:
         if any(tensor.dtype != self.output.dtype for tensor in (*inputs, *self.outputs)):
             raise MalformedError("its inputs and output differ in type")
 
+    def settle_output_shapes(self, *shapes: Shape) -> None:
+        """Say what the inputs give. If that replaces a placeholder, the rule starts again."""
+        changes = [
+            self.placeholders[output](shape)
+            for output, shape in zip(self.outputs, shapes, strict=False)
+            if output in self.placeholders
+        ]
+        if any(changes):
+            raise ShapesSettled
+
     def expect_output_shape(self, shape: Shape) -> None:
+        self.settle_output_shapes(shape)
         if self.output.shape != shape:
             name, declared = quoted(self.output.name), list(self.output.shape)
             raise MalformedError(f"{name} has the shape {declared}, but its inputs give {[*shape]}")
@@ -190,7 +209,7 @@ class Operation:
         return _CLAMPS[code]
 
     def window(self, axis: str, size: int, extent: int) -> Window:
-        """The window along the axis "H" or "W"."""
+        """The window along the axis "D", "H" or "W"."""
         stride = self.options.get(f"Stride{axis}", 0)
         dilation = self.options.get(f"Dilation{axis}Factor", 1)
         if min(size, stride, dilation) < 1:

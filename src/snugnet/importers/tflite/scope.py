@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from snugnet.graph.graph import Node, Origin, State
 from snugnet.graph.structure import View
-from snugnet.graph.tensor import Tensor, describe_type
+from snugnet.graph.tensor import Shape, Tensor, describe_type
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile
 from snugnet.importers.tflite.tensors import import_quantization, import_tensor
@@ -61,6 +61,19 @@ class Scope:
             return None
         return self.model.variable((self.number, index), self.name(index))
 
+    def settle(self, index: int, shape: Shape) -> bool:
+        """Replace a tensor's placeholders, if that is how the shape differs from its own."""
+        tensors = list(self.source.tensors)
+        if shape == tensors[index].shape or not tensors[index].admits(shape):
+            return False
+
+        tensors[index] = replace(
+            tensors[index], shape=tuple(map(int, shape)), free_axes=frozenset()
+        )
+        self.source = replace(self.source, tensors=tuple(tensors))
+        self._known.pop(index, None)
+        return True
+
     # Reading
 
     def value(self, index: int) -> Value:
@@ -110,6 +123,7 @@ class Scope:
             self._known[index] = value
             return
 
+        self.settle(index, value.shape)
         source = self.source.tensors[index]
         if value.data is not None and (source.shape, source.type) == (
             value.shape,

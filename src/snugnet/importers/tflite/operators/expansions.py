@@ -3,7 +3,7 @@
 from snugnet.graph.graph import Node
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.importers.tflite.compressed import DECODE
-from snugnet.importers.tflite.operation import Operation, Rule
+from snugnet.importers.tflite.operation import ANY, Operation, Rule
 
 
 def expansion(op: Operation) -> list[Node]:
@@ -15,9 +15,9 @@ def expansion(op: Operation) -> list[Node]:
 RULES = {
     DECODE: Rule(
         expansion,
-        ("any",),
+        ANY,
         "Constants compressed with look-up tables, which are expanded at compile time.",
         has_several_outputs=True,
     ),
-    "DENSIFY": Rule(expansion, ("any",), "Sparse constants are expanded at compile time."),
+    "DENSIFY": Rule(expansion, ANY, "Sparse constants are expanded at compile time."),
 }

@@ -7,9 +7,11 @@ from tflite import Padding
 
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
+from snugnet.graph.window import Window
 from snugnet.importers.refusals import MalformedError, NotSupportedError
-from snugnet.importers.tflite.operation import QUANTIZED, Operation, Rule
+from snugnet.importers.tflite.operation import FLOAT, QUANTIZED, Operation, Rule
 from snugnet.importers.tflite.weights import Filter, read_weights, rearranged
+from snugnet.ops.correlation import Correlation
 from snugnet.ops.pixel_shuffle import transposed_convolution, transposed_correlation
 from snugnet.text import quoted
 
@@ -19,6 +21,20 @@ _MEDIAPIPE_PADDINGS = {1: Padding.SAME, 2: Padding.VALID}
 
 def convolution(op: Operation) -> list[Node]:
     return [_windowed(op, _weights(op, rank=4))]
+
+
+def volume_convolution(op: Operation) -> list[Node]:
+    source, stored = op.input(0, rank=5), op.input(1, rank=5)
+    op.expect_stored_type(source, stored, types=FLOAT)
+    (batch, *extents, source_channels), (*taps, depth, channels) = source.shape, stored.shape
+    if source_channels != depth:
+        raise MalformedError(f"{quoted(stored.name)} does not fit {source_channels} input channels")
+
+    windows = tuple(map(op.window, "DHW", taps, extents))
+    op.expect_output_shape((batch, *map(Window.output_extent, windows, extents), channels))
+    weights, nodes = rearranged(op, stored, stored.shape, (4, 0, 1, 2, 3))
+    operands = Filter.of(op, weights).operands
+    return [*nodes, op.node(Correlation(windows, op.clamp()), source, *operands)]
 
 
 def depthwise_convolution(op: Operation) -> list[Node]:
@@ -34,13 +50,18 @@ def fully_connected(op: Operation) -> list[Node]:
         raise NotSupportedError("shuffled weights are not supported")
 
     stored = _weights(op, rank=2)
-    channels, depth = stored.shape
+    source, (channels, depth) = op.input(0), stored.shape
+    leading = source.shape[:-1] if op.options.get("KeepNumDims") else (source.count // depth,)
+    op.settle_output_shapes((*leading, channels))
+
     weights, nodes = rearranged(op, stored, (channels, 1, 1, depth), (0, 1, 2, 3))
-    return [*nodes, *Filter.of(op, weights).dense(op.input(0))]
+    return [*nodes, *Filter.of(op, weights).dense(source)]
 
 
 def transpose_convolution(op: Operation) -> list[Node]:
     # Its inputs are the output's shape, the weights, the data and the bias.
+    if op.placeholders:
+        op.settle_output_shapes(tuple(op.integers(0)))
     return _transposed(replace(op, inputs=(op.input(2), op.input(1), op.optional_input(3))))
 
 
@@ -51,6 +72,15 @@ def mediapipe_transpose_convolution(op: Operation) -> list[Node]:
     padding, across, down = _MEDIAPIPE_OPTIONS.unpack_from(op.custom_options)
     if padding not in _MEDIAPIPE_PADDINGS:
         raise MalformedError(f"there is no padding {padding}")
+
+    (batch, *extents, _), (channels, *taps, _) = (op.input(n, rank=4).shape for n in range(2))
+    is_same = _MEDIAPIPE_PADDINGS[padding] == Padding.SAME
+    sizes = (
+        extent * stride + (0 if is_same else size - stride)
+        for extent, size, stride in zip(extents, taps, (down, across), strict=True)
+    )
+    op.settle_output_shapes((batch, *sizes, channels))
+
     options = {"Padding": _MEDIAPIPE_PADDINGS[padding], "StrideW": across, "StrideH": down}
     return _transposed(replace(op, options=options))
 
@@ -102,6 +132,7 @@ RULES = {
     "CONV_2D": Rule(
         convolution, _TYPES, "Any kernel size, stride, dilation, padding, batch and groups."
     ),
+    "CONV_3D": Rule(volume_convolution, FLOAT, "Any kernel size, stride, dilation and padding."),
     "CUSTOM:Convolution2DTransposeBias": Rule(
         mediapipe_transpose_convolution, ("float32",), "MediaPipe's transposed convolution."
     ),

@@ -49,7 +49,10 @@ def sequence(op: Operation) -> Imported:
 
     start, limit, step = values
     with np.errstate(all="ignore"):
-        if np.ceil((limit - start) / step) != op.output.count:
+        count = np.ceil((limit - start) / step)
+        if np.isfinite(count):
+            op.settle_output_shapes((int(count),))
+        if count != op.output.count:
             raise MalformedError(f"going from {start} to {limit} by {step} does not fit the output")
         # Adding step by step rounds floats as LiteRT does.
         return np.cumsum([start, *[step] * (op.output.count - 1)], dtype=op.output.dtype)

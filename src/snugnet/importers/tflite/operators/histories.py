@@ -38,6 +38,8 @@ def svdf(op: Operation) -> list[Node]:
     is_float = source.is_float
     types = ["float32"] if is_float else ["int16", "int8"]
     memory = state(op, 4, (batch, filters, length), *types)
+    if memory in op.shared_variables:
+        raise NotSupportedError("its state is stored in another order, so nothing else may read it")
     of_features = weights(op, 1, (filters, depth), source.dtype.name)
     of_time = weights(op, 2, (filters, length), memory.dtype.name)
     bias = op.optional_input(3) and checked(op, 3, (units,), "float32" if is_float else "int32")

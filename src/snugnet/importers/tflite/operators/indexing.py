@@ -72,7 +72,9 @@ def top(op: Operation) -> list[Node]:
         raise MalformedError(f"it cannot give the {count} largest of {list(source.shape)}")
     values, positions = op.outputs
     op.expect_stored_type(source, types=NUMBERS)
-    op.expect_output_shape((*source.shape[:-1], *count))
+    shape = (*source.shape[:-1], *count)
+    op.settle_output_shapes(shape, shape)
+    op.expect_output_shape(shape)
 
     fits = positions.dtype.kind == "i" and source.shape[-1] <= -positions.lowest
     if positions.shape != values.shape or not fits:

@@ -37,7 +37,8 @@ _UNSCALED = (*FLOAT, *INTEGERS)
 
 def _scaled(kind: type[Fold], op: Operation) -> list[Node]:
     op.expect_one_type(op.input(0), quantized=QUANTIZED)
-    op.expect_modest_ratio()
+    # Keras's normalizations take the mean of centred values, whose scale is next to zero.
+    op.expect_modest_factor(lambda: op.input(0).scale / op.output.scale, bits=0)
     return _reduced(op, kind(op.axes(1)))
 
 
@@ -90,6 +91,8 @@ def position_of_extreme(op: Operation, *, is_largest: bool) -> list[Node]:
 def _reduced(op: Operation, reduction: Reduction) -> list[Node]:
     source, axes = op.input(0), reduction.axes
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(source.shape))
+    dropped = tuple(extent for axis, extent in enumerate(source.shape) if axis not in axes)
+    op.settle_output_shapes(kept if op.options.get("KeepDims") else dropped)
     if math.prod(kept) != op.output.count:
         raise MalformedError(f"reducing the axes {sorted(axes)} does not fit the output")
     return as_shape(op.node(reduction, source, output=replace(op.output, shape=kept)), op.output)

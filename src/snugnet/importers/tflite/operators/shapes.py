@@ -1,5 +1,6 @@
 """Import rules for the operators that only move values. On constants, they run here."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,35 @@ from snugnet.ops.transpose import transposition
 
 
 def reshape(op: Operation) -> Imported:
-    # The output's own shape is final, so options and further inputs add nothing.
+    if op.placeholders:
+        source, asked = op.input(0), op.optional_input(1)
+        if asked is None:
+            extents = np.ravel(op.options.get("NewShapeAsNumpy", [])).tolist()
+        else:
+            extents = [] if asked.data is None else op.integers(1)
+        rest = source.count // max(math.prod(n for n in extents if n != -1), 1)
+        op.settle_output_shapes(tuple(rest if n == -1 else n for n in extents))
+    return _view(op)
+
+
+def expand_dims(op: Operation) -> Imported:
+    if op.placeholders:
+        shape = op.input(0).shape
+        axis = op.axis(op.integers(1)[0], len(shape) + 1)
+        op.settle_output_shapes((*shape[:axis], 1, *shape[axis:]))
+    return _view(op)
+
+
+def squeeze(op: Operation) -> Imported:
+    if op.placeholders:
+        shape, listed = op.input(0).shape, op.options.get("SqueezeDimsAsNumpy", 0)
+        axes = {op.axis(axis, len(shape)) for axis in listed} if np.ndim(listed) else set()
+        kept = (n for axis, n in enumerate(shape) if n > 1 or (axes and axis not in axes))
+        op.settle_output_shapes(tuple(kept))
+    return _view(op)
+
+
+def _view(op: Operation) -> Imported:
     source = op.input(0)
     op.expect_unchanged_type(source)
     if source.count != op.output.count:
@@ -96,13 +125,16 @@ def _concatenated(op: Operation, parts: list[Tensor]) -> Imported:
     shape = op.output.shape
     axis = op.axis(op.options.get("Axis", 0), len(shape))
     op.expect_unchanged_type(*parts)
+    first, length = parts[0].shape, sum(math.prod(part.shape[axis : axis + 1]) for part in parts)
+    op.settle_output_shapes((*first[:axis], length, *first[axis + 1 :]))
+
     for part in parts:
         others = (*part.shape[:axis], shape[axis], *part.shape[axis + 1 :])
         if others != shape or len(part.shape) != len(shape):
             raise MalformedError(
                 f"{list(part.shape)} is no part of {list(shape)} along axis {axis}"
             )
-    if sum(part.shape[axis] for part in parts) != shape[axis]:
+    if length != shape[axis]:
         raise MalformedError(f"the inputs do not add up to {list(shape)}")
 
     values = [part.data for part in parts if part.data is not None]
@@ -114,15 +146,14 @@ def _concatenated(op: Operation, parts: list[Tensor]) -> Imported:
 def shuffle_pixels(op: Operation, *, to_space: bool) -> Imported:
     source, block = op.input(0, rank=4), op.options.get("BlockSize", 0)
     op.expect_unchanged_type(source)
-    deep, wide = (source.shape, op.output.shape) if to_space else (op.output.shape, source.shape)
-    is_sound = block > 0 and len(deep) == len(wide) == 4
-    if not is_sound or (*wide[:3], wide[3] * block**2) != (
-        deep[0],
-        deep[1] * block,
-        deep[2] * block,
-        deep[3],
-    ):
-        raise MalformedError(f"blocks of {block} do not lead to {list(op.output.shape)}")
+    batch, height, width, depth = source.shape
+    if block < 1 or (depth % block**2 if to_space else height % block or width % block):
+        raise MalformedError(f"blocks of {block} do not divide {list(source.shape)}")
+
+    if to_space:
+        op.expect_output_shape((batch, height * block, width * block, depth // block**2))
+    else:
+        op.expect_output_shape((batch, height // block, width // block, depth * block**2))
     return (depth_to_space if to_space else space_to_depth)(source, block, op.output, op.origin)
 
 
@@ -135,12 +166,12 @@ RULES = {
         "No fused activation. Inputs of another scale are rescaled, but as in Micro not int16.",
     ),
     "DEPTH_TO_SPACE": Rule(partial(shuffle_pixels, to_space=True), ANY),
-    "EXPAND_DIMS": Rule(reshape, ANY, _VIEW),
+    "EXPAND_DIMS": Rule(expand_dims, ANY, _VIEW),
     "PACK": Rule(pack, ANY, "All inputs have the output's scale."),
     "PAD": Rule(pad, ANY),
     "PADV2": Rule(pad, ANY, "The value must be constant."),
     "RESHAPE": Rule(reshape, ANY, _VIEW),
     "SPACE_TO_DEPTH": Rule(partial(shuffle_pixels, to_space=False), ANY),
-    "SQUEEZE": Rule(reshape, ANY, _VIEW),
+    "SQUEEZE": Rule(squeeze, ANY, _VIEW),
     "TRANSPOSE": Rule(transpose, ANY),
 }

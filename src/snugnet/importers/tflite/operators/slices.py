@@ -1,7 +1,8 @@
 """Import rules for the operators that take parts of a tensor."""
 
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +15,41 @@ from snugnet.ops.movable_slice import SliceAt
 from snugnet.ops.slice import slice_of
 
 
-def split(op: Operation, *, data: int, axis: int) -> Imported:
-    """`data` and `axis` are positions of inputs. The outputs' own shapes tell their sizes."""
-    source, axes = op.input(data), op.integers(axis)
+def split(op: Operation) -> Imported:
+    source = op.input(1)
+    axis = _split_axis(op, source, 0)
+    return _split(op, source, axis, [source.shape[axis] // len(op.outputs)] * len(op.outputs))
+
+
+def split_by_sizes(op: Operation) -> Imported:
+    source = op.input(0)
+    axis, sizes = _split_axis(op, source, 2), op.integers(1) if op.placeholders else []
+    rest = source.shape[axis] - sum(size for size in sizes if size > 0)
+    return _split(op, source, axis, [rest if size < 0 else size for size in sizes])
+
+
+def _split_axis(op: Operation, source: Tensor, position: int) -> int:
+    axes = op.integers(position)
     if len(axes) != 1:
         raise MalformedError(f"it cannot split along the axes {axes}")
-    return _parts(op, source, op.axis(axes[0], len(source.shape)))
+    return op.axis(axes[0], len(source.shape))
+
+
+def _split(op: Operation, source: Tensor, axis: int, sizes: list[int]) -> list[Node]:
+    before, after = source.shape[:axis], source.shape[axis + 1 :]
+    op.settle_output_shapes(*((*before, size, *after) for size in sizes))
+    return _parts(op, source, axis)
 
 
 def unpack(op: Operation) -> Imported:
     source = op.input(0)
-    return _parts(op, source, op.axis(op.options.get("Axis", 0), len(source.shape)))
+    axis = op.axis(op.options.get("Axis", 0), len(source.shape))
+    op.settle_output_shapes(*[source.shape[:axis] + source.shape[axis + 1 :]] * len(op.outputs))
+    return _parts(op, source, axis)
 
 
 def _parts(op: Operation, source: Tensor, axis: int) -> list[Node]:
+    """The outputs' own shapes tell their sizes."""
     op.expect_unchanged_type(source)
     per_position = source.count // source.shape[axis]
     counts = [output.count for output in op.outputs]
@@ -73,7 +95,11 @@ def strided_slice(op: Operation) -> Imported:
     def is_set(mask: str, entry: int) -> bool:
         return bool(op.options.get(f"{mask}Mask", 0) >> entry & 1)
 
-    # A new axis moves nothing, and the output's own shape already has it.
+    def effect_on_rank(entry: int) -> Any:
+        masks = {"Ellipsis": ..., "NewAxis": None, "ShrinkAxis": 0}
+        return next((masks[mask] for mask in masks if is_set(mask, entry)), slice(None))
+
+    # A new axis moves nothing, so it matters only to the output's shape.
     entries = [n for n in range(len(starts)) if is_set("Ellipsis", n) or not is_set("NewAxis", n)]
     slices: list[slice] = []
     for entry in entries:
@@ -87,7 +113,7 @@ def strided_slice(op: Operation) -> Imported:
             slices.append(_by_length(op, len(slices), slice(start, stop, steps[entry])))
         else:
             slices.append(slice(start, stop, steps[entry]))
-    return _sliced(op, slices)
+    return _sliced(op, slices, tuple(map(effect_on_rank, range(len(starts)))))
 
 
 def _by_length(op: Operation, axis: int, taken: slice) -> slice:
@@ -97,7 +123,8 @@ def _by_length(op: Operation, axis: int, taken: slice) -> slice:
     return slice(start, start + taken.stop, taken.step)
 
 
-def _sliced(op: Operation, slices: list[slice]) -> Imported:
+def _sliced(op: Operation, slices: list[slice], reranking: tuple[Any, ...] = ()) -> Imported:
+    """`reranking` is the NumPy index that adds and drops the axes of one element."""
     source = op.input(0)
     op.expect_unchanged_type(source)
     slices = slices + [slice(None)] * (len(source.shape) - len(slices))
@@ -105,6 +132,8 @@ def _sliced(op: Operation, slices: list[slice]) -> Imported:
         range(extent)[taken] for extent, taken in zip(source.shape, slices, strict=False)
     )
     result = replace(op.output, shape=tuple(map(len, ranges)))
+    with suppress(IndexError, ValueError):
+        op.settle_output_shapes(np.broadcast_to(0, result.shape)[reranking].shape)
     if len(slices) > len(ranges) or result.count != op.output.count:
         raise MalformedError(f"a slice of {list(result.shape)} does not fit the output")
 
@@ -117,8 +146,8 @@ _VIEWS = "A view, where the part is one run of bytes."
 
 RULES = {
     "SLICE": Rule(plain_slice, ANY, "The start need not be constant."),
-    "SPLIT": Rule(partial(split, data=1, axis=0), ANY, _VIEWS, has_several_outputs=True),
-    "SPLIT_V": Rule(partial(split, data=0, axis=2), ANY, _VIEWS, has_several_outputs=True),
+    "SPLIT": Rule(split, ANY, _VIEWS, has_several_outputs=True),
+    "SPLIT_V": Rule(split_by_sizes, ANY, _VIEWS, has_several_outputs=True),
     "STRIDED_SLICE": Rule(strided_slice, ANY, "All five masks, and offset ends."),
     "UNPACK": Rule(unpack, ANY, _VIEWS, has_several_outputs=True),
 }
