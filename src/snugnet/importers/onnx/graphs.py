@@ -60,6 +60,15 @@ def note_readers(nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scop
             scope.readers.setdefault(name, []).append(node if is_plain else None)
 
 
+def _writers(nodes: Sequence[NodeProto]) -> dict[str, int]:
+    writers: dict[str, int] = {}
+    for number, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if writers.setdefault(name, number) != number:
+                raise MalformedError(f"two operators write {brief(name)}")
+    return writers
+
+
 def in_working_order(
     nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope
 ) -> list[tuple[int, NodeProto]]:
@@ -67,7 +76,7 @@ def in_working_order(
 
     Those that follow from constants come first, so that a rule can see the scales ahead of it.
     """
-    writers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    writers = _writers(nodes)
     is_constant: dict[int, bool] = {}
     waiting, started = sorted((writers[n] for n in outputs if n in writers), reverse=True), set()
 

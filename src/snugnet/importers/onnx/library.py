@@ -19,6 +19,9 @@ from snugnet.text import printable
 _LARGEST_SHAPE_INPUT = 1024
 """In elements. Larger constants decide no shape, so inference need not copy them."""
 
+_POOLS, _POOLS_MENDED = ("AveragePool", "LpPool", "MaxPool"), 22
+"""Before this opset, inference counts a window that starts in the padding. No runtime does."""
+
 
 class Inferred(NamedTuple):
     dtype: np.dtype[Any] | None = None
@@ -50,6 +53,9 @@ def infer(
     opsets: Mapping[str, int],
 ) -> list[Inferred]:
     """Check a node against its schema, and tell what follows for each output."""
+    if schema.name in _POOLS and schema.since_version < _POOLS_MENDED:
+        schema = defs.get_schema(schema.name, _POOLS_MENDED)
+
     present = {name: value for name, value in zip(node.input, inputs, strict=True) if value}
     known = {
         name: numpy_helper.from_array(value.data)

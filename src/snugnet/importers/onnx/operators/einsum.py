@@ -4,9 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from snugnet.importers.onnx.moves import (
-    sliced,
-)
+from snugnet.importers.onnx.moves import sliced
 from snugnet.importers.onnx.operation import Operation, Rule, integers
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from snugnet.graph.window import Window
-from snugnet.importers.onnx.moves import (
-    padded,
-    sliced,
-)
+from snugnet.importers.onnx.moves import padded, sliced
 from snugnet.importers.onnx.operation import Operation, Rule
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value, channels_last

@@ -10,12 +10,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from snugnet.graph.tensor import Shape
-from snugnet.importers.onnx.moves import (
-    concatenated,
-    picked,
-    remapped,
-    sliced,
-)
+from snugnet.importers.onnx.moves import concatenated, picked, remapped, sliced
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Operation, Rule, integers
 from snugnet.importers.onnx.types import BOOL, FLOAT, INT64, type_code

@@ -95,7 +95,20 @@ def batch_normalization(op: Operation) -> Imported:
 
     factors = op.call("Mul", scale, _inverse_deviation(op, variance))
     offsets = op.call("Sub", bias, op.call("Mul", mean, factors))
-    return [_scaled(op, source, factors, offsets), *running]
+    return [_as_depthwise(op, factors, offsets) or _scaled(op, source, factors, offsets), *running]
+
+
+def _as_depthwise(op: Operation, factors: Value, offsets: Value) -> Value | None:
+    """Between quantizations. Each weight has a scale of its own, so it is exact."""
+    source, channels = op.input(), factors.count
+    if factors.data is None or offsets.data is None or not (source.is_coded and op.coding):
+        return None
+    if source.rank not in (3, 4) or channels != source.shape[1]:
+        return None
+    data = factors.data.reshape(channels, *[1] * (source.rank - 1))
+    weights = Value.constant(data, steps=np.abs(data) / 127)
+    bias = offsets.data.ravel()
+    return op.call("Conv", source, weights, bias, coding=op.coding, group=channels)
 
 
 def layer_normalization(op: Operation) -> Imported:

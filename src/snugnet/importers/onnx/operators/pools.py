@@ -8,20 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.window import Window
-from snugnet.importers.onnx.moves import (
-    padded,
-)
+from snugnet.importers.onnx.moves import padded
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value, channels_last, coding_of
-from snugnet.importers.onnx.windows import (
-    as_image,
-    from_image,
-    missing,
-    slid_over,
-    windows_of,
-)
+from snugnet.importers.onnx.windows import as_image, from_image, missing, slid_over, windows_of
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.ops.pooling import AveragePool, MaxPool, Pool
 

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.importers.onnx.lookahead import byte_coding
-from snugnet.importers.onnx.moves import (
-    remapped,
-    requantized,
-)
+from snugnet.importers.onnx.moves import remapped, requantized
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.types import FLOAT, INT8
 from snugnet.importers.onnx.value import Value

@@ -14,9 +14,7 @@ from snugnet.importers.onnx.operators.filters import correlated
 from snugnet.importers.onnx.operators.matrices import as_matrices, product
 from snugnet.importers.onnx.types import INT32
 from snugnet.importers.onnx.value import Value, channels_last, coding_of
-from snugnet.importers.onnx.windows import (
-    windows_of,
-)
+from snugnet.importers.onnx.windows import windows_of
 from snugnet.importers.refusals import MalformedError
 
 _CONTRIB = "com.microsoft::"

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+
+from onnx import TensorProto, defs
 
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.importers.onnx.moves import picked, stacked
-from snugnet.importers.onnx.operation import Imported, Operation, Rule
+from snugnet.importers.onnx.operation import CALLED_OPSET, Imported, Operation, Rule
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError, NotSupportedError
@@ -177,8 +179,27 @@ def _clipping(op: Operation, function: Activation) -> Activation:
     return function if limit == math.inf else lambda x: function(minimum(maximum(x, -limit), limit))
 
 
+_LSTM = _Kind(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm)
+
+
+def dynamic_lstm(op: Operation) -> Imported:
+    """An LSTM's inputs with the matrices transposed, then a scale and a zero point for each."""
+    items = list(op.items[: _PEEPHOLES + 1])
+    for position, first in ((_WEIGHTS, _PEEPHOLES + 1), (_RECURRENT_WEIGHTS, _PEEPHOLES + 3)):
+        whole, scale, zero_point = op.input(position), op.input(first), op.input(first + 1)
+        shape = (whole.shape[0], 1, scale.count // whole.shape[0])
+        real = op.call("Cast", whole, to=TensorProto.FLOAT)
+        zero = op.call("Cast", op.net.reshaped(zero_point, shape), to=TensorProto.FLOAT)
+        real = op.call("Mul", op.call("Sub", real, zero), op.net.reshaped(scale, shape))
+        items[position] = real.transposed((0, 2, 1))
+    return _recurrent(_LSTM, replace(op, items=items, schema=defs.get_schema("LSTM", CALLED_OPSET)))
+
+
 RULES = {
+    "com.microsoft::DynamicQuantizeLSTM": Rule(
+        dynamic_lstm, "In float32 throughout, without onnxruntime's rounding of the inputs"
+    ),
     "GRU": Rule(partial(_recurrent, _Kind(3, 1, ("Sigmoid", "Tanh"), _gru))),
-    "LSTM": Rule(partial(_recurrent, _Kind(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm))),
+    "LSTM": Rule(partial(_recurrent, _LSTM)),
     "RNN": Rule(partial(_recurrent, _Kind(1, 1, ("Tanh",), _rnn))),
 }

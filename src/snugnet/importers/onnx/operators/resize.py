@@ -7,16 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.importers.onnx.moves import (
-    remapped,
-)
+from snugnet.graph.tensor import Quantization
+from snugnet.importers.onnx.lookahead import byte_coding
+from snugnet.importers.onnx.moves import remapped
 from snugnet.importers.onnx.operation import Operation, Rule
-from snugnet.importers.onnx.types import FLOAT, INT32
+from snugnet.importers.onnx.types import FLOAT, INT8, INT32, UINT8
 from snugnet.importers.onnx.value import Value
-from snugnet.importers.onnx.windows import (
-    as_image,
-    from_image,
-)
+from snugnet.importers.onnx.windows import as_image, from_image
 from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
 from snugnet.ops.resample import Resample
 from snugnet.ops.resize import ResizeBilinear
@@ -48,7 +45,20 @@ class _Axis(NamedTuple):
 
 
 def resize(op: Operation) -> Value:
-    source, mode = op.input(), op.attributes["mode"]
+    source = op.input()
+    if source.is_float or op.attributes["mode"] == "nearest":
+        return _resized(op, source, op.coding)
+    if source.dtype not in (INT8, UINT8):
+        raise NotSupportedError("only floats and 8-bit integers can be interpolated")
+
+    # The QOperator form interpolates between the quantized values themselves.
+    one, zero = Value.constant(np.float32(1)), Value.constant(np.zeros((), source.dtype))
+    result = _resized(op, op.call("DequantizeLinear", source, one, zero), byte_coding(one, zero))
+    return op.call("QuantizeLinear", result, one, zero)
+
+
+def _resized(op: Operation, source: Value, coding: Quantization | None) -> Value:
+    mode = op.attributes["mode"]
     transform = op.attributes.get("coordinate_transformation_mode", "asymmetric")
     axes = {
         number: axis
@@ -63,7 +73,7 @@ def resize(op: Operation) -> Value:
         result = remapped(
             op.net, source, {n: _nearest(op, axes[n], at) for n, at in positions.items()}
         )
-    elif bilinear := _as_bilinear(op, axes, transform):
+    elif bilinear := _as_bilinear(op, source, axes, transform, coding):
         return bilinear
     else:
         result = op.net.plain(source)
@@ -71,7 +81,7 @@ def resize(op: Operation) -> Value:
             result = _interpolated(op, result, number, axes[number], at)
 
     if transform == "tf_crop_and_resize":
-        outside = np.array(op.attributes["extrapolation_value"]).astype(op.dtype)
+        outside = np.array(op.attributes["extrapolation_value"]).astype(source.dtype)
         for number, at in positions.items():
             is_inside = (at >= 0) & (at <= axes[number].before - 1)
             if not is_inside.all():
@@ -134,28 +144,29 @@ def _nearest(op: Operation, axis: _Axis, positions: Floats) -> list[int]:
     return [int(position) for position in np.clip(rounded, 0, axis.before - 1)]
 
 
-def _as_bilinear(op: Operation, axes: dict[int, _Axis], transform: str) -> Value | None:
+def _as_bilinear(
+    op: Operation,
+    source: Value,
+    axes: dict[int, _Axis],
+    transform: str,
+    coding: Quantization | None,
+) -> Value | None:
     """The usual enlargement of an image streams, and has an int8 form."""
-    source = op.input()
     is_usual = source.rank == 4 and op.attributes["mode"] == "linear" and set(axes) == {2, 3}
-    if not (is_usual and source.is_float and transform in _BILINEAR):
+    if not (is_usual and transform in _BILINEAR):
         return None
     if not all(a.scale > 1 and math.isclose(a.before * a.scale, a.after) for a in axes.values()):
         return None
 
     # The int8 form holds positions in ten bits, which is exact for these factors.
     is_exact = transform != "align_corners" and all(a.scale in (2, 4, 8, 16) for a in axes.values())
-    keeps_coding = (
-        is_exact and source.is_coded and op.coding and op.coding.scale >= source.stored.scale
-    )
+    keeps_coding = is_exact and source.is_coded and coding and coding.scale >= source.stored.scale
     image = as_image(op.net, source if keeps_coding else op.net.plain(source))
     output = op.net.like(image, (image.shape[0], axes[2].after, axes[3].after, image.shape[3]))
     return from_image(op.net, op.net.add(_BILINEAR[transform], [image], output), 4, FLOAT)
 
 
 def _interpolated(op: Operation, source: Value, number: int, axis: _Axis, at: Floats) -> Value:
-    if not source.is_float:
-        raise NotSupportedError("only floats can be interpolated. Dequantize them first")
     is_cubic = op.attributes["mode"] == "cubic"
     squeeze = min(axis.scale, 1) if op.attributes.get("antialias") else 1
     reach = math.ceil((2 if is_cubic else 1) / squeeze)

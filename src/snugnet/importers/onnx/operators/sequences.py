@@ -5,12 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from snugnet.importers.onnx.moves import (
-    concatenated,
-    picked,
-    sliced,
-    stacked,
-)
+from snugnet.importers.onnx.moves import concatenated, picked, sliced, stacked
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError

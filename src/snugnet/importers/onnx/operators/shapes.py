@@ -6,12 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.importers.onnx.moves import (
-    concatenated,
-    padded,
-    remapped,
-    sliced,
-)
+from snugnet.importers.onnx.moves import concatenated, padded, remapped, sliced
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.types import BOOL
 from snugnet.importers.onnx.value import Value

@@ -11,13 +11,7 @@ from snugnet.graph.structure import View
 from snugnet.importers.onnx import library
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.operators.reductions import log_of_summed_exponentials
-from snugnet.importers.onnx.types import (
-    BOOL,
-    FLOAT,
-    INT8,
-    declared_type,
-    type_code,
-)
+from snugnet.importers.onnx.types import BOOL, FLOAT, INT8, declared_type, type_code
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.ir import Expr, libm

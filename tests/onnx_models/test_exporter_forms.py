@@ -1,0 +1,96 @@
+"""Forms that exporters and quantizers write, and that ONNX's node tests lack."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper, parser
+
+import snugnet
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, **constants):
+        header = '<ir_version: 10, opset_import: ["": 17, "com.microsoft": 1]>'
+        model = parser.parse_model(header + text)
+        for name, data in constants.items():
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(data), name))
+        onnx.save(model, path := tmp_path / "model.onnx")
+        return path
+
+    return save
+
+
+def noise(*shape):
+    return np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+
+
+def check(path, x, tolerance):
+    build = snugnet.compile(path)
+    expected = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    for result, wanted in zip(build.run(x), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance, strict=True)
+    return build
+
+
+def test_no_window_of_a_pool_starts_in_the_padding(save):
+    window = "<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>"
+    text = f"""g (float[1, 2, 5] x) => (float[1, 2, 3] largest, float[1, 2, 3] mean) {{
+        largest = MaxPool {window} (x)
+        mean = AveragePool {window} (x)
+    }}"""
+    check(save(text), noise(1, 2, 5), 1e-6)
+
+
+@pytest.mark.parametrize("code", ["int8", "uint8"])
+def test_quantized_integers_are_interpolated(code, save):
+    text = f"""g ({code}[1, 2, 4, 4] x) => ({code}[1, 2, 8, 8] even, {code}[1, 2, 6, 3] odd) {{
+        even = Resize <mode = "linear"> (x, , twice)
+        odd = Resize <mode = "linear"> (x, , uneven)
+    }}"""
+    path = save(text, twice=np.float32([1, 1, 2, 2]), uneven=np.float32([1, 1, 1.5, 0.75]))
+
+    # onnxruntime cuts the fraction off, where the standard's reference rounds.
+    check(path, (noise(1, 2, 4, 4) * 127).astype(np.int8).view(code), 1)
+
+
+def test_a_quantized_batch_norm_is_an_integer_kernel(save):
+    text = """g (int8[1, 3, 4, 4] x) => (int8[1, 3, 4, 4] y) {
+        real = DequantizeLinear (x, step, zero)
+        normal = BatchNormalization (real, scale, bias, bias, variance)
+        y = QuantizeLinear (normal, step, zero)
+    }"""
+    path = save(
+        text,
+        step=np.float32(0.02),
+        zero=np.int8(-5),
+        scale=np.float32([0.7, -1.3, 0.01]),
+        bias=noise(3),
+        variance=noise(3) + 2,
+    )
+    build = check(path, (noise(1, 3, 4, 4) * 127).astype(np.int8), 1)
+    assert not any("dequantize" in layer["kernel"] for layer in build.report["layers"])
+
+
+@pytest.mark.parametrize("scales", [(2,), (2, 12)], ids=["per-tensor", "per-channel"])
+def test_a_dynamically_quantized_lstm(scales, save):
+    text = """g (float[5, 1, 4] x) => (float[5, 2, 1, 3] y) {
+        y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 3, direction = "bidirectional">
+            (x, w, r, bias, , , , , scale, zero, scale, zero)
+    }"""
+    path = save(
+        text,
+        w=(noise(2, 4, 12) * 60).astype(np.int8),
+        r=(noise(2, 3, 12) * 60).astype(np.int8),
+        bias=noise(2, 24),
+        scale=(noise(*scales) + 2) / 200,
+        zero=np.zeros(scales, np.int8),
+    )
+    check(path, noise(5, 1, 4), 5e-3)
+
+
+def test_a_name_has_one_writer(save):
+    path = save("g (float[2] x) => (float[2] y) { y = Relu (x) y = Neg (x) }")
+    with pytest.raises(snugnet.InputError, match="two operators write 'y'"):
+        snugnet.compile(path)
