@@ -10,7 +10,7 @@ from snugnet.importers import import_model
 from snugnet.options import Options
 from snugnet.pipeline import compile_graph
 from snugnet.programs import host_compiler
-from snugnet.runners import toolchain
+from snugnet.runners import needs_qemu, start_emulator, toolchain
 from snugnet.runners.arrays import run_all
 from snugnet.targets.registry import find_target
 from support import needs
@@ -92,8 +92,10 @@ def check(command, folder=None):
 
 
 def emulator(code, compiler=None, flags=()):
-    runner = needs.package("snugnet.runners.cortex_m").CortexMRunner
-    return runner(code, compiler, [*WARNINGS, *flags])
+    needs.package("snugnet.runners.cortex_m")
+    if needs_qemu(code.target):
+        needs.program("qemu-system-arm")
+    return start_emulator(code, compiler, [*WARNINGS, *flags])
 
 
 def run_on_target(code, samples):
