@@ -33,7 +33,7 @@ def custom_rule(operator: FileOperator) -> Callable[[Operation], list[Node]]:
 
 
 def _import(kind: type[CustomOperator], options: bytes, op: Operation) -> list[Node]:
-    inputs = [op.input(position) for position in range(max(len(op.inputs), 1))]
+    inputs = op.all_inputs()
     if any(tensor.dtype.name == "float16" for tensor in inputs):
         raise NotSupportedError("a custom operator cannot read float16")
     return custom_operator_nodes(

@@ -21,6 +21,7 @@ from snugnet.text import quoted
 
 INT8_ONLY, SIGNED, QUANTIZED = ("int8",), ("int8", "int16"), ("int8", "int16", "uint8")
 FLOAT, BYTES, INTEGERS, BOOL = ("float32",), ("int8", "uint8"), ("int32", "int64"), ("bool",)
+UNSCALED = (*FLOAT, *INTEGERS)
 NUMBERS = (*FLOAT, *QUANTIZED, *INTEGERS)
 ANY = (*NUMBERS, *BOOL)
 

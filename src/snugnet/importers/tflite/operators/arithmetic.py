@@ -14,6 +14,7 @@ from snugnet.importers.tflite.operation import (
     NUMBERS,
     QUANTIZED,
     SIGNED,
+    UNSCALED,
     Operation,
     Rule,
 )
@@ -131,8 +132,6 @@ def prelu(op: Operation) -> list[Node]:
     return [node]
 
 
-_UNSCALED = (*FLOAT, *INTEGERS)
-
 RULES = {
     "ADD": Rule(add, NUMBERS, "It broadcasts, as all arithmetic does. Plain integers wrap."),
     "ADD_N": Rule(
@@ -144,12 +143,12 @@ RULES = {
     "DIV": Rule(
         divide, NUMBERS, "Over zero, a plain integer gives 0 and a quantized one saturates."
     ),
-    "FLOOR_DIV": Rule(partial(plain, arithmetic.floor_divide), _UNSCALED),
-    "FLOOR_MOD": Rule(partial(plain, arithmetic.modulo), _UNSCALED),
+    "FLOOR_DIV": Rule(partial(plain, arithmetic.floor_divide), UNSCALED),
+    "FLOOR_MOD": Rule(partial(plain, arithmetic.modulo), UNSCALED),
     "MAXIMUM": Rule(partial(_stored, Maximum()), NUMBERS, "It compares stored values."),
     "MINIMUM": Rule(partial(_stored, Minimum()), NUMBERS, "It compares stored values."),
     "MUL": Rule(multiply, NUMBERS),
-    "POW": Rule(partial(plain, arithmetic.power), _UNSCALED),
+    "POW": Rule(partial(plain, arithmetic.power), UNSCALED),
     "PRELU": Rule(prelu, (*FLOAT, *QUANTIZED), "Int16 takes int8 slopes."),
     "SQUARED_DIFFERENCE": Rule(squared_difference, (*FLOAT, *SIGNED, *INTEGERS)),
     "SUB": Rule(partial(add, subtracts=True), NUMBERS),

@@ -16,6 +16,7 @@ from snugnet.importers.tflite.operation import (
     INTEGERS,
     QUANTIZED,
     SIGNED,
+    UNSCALED,
     Operation,
     Rule,
 )
@@ -138,7 +139,7 @@ RULES = {
     "LEAKY_RELU": Rule(leaky_relu, _ALL, _TABLE),
     "LOG": _library("log", SIGNED, _TABLE),
     "LOGISTIC": Rule(partial(bounded, Logistic(), (256, -128)), _ALL, _TABLE),
-    "NEG": Rule(partial(of_numbers, arithmetic.negate), (*FLOAT, *INTEGERS)),
+    "NEG": Rule(partial(of_numbers, arithmetic.negate), UNSCALED),
     "RELU": Rule(partial(scaled, Relu(Clamp(0))), _ALL),
     "RELU6": Rule(relu6, _ALL, "As in Micro, int8 and int16 results keep the input's scale."),
     "RELU_0_TO_1": Rule(partial(scaled, Relu(Clamp(0, 1))), _ALL),
@@ -147,7 +148,7 @@ RULES = {
     "RSQRT": Rule(
         inverse_root, (*FLOAT, *SIGNED), "A quantized value under zero gives the greatest result."
     ),
-    "SIGN": Rule(partial(of_numbers, arithmetic.sign), (*FLOAT, *INTEGERS)),
+    "SIGN": Rule(partial(of_numbers, arithmetic.sign), UNSCALED),
     "SIN": _library("sin"),
     "SQRT": Rule(root, (*FLOAT, *SIGNED), "As in LiteRT, quantized results are rounded down."),
     "SQUARE": Rule(partial(of_floats, lambda x: x * x), FLOAT),

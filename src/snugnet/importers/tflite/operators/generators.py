@@ -8,7 +8,7 @@ from snugnet.graph.graph import Node
 from snugnet.graph.structure import reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
-from snugnet.importers.tflite.operation import ANY, FLOAT, INTEGERS, Imported, Operation, Rule
+from snugnet.importers.tflite.operation import ANY, INTEGERS, UNSCALED, Imported, Operation, Rule
 from snugnet.importers.tflite.operators.repeats import broadcast
 from snugnet.ir import Expr
 from snugnet.ir.expr import select
@@ -42,7 +42,7 @@ def zeros_like(op: Operation) -> list[Node]:
 
 def sequence(op: Operation) -> Imported:
     bounds = [_single(op, position) for position in range(3)]
-    op.expect_stored_type(*bounds, types=(*FLOAT, *INTEGERS))
+    op.expect_stored_type(*bounds, types=UNSCALED)
     values = [bound.data.flat[0] for bound in bounds if bound.data is not None]
     if len(values) < len(bounds):
         raise NotSupportedError("its start, limit and step must be constant")
@@ -92,7 +92,7 @@ RULES = {
     "BROADCAST_ARGS": Rule(broadcast_shapes, INTEGERS, "Both shapes must be constant."),
     "FILL": Rule(fill, ANY),
     "ONE_HOT": Rule(one_hot, ANY),
-    "RANGE": Rule(sequence, (*FLOAT, *INTEGERS), "The start, limit and step must be constant."),
+    "RANGE": Rule(sequence, UNSCALED, "The start, limit and step must be constant."),
     "RANK": Rule(rank_of, ANY, _FOLDED),
     "SHAPE": Rule(shape_of, ANY, _FOLDED),
     "ZEROS_LIKE": Rule(zeros_like, ANY, "As in Micro, it stores zeros whatever the zero point."),

@@ -36,7 +36,8 @@ def softmax(op: Operation) -> list[Node]:
             (2**16, -(2**15)),
         )
     if not (math.isfinite(beta) and is_in_range):
-        raise MalformedError(f"its beta of {beta} is out of range")
+        scale = "" if source.is_float else f" for its input's scale of {source.scale:g}"
+        raise MalformedError(f"its beta of {beta} is out of range{scale}")
 
     op.expect_output_coding(int8=(256, -128), uint8=(256, 0), int16=wide)
     return [op.node(Softmax(beta), source)]

@@ -19,6 +19,7 @@ from snugnet.importers.tflite.operation import (
     INTEGERS,
     NUMBERS,
     QUANTIZED,
+    UNSCALED,
     Operation,
     Rule,
 )
@@ -32,7 +33,6 @@ from snugnet.ops.formula import Formula
 from snugnet.ops.reduce import Fold, Largest, Mean, PlainFold, PositionOfExtreme, Reduction, Sum
 
 Combine = Callable[[Expr, Expr], Expr]
-_UNSCALED = (*FLOAT, *INTEGERS)
 
 
 def _scaled(kind: type[Fold], op: Operation) -> list[Node]:
@@ -110,7 +110,7 @@ def running_total(op: Operation) -> list[Node]:
         return cumulated(operator, source, op.axis(axes[0], len(source.shape)), output, op.origin)
 
     if source.dtype.name not in QUANTIZED:
-        op.expect_stored_type(source, types=_UNSCALED)
+        op.expect_stored_type(source, types=UNSCALED)
         return totals(arithmetic.add, op.output)
 
     op.expect_one_type(source, quantized=INT8_ONLY)
@@ -138,6 +138,6 @@ RULES = {
     "REDUCE_ANY": Rule(partial(plain, arithmetic.greatest, False, BOOL), BOOL, "Any axes."),
     "REDUCE_MAX": Rule(partial(extreme, is_largest=True), NUMBERS, _KEEPS_SCALE),
     "REDUCE_MIN": Rule(partial(extreme, is_largest=False), NUMBERS, _KEEPS_SCALE),
-    "REDUCE_PROD": Rule(partial(plain, arithmetic.multiply, 1, _UNSCALED), _UNSCALED, "Any axes."),
+    "REDUCE_PROD": Rule(partial(plain, arithmetic.multiply, 1, UNSCALED), UNSCALED, "Any axes."),
     "SUM": Rule(total, NUMBERS, "Any axes."),
 }
