@@ -70,7 +70,7 @@ def test_a_quantized_batch_norm_is_an_integer_kernel(save):
         variance=noise(3) + 2,
     )
     build = check(path, (noise(1, 3, 4, 4) * 127).astype(np.int8), 1)
-    assert not any("dequantize" in layer["kernel"] for layer in build.report["layers"])
+    assert "QuantizeLinear" not in [layer["operator"] for layer in build.report["layers"]]
 
 
 @pytest.mark.parametrize("scales", [(2,), (2, 12)], ids=["per-tensor", "per-channel"])
