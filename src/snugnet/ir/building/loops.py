@@ -49,7 +49,7 @@ class Loops(FrameStack):
         start: Operand = 0,
         annotations: Annotations | None = None,
     ) -> Loop:
-        """Independent iterations, which OpenMP shares among threads."""
+        """Independent iterations, shared among OpenMP's threads, or the annotation "threads"."""
         return self._loop("parallel", name, start, stop, annotations)
 
     def vectorized(

@@ -281,7 +281,9 @@ class BodyPrinter:
 def _pragma(loop: For) -> list[str]:
     # No thread may return from a parallel loop, so one that can fail runs in order.
     if loop.kind == "parallel" and not may_fail(loop.body):
-        return ["#ifdef _OPENMP", "#pragma omp parallel for", "#endif"]
+        threads = loop.annotations.get("threads")
+        team = f" num_threads({threads})" if isinstance(threads, int) and threads > 0 else ""
+        return ["#ifdef _OPENMP", f"#pragma omp parallel for{team}", "#endif"]
     if loop.kind == "unrolled":
         count = min(max(known_value(loop.stop - loop.start) or 4, 1), _MOST_UNROLLED)
         return [
