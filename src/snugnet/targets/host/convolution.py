@@ -14,6 +14,7 @@ from snugnet.targets.host.channels import has_vector_scaling
 from snugnet.targets.host.cpu import Cpu
 from snugnet.targets.host.intrinsics import OPERAND_TYPES
 from snugnet.targets.host.matmul import TileMultiplier, choose_tile, tile_cycles
+from snugnet.targets.host.threads import WHOLE, BlockedKernel, Part
 from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import tile_sizes, write_flat_tiles
 
@@ -51,12 +52,14 @@ def offer_convolution(cpu: Cpu, node: Node) -> Kernel | None:
         )
         return staged if constants is not None or columns.is_padded else 0
 
-    return Kernel(
-        "vector",
-        lambda frame: _Writer(cpu, frame, operator, constants).write(),
-        cycles,
-        scratch_bytes,
-    )
+    def blocks(rows: int) -> int:
+        line = width * (rows if _spans_rows(operator, width) else 1)
+        return -(-vectors // choose_tile(cpu, line, vectors).vectors)
+
+    def write(frame: RowFrame, part: Part = WHOLE) -> None:
+        _Writer(cpu, frame, operator, constants, part).write()
+
+    return BlockedKernel("vector", write, cycles, scratch_bytes, write_part=write, blocks=blocks)
 
 
 def _is_pointwise(operator: Convolution) -> bool:
@@ -69,7 +72,12 @@ def _spans_rows(operator: Convolution, width: int) -> bool:
 
 class _Writer:
     def __init__(
-        self, cpu: Cpu, frame: RowFrame, operator: Convolution, constants: IntegerFilter | None
+        self,
+        cpu: Cpu,
+        frame: RowFrame,
+        operator: Convolution,
+        constants: IntegerFilter | None,
+        part: Part,
     ) -> None:
         self._cpu, self._frame, self._b = cpu, frame, frame.builder
         self._rows, self._columns = operator.rows, operator.columns
@@ -78,7 +86,7 @@ class _Writer:
 
         self._is_pointwise = _is_pointwise(operator)
         line = self._width * (max(frame.counts) if _spans_rows(operator, self._width) else 1)
-        self._multiplier = TileMultiplier(self._b, cpu, frame.node, constants, line)
+        self._multiplier = TileMultiplier(self._b, cpu, frame.node, constants, line, part)
         self._is_staged = constants is not None or self._columns.is_padded
 
     def write(self) -> None:

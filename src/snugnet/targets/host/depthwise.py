@@ -14,6 +14,7 @@ from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.host.channels import ChannelVectors, has_vector_scaling
 from snugnet.targets.host.cpu import Cpu, Dot
 from snugnet.targets.host.intrinsics import dot_product, multiply_add
+from snugnet.targets.host.threads import WHOLE, BlockedKernel, Part
 from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import TileRun, tile_runs
 
@@ -38,7 +39,13 @@ def offer_depthwise(cpu: Cpu, node: Node) -> Kernel | None:
         return None
     per_row = operator.multiplies(node) / node.output.rows / lanes
     write = _Depthwise(node, operator, constants, lanes, runs).write
-    return Kernel("vector", write, lambda rows: rows * per_row)
+    return BlockedKernel(
+        "vector",
+        write,
+        lambda rows: rows * per_row,
+        write_part=write,
+        blocks=lambda rows: -(-channels // lanes),
+    )
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class _Depthwise:
     lanes: int
     runs: list[TileRun]
 
-    def write(self, frame: RowFrame) -> None:
+    def write(self, frame: RowFrame, part: Part = WHOLE) -> None:
         b, (_, _, width, channels) = frame.builder, self.node.output.shape
         count = -(-channels // self.lanes)
         vectors = ChannelVectors(b, self.node, self.lanes, count)
@@ -69,7 +76,7 @@ class _Depthwise:
         with b.serial("row", frame.count) as row:
             output = b.view("destination", frame.output.address((row, 0)), (width, channels))
             for run in self.runs:
-                with b.grid(tile=run.repeats, vector=count) as (tile, vector):
+                with b.serial("tile", run.repeats) as tile, part.loop(b, "vector", count) as vector:
                     start, initial = vectors.start(vector), biases(vector)
                     totals = [b.variable(f"total_{pixel}", initial) for pixel in range(run.pixels)]
                     origin = tile * (run.pixels * self.operator.columns.stride) + run.origin

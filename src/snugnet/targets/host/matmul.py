@@ -21,6 +21,7 @@ from snugnet.targets.host.intrinsics import (
     multiply_add,
     pair_widening,
 )
+from snugnet.targets.host.threads import Part
 from snugnet.targets.tiling import tile_sizes
 
 _SUMS_IN_FLIGHT = 8
@@ -73,10 +74,17 @@ class TileMultiplier:
     """
 
     def __init__(
-        self, b: Builder, cpu: Cpu, node: Node, constants: IntegerFilter | None, line: int
+        self,
+        b: Builder,
+        cpu: Cpu,
+        node: Node,
+        constants: IntegerFilter | None,
+        line: int,
+        part: Part,
     ) -> None:
         assert isinstance(node.operator, Convolution)
         self._b, self._node, self._operator = b, node, node.operator
+        self._part = part
         self._lanes = lanes = cpu.lanes_for(node.output.shape[3])
         count = -(-node.output.shape[3] // lanes)
         self.tile = choose_tile(cpu, line, count)
@@ -124,7 +132,7 @@ class TileMultiplier:
         _, taps_y, runs, steps, _, _ = self._weights.shape
         run_pitch = self._operator.columns.dilation * self._node.inputs[0].shape[3]
 
-        with b.serial("block", self._blocks) as block:
+        with self._part.loop(b, "block", self._blocks) as block:
             totals = []
             for vector in range(width):
                 bias = self._biases(block * width + vector)

@@ -1,0 +1,71 @@
+"""Threads change no output bit, with OpenMP or without."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import snugnet
+from snugnet.programs import host_compiler
+from snugnet.targets.host import OPENMP_FLAG, host_target
+from support.builds import SANITIZERS, compile_model, run_on_target, run_program
+from support.models import Model, small_network
+from support.reference import assert_same, micro_outputs
+
+
+def large_layers(dtype):
+    """Each way to share a call: odd numbers of rows and of blocks, padding, a batch, in place."""
+    m = Model(dtype, seed=1)
+    x = m.conv(m.input((2, 53, 20, 3)), 40, 3)
+    x = m.add(x, m.depthwise(x, 5), activation="relu")
+    x = m.conv(m.conv(x, 19, 1), 171, 1, stride=(12, 2))
+    m.pool("max", m.depthwise(x, 7), 3, stride=1)
+    m.dense(m.conv(x, 16, 1), 203, depth=400)
+    return m
+
+
+@cache
+def prepared(dtype, threads):
+    model = large_layers(dtype)
+    return compile_model(model.content(), host_target(threads=threads)).code, model.samples(2)
+
+
+def test_threads_give_the_bits_of_one_thread(dtype):
+    (single, samples), (shared, _) = prepared(dtype, 1), prepared(dtype, 3)
+    assert shared.files["net.c"].count("num_threads(") >= 6
+    assert "num_threads(4)" not in shared.files["net.c"]
+    assert OPENMP_FLAG in shared.files["net.h"] and OPENMP_FLAG in shared.target.cpu_flags
+
+    pairs = zip(run_on_target(shared, samples), run_on_target(single, samples), strict=True)
+    for found, expected in pairs:
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_threaded_code_is_right_without_openmp():
+    code, samples = prepared("int8", 3)
+    expected = micro_outputs(large_layers("int8").content(), samples)
+    assert_same(run_program(code, samples, [*SANITIZERS, "-O0"]), expected)
+
+
+def test_small_layers_stay_on_one_thread():
+    m = Model("int8")
+    m.depthwise(m.conv(m.input((1, 8, 8, 8)), 16, 1))
+    assert (
+        "pragma omp" not in compile_model(m.content(), host_target(threads=4)).code.files["net.c"]
+    )
+
+
+def test_a_compiler_without_openmp_draws_a_warning(tmp_path, monkeypatch):
+    wrapper, model = tmp_path / "cc", small_network()
+    refusal = f'case "$*" in *{OPENMP_FLAG}*) exit 1;; esac'
+    wrapper.write_text(f'#!/bin/sh\n{refusal}\nexec {" ".join(host_compiler())} "$@"\n')
+    wrapper.chmod(0o755)
+    model.save(tmp_path / "net.tflite")
+    build, samples = (
+        snugnet.compile(tmp_path / "net.tflite", target="host", threads=2),
+        model.samples(2),
+    )
+
+    monkeypatch.setenv("CC", str(wrapper))
+    with pytest.warns(UserWarning, match="has no OpenMP"):
+        assert_same(build.run(*samples), micro_outputs(model.content(), samples))
