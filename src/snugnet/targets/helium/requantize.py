@@ -1,0 +1,136 @@
+"""From vectors of 32-bit sums to int8, with TensorFlow Lite Micro's bits.
+
+VQRDMULH is its first rounding. VRSHL is its second, but rounds ties upward, so a negative product
+first loses one. Under a ReLU that step is left out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.ir import Builder, Expr
+from snugnet.ir.expr import maximum, minimum
+from snugnet.ir.types import INT8, INT32
+from snugnet.ops.fixed_point import rescale
+from snugnet.ops.integer_filter import IntegerFilter
+from snugnet.targets.cortex_m.assembler import Register
+from snugnet.targets.helium.assembler import VECTOR_BYTES, Vector, VectorRoutine
+
+QUAD = 4
+"""The sums in a vector."""
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """Adds the zero point, and clamps."""
+
+    zero_point: int
+    low: int
+    high: int
+
+    def assemble(
+        self, asm: VectorRoutine, values: Sequence[Vector], zero_point: Register, spare: Vector
+    ) -> None:
+        """Leaves one or two vectors in the first: in the low bytes of its even and odd halves."""
+        result = values[0]
+        asm.narrow(result, result, 32, "b")
+        if len(values) > 1:
+            asm.narrow(result, values[1], 32, "t")
+        if self.zero_point:
+            asm.apply("qadd", result, result, zero_point, 16)
+        asm.narrow(result, result, 16, "b")
+        clamp_bytes(asm, result, self.low, self.high, spare)
+
+    def define(self, scaled: Expr) -> Expr:
+        return minimum(maximum(scaled + self.zero_point, self.low), self.high)
+
+
+def clamp_bytes(asm: VectorRoutine, value: Vector, low: int, high: int, spare: Vector) -> None:
+    if low > -128:
+        asm.fill_bytes(spare, low)
+        asm.apply("max", value, value, spare, 8)
+    if high < 127:
+        asm.fill_bytes(spare, high)
+        asm.apply("min", value, value, spare, 8)
+
+
+@dataclass(frozen=True)
+class Requantizer:
+    """For four channels the constants hold multipliers, then a byte each for the negated shifts.
+
+    If any channel does not shift right, bytes for the left shifts come before those.
+    """
+
+    shifts_left: bool
+    rounds_negatives: bool
+    narrowing: Narrowing
+
+    @property
+    def words(self) -> int:
+        return QUAD + 1 + self.shifts_left
+
+    @property
+    def instructions(self) -> int:
+        """For each vector of sums, without its share of the loads."""
+        return 4 + self.shifts_left + 2 * self.rounds_negatives
+
+    def pack(self, constants: IntegerFilter, channels: NDArray[np.intp]) -> NDArray[np.int32]:
+        """A row of words for each row of four channels."""
+        shifts = constants.shifts[channels]
+        parts = [
+            *[as_words(np.maximum(-shifts, 0))] * self.shifts_left,
+            constants.multipliers[channels].astype(np.int32),
+            as_words(-np.maximum(shifts, 0)),
+        ]
+        return np.hstack(parts)
+
+    def scale(
+        self, asm: VectorRoutine, sums: Sequence[Vector], base: Register, spares: Sequence[Vector]
+    ) -> None:
+        """Scale vectors of the same four channels, and advance `base` past their constants."""
+        constant, sign = spares
+        if self.shifts_left:
+            asm.load_vector(constant, base, step=QUAD, lanes=32)
+            for value in sums:
+                asm.apply("shl", value, value, constant)
+
+        asm.load_vector(constant, base, step=VECTOR_BYTES, bits=32)
+        for value in sums:
+            asm.apply("qrdmulh", value, value, constant)
+
+        asm.load_vector(constant, base, step=QUAD, lanes=32)
+        for value in sums:
+            if self.rounds_negatives:
+                if self.shifts_left:
+                    asm.apply("and", sign, value, constant)
+                asm.signs(sign, sign if self.shifts_left else value)
+                asm.apply("add", value, value, sign)
+            asm.apply("rshl", value, value, constant)
+
+    def define(self, b: Builder, total: Expr, start: Expr, lane: Expr) -> Expr:
+        """What `scale` and the narrowing compute, from a pointer to the constants."""
+        words = b.view("scaling", start, (self.words,))
+        shifts = b.view("shifts", words.data, (QUAD * self.words,), INT8)
+        left = shifts[lane].cast(INT32) if self.shifts_left else 0
+        right = -shifts[lane + QUAD * (self.words - 1)].cast(INT32)
+        multiplier = words[lane + int(self.shifts_left)]
+        scaled = b.bind("scaled", rescale(total.cast(INT32), multiplier, right - left))
+        return self.narrowing.define(scaled)
+
+
+def choose_requantizer(constants: IntegerFilter) -> Requantizer | None:
+    """None if adding the zero point could wrap, as it can only without a right shift."""
+    shifts = constants.shifts
+    shifts_left = bool(shifts.min() < 1)
+    if shifts_left and not constants.fits_shifted(np.maximum(1 - shifts, 0)):
+        return None
+    narrowing = Narrowing(constants.output_zero_point, constants.low, constants.high)
+    return Requantizer(shifts_left, not constants.ignores_negatives, narrowing)
+
+
+def as_words(values: NDArray[np.integer]) -> NDArray[np.int32]:
+    """Each row of int8 values as words, with zeros to fill the last."""
+    rows = np.pad(values.astype(np.int8), ((0, 0), (0, -values.shape[1] % 4)))
+    return np.ascontiguousarray(rows).view("<i4")
