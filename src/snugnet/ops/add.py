@@ -52,6 +52,12 @@ def on_common_scale(b: Builder, node: Node, values: Sequence[Expr], bits: int) -
     return terms
 
 
+def term_on_common_scale(node: Node, operand: int, stored: int) -> int:
+    """What a quantized addition makes of one stored input, for kernels that look it up."""
+    tensor, bits = node.inputs[operand], _FRACTION_BITS[node.output.dtype.name]
+    return Scaling.nearest(tensor.scale / common_scale(node))((stored - tensor.zero_point) << bits)
+
+
 def total_to_output(steps: Expr, source: Tensor, output: Tensor) -> Expr:
     """The int8 for a sum of many inputs, each less its zero point.
 
