@@ -1,6 +1,12 @@
 """Arm cores with only the 16-bit Thumb instructions: the Cortex-M0+."""
 
-from snugnet.targets.target import Frame, Target
+from functools import partial
+
+from snugnet.targets.target import Floor, Frame, Target
+from snugnet.targets.thumb1.add import offer_add
+from snugnet.targets.thumb1.convolution import offer_convolution
+from snugnet.targets.thumb1.dense import offer_dense, offer_dot_rows
+from snugnet.targets.thumb1.depthwise import offer_depthwise
 from snugnet.targets.thumb1.natives import NATIVES
 
 CORTEX_M0PLUS = Target(
@@ -10,6 +16,15 @@ CORTEX_M0PLUS = Target(
         "Any other build gives the same results more slowly."
     ),
     alignment=4,
+    offers=(
+        offer_depthwise,
+        offer_convolution,
+        partial(offer_convolution, is_lean=True),
+        offer_dense,
+        offer_dot_rows,
+        offer_add,
+    ),
+    floor=Floor(dense=2.0, depthwise=3.0),
     natives=NATIVES,
     frame=Frame(fixed_bytes=136, word_bytes=4, library_bytes=192),
     cpu_flags=("-mthumb", "-mcpu=cortex-m0plus", "-mfloat-abi=soft"),
