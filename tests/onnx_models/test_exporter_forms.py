@@ -26,9 +26,13 @@ def noise(*shape):
     return np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
 
 
-def check(path, x, tolerance):
-    build = snugnet.compile(path)
-    expected = onnxruntime.InferenceSession(path).run(None, {"x": x})
+def check(path, x, tolerance, target="generic"):
+    build = snugnet.compile(path, target=target)
+
+    # Its optimizer would round the inputs of a layer with quantized weights.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    expected = onnxruntime.InferenceSession(path, options).run(None, {"x": x})
     for result, wanted in zip(build.run(x), expected, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance, strict=True)
     return build
@@ -94,3 +98,25 @@ def test_a_name_has_one_writer(save):
     path = save("g (float[2] x) => (float[2] y) { y = Relu (x) y = Neg (x) }")
     with pytest.raises(snugnet.InputError, match="two operators write 'y'"):
         snugnet.compile(path)
+
+
+@pytest.mark.parametrize("is_hybrid", [False, True], ids=["integer", "hybrid"])
+def test_uint8_weights_take_a_byte_each(is_hybrid, save, target):
+    layer = "y = MatMul (x, w)"
+    if not is_hybrid:
+        layer = """whole = QuantizeLinear (x, step, zero)
+            real = DequantizeLinear (whole, step, zero)
+            product = MatMul (real, w)
+            coded = QuantizeLinear (product, coarse, zero)
+            y = DequantizeLinear (coded, coarse, zero)"""
+    text = f"""g (float[1, 64] x) => (float[1, 32] y) {{
+        w = DequantizeLinear (bytes, step, zero)
+        {layer}
+    }}"""
+    weights = (noise(64, 32) * 127 + 128).astype(np.uint8)
+    steps = {"step": np.float32(0.01), "coarse": np.float32(0.1)}
+    path = save(text, bytes=weights, zero=np.uint8(100), **steps)
+
+    build = check(path, noise(1, 64), 1e-4 if is_hybrid else 0.11, target)
+    if target != "host":  # Its kernels widen the weights, for speed.
+        assert build.report["constant_bytes"] < 1.5 * weights.size

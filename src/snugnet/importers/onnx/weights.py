@@ -51,7 +51,7 @@ def _tensor(name: str, data: NDArray[Any], coding: Quantization | None = None) -
 
 
 def _as_integers(weights: Value) -> Tensor | None:
-    """Without their zero point, so uint8 weights may need 16 bits."""
+    """They need 16 bits only if the channels differ in their zero points."""
     if weights.steps is None or weights.data is None:
         return None
     scales = weights.steps[:, :1, :1, :1]
@@ -61,9 +61,12 @@ def _as_integers(weights: Value) -> Tensor | None:
     whole = np.rint(weights.data / scales)
     if not np.abs(whole).max() <= 255:
         return None
-    dtype = INT8 if whole.min() >= -128 and whole.max() <= 127 else np.dtype("int16")
-    coding = Quantization(scales.ravel().copy(), np.zeros(1, INT64))
-    return _tensor(weights.name, whole.astype(dtype), coding)
+    if np.ptp(whole) <= 255:
+        dtype, zero_point = INT8, np.clip(0, -128 - whole.min(), 127 - whole.max())
+    else:
+        dtype, zero_point = np.dtype("int16"), 0
+    coding = Quantization(scales.ravel().copy(), np.array([zero_point], INT64))
+    return _tensor(weights.name, (whole + zero_point).astype(dtype), coding)
 
 
 def _integer_bias(
@@ -74,7 +77,7 @@ def _integer_bias(
     scales = weights.quantization.scales.astype(float) * source.scale
     bias = np.rint(offsets / scales)
 
-    sizes = np.abs(weights.data.astype(INT32)).sum(axis=(1, 2, 3), dtype=INT64)
+    sizes = np.abs(weights.data.astype(INT32) - weights.zero_point).sum(axis=(1, 2, 3), dtype=INT64)
     largest = (np.abs(bias) + 255 * sizes) * np.where(
         scales < coding.scale, 1, 2 * scales / coding.scale
     )
