@@ -120,3 +120,24 @@ def test_uint8_weights_take_a_byte_each(is_hybrid, save, target):
     build = check(path, noise(1, 64), 1e-4 if is_hybrid else 0.11, target)
     if target != "host":  # Its kernels widen the weights, for speed.
         assert build.report["constant_bytes"] < 1.5 * weights.size
+
+
+def test_a_scale_for_each_position_stays_behind_a_reshape(save):
+    text = """g (float[1, 2, 2, 3] x) => (float[1, 6] y) {
+        plane = Conv (x, w)
+        flat = Flatten (plane)
+        y = Mul (flat, factors)
+    }"""
+    check(save(text, w=noise(1, 2, 1, 1), factors=noise(6)), noise(1, 2, 2, 3), 1e-6)
+
+
+def test_a_scale_for_each_position_stays_before_a_streamed_reshape(save):
+    text = """g (float[1, 24] x) => (float[1, 4, 3, 2] y) {
+        scaled = Mul (x, factors)
+        image = Reshape (scaled, shape)
+        y = Tanh (image)
+    }"""
+    x, factors = noise(1, 24), noise(24) + 2
+    path = save(text, factors=factors, shape=[1, 4, 3, 2])
+    (y,) = snugnet.compile(path, stream_input=True).run(x)
+    np.testing.assert_allclose(y.ravel(), np.tanh(x * factors).ravel(), atol=1e-6)

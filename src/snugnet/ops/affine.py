@@ -7,63 +7,54 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.tensor import Quantization, Tensor
 from snugnet.ir import Builder, Expr
-from snugnet.ir.expr import Operand
 from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.convolution import Convolution
+from snugnet.ops.elementwise import Elementwise
 
 
-@dataclass(frozen=True, eq=False)
-class Affine(Clamping):
-    """Each array has one number, or one for each position on the last axis."""
+@dataclass(frozen=True)
+class Affine(Elementwise, Clamping):
+    """A term that is None is the next operand: a constant for each position on the last axis.
+
+    As an operand, it keeps passes from moving the node to a shape with another last axis.
+    """
 
     name = "affine"
-    is_elementwise = True
 
-    factors: NDArray[np.float32]
-    offsets: NDArray[np.float32]
+    factor: float | None
+    offset: float | None
     clamp: Clamp = Clamp()
-
-    def row_access(self, node: Node, operand: int) -> RowAccess:
-        return RowAccess()
 
     def is_channelwise(self, node: Node) -> bool:
         return True
-
-    def along_height(self, node: Node) -> Operator:
-        return self
 
     def absorb(self, node: Node, producer: Node, is_only_reader: bool) -> list[Node] | None:
         earlier = producer.operator
         if not (is_only_reader and isinstance(earlier, Convolution) and earlier.clamp == Clamp()):
             return None
-        weights = _scaled(earlier.weights, self.factors)
+        operands = (np.ravel(t.data) for t in node.inputs[1:] if t.data is not None)
+        factors, offsets = (
+            next(operands) if term is None else np.array([term], np.float32)
+            for term in (self.factor, self.offset)
+        )
+        weights = _scaled(earlier.weights, factors)
         if weights is None:
             return None
 
-        data = earlier.float_filter()[1] * self.factors + self.offsets
+        data = earlier.float_filter()[1] * factors + offsets
         bias = Tensor("bias", data.shape, data.dtype, data=data)
         folded = replace(earlier, weights=weights, bias=bias, clamp=self.clamp)
         return [replace(producer, operator=folded, output=node.output)]
 
-    def define(self, node: Node, site: Site) -> Element:
-        b, row, line = site.builder, site.row(0), site.index[len(node.output.row_grid) :]
-
-        def element(channel: Expr) -> Expr:
-            value = row[(*line, channel)]
-            if np.any(self.factors != 1):
-                value *= _of_channel(b, "factors", self.factors.tolist(), channel)
-            if np.any(self.offsets != 0):
-                value += _of_channel(b, "offsets", self.offsets.tolist(), channel)
-            return self.clamp.apply(value, node.output)
-
-        return element
-
-
-def _of_channel(b: Builder, name: str, values: Sequence[float], channel: Expr) -> Operand:
-    return b.constant(name, np.array(values, np.float32))[channel] if values[1:] else values[0]
+    def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
+        value, *operands = values
+        if self.factor != 1:
+            value *= operands[0] if self.factor is None else self.factor
+        if self.offset != 0:
+            value += operands[-1] if self.offset is None else self.offset
+        return self.clamp.apply(value, node.output)
 
 
 def _scaled(weights: Tensor, factors: NDArray[np.float32]) -> Tensor | None:

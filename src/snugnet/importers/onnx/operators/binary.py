@@ -43,16 +43,17 @@ def affine(
     net: Network, source: Value, factors: NDArray[Any] | None, offsets: NDArray[Any] | None
 ) -> Value | None:
     """`source * factors + offsets`, if the constants vary only along the last stored axis."""
-    channels = []
+    terms, operands = [], []
     for array in (factors, offsets):
         if array is None or array.ndim > source.rank or not np.isfinite(array).all():
             return None
         shape = (*[1] * (source.rank - array.ndim), *array.shape)
         if array.size > 1 and not array.size == shape[source.axes[-1]] == source.stored.shape[-1]:
             return None
-        channels.append(array.astype(FLOAT).ravel())
-    operator = Affine(channels[0], channels[1])
-    return net.elementwise(operator, [net.plain(source)], FLOAT) if source.rank else None
+        terms.append(array.astype(FLOAT).item() if array.size == 1 else None)
+        operands += [] if array.size == 1 else [Value.constant(array.astype(FLOAT))]
+    operator = Affine(terms[0], terms[1])
+    return net.elementwise(operator, [net.plain(source), *operands], FLOAT) if source.rank else None
 
 
 def _with_constant(op: Operation) -> Value | None:
