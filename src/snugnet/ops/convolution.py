@@ -175,7 +175,9 @@ class Convolution(Clamping):
     def integer_filter(self, node: Node) -> IntegerFilter:
         if node not in _FILTERS:
             source, output = node.inputs[0], node.output
-            _FILTERS[node] = analyze_filter(source, self.weights, self.bias, output, self.clamp)
+            _FILTERS[node] = analyze_filter(
+                source, self.weights, self.bias, output, self.clamp, self.has_wide_sums
+            )
         return _FILTERS[node]
 
     def float_filter(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

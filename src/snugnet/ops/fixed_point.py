@@ -51,6 +51,11 @@ class Scaling:
         product = doubling_high_product(value << max(-self.shift, 0), self.multiplier)
         return rounding_shift(product, max(self.shift, 0))
 
+    def wide(self, value: int) -> int:
+        """What `rescale_wide` gives."""
+        short = min((self.multiplier + 2**15) >> 16, 2**15 - 1)
+        return (value * short * 2**17 + (1 << (self.shift + 31))) >> (self.shift + 32)
+
 
 def doubling_high_product(a: int, b: int) -> int:
     return min((a * b + 2**30) >> 31, INT32_MAX)

@@ -73,7 +73,12 @@ def channel_scalings(source: Tensor, weights: Tensor, output: Tensor) -> list[Sc
 
 
 def analyze_filter(
-    source: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor, clamp: Clamp
+    source: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    output: Tensor,
+    clamp: Clamp,
+    has_wide_sums: bool = False,
 ) -> IntegerFilter:
     """Find each channel's range, and give plain constants to those whose output never changes.
 
@@ -89,7 +94,9 @@ def analyze_filter(
     low, high = clamp.stored_bounds(output)
 
     def result(channel: int, total: int) -> int:
-        return min(max(scalings[channel](total) + output.zero_point, low), high)
+        is_cut = has_wide_sums and output.dtype == np.int16
+        scaled = scalings[channel].wide(total) if is_cut else scalings[channel](total)
+        return min(max(scaled + output.zero_point, low), high)
 
     constants = {}
     for channel, ends in enumerate(zip(least.tolist(), greatest.tolist(), strict=True)):
