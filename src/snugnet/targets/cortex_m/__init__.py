@@ -7,7 +7,7 @@ from snugnet.targets.cortex_m.assembler import HAS_DSP
 from snugnet.targets.cortex_m.convolution import offer_convolution
 from snugnet.targets.cortex_m.depthwise import offer_depthwise
 from snugnet.targets.cortex_m.dot_rows import offer_dot_rows
-from snugnet.targets.target import Frame, Target
+from snugnet.targets.target import Floor, Frame, Target
 
 
 def _one_instruction(instruction: str, inputs: str, result: str) -> tuple[Native, ...]:
@@ -29,6 +29,7 @@ def _target(name: str, gcc_fpu: str, zig_cpu: str) -> Target:
         alignment=4,
         offers=_OFFERS,
         natives=_NATIVES,
+        floor=Floor(dense=0.7, depthwise=1.5),
         frame=Frame(fixed_bytes=104, word_bytes=4, library_bytes=96),
         cpu_flags=("-mthumb", f"-mcpu={name}", "-mfloat-abi=hard", f"-mfpu={gcc_fpu}"),
         zig_flags=("-target", "thumb-freestanding-eabihf", f"-mcpu={zig_cpu}"),

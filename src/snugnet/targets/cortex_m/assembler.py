@@ -18,11 +18,13 @@ _HAS_UNALIGNED_DSP = f"{HAS_DSP} && defined(__ARM_FEATURE_UNALIGNED)"
 _LINK = 14
 _USABLE = (*range(13), _LINK)
 _CALLEE_SAVED = range(4, 12)
-_OFFSETS = range(-255, 4096)
+OFFSETS = range(-255, 4096)
 """What a load or store can add to its base."""
 
 Condition = Literal["eq", "ne", "lt", "gt"]
 Half = Literal["b", "t"]
+_NARROW = {1: "b", 2: "h"}
+"""The suffix of a load or store, by its size in bytes."""
 
 
 @dataclass(frozen=True, order=True)
@@ -112,9 +114,16 @@ class Routine:
     def load(self, to: Register, base: Register, offset: int = 0) -> None:
         self._load("ldr", to, base, offset)
 
-    def load_byte(self, to: Register, base: Register, offset: int) -> None:
-        """Load a byte and extend its sign."""
-        self._load("ldrsb", to, base, offset)
+    def load_narrow(self, to: Register, base: Register, offset: int, size: int) -> None:
+        """Load a byte or a halfword, and extend its sign."""
+        self._load(f"ldrs{_NARROW[size]}", to, base, offset)
+
+    def load_next_narrow(self, to: Register, base: Register, size: int) -> None:
+        self._emit(f"ldrs{_NARROW[size]}", to, f"[{base}]", size)
+
+    def load_next_unaligned(self, to: Sequence[Register], base: Register) -> None:
+        for register in to:
+            self.load_next([register], base)
 
     def load_indexed(self, to: Register, base: Register, offset: Register) -> None:
         self._emit("ldr", to, f"[{base}, {offset}]")
@@ -129,13 +138,13 @@ class Routine:
     def store(self, value: Register, base: Register, offset: int) -> None:
         self._emit("str", value, f"[{base}, #{offset}]")
 
-    def store_byte(self, value: Register, base: Register, offset: int) -> None:
-        if offset not in _OFFSETS:
+    def store_narrow(self, value: Register, base: Register, offset: int, size: int) -> None:
+        if offset not in OFFSETS:
             raise InternalError(f"a Cortex-M kernel stores at the offset {offset}")
-        self._emit("strb", value, f"[{base}, #{offset}]")
+        self._emit(f"str{_NARROW[size]}", value, f"[{base}, #{offset}]")
 
-    def store_next_byte(self, value: Register, base: Register) -> None:
-        self._emit("strb", value, f"[{base}]", 1)
+    def store_next_narrow(self, value: Register, base: Register, size: int) -> None:
+        self._emit(f"str{_NARROW[size]}", value, f"[{base}]", size)
 
     # Arithmetic
 
@@ -176,13 +185,21 @@ class Routine:
         self._emit("add", to, to, of, "asr #31")
 
     def shift_left(self, value: Register, by: Register | int) -> None:
-        self._emit("lsl", value, value, by)
+        if by != 0:
+            self._emit("lsl", value, value, by)
 
     def shift_right(self, value: Register, by: Register | int) -> None:
-        self._emit("asr", value, value, by)
+        if by != 0:
+            self._emit("asr", value, value, by)
 
-    def limit(self, value: Register, condition: Condition, bound: int) -> None:
-        """Replace a value that is less or greater than an int8 with that bound."""
+    def limit(self, value: Register, condition: Condition, bound: int, spare: Register) -> None:
+        """Replace a value that is less or greater than a bound with that bound."""
+        if abs(bound) > 0xFF:
+            self.set(spare, bound)
+            self.compare(value, spare)
+            self._emit("it", condition)
+            self._emit(f"mov{condition}", value, spare)
+            return
         self._emit("cmp" if bound >= 0 else "cmn", value, abs(bound))
         self._emit("it", condition)
         self._emit(f"{'mov' if bound >= 0 else 'mvn'}{condition}", value, max(bound, ~bound))
@@ -204,19 +221,22 @@ class Routine:
     def multiply_pairs(self, to: Register, a: Register, b: Register, addend: Register) -> None:
         self._emit("smlad", to, a, b, addend)
 
-    def multiply_halves(self, total: Register, a: Register, b: Register, half: Half) -> None:
-        self._emit(f"smla{half}{half}", total, a, b, total)
+    def multiply_halves(
+        self, to: Register, a: Register, b: Register, addend: Register, half: Half = "b"
+    ) -> None:
+        self._emit(f"smla{half}{half}", to, a, b, addend)
 
     def high_product(
         self, to: Register, a: Register, b: Register, addend: Register, *, rounded: bool
     ) -> None:
         self._emit("smmlar" if rounded else "smmla", to, a, b, addend)
 
-    def saturate_to_byte(self, value: Register, shift: int = 0) -> None:
-        self._emit("ssat", value, 8, value, *([f"asr #{shift}"] if shift else []))
+    def saturate(self, value: Register, bits: int, shift: int = 0, *, signed: bool = True) -> None:
+        name = "ssat" if signed else "usat"
+        self._emit(name, value, bits, value, *([f"asr #{shift}"] if shift else []))
 
     def _load(self, name: str, to: Register, base: Register, offset: int) -> None:
-        if offset not in _OFFSETS:
+        if offset not in OFFSETS:
             self.add(to, base, offset & ~0xFFF)
             base, offset = to, offset & 0xFFF
         self._emit(name, to, f"[{base}, #{offset}]")

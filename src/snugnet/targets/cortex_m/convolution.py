@@ -1,4 +1,4 @@
-"""Int8 convolution and dense layers: widen a tile's inputs once, then multiply every channel."""
+"""Integer convolution and dense layers: widen a tile's inputs once, then multiply every channel."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,23 +12,24 @@ from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand
 from snugnet.ir.types import INT16
 from snugnet.ops.convolution import Convolution
-from snugnet.targets.cortex_m.matmul import (
+from snugnet.targets.cortex_m.assembler import OFFSETS
+from snugnet.targets.cortex_m.matmul import multiplication
+from snugnet.targets.cortex_m.matmul_layout import (
     LARGEST_TILE,
     Matmul,
     WeightForm,
+    choose_block_size,
     choose_form,
-    multiplication,
     pack_constants,
 )
-from snugnet.targets.cortex_m.requantize import ChannelScaling, choose_scaling
+from snugnet.targets.cortex_m.requantize import ChannelScaling, scaling_of
 from snugnet.targets.cortex_m.widen import Offsets, checked_widening, in_pair_order, widening
 from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import TileRun, tile_runs, tile_sizes, write_flat_tiles
 
-_LARGEST_STORE_OFFSET = 4095
 _LONGEST_WIDENED_PIXEL = 1024
 """A lone pixel longer than this is read in place: a little slower, but it saves the scratch."""
-_CYCLES_PER_CALL = 12
+_CYCLES_PER_CALL = 30
 
 _MOST_EDGE_TAPS = 200
 """Over all tiles that meet padding. Each has code of its own, up to this."""
@@ -42,12 +43,11 @@ def offer_convolution(node: Node, *, is_lean: bool = False) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, Convolution) or operator.groups(node) > 1:
         return None
-    if not operator.multiplies_bytes(node):
+    scaling = scaling_of(node)
+    if scaling is None:
         return None
-
-    constants = operator.integer_filter(node)
-    scaling, form = choose_scaling(constants), choose_form(constants, operator.has_packed_weights)
-    if scaling is None or form is None:
+    form = choose_form(operator.integer_filter(node), operator.has_packed_weights)
+    if form is None:
         return None
     layer = _Convolution(node, operator, scaling, form, is_lean)
     return Kernel("dsp-lean" if is_lean else "dsp", layer.write, layer.cycles, layer.scratch_bytes)
@@ -64,6 +64,7 @@ class _Convolution:
     ) -> None:
         self._constants, self._scaling = operator.integer_filter(node), scaling
         self._form, self._is_lean = form, is_lean
+        self._element = scaling.requantizer.element
         self._taps_y, self._columns = operator.rows.size, operator.columns
         _, _, self._input_width, self._depth = node.inputs[0].shape
         _, _, self._width, self._channels = node.output.shape
@@ -79,13 +80,13 @@ class _Convolution:
         )
 
     def scratch_bytes(self, rows: int) -> int:
-        return 0 if self._reads_bytes(rows) else 4 * self._pairs * self._largest_tile(rows)
+        return 0 if self._reads_in_place(rows) else 4 * self._pairs * self._largest_tile(rows)
 
     def cycles(self, rows: int) -> float:
         def per_tile(pixels: int) -> float:
-            multiply = self._shape(pixels, self._reads_bytes(rows)).instructions
-            widen = self._taps_y * (_CYCLES_PER_CALL + self._row_pairs * (1.5 * pixels + 0.5))
-            return _CYCLES_PER_CALL + multiply + (0 if self._reads_bytes(rows) else widen)
+            multiply = self._shape(pixels, rows).cycles
+            widen = self._taps_y * (_CYCLES_PER_CALL + self._row_pairs * (2.5 * pixels + 1))
+            return _CYCLES_PER_CALL + multiply + (0 if self._reads_in_place(rows) else widen)
 
         largest = self._largest_tile(rows)
         if not self._is_flat:
@@ -94,17 +95,18 @@ class _Convolution:
         return tiles * per_tile(largest) + (per_tile(rest) if rest else 0)
 
     def write(self, frame: RowFrame) -> None:
-        b, largest = frame.builder, self._largest_tile(max(frame.counts))
+        b, rows = frame.builder, max(frame.counts)
+        largest, bias = self._largest_tile(rows), self._constants.folded_bias()
         words = pack_constants(
-            self._ordered_weights(), self._constants.folded_bias(), self._scaling, self._form
+            self._shape(largest, rows), self._ordered_weights(), bias, self._scaling
         )
         packed = b.constant("constants", words)
         widened = b.scratch("widened", INT16, (self._pairs * largest * 2,), 4)
-        reads_bytes = self._reads_bytes(max(frame.counts))
+        in_place = self._reads_in_place(rows)
 
         def write_tile(row: Operand, first: Expr, size: int, widen: _Widen) -> None:
             inputs: Expr = widened.data
-            if reads_bytes:
+            if in_place:
                 inputs = frame.row_pointer(0, 0, row).advanced(first * self._pitch)
             else:
                 with b.serial("tap", self._taps_y) as tap:
@@ -113,7 +115,7 @@ class _Convolution:
                         frame.row_pointer(0, tap, row),
                     )
 
-            multiply = multiplication(self._shape(size, reads_bytes))
+            multiply = multiplication(self._shape(size, rows))
             b.call(
                 multiply, frame.output.address((row, first * self._channels)), inputs, packed.data
             )
@@ -158,26 +160,39 @@ class _Convolution:
 
     def _unrolled(self, b: Builder, offsets: list[Offsets], start: Expr) -> _Widen:
         padding = self._constants.input_zero_point
-        return lambda to, row: b.call(widening(tuple(offsets), padding), to, row.advanced(start))
+        widen = widening(tuple(offsets), padding, self._element)
+        return lambda to, row: b.call(widen, to, row.advanced(start))
 
     def _checked(self, b: Builder, pixels: int, first: Expr) -> _Widen:
         padding = self._constants.input_zero_point
-        widen = checked_widening(self._columns, self._input_width, self._depth, pixels, padding)
+        widen = checked_widening(
+            self._columns, self._input_width, self._depth, pixels, padding, self._element
+        )
         return lambda to, row: b.call(widen, to, row, first)
 
     def _largest_tile(self, rows: int) -> int:
         line = self._width * (rows if self._is_flat else 1)
-        within_reach = _LARGEST_STORE_OFFSET // self._channels + 1
+        within_reach = OFFSETS[-1] // (self._channels * self._element.bytes) + 1
         return 1 if self._is_lean else min(LARGEST_TILE, line, within_reach)
 
-    def _reads_bytes(self, rows: int) -> bool:
-        is_possible = self._taps_y == 1 and self._has_one_column and self._depth % 4 == 0
-        is_wanted = self._is_lean or self._depth > _LONGEST_WIDENED_PIXEL or self._channels <= 2
+    def _reads_in_place(self, rows: int) -> bool:
+        is_whole_words = self._depth * self._element.bytes % 4 == 0
+        is_possible = self._taps_y == 1 and self._has_one_column and is_whole_words
+        gains_little = self._channels <= 2 or self._element == INT16
+        is_wanted = self._is_lean or gains_little or self._depth > _LONGEST_WIDENED_PIXEL
         return is_possible and is_wanted and self._largest_tile(rows) == 1
 
-    def _shape(self, pixels: int, reads_bytes: bool) -> Matmul:
-        requantizer = self._scaling.requantizer
-        return Matmul(pixels, self._pairs, self._channels, self._form, requantizer, reads_bytes)
+    def _shape(self, pixels: int, rows: int) -> Matmul:
+        """For one tile of a layer that takes up to so many rows at once."""
+        return Matmul(
+            pixels,
+            self._pairs,
+            self._channels,
+            self._form,
+            self._scaling.requantizer,
+            self._reads_in_place(rows),
+            choose_block_size(self._largest_tile(rows), self._channels, self._form),
+        )
 
     def _offsets(self, columns: Offsets, start: int = 0) -> Offsets:
         return tuple(
@@ -188,4 +203,4 @@ class _Convolution:
 
     def _ordered_weights(self) -> NDArray[np.int8]:
         rows = self._constants.weights.reshape(self._channels, self._taps_y, -1)
-        return in_pair_order(rows).reshape(self._channels, -1)
+        return in_pair_order(rows, self._element).reshape(self._channels, -1)

@@ -1,4 +1,4 @@
-"""From a 32-bit sum to an int8 in three to six instructions, with TensorFlow Lite Micro's bits.
+"""From a 32-bit sum to an output in three to six instructions, with TensorFlow Lite Micro's bits.
 
 Each form starts from the sum shifted left, and multiplies it with SMMLA, whose addend holds the
 rounding and the zero point. Under a ReLU both roundings are upward and merge into one, so every
@@ -6,15 +6,17 @@ channel can end with the same right shift, which SSAT does for free.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import maximum, minimum
 from snugnet.ir.intrinsics import high_product
-from snugnet.ir.types import INT32, INT64
+from snugnet.ir.types import INT8, INT16, INT32, INT64, DType
+from snugnet.ops.convolution import Convolution
 from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.cortex_m.assembler import Register, Routine
 
@@ -37,39 +39,67 @@ class Requantizer:
     """The zero point, if it does not fit in the addend."""
     low: int
     high: int
+    left_shift: int | None = None
+    """The left shift of every channel, or None if each has its own."""
+    rounds_product: bool = False
+    element: DType = INT8
+
+    @property
+    def words(self) -> int:
+        """How many constants `assemble` takes."""
+        return 3 if self.shared_shift is None else 2
+
+    @property
+    def cycles(self) -> int:
+        """For one result, without the left shift and with the store."""
+        least, greatest = self.element.limits
+        steps = (self.rounds_negatives, self.shared_shift is None, self.late_zero_point != 0)
+        return 3 + sum(steps) + 3 * (self.low not in (least, 0)) + 3 * (self.high < greatest)
+
+    @property
+    def _may_not_shift(self) -> bool:
+        """A channel whose scale is a half or more has no second rounding for the sign to change."""
+        return self.left_shift is None
 
     def assemble(
         self, asm: Routine, value: Register, constants: Sequence[Register], spare: Register
     ) -> Register:
         """`constants` hold the multiplier, the addend and any shift. Returns the result's place."""
         multiplier, addend, *shift = constants
-        result = spare if self.rounds_negatives else value
-        asm.high_product(result, value, multiplier, addend, rounded=self.shared_shift is None)
+        result, free = (spare, value) if self.rounds_negatives else (value, spare)
+        if self.rounds_negatives and self._may_not_shift:
+            # The upper word of value * shift is the sign, or zero where there is no shift.
+            asm.high_product(result, value, shift[0], addend, rounded=False)
+            addend = result
+        asm.high_product(result, value, multiplier, addend, rounded=self.rounds_product)
 
-        if self.rounds_negatives:
+        if self.rounds_negatives and not self._may_not_shift:
             asm.add_sign(result, value)
         if self.shared_shift is None:
             asm.shift_right(result, shift[0])
         asm.add(result, result, self.late_zero_point)
 
-        asm.saturate_to_byte(result, self.shared_shift or 0)
-        if self.low > -128:
-            asm.limit(result, "lt", self.low)
-        if self.high < 127:
-            asm.limit(result, "gt", self.high)
+        (least, greatest), is_signed = self.element.limits, self.low != 0
+        bits = self.element.bits if is_signed else self.element.bits - 1
+        asm.saturate(result, bits, self.shared_shift or 0, signed=is_signed)
+        if self.low not in (least, 0):
+            asm.limit(result, "lt", self.low, free)
+        if self.high < greatest:
+            asm.limit(result, "gt", self.high, free)
         return result
 
     def define(self, b: Builder, value: Expr, constants: Sequence[Expr]) -> Expr:
         """What `assemble` computes."""
-        multiplier, addend, *shift = constants
-        value = b.bind("shifted", value)
-        if self.shared_shift is not None:
-            product = b.bind("product", value.cast(INT64) * multiplier.cast(INT64))
-            result = ((product >> 32).cast(INT32) + addend) >> self.shared_shift
-        else:
-            sign = value >> 31 if self.rounds_negatives else 0
-            result = (high_product(value, multiplier) + addend + sign) >> shift[0]
-        result = b.bind("result", result + self.late_zero_point)
+        value, multiplier, addend = b.bind("shifted", value), constants[0], constants[1]
+        shift = constants[2] if self.shared_shift is None else self.shared_shift
+
+        def upper_word(factor: Expr) -> Expr:
+            return (b.bind("product", value.cast(INT64) * factor.cast(INT64)) >> 32).cast(INT32)
+
+        scaled = high_product(value, multiplier) if self.rounds_product else upper_word(multiplier)
+        if self.rounds_negatives:
+            addend += upper_word(constants[2]) if self._may_not_shift else value >> 31
+        result = b.bind("result", ((scaled + addend) >> shift) + self.late_zero_point)
         return minimum(maximum(result, self.low), self.high)
 
 
@@ -80,6 +110,26 @@ class ChannelScaling:
     multipliers: NDArray[np.int64]
     addends: NDArray[np.int64]
     right_shifts: NDArray[np.int64]
+
+    @property
+    def columns(self) -> list[NDArray[np.int64]]:
+        """The constants that `Requantizer.assemble` takes, for every channel."""
+        return [self.multipliers, self.addends, self.right_shifts][: self.requantizer.words]
+
+
+def scaling_of(node: Node) -> ChannelScaling | None:
+    """For a convolution of int8 or int16 by int8 weights, whose sums fit 32 bits."""
+    operator, element = node.operator, DType.of(node.output.dtype)
+    if not isinstance(operator, Convolution) or element not in (INT8, INT16):
+        return None
+    if not node.reads(node.output.dtype.name) or not operator.integer_filter(node).has_byte_weights:
+        return None
+
+    constants = operator.integer_filter(node)
+    if element == INT16 and (constants.input_zero_point or constants.output_zero_point):
+        return None
+    scaling = _with_one_rounding(constants) if operator.has_wide_sums else choose_scaling(constants)
+    return scaling and replace(scaling, requantizer=replace(scaling.requantizer, element=element))
 
 
 def choose_scaling(constants: IntegerFilter) -> ChannelScaling | None:
@@ -108,12 +158,38 @@ def _with_shared_shift(constants: IntegerFilter) -> ChannelScaling | None:
 
 
 def _with_own_shifts(constants: IntegerFilter) -> ChannelScaling | None:
-    shifts, zero_point = constants.shifts, constants.output_zero_point
-    if shifts.min() < 1 or not constants.fits_shifted(1):
+    right = np.maximum(constants.shifts, 0)
+    left = right - constants.shifts + 1
+    if left.max() > LARGEST_LEFT_SHIFT or not constants.fits_shifted(left):
         return None
 
-    late = zero_point if shifts.max() > _LARGEST_FOLDED_SHIFT else 0
-    addends = (2 * (zero_point - late) + 1) << (shifts - 1)
-    rounds_negatives = not constants.ignores_negatives
-    requantizer = Requantizer(None, rounds_negatives, late, constants.low, constants.high)
-    return ChannelScaling(requantizer, np.ones_like(shifts), constants.multipliers, addends, shifts)
+    has_large_scales, rounds_negatives = right.min() == 0, not constants.ignores_negatives
+    if has_large_scales and np.any((constants.magnitudes << left) * right >= 2**32):
+        return None
+
+    zero_point = constants.output_zero_point
+    late = zero_point if right.max() > _LARGEST_FOLDED_SHIFT else 0
+    addends = ((2 * (zero_point - late) + 1) << right) >> 1
+    requantizer = Requantizer(
+        None,
+        rounds_negatives,
+        late,
+        constants.low,
+        constants.high,
+        left_shift=None if has_large_scales else 1,
+        rounds_product=True,
+    )
+    return ChannelScaling(requantizer, left, constants.multipliers, addends, right)
+
+
+def _with_one_rounding(constants: IntegerFilter) -> ChannelScaling | None:
+    """For int16 with a 64-bit bias. Its multiplier has 16 bits, which go in the upper half."""
+    left = max(2 - int(constants.shifts.min()), 0)
+    right = constants.shifts + (left - 1)
+    if left > LARGEST_LEFT_SHIFT or right.max() > 30 or not constants.fits_shifted(left):
+        return None
+
+    multipliers = np.minimum((constants.multipliers + 2**15) >> 16, 2**15 - 1) << 16
+    requantizer = Requantizer(None, False, 0, constants.low, constants.high, left_shift=left)
+    lefts = np.full_like(right, left)
+    return ChannelScaling(requantizer, lefts, multipliers, 1 << (right - 1), right)

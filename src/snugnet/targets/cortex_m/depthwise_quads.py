@@ -1,0 +1,251 @@
+"""Int8 depthwise convolution of narrow rows: one pixel, four channels and two taps at a time.
+
+For each four channels the constants hold their biases, their weights as int16 pairs, and their
+multipliers, addends and shifts. Weights and biases already carry the requantizer's left shift.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.graph.graph import Node
+from snugnet.graph.window import Window
+from snugnet.ir import Builder
+from snugnet.ir.expr import select
+from snugnet.ir.function import Function, Native
+from snugnet.ir.types import INT8, INT16, INT32, UINT32, Pointer
+from snugnet.ops.convolution import Convolution
+from snugnet.ops.integer_filter import IntegerFilter
+from snugnet.targets.cortex_m.assembler import SP, Register, Routine
+from snugnet.targets.cortex_m.requantize import ChannelScaling, Requantizer
+from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.tiling import TileRun, tile_runs
+
+_GROUP = 4
+_CYCLES_PER_TAP, _CYCLES_PER_RESULT = 2.5, 5
+_ROWS_IN_REGISTERS = 3
+_MOST_UNROLLED_TAPS = 600
+"""Over all of a row's edge cases. Each tap takes about 28 bytes of code."""
+
+
+@dataclass(frozen=True)
+class _Shape:
+    taps_y: int
+    columns: Window
+    input_width: int
+    channels: int
+    padding: int
+    requantizer: Requantizer
+
+    @property
+    def taps(self) -> int:
+        return self.taps_y * self.columns.size
+
+    @property
+    def scaling_words(self) -> int:
+        return self.requantizer.words
+
+    @property
+    def group_words(self) -> int:
+        return _GROUP + 2 * self.taps + _GROUP * self.scaling_words
+
+
+def by_quads(node: Node, operator: Convolution, scaling: ChannelScaling) -> Kernel | None:
+    _, _, width, channels = node.inputs[0].shape
+    if not operator.is_depthwise(node) or channels % _GROUP or not node.reads("int8"):
+        return None
+
+    constants = operator.integer_filter(node)
+    zero_point = constants.input_zero_point
+    shape = _Shape(
+        operator.rows.size, operator.columns, width, channels, zero_point, scaling.requantizer
+    )
+    if shape.taps * len(tile_runs(shape.columns, width, 1)) > _MOST_UNROLLED_TAPS:
+        return None
+
+    def write(frame: RowFrame) -> None:
+        b, rows = frame.builder, frame.tap_table(0)
+        packed = b.constant("constants", _pack_constants(shape, constants, scaling))
+        with b.serial("row", frame.count) as row:
+            output, offset = frame.output.address((row, 0)), row * frame.row_pitch(0)
+            b.call(_row_function(shape), output, rows.data, packed.data, offset)
+
+    per_result = _CYCLES_PER_TAP * shape.taps + _CYCLES_PER_RESULT + scaling.requantizer.cycles
+    per_row = node.output.row_elements * per_result
+    return Kernel("dsp", write, lambda rows: rows * per_row)
+
+
+def _pack_constants(
+    shape: _Shape, constants: IntegerFilter, scaling: ChannelScaling
+) -> NDArray[np.int32]:
+    groups, paired = shape.channels // _GROUP, shape.taps - shape.taps % 2
+    weights = constants.weights.reshape(shape.channels, -1) << scaling.left_shifts[:, None]
+    weights = weights.reshape(groups, _GROUP, shape.taps)
+
+    # A last tap without a partner pairs its channels as SXTB16 does.
+    pairs = weights[:, :, :paired].reshape(groups, _GROUP, paired // 2, 2).transpose(0, 2, 1, 3)
+    lone = weights[:, [0, 2, 1, 3], paired:]
+    halves = np.hstack([part.reshape(groups, part.size // groups) for part in (pairs, lone)])
+
+    parts = [
+        constants.folded_bias() << scaling.left_shifts,
+        np.ascontiguousarray(halves, "<i2").view("<i4"),
+        np.column_stack(scaling.columns),
+    ]
+    return np.hstack([part.astype(np.int32).reshape(groups, -1) for part in parts])
+
+
+@lru_cache(maxsize=256)
+def _row_function(shape: _Shape) -> Function:
+    """The function `(output, rows, constants, offset)`, which reads each row from `offset`."""
+    b, window, channels = Builder(), shape.columns, shape.channels
+    width, paired = window.output_extent(shape.input_width), shape.taps - shape.taps % 2
+    summary = f"One row of a {shape.taps_y}x{window.size} depthwise filter on {channels} channels."
+
+    with b.function("filter_row", summary=summary, natives=[_Assembly(shape).native()]):
+        output = b.output("output", INT8, (width, channels))
+        rows = b.input("rows", Pointer(INT8, readonly=True), (shape.taps_y,))
+        constants = b.input("constants", INT32, (channels // _GROUP, shape.group_words))
+        offset = b.parameter("offset", INT32)
+
+        with b.grid(x=width, group=channels // _GROUP, lane=_GROUP) as (x, group, lane):
+            words = b.view("words", constants.address((group, 0)), (shape.group_words,))
+            halves = b.view("halves", words.address(_GROUP), (_GROUP * shape.taps,), INT16)
+            channel, total = group * _GROUP + lane, b.variable("total", words[lane], UINT32)
+
+            with b.grid(tap_y=shape.taps_y, tap_x=window.size) as (tap_y, tap_x):
+                tap = b.bind("tap", tap_y * window.size + tap_x)
+                in_pair = (tap >> 1) * 8 + lane * 2 + (tap & 1)
+                alone = (lane & 1) * 2 + (lane >> 1) + _GROUP * paired
+                weight = b.bind("weight", halves[select(tap < paired, in_pair, alone)].cast(INT32))
+
+                row = b.view("row", rows[tap_y].advanced(offset), (shape.input_width, channels))
+                column = b.bind(
+                    "column", x * window.stride + tap_x * window.dilation - window.before
+                )
+                is_inside = (column >= 0) & (column < shape.input_width)
+                value = select(is_inside, row[column, channel], shape.padding)
+                b.assign(total, total.value + (value.cast(INT32) * weight).cast(UINT32))
+
+            first = lane * shape.scaling_words + (_GROUP + 2 * shape.taps)
+            scaling = [words[first + at] for at in range(shape.scaling_words)]
+            result = shape.requantizer.define(b, total.value.cast(INT32), scaling)
+            b.store(output, (x, channel), result)
+    return b.result
+
+
+class _Assembly:
+    def __init__(self, shape: _Shape) -> None:
+        self._shape = shape
+        self._asm = asm = Routine(arguments=4)
+        self._output, self._table, self._constants, self._offset = asm.arguments
+        (self._row,) = asm.take(1)
+        self._spares = asm.take(5)
+        self._totals = asm.take(_GROUP)
+        self._end_slot, self._count_slot = asm.slot(), asm.slot()
+
+        # A few rows keep their pointers in registers. More are fetched from the table in turn.
+        self._is_resident = shape.taps_y <= _ROWS_IN_REGISTERS
+        self._cursors = [self._offset]
+        if self._is_resident:
+            self._cursors = [self._row, self._offset, self._table][: shape.taps_y]
+
+    def native(self) -> Native:
+        asm, shape, spare = self._asm, self._shape, self._spares[0]
+        size = 4 * shape.group_words * shape.channels // _GROUP
+        asm.add(spare, self._constants, size)
+        asm.store(spare, SP, self._end_slot)
+
+        if self._is_resident:
+            asm.move(spare, self._offset)
+            for tap, cursor in enumerate(self._cursors):
+                asm.load(cursor, self._table, 4 * tap)
+                asm.add(cursor, cursor, spare)
+
+        column = 0
+        for run in tile_runs(shape.columns, shape.input_width, 1):
+            self._advance((run.origin - column) * shape.channels)
+            self._run(run, size)
+            column = run.origin + run.repeats * shape.columns.stride
+        return asm.finish()
+
+    def _run(self, run: TileRun, constants_size: int) -> None:
+        asm, shape, spare = self._asm, self._shape, self._spares[0]
+        asm.set(spare, run.repeats)
+        with asm.repeat_while("ne"):
+            asm.store(spare, SP, self._count_slot)
+            with asm.repeat_while("ne"):
+                self._group(run.columns[0])
+                asm.load(spare, SP, self._end_slot)
+                asm.compare(self._constants, spare)
+
+            asm.add(self._constants, self._constants, -constants_size)
+            self._advance((shape.columns.stride - 1) * shape.channels)
+            asm.load(spare, SP, self._count_slot)
+            asm.count_down(spare)
+
+    def _advance(self, distance: int) -> None:
+        for cursor in self._cursors:
+            self._asm.add(cursor, cursor, distance)
+
+    def _group(self, columns: tuple[int | None, ...]) -> None:
+        asm, totals = self._asm, self._totals
+        first, second, packed, *weights = self._spares
+        taps = [(row, column) for row in range(self._shape.taps_y) for column in columns]
+        asm.load_next(totals, self._constants)
+
+        for one, other in zip(taps[0::2], taps[1::2], strict=False):
+            self._load_tap(first, *one)
+            self._load_tap(second, *other)
+            asm.pack_low_halves(packed, first, second)
+            asm.pack_high_halves(second, first, second)
+            for word, (even, odd) in ((packed, totals[:2]), (second, totals[2:])):
+                asm.load_next(weights, self._constants)
+                asm.widen_even_bytes(first, word)
+                asm.widen_odd_bytes(word, word)
+                asm.multiply_pairs(even, first, weights[0], even)
+                asm.multiply_pairs(odd, word, weights[1], odd)
+
+        if len(taps) % 2:
+            self._load_tap(second, *taps[-1])
+            asm.load_next(weights, self._constants)
+            asm.widen_even_bytes(first, second)
+            asm.widen_odd_bytes(second, second)
+            for side, word in enumerate((first, second)):
+                low, high = totals[side], totals[side + 2]
+                asm.multiply_halves(low, word, weights[side], low, "b")
+                asm.multiply_halves(high, word, weights[side], high, "t")
+
+        if not (self._is_resident and 0 in columns):
+            self._advance(_GROUP)
+        self._finish_group()
+
+    def _load_tap(self, to: Register, row: int, column: int | None) -> None:
+        """A row's first tap that is not padding is at column 0, and moves a resident pointer on."""
+        asm, shape = self._asm, self._shape
+        if column is None:
+            asm.set(to, (shape.padding & 0xFF) * 0x01010101)
+        elif self._is_resident and column == 0:
+            asm.load_next([to], self._cursors[row])
+        elif self._is_resident:
+            asm.load(to, self._cursors[row], column * shape.channels - _GROUP)
+        elif shape.columns.size == 1:
+            asm.load(to, self._table, 4 * row)
+            asm.load_indexed(to, to, self._offset)
+        else:
+            if column == 0:
+                asm.load(self._row, self._table, 4 * row)
+                asm.add(self._row, self._row, self._offset)
+            asm.load(to, self._row, column * shape.channels)
+
+    def _finish_group(self) -> None:
+        asm, words = self._asm, self._shape.scaling_words
+        per_load = (len(self._spares) - 1) // words
+        for lane, total in enumerate(self._totals):
+            if lane % per_load == 0:
+                asm.load_next(self._spares[: per_load * words], self._constants)
+            constants = self._spares[lane % per_load * words :][:words]
+            result = self._shape.requantizer.assemble(asm, total, constants, self._spares[-1])
+            asm.store_next_narrow(result, self._output, 1)

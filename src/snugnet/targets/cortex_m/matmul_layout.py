@@ -1,0 +1,142 @@
+"""How a tile of up to three pixels is multiplied, by a block of two or four channels at a time.
+
+The constants are one stream of words. For each block it holds the biases, a word of four weights
+for each pair of inputs and of channels, and each channel's multiplier, addend and shifts.
+
+A weight word holds both channels' weights for one input in each half. Plainly, those are two
+bytes, and two SXTB16 separate them. Merged, a half is `256 * second + first`, which SMLAD takes as
+it is; subtracting the first channel's sum afterwards leaves 256 times the second's.
+Int4 weights share a plain word between two pairs of inputs, the first in the upper half of each
+byte. They are multiplied from there, so the sums are 16 times too large until the end.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.ir.types import INT8
+from snugnet.ops.integer_filter import IntegerFilter
+from snugnet.targets.cortex_m.requantize import ChannelScaling, Requantizer
+
+LARGEST_TILE = 3
+
+MERGE_SHIFT = 8
+NIBBLE_BITS = 4
+UNROLL = 16
+WORDS_PER_LOAD = {(1, 2): (4, 4), (1, 4): (2, 4), (2, 2): (4, 2), (3, 2): (3, 2)}
+"""By a tile's pixels and channels: how many words of inputs, and of weights, the registers hold."""
+_CYCLES_PER_BLOCK, _CYCLES_PER_PASS = 9, 4
+
+
+class WeightForm(Enum):
+    PLAIN = auto()
+    MERGED = auto()
+    NIBBLES = auto()
+
+
+_CYCLES_TO_SEPARATE = {WeightForm.PLAIN: 2, WeightForm.MERGED: 1, WeightForm.NIBBLES: 5}
+
+
+@dataclass(frozen=True)
+class Matmul:
+    pixels: int
+    pairs: int
+    channels: int
+    form: WeightForm
+    requantizer: Requantizer
+    reads_in_place: bool = False
+    """One pixel may be read where it lies instead of widened first, which needs no scratch."""
+    block_size: int = 2
+
+    @property
+    def merged(self) -> bool:
+        return self.form is WeightForm.MERGED
+
+    @property
+    def reads_bytes(self) -> bool:
+        return self.reads_in_place and self.requantizer.element == INT8
+
+    @property
+    def weight_words(self) -> int:
+        """For each block."""
+        per_couple = (self.pairs + 1) // 2 if self.form is WeightForm.NIBBLES else self.pairs
+        return per_couple * self.block_size // 2
+
+    @property
+    def scaling_words(self) -> int:
+        """For each channel. Its own left shift comes last."""
+        return self.requantizer.words + (self.requantizer.left_shift is None)
+
+    @property
+    def block_words(self) -> int:
+        return self.weight_words + self.block_size * (1 + self.scaling_words)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.channels // self.block_size)
+
+    @property
+    def cycles(self) -> float:
+        """About how many one call takes."""
+        inputs, weights = WORDS_PER_LOAD[self.pixels, self.block_size]
+        reading = 2 if self.reads_bytes else self.pixels * (1 + 1 / inputs)
+        per_couple = 2 * self.pixels + _CYCLES_TO_SEPARATE[self.form] + 1 + 1 / weights
+        per_pair = reading + self.block_size / 2 * per_couple + _CYCLES_PER_PASS / UNROLL
+        per_channel = self.scaling_words + 2 + self.pixels * (self.requantizer.cycles + 1.5)
+        per_block = self.pairs * per_pair + self.block_size * per_channel + _CYCLES_PER_BLOCK
+        return self.blocks * per_block
+
+
+def choose_block_size(largest_tile: int, channels: int, form: WeightForm) -> int:
+    """A lone pixel leaves registers for four channels, which halves the loads of its inputs."""
+    wastes_little = -channels % 4 < max(2, channels // 16)
+    return 4 if largest_tile == 1 and wastes_little and form is not WeightForm.NIBBLES else 2
+
+
+def choose_form(constants: IntegerFilter, is_packed: bool) -> WeightForm | None:
+    if is_packed:
+        weights = constants.weights
+        fits = constants.fits_shifted(NIBBLE_BITS) and weights.min() >= -8 and weights.max() < 8
+        return WeightForm.NIBBLES if fits else None
+    return WeightForm.MERGED if _can_merge(constants) else WeightForm.PLAIN
+
+
+def _can_merge(constants: IntegerFilter) -> bool:
+    weights = constants.weights.astype(np.int32)
+    first, second = weights[0:-1:2], weights[1::2]
+    sums_fit = np.all(constants.magnitudes[1::2] < 2 ** (31 - MERGE_SHIFT))
+    return bool(sums_fit and np.all(256 * second + first >= -(2**15)))
+
+
+def pack_constants(
+    shape: Matmul, weights: NDArray[np.int8], bias: NDArray[np.int64], scaling: ChannelScaling
+) -> NDArray[np.int32]:
+    """`weights` are [channel, input], with the inputs in the order of the widened pairs."""
+    if shape.form is WeightForm.NIBBLES:
+        fours = np.pad(weights, ((0, 0), (0, -weights.shape[1] % 4))).reshape(len(weights), -1, 4)
+        weights = (fours[..., :2] << NIBBLE_BITS | fours[..., 2:] & 15).reshape(len(weights), -1)
+        bias = bias << NIBBLE_BITS
+
+    spare_channels = (0, -shape.channels % shape.block_size)
+    wide = np.pad(weights.astype(np.int16), (spare_channels, (0, 0)))
+    halves = 256 * wide[1::2] + (wide[0::2] if shape.merged else wide[0::2] & 0xFF)
+    words = halves.astype("<i2").view("<i4").reshape(shape.blocks, shape.block_size // 2, -1)
+
+    bias, left_shifts = np.pad(bias, spare_channels), np.pad(scaling.left_shifts, spare_channels)
+    if shape.merged:
+        bias[1::2] = 256 * bias[1::2] + bias[0::2]
+        left_shifts[1::2] = MERGE_SHIFT - left_shifts[1::2]
+    columns = [*(np.pad(column, spare_channels) for column in scaling.columns), left_shifts]
+
+    parts = (bias, words.swapaxes(1, 2), np.column_stack(columns[: shape.scaling_words]))
+    return np.hstack([part.astype(np.int32).reshape(shape.blocks, -1) for part in parts])
+
+
+def left_shift_of(shape: Matmul, channel: int) -> tuple[bool, int | None]:
+    """Whether a sum is 256 times too large and so goes right, and how far if all go alike."""
+    shift = shape.requantizer.left_shift
+    if shape.merged and channel % 2:
+        return True, None if shift is None else MERGE_SHIFT - shift
+    return False, shift
