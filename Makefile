@@ -47,7 +47,7 @@ example: .venv/dev
 lock: .venv/base
 	$(INSTALL) uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra sim --group dev pyproject.toml -o requirements-dev.txt
+		--extra sim --extra gpu --group dev pyproject.toml -o requirements-dev.txt
 
 clean:
 	rm -rf .venv build

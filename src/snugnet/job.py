@@ -8,17 +8,20 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from snugnet.errors import InputError
+from snugnet.gpu.compilation import GpuCompilation
 from snugnet.graph.graph import Graph
 from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
 from snugnet.options import Options
-from snugnet.pipeline import Compilation, Progress, compile_graph, print_code
+from snugnet.pipeline import Compilation, Progress, compile_for_gpu, compile_graph, print_code
 from snugnet.report.inspection import inspection
 from snugnet.report.profile import describe_profile
+from snugnet.runners import start_device
 from snugnet.runners.arrays import checked_inputs, generated_inputs
 from snugnet.runners.profiling import profile
 from snugnet.targets.c.identifiers import check_prefix, default_prefix
-from snugnet.targets.registry import find_target
+from snugnet.targets.names import GPU_TARGETS
+from snugnet.targets.registry import find_target, target_name
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Job:
     name: str | None = None
     options: Options = Options()
 
-    def compile(self, progress: Progress = lambda stage: None) -> Compilation:
+    def compile(self, progress: Progress = lambda stage: None) -> Compilation | GpuCompilation:
         return self._compile(self._import().require_graph(), progress)
 
     def inspect(self, progress: Progress) -> dict[str, Any]:
@@ -46,15 +49,22 @@ class Job:
             raise InputError("the inputs hold no run. Give at least one.")
 
         progress("Measuring the layers")
-        hooked = print_code(compilation.schedule, code.target, code.name, layer_hooks=True)
         sample = [array[0] for array in inputs] if runs else inputs
-        return describe_profile(compilation, profile(code, hooked, sample))
+        if isinstance(compilation, GpuCompilation):
+            return describe_profile(compilation, start_device(compilation.code).profile(sample))
+        plain = compilation.code
+        hooked = print_code(compilation.schedule, plain.target, plain.name, layer_hooks=True)
+        return describe_profile(compilation, profile(plain, hooked, sample))
 
     def _import(self) -> ImportedModel:
         return import_model(self.model, dict(self.options.shapes))
 
-    def _compile(self, graph: Graph, progress: Progress) -> Compilation:
+    def _compile(self, graph: Graph, progress: Progress) -> Compilation | GpuCompilation:
         prefix = default_prefix(self.model.stem) if self.name is None else check_prefix(self.name)
+        target = target_name(self.target, self.options.threads)
+        if target in GPU_TARGETS:
+            progress("Writing kernels")
+            return compile_for_gpu(graph, target, prefix, self.options)
         return compile_graph(
-            graph, find_target(self.target, self.options.threads), prefix, self.options, progress
+            graph, find_target(target, self.options.threads), prefix, self.options, progress
         )

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from snugnet.errors import DoesNotFitError, InputError
+from snugnet.gpu.compilation import GpuCompilation, compile_kernels, with_state_at_the_edges
 from snugnet.graph.control import Control
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.passes.feed_back import feed_back
@@ -26,6 +28,8 @@ from snugnet.targets.program import CompiledCode
 from snugnet.targets.target import Target
 
 Progress = Callable[[str], None]
+
+_GPU_CHANNEL_GROUP = 8
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,37 @@ def compile_graph(
     progress("Printing C")
     code = print_code(schedule, target, name, layer_hooks=options.layer_hooks)
     return Compilation(code, options, schedule, chooser, dropped)
+
+
+def compile_for_gpu(
+    graph: Graph,
+    target: str,
+    name: str,
+    options: Options,
+    *,
+    fuses: bool = True,
+    auxiliary: int = 0,
+) -> GpuCompilation:
+    """The graph's last `auxiliary` outputs stay in the arena, and are not the caller's."""
+    if options.stream_input:
+        raise InputError(f"--stream-input is not for {target}, whose kernels take whole tensors.")
+
+    fed_back = feed_back(graph, options.state)
+    graph = with_state_at_the_edges(fed_back)
+    whole = graph = _simplified(graph) if fuses else separate_joins(remove_unused(graph))
+    if options.drops_channels:
+        graph = drop_constant_channels(graph, _GPU_CHANNEL_GROUP)
+
+    state = fed_back.state
+    compilation = compile_kernels(
+        graph, target, name, state=state, fuses=fuses, auxiliary=auxiliary
+    )
+    if options.ram is not None and (need := compilation.code.program.ram_bytes) > options.ram:
+        raise DoesNotFitError(
+            f"the model needs {need:,} bytes of device memory besides its weights, which is "
+            f"{need - options.ram:,} more than {options.ram:,}. Allow at least --ram {need}."
+        )
+    return replace(compilation, dropped_multiplies=whole.multiplies - graph.multiplies)
 
 
 def print_code(

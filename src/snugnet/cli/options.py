@@ -52,7 +52,7 @@ def model_options(command: _Command) -> _Command:
             default=DEFAULT_TARGET,
             show_default=True,
             metavar="TARGET",
-            help=f"The CPU to write code for: {', '.join(TARGET_NAMES)}.",
+            help=f"The CPU or GPU to write code for: {', '.join(TARGET_NAMES)}.",
         ),
         click.option(
             "--name",

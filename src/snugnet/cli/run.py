@@ -26,17 +26,18 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
         from snugnet.report.terminal import show_run
         from snugnet.runners import start_runner
         from snugnet.runners.arrays import run_all
-        from snugnet.runners.runner import Runner
+        from snugnet.targets.registry import target_name
 
         refuse_to_overwrite(output, [options["model"], *inputs])
-        code = job_from(**options).compile(stage).code
+        job = job_from(**options)
+        code, target = job.compile(stage).code, target_name(job.target, job.options.threads)
         arrays = [load_array(path) for path in inputs]
 
         stage("Building the C")
         started = cache(lambda: start_runner(code))
         runs = 0
 
-        def runner() -> Runner:
+        def runner() -> Any:
             nonlocal runs
             ready, runs = started(), runs + 1
             stage(f"Run {runs:,}")
@@ -46,7 +47,7 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
         cost = started().cost if runs else None
 
     if as_json:
-        result = {"target": code.target.name, "runs": runs, "output": str(output)}
+        result = {"target": target, "runs": runs, "output": str(output)}
         click.echo(json.dumps(result | (asdict(cost) if cost else {}), indent=2))
     else:
-        show_run(runs, code.target.name, cost, output)
+        show_run(runs, target, cost, output)

@@ -42,6 +42,9 @@ class DType:
 
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:
+        """C has no float16, so one is held as its bits."""
+        if dtype == np.float16:
+            return UINT16
         return DType(_NUMPY_KINDS[dtype.kind], dtype.itemsize * 8)
 
     def __str__(self) -> str:

@@ -2,13 +2,16 @@
 
 from typing import Any
 
+from snugnet.gpu.compilation import GpuCompilation
 from snugnet.importers.model import ImportedModel, ListedTensor
 from snugnet.lowering.driver import build_program
 from snugnet.pipeline import Compilation
 from snugnet.report.summary import summarize
 
 
-def inspection(model: ImportedModel, compilation: Compilation | None) -> dict[str, Any]:
+def inspection(
+    model: ImportedModel, compilation: Compilation | GpuCompilation | None
+) -> dict[str, Any]:
     build = summarize(compilation) if compilation else None
 
     # Where an operator became several layers, the one with the multiplies stands for it.
@@ -32,7 +35,7 @@ def inspection(model: ImportedModel, compilation: Compilation | None) -> dict[st
         ],
         "unsupported": list(model.unsupported),
         "build": build,
-        "schedules": _schedules(compilation) if compilation else [],
+        "schedules": _schedules(compilation) if isinstance(compilation, Compilation) else [],
     }
 
 

@@ -3,33 +3,32 @@
 from dataclasses import asdict
 from typing import Any
 
+from snugnet.gpu.compilation import GpuCompilation
 from snugnet.graph.graph import Node
-from snugnet.graph.tensor import describe_type
 from snugnet.pipeline import Compilation
+from snugnet.report.summary import summarize
 from snugnet.runners.measurements import Cost, Profile
 from snugnet.targets.target import Floor
 
 
-def describe_profile(compilation: Compilation, profile: Profile) -> dict[str, Any]:
-    schedule, target = compilation.schedule, compilation.code.target
+def describe_profile(compilation: Compilation | GpuCompilation, profile: Profile) -> dict[str, Any]:
+    build = summarize(compilation)
+    floors: list[float | None] = [None] * len(build["layers"])
+    if isinstance(compilation, Compilation):
+        floor = compilation.code.target.floor
+        floors = [_floor(layer.node, floor) for layer in compilation.schedule.layers]
+
     layers = [
         {
-            "index": layer.node.origin.index,
-            "operator": layer.node.origin.name,
-            "writes": describe_type(layer.node.output.dtype, layer.node.output.shape),
-            "kernel": layer.kernel.name,
-            **_figures(
-                cost, layer.node.operator.multiplies(layer.node), _floor(layer.node, target.floor)
-            ),
+            **{key: layer[key] for key in ("index", "operator", "writes", "kernel")},
+            **_figures(cost, layer["multiplies"], least),
         }
-        for layer, cost in zip(schedule.layers, profile.layers, strict=True)
+        for layer, cost, least in zip(build["layers"], profile.layers, floors, strict=True)
     ]
     return {
-        "name": compilation.code.name,
-        "target": target.name,
+        **{key: build[key] for key in ("name", "target", "dropped_multiplies")},
         "method": profile.method,
-        **_figures(profile.whole, schedule.multiplies, None),
-        "dropped_multiplies": compilation.dropped_multiplies,
+        **_figures(profile.whole, build["multiplies"], None),
         "layers": layers,
     }
 

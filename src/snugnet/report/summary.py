@@ -3,19 +3,23 @@
 from dataclasses import asdict
 from typing import Any
 
-from snugnet.graph.tensor import Tensor
+from snugnet.gpu.compilation import GpuCompilation
+from snugnet.graph.tensor import describe_type
 from snugnet.lowering.kernels import ControlKernel, LoweredKernel
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.pipeline import Compilation
+from snugnet.report.common import FORMAT, describe_tensor
+from snugnet.report.gpu import summarize_gpu
 from snugnet.schedule.peak import Peak
 from snugnet.schedule.steps import Layer
 from snugnet.targets.program import PoolArray
 from snugnet.targets.stack import stack_bound
 
-FORMAT = 1
 
+def summarize(compilation: Compilation | GpuCompilation) -> dict[str, Any]:
+    if isinstance(compilation, GpuCompilation):
+        return summarize_gpu(compilation)
 
-def summarize(compilation: Compilation) -> dict[str, Any]:
     code = compilation.code
     program, schedule = code.program, compilation.schedule
     layers = _layers(schedule)
@@ -30,9 +34,9 @@ def summarize(compilation: Compilation) -> dict[str, Any]:
         "multiplies": schedule.multiplies,
         "dropped_multiplies": compilation.dropped_multiplies,
         "steps": len(schedule.steps),
-        "inputs": [_tensor(tensor) for tensor in program.inputs],
+        "inputs": [describe_tensor(tensor) for tensor in program.inputs],
         "pushed_rows": program.pushed and asdict(program.pushed),
-        "outputs": [_tensor(tensor) for tensor in program.outputs],
+        "outputs": [describe_tensor(tensor) for tensor in program.outputs],
         "pools": [_pool(pool, compilation.options.ram) for pool in program.pools],
         "layers": layers,
         "peak": describe_peak(schedule.peak),
@@ -45,18 +49,6 @@ def describe_peak(peak: Peak) -> dict[str, Any]:
         "index": peak.origin and peak.origin.index,
         "operator": peak.origin and peak.origin.name,
         "holders": [asdict(holder) for holder in peak.holders],
-    }
-
-
-def _tensor(tensor: Tensor) -> dict[str, Any]:
-    is_quantized = tensor.quantization is not None
-    return {
-        "name": tensor.name,
-        "dtype": tensor.dtype.name,
-        "shape": list(tensor.shape),
-        "bytes": tensor.bytes,
-        "scale": tensor.scale if is_quantized else None,
-        "zero_point": tensor.zero_point if is_quantized else None,
     }
 
 
@@ -78,6 +70,7 @@ def _layer(layer: Layer, kernel: LoweredKernel) -> dict[str, Any]:
     described = {
         "index": node.origin.index,
         "operator": node.origin.name,
+        "writes": describe_type(node.output.dtype, node.output.shape),
         "kernel": layer.kernel.name,
         "multiplies": node.operator.multiplies(node),
         "scratch_bytes": sum(scratch.bytes for scratch in kernel.scratch),

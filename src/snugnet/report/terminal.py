@@ -66,8 +66,11 @@ def show_inspection(report: dict[str, Any]) -> None:
 
     if report["build"] is not None:
         show_build(report["build"], None)
-        _show_schedules(console, report["schedules"])
-        _show_peak(console, report["build"]["peak"])
+        if report["schedules"]:
+            _show_schedules(console, report["schedules"])
+            _show_peak(console, report["build"]["peak"])
+        else:
+            _show_boundaries(console, report["build"]["layers"])
         return
     console.print(Text("This model does not compile:", "bold"))
     for reason in report["unsupported"]:
@@ -118,6 +121,19 @@ def _show_kernel_notes(console: Console, report: dict[str, Any]) -> None:
             f"\nNo tuned kernel suits {counted(len(slow), 'layer')} with {share:.0%} of the "
             "multiplies. `snugnet inspect` shows which take the portable one."
         )
+
+
+def _show_boundaries(console: Console, kernels: Sequence[dict[str, Any]]) -> None:
+    rows = [
+        (
+            kernel["operator"],
+            f"{kernel['blocks']:,} x {kernel['threads']}",
+            "; ".join(dict.fromkeys(stored["reason"] for stored in kernel["stores"])),
+        )
+        for kernel in kernels
+    ]
+    headers = ("Kernel", "Launch", "Why its result is stored")
+    console.print(_table(rows, "left", "right", "left", headers=headers))
 
 
 def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]]) -> None:

@@ -8,13 +8,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from snugnet.errors import InputError
 from snugnet.graph.tensor import Shape, Tensor, describe_type
+from snugnet.runners.device import DeviceRunner
 from snugnet.runners.runner import Runner
+from snugnet.targets.gpu.program import GpuProgram
 from snugnet.targets.program import Program
 from snugnet.text import counted, quoted
 
 
 def run_all(
-    program: Program, arrays: Sequence[ArrayLike], runner: Callable[[], Runner]
+    program: Program | GpuProgram,
+    arrays: Sequence[ArrayLike],
+    runner: Callable[[], Runner | DeviceRunner],
 ) -> list[NDArray[Any]]:
     """The runner is asked for only when the arrays are known to be right."""
     inputs, runs = checked_inputs(program, arrays)
@@ -27,7 +31,7 @@ def run_all(
 
 
 def checked_inputs(
-    program: Program, arrays: Sequence[ArrayLike]
+    program: Program | GpuProgram, arrays: Sequence[ArrayLike]
 ) -> tuple[list[NDArray[Any]], Shape]:
     """The arrays in the model's types, and their leading axis of runs, if they have one."""
     if len(arrays) != len(program.inputs):

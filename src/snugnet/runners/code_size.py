@@ -8,12 +8,15 @@ from snugnet.errors import ToolError
 from snugnet.runners.measurements import CodeSize
 from snugnet.runners.toolchain import cross_compiler, source_folder
 from snugnet.targets.c.files import code_file
+from snugnet.targets.gpu.program import GpuCode
 from snugnet.targets.program import CompiledCode
 
 _UNWIND_TABLES = ".ARM.ex"
 
 
-def measure_code(code: CompiledCode) -> CodeSize | None:
+def measure_code(code: CompiledCode | GpuCode) -> CodeSize | None:
+    if isinstance(code, GpuCode):
+        return None
     compiler = cross_compiler(code.target) if code.target.is_emulated else None
     if compiler is None:
         return None

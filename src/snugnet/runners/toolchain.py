@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from snugnet.errors import ToolError
+from snugnet.targets.gpu.program import GpuCode
 from snugnet.targets.program import CompiledCode
 from snugnet.targets.target import Target
 
@@ -101,7 +102,7 @@ def needing_sim(target: Target) -> Iterator[None]:
 
 
 @contextmanager
-def source_folder(code: CompiledCode) -> Iterator[Path]:
+def source_folder(code: CompiledCode | GpuCode) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True) as name:
         for file, text in code.files.items():
             Path(name, file).write_text(text, encoding="utf-8")

@@ -9,5 +9,6 @@ FAMILIES = {
 }
 """The package that lists each microcontroller target in its `TARGETS`."""
 
-TARGET_NAMES = ("generic", "host", *FAMILIES)
+GPU_TARGETS = ("opencl", "cuda")
+TARGET_NAMES = ("generic", "host", *FAMILIES, *GPU_TARGETS)
 DEFAULT_TARGET = "generic"

@@ -12,17 +12,23 @@ from snugnet.text import quoted
 GENERIC = Target("generic", requirement="Any C99 compiler builds it.")
 
 
-def find_target(name: str, threads: int = 1) -> Target:
+def target_name(name: str, threads: int = 1) -> str:
+    """The proper spelling of a name as a user gave it."""
     spelling = name.strip().lower().replace("_", "-").replace("+", "plus")
     if spelling not in TARGET_NAMES:
         nearest = get_close_matches(spelling, TARGET_NAMES, n=1)
         hint = f" Did you mean {nearest[0]}?" if nearest else ""
         raise InputError(f"there is no target {quoted(name)}. Use {', '.join(TARGET_NAMES)}.{hint}")
+    if threads != 1 and spelling != "host":
+        raise InputError("--threads is only for --target host. Leave it out.")
+    return spelling
 
+
+def find_target(name: str, threads: int = 1) -> Target:
+    """A CPU."""
+    spelling = target_name(name, threads)
     if spelling == "host":
         return host_target(threads=threads)
-    if threads != 1:
-        raise InputError("--threads is only for --target host. Leave it out.")
     if spelling == GENERIC.name:
         return GENERIC
 

@@ -1,7 +1,6 @@
 """Time each layer on this machine."""
 
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +9,8 @@ from numpy.typing import NDArray
 
 from snugnet.runners.host import HostRunner
 from snugnet.runners.measurements import Cost, Profile
+from snugnet.runners.timing import best_of_many, for_a_while
 from snugnet.targets.program import CompiledCode
-
-_SECONDS, _FEWEST_RUNS = 0.5, 3
 
 _HOOKS = """\
 #include <stdint.h>
@@ -41,32 +39,18 @@ def time_layers(
     source = _HOOKS.format(prefix=hooked.name, layers=max(count, 1))
     runner = HostRunner(replace(hooked, files={**hooked.files, "hooks-timed.c": source}))
     address, samples = runner.call("layer_totals"), []
-    for _ in _for_a_while():
+    for _ in for_a_while():
         runner.write(address, bytes(8 * count))
         runner.run(inputs)
         samples.append(np.frombuffer(runner.read(address, 8 * count), np.int64))
 
-    runner = HostRunner(plain)
-    whole = min(_nanoseconds(runner, inputs) for _ in _for_a_while())
+    whole = _whole_run(HostRunner(plain), inputs)
     layers = [Cost(microseconds=best / 1000) for best in np.min(samples, axis=0).tolist()]
-    return Profile(Cost(microseconds=whole / 1000), layers, "timed on this machine")
+    return Profile(Cost(microseconds=whole), layers, "timed on this machine")
 
 
-def _nanoseconds(runner: HostRunner, inputs: Sequence[NDArray[Any]]) -> int:
+def _whole_run(runner: HostRunner, inputs: Sequence[NDArray[Any]]) -> float:
     """Pushing rows is part of a run, but filling a whole input is not."""
-    is_pushed = runner.code.program.pushed is not None
-    if not is_pushed:
-        runner.fill_inputs(inputs)
-    start = time.perf_counter_ns()
-    if is_pushed:
-        runner.run(inputs)
-    else:
-        runner.call("run")
-    return time.perf_counter_ns() - start
-
-
-def _for_a_while() -> Iterator[None]:
-    end, runs = time.perf_counter() + _SECONDS, 0
-    while runs < _FEWEST_RUNS or time.perf_counter() < end:
-        yield
-        runs += 1
+    if runner.code.program.pushed is not None:
+        return best_of_many(lambda: runner.run(inputs))
+    return best_of_many(lambda: runner.call("run"), lambda: runner.fill_inputs(inputs))

@@ -54,6 +54,8 @@ class BodyPrinter:
     returns. If it `gives_status`, it keeps its signature and returns 1 instead.
     """
 
+    expression_printer = ExpressionPrinter
+
     def __init__(
         self,
         unit: Unit,
@@ -66,7 +68,7 @@ class BodyPrinter:
         self._unit, self._types = unit, unit.types
         self._function, self._gives_status = function, gives_status
         self._namespace = Namespace(namespace)
-        self._expression = ExpressionPrinter(unit, dict(global_names))
+        self._expression = self.expression_printer(unit, dict(global_names))
         self._arrays: set[Var] = set()
 
         for step in statements(function.body):

@@ -1,0 +1,1 @@
+"""From a graph to fused GPU kernels in one planned arena."""

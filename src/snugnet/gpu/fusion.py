@@ -1,0 +1,179 @@
+"""Gather nodes into kernels, and say why each boundary between two is there.
+
+A kernel has at most one anchor: a node with loops. Elementwise nodes after it become its epilogue,
+with any branches among them. Then whole kernels of simple nodes move into their only reader, which
+computes their elements where it would have loaded them.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from snugnet.gpu.traits import Traits
+from snugnet.graph.graph import Graph, Node
+from snugnet.graph.regions import Regions, Span
+from snugnet.graph.structure import is_layout
+from snugnet.graph.tensor import Tensor
+
+_MOST_NODES = 64
+"""In one kernel. It keeps the arguments within what every device takes."""
+_DEAREST_REPEAT = 32
+"""The most work, as `Traits.cost` counts it, that a reader may do again for each load."""
+
+
+@dataclass(eq=False)
+class Group:
+    """Its first node decides the launch. The `inlined` ones are computed where they are read."""
+
+    nodes: list[Node]
+    inlined: list[Node] = field(default_factory=list)
+    stored: dict[Node, str] = field(default_factory=dict)
+    """The nodes whose results go to memory, and why."""
+
+    @property
+    def first(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def members(self) -> list[Node]:
+        return [*self.inlined, *self.nodes]
+
+
+def fuse(graph: Graph, traits: Mapping[Node, Traits], *, across_operators: bool) -> list[Group]:
+    """Without `across_operators`, only the nodes of one operator of the model share a kernel."""
+    return _Fusion(graph, traits, across_operators).groups()
+
+
+class _Fusion:
+    def __init__(self, graph: Graph, traits: Mapping[Node, Traits], across_operators: bool) -> None:
+        self._traits, self._across_operators = traits, across_operators
+        self._regions = regions = Regions(graph)
+        self._nodes = [node for node in graph.nodes if not is_layout(node)]
+        self._results = [regions.span(tensor) for tensor in graph.results]
+
+        self._writers: dict[Tensor, list[Node]] = defaultdict(list)
+        self._readers: dict[Node, list[tuple[Node, Tensor]]] = defaultdict(list)
+        for node in self._nodes:
+            for tensor in node.inputs:
+                for writer in self._writers_of(tensor):
+                    self._readers[writer].append((node, tensor))
+            self._writers[self._span(node.output).region].append(node)
+
+        self._groups: list[Group] = []
+        self._group_of: dict[Node, Group] = {}
+        self._apart: dict[Node, str] = {}
+        """Why a node did not join the kernel before it."""
+
+    def groups(self) -> list[Group]:
+        for node in self._nodes:
+            self._place(node)
+
+        # In this order, a chain of kernels can all move into its last.
+        reasons = {}
+        for group in reversed(self._groups[:]):
+            reasons[group] = self._inline(group)
+        for group in self._groups:
+            group.stored = {
+                node: why for node in group.nodes if (why := self._why_stored(node, reasons[group]))
+            }
+        return self._groups
+
+    def _span(self, tensor: Tensor) -> Span:
+        return self._regions.span(tensor)
+
+    def _writers_of(self, tensor: Tensor) -> list[Node]:
+        span = self._span(tensor)
+        return [n for n in self._writers[span.region] if self._span(n.output).overlaps(span)]
+
+    def _is_all_of(self, writer: Node, tensor: Tensor) -> bool:
+        return (
+            self._span(writer.output) == self._span(tensor) and writer.output.dtype == tensor.dtype
+        )
+
+    def _place(self, node: Node) -> None:
+        earlier = {self._group_of[w] for tensor in node.inputs for w in self._writers_of(tensor)}
+
+        # Kernels run in the order of their making, so only the latest can take the node.
+        group = max(earlier, key=self._groups.index, default=None)
+        if group is not None and (reason := self._why_no_epilogue(node, group)):
+            self._apart[node], group = reason, None
+        if group is None:
+            self._groups.append(group := Group([]))
+        group.nodes.append(node)
+        self._group_of[node] = group
+
+    def _why_no_epilogue(self, node: Node, group: Group) -> str | None:
+        if not self._across_operators and node.origin != group.first.origin:
+            return "fusion is turned off"
+        if not (node.operator.is_elementwise and self._traits[node].is_simple):
+            return f"{node.origin} reads other elements than its own"
+        if self._traits[group.first].writes_line:
+            return f"the elements of {group.first.origin} depend on each other"
+        if len(group.nodes) == _MOST_NODES:
+            return f"a kernel holds at most {_MOST_NODES} operators"
+
+        for tensor in node.inputs:
+            for writer in self._writers_of(tensor):
+                is_aligned = self._is_all_of(writer, tensor) and tensor.count == node.output.count
+                if self._group_of[writer] is group and not is_aligned:
+                    return f"{node.origin} broadcasts it, or reads only a part"
+
+        is_widening = len(node.inputs) == 1 and node.output.bytes > node.inputs[0].bytes
+        if is_widening and any(
+            not reader.operator.is_elementwise for reader, _ in self._readers[node]
+        ):
+            return "it is smaller than what follows from it"
+        return None
+
+    def _is_result(self, node: Node) -> bool:
+        return any(span.overlaps(self._span(node.output)) for span in self._results)
+
+    def _outside_reads(self, group: Group) -> list[tuple[Node, Node, Tensor]]:
+        return [
+            (writer, reader, tensor)
+            for writer in group.nodes
+            for reader, tensor in self._readers[writer]
+            if self._group_of[reader] is not group
+        ]
+
+    def _inline(self, group: Group) -> str | None:
+        """Move a kernel into its reader. If it is simple and still cannot move, say why."""
+        if not all(self._traits[node].is_simple for node in group.nodes):
+            return None
+        reads = self._outside_reads(group)
+        readers = {self._group_of[reader] for _, reader, _ in reads}
+        if any(map(self._is_result, group.nodes)):
+            return "its kernel also writes an output"
+        if len(readers) != 1:
+            return "several kernels read it"
+
+        (into,) = readers
+        if not self._across_operators and into.first.origin != group.first.origin:
+            return "fusion is turned off"
+        if len(into.members) + len(group.members) > _MOST_NODES:
+            return f"a kernel holds at most {_MOST_NODES} operators"
+
+        cost = sum(self._traits[node].cost for node in (*group.members, *into.inlined))
+        for writer, reader, tensor in reads:
+            if not self._is_all_of(writer, tensor) or self._traits[reader].takes_addresses:
+                return f"{reader.origin} needs it in memory"
+            is_read_once = reader.operator.is_elementwise and reader.output.count == tensor.count
+            if cost > _DEAREST_REPEAT and not (is_read_once and reader in into.nodes):
+                return f"{reader.origin} reads each element many times, and it is dear to compute"
+
+        into.inlined[:0] = group.members
+        self._group_of.update(dict.fromkeys(group.members, into))
+        self._groups.remove(group)
+        return None
+
+    def _why_stored(self, node: Node, why_not_inlined: str | None) -> str | None:
+        if self._is_result(node):
+            return "it is an output"
+        group = self._group_of[node]
+        outside = [
+            reader for reader, _ in self._readers[node] if self._group_of[reader] is not group
+        ]
+        if not outside:
+            return None
+        waits = f"{outside[0].origin} also waits for a later kernel"
+        return why_not_inlined or self._apart.get(outside[0], waits)

@@ -1,0 +1,112 @@
+"""Run generated kernels on an OpenCL device, through pyopencl."""
+
+import os
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet.errors import ToolError
+from snugnet.runners.device import DeviceRunner
+from snugnet.targets.gpu.program import CONSTANTS, DeviceBuffer, GpuCode
+
+try:
+    import pyopencl as cl
+except ModuleNotFoundError:
+    raise ToolError(
+        "running OpenCL code needs the package 'pyopencl'. In snugnet's folder, run: "
+        "pip install '.[gpu]'"
+    ) from None
+
+_NO_DEVICE = (
+    "there is no OpenCL device. Install your GPU's driver, or for one that runs on the CPU: "
+    "sudo apt-get install pocl-opencl-icd"
+)
+
+
+@cache
+def open_queue() -> Any:
+    """On the device that PYOPENCL_CTX names, or the first GPU, or the first of any kind."""
+    try:
+        if "PYOPENCL_CTX" in os.environ:
+            context = cl.create_some_context(interactive=False)
+        else:
+            devices = [device for platform in cl.get_platforms() for device in _devices(platform)]
+            context = cl.Context([min(devices, key=lambda d: not d.type & cl.device_type.GPU)])
+    except (cl.Error, RuntimeError, ValueError):
+        raise ToolError(_NO_DEVICE) from None
+    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+def _devices(platform: Any) -> list[Any]:
+    try:
+        return list(platform.get_devices())
+    except cl.Error:
+        return []
+
+
+class OpenClRunner(DeviceRunner):
+    def __init__(self, code: GpuCode, most_threads: int | None = None) -> None:
+        """`most_threads` stands in for a device that allows fewer in a block."""
+        super().__init__(code)
+        self.queue = open_queue()
+        device, program = self.queue.device, code.program
+        self.buffers = {
+            buffer: self._allocate(buffer, size) for buffer, size in program.sizes.items()
+        }
+        if program.constants:
+            self.upload(CONSTANTS, np.frombuffer(program.constants, np.uint8))
+
+        built, self._launches = self._build(), []
+        for launch, symbol in zip(program.launches, code.symbols, strict=True):
+            kernel = cl.Kernel(built, symbol)
+            kernel.set_args(*map(self.buffers.get, launch.buffers), *map(np.int32, launch.offsets))
+            own = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+            most = min(own, device.max_work_item_sizes[0], most_threads or own)
+            threads = min(launch.threads, 1 << (most.bit_length() - 1))
+            self._launches.append((kernel, (launch.blocks * threads,), (threads,)))
+        self.reset()
+
+    @property
+    def device_name(self) -> str:
+        return str(self.queue.device.name.strip())
+
+    def upload(self, buffer: DeviceBuffer, array: NDArray[Any]) -> None:
+        cl.enqueue_copy(self.queue, self.buffers[buffer], array)
+
+    def download(self, buffer: DeviceBuffer, offset: int, array: NDArray[Any]) -> None:
+        cl.enqueue_copy(self.queue, array, self.buffers[buffer], src_offset=offset)
+
+    def copy(self, source: DeviceBuffer, destination: DeviceBuffer) -> None:
+        cl.enqueue_copy(self.queue, self.buffers[destination], self.buffers[source])
+
+    def launch(self, number: int) -> None:
+        cl.enqueue_nd_range_kernel(self.queue, *self._launches[number])
+
+    def time(self, number: int) -> float:
+        event = cl.enqueue_nd_range_kernel(self.queue, *self._launches[number])
+        event.wait()
+        return float(event.profile.end - event.profile.start) / 1000
+
+    def _allocate(self, buffer: DeviceBuffer, size: int) -> Any:
+        if size > (most := self.queue.device.max_mem_alloc_size):
+            raise ToolError(
+                f"the {buffer} takes {size:,} bytes, but {self.device_name} allows {most:,}."
+            )
+        return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, max(size, 1))
+
+    def _build(self) -> Any:
+        # Quantizing a float is exact only if dividing is.
+        rounding = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        can_round = self.queue.device.single_fp_config & rounding
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return cl.Program(self.queue.context, self.code.source).build(
+                    ["-cl-fp32-correctly-rounded-divide-sqrt"] if can_round else []
+                )
+        except cl.Error as error:
+            raise ToolError(
+                f"{self.device_name} did not build the kernels. Its log:\n{error}"
+            ) from None

@@ -1,0 +1,128 @@
+"""The C printer, with a GPU dialect's address spaces, vectors and kernels."""
+
+from collections.abc import Collection, Sequence
+
+from snugnet.ir.buffer import Buffer
+from snugnet.ir.expr import Broadcast, Cast, Expr, Load, Ramp
+from snugnet.ir.function import Function
+from snugnet.ir.stmt import Allocate, For, Stmt, Store
+from snugnet.ir.types import DType, Pointer, Type
+from snugnet.targets.c.expressions import ExpressionPrinter
+from snugnet.targets.c.files import BANNER
+from snugnet.targets.c.spelling import TypeNames, scalar_name
+from snugnet.targets.c.statements import BodyPrinter, indented
+from snugnet.targets.c.unit import UnitPrinter
+from snugnet.targets.gpu.dialects import OPENCL, OPENCL_SCALARS, Dialect
+
+_HOST_NAMES = ("constants", "error", "reset", "run")
+
+
+def print_kernels(
+    kernels: Sequence[Function], prefix: str, dialect: Dialect
+) -> tuple[str, tuple[str, ...]]:
+    """The source, and the name that each kernel has in it."""
+    unit = _Unit(prefix, dialect, kernels)
+    symbols = tuple(map(unit.function_name, kernels))
+    aligned = f"#define {prefix.upper()}_ALIGNED(bytes) __attribute__((aligned(bytes)))"
+    return "\n\n".join([BANNER, dialect.prelude, aligned, *unit.definitions]) + "\n", symbols
+
+
+class _Types(TypeNames):
+    def __init__(self, prefix: str, dialect: Dialect) -> None:
+        super().__init__(prefix)
+        self.dialect = dialect
+
+    def value(self, type: Type) -> str:
+        if isinstance(type, Pointer):
+            return self.dialect.pointers.get(type.scope, "") + super().value(type)
+        if type.lanes == 1:
+            return scalar_name(type)
+        scalar = scalar_name(type)
+        short = OPENCL_SCALARS.get(str(type.scalar), scalar)
+        return self.dialect.vector.format(scalar=scalar, short=short, lanes=type.lanes)
+
+    def in_memory(self, type: Type, aligned: bool = True) -> str:
+        """No kernel sees the same bytes as two types."""
+        return self.value(type)
+
+
+class _Expressions(ExpressionPrinter):
+    def vector(self, form: str, dtype: DType, **fields: str) -> str:
+        types = self._unit.types
+        assert isinstance(types, _Types)
+        text: str = getattr(types.dialect, form)
+        return text.format(type=types.value(dtype), lanes=dtype.lanes, **fields)
+
+    def first_lane(self, buffer: Buffer, indices: Sequence[Expr]) -> str | None:
+        """The address of a vector in a buffer of scalars."""
+        if not indices or not isinstance(indices[-1], Ramp):
+            return None
+        self.read.add(buffer.data)
+        return f"&{self.element(buffer, [*indices[:-1], indices[-1].start])}"
+
+    def _print(self, value: Expr) -> tuple[str, str | None]:
+        if isinstance(value, Broadcast):
+            return self.vector("broadcast", value.dtype, value=self(value.value)), None
+        if isinstance(value, Cast) and isinstance(value.type, DType) and value.type.lanes > 1:
+            return self.vector("convert", value.dtype, value=self(value.value)), None
+        if isinstance(value, Load) and (address := self.first_lane(value.buffer, value.indices)):
+            return self.vector("load", value.dtype, address=address), "*"
+        return super()._print(value)
+
+    def _side(self, value: Expr) -> str:
+        return self._inside(value)
+
+
+class _Body(BodyPrinter):
+    expression_printer = _Expressions
+
+    def _statement(self, statement: Stmt) -> list[str]:
+        assert isinstance(self._types, _Types) and isinstance(self._expression, _Expressions)
+        show = self._expression
+        if isinstance(statement, Allocate) and statement.buffer.scope == "shared":
+            buffer = statement.buffer
+            declaration = self._types.declaration(buffer.element, self._name(buffer.data))
+            return [f"{self._types.dialect.shared}{declaration}[{buffer.count}];"]
+        if isinstance(statement, Store) and (
+            at := show.first_lane(statement.buffer, statement.indices)
+        ):
+            value = statement.value
+            return [show.vector("store", value.dtype, address=at, value=show(value))]
+        return super()._statement(statement)
+
+    def _loop(self, loop: For) -> list[str]:
+        if loop.kind == "unrolled":
+            lines = super()._loop(loop)
+            return ["#pragma unroll", *(line for line in lines[lines.index("#endif") + 1 :])]
+        if not (loop.thread or "").startswith("blockIdx"):
+            return super()._loop(loop)
+
+        # A launch has exactly one block for each iteration.
+        assert loop.thread is not None
+        with self._block():
+            index = self._constant(loop.var, f"(int32_t){self._unit.threads[loop.thread].index}")
+            body = self._body(loop.body)
+            return ["{", *indented([index, *self._unread([loop.var]), *body]), "}"]
+
+
+class _Unit(UnitPrinter):
+    body_printer = _Body
+
+    def __init__(self, prefix: str, dialect: Dialect, kernels: Collection[Function]) -> None:
+        super().__init__(
+            prefix, [], dialect.natives, public_names=_HOST_NAMES, threads=dialect.threads
+        )
+        self.types = _Types(prefix, dialect)
+        self._dialect, self._kernels = dialect, set(kernels)
+        for word in dialect.keywords:
+            self._namespace.reserve(word)
+
+    def function_name(self, function: Function) -> str:
+        if self._dialect is OPENCL and function.header == "math.h":
+            # Its functions are overloaded, and it rounds to nearest in any mode.
+            is_single = function.result == DType("float", 32)
+            return function.name[: -1 if is_single else None].replace("nearbyint", "rint")
+        return super().function_name(function)
+
+    def _storage(self, function: Function) -> str:
+        return self._dialect.kernel if function in self._kernels else self._dialect.function
