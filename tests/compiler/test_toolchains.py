@@ -23,7 +23,6 @@ from support.models import small_network
 from support.reference import assert_same, micro_outputs
 
 TUNED_CASES = [cases.convolutions, cases.depthwise_convolutions, cases.dense_layers]
-HOST_CASES = [cases.vector_sampler, cases.float_vector_sampler]
 CPU_BY_NAME = {cpu.name: cpu for cpu in CPUS}
 
 # SIMDe implements each x86 intrinsic in plain C. It stands in for a CPU that has them all.
@@ -40,12 +39,39 @@ SIMDE_AS_IMMINTRIN = """
 #define _mm512_cvtepi8_epi32(a) _mm512_inserti64x4(_mm512_castsi256_si512( \\
     _mm256_cvtepi8_epi32(a)), _mm256_cvtepi8_epi32(_mm_srli_si128(a, 8)), 1)
 #endif
+
+/* They lack these conversions too, and do not fuse a multiply-add. */
+typedef int words __attribute__((vector_size(64)));
+typedef float reals __attribute__((vector_size(64)));
+#undef _mm512_cvtepi32_ps
+#undef _mm512_cvttps_epi32
+#undef _mm512_fmadd_ps
+#undef _mm256_fmadd_ps
+#undef _mm_fmadd_ps
+#define _mm512_cvtepi32_ps(a) ((__m512)__builtin_convertvector((words)(a), reals))
+#define _mm512_cvttps_epi32(a) ((__m512i)__builtin_convertvector((reals)(a), words))
+#define _mm_fmadd_ps(a, b, c) ({ \\
+    __auto_type fused = (c); \\
+    for (unsigned i = 0; i < sizeof fused / 4; i++) \\
+        fused[i] = __builtin_fmaf((a)[i], (b)[i], fused[i]); \\
+    fused; })
+#define _mm256_fmadd_ps _mm_fmadd_ps
+#define _mm512_fmadd_ps _mm_fmadd_ps
 """
 
 
 def prepared(model, target):
     content, samples = model.content(), model.samples(4)
     return compile_model(content, target).code, samples, micro_outputs(content, samples)
+
+
+def host_sampler(dtype="int8"):
+    """Every host intrinsic. The added layers take Winograd's kernel, and integers to scale."""
+    m = cases.vector_sampler(dtype)
+    x = m.input((1, 3, 4, 32))
+    m.conv(x, 16, (1, 3))
+    m.conv(x, 16, 1, factors=[1e-8, 1e-3] * 8, bias=[5 * 10**7, 0] * 8)
+    return m
 
 
 @cache
@@ -98,29 +124,30 @@ def test_other_compilers(command, target, dtype):
 
 @pytest.mark.parametrize("name", CPU_BY_NAME)
 def test_host_code_for_any_cpu_is_right_without_its_instructions(name):
-    code, samples, expected = prepared(cases.vector_sampler(), host_target(CPU_BY_NAME[name]))
+    code, samples, expected = prepared(host_sampler(), host_target(CPU_BY_NAME[name]))
     assert_same(run_program(code, samples, [*SANITIZERS, "-O0"]), expected)
 
 
-@pytest.mark.parametrize("case", HOST_CASES)
 @pytest.mark.parametrize(
     ("name", "flag"),
     [("NEON", "-march=armv8-a"), ("NEON with dot product", "-march=armv8.2-a+dotprod")],
 )
-def test_neon_under_qemu(name, flag, case):
+def test_neon_under_qemu(name, flag, dtype):
     compiler, qemu = needs.program("aarch64-linux-gnu-gcc"), needs.program("qemu-aarch64")
-    code, samples, expected = prepared(case(), host_target(CPU_BY_NAME[name]))
+    code, samples, expected = prepared(host_sampler(dtype), host_target(CPU_BY_NAME[name]))
     assert_same(run_program(code, samples, ["-O2", flag, "-static"], [compiler], [qemu]), expected)
 
 
-@pytest.mark.parametrize("case", HOST_CASES)
-def test_avx512_intrinsics_through_simde(case, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("AVX-512 VNNI", "int8"), ("AVX-512", "int8"), ("AVX-512", "float32")]
+)
+def test_avx512_intrinsics_through_simde(name, dtype, tmp_path):
     needs.header("simde/x86/avx512.h")
     (tmp_path / "immintrin.h").write_text(SIMDE_AS_IMMINTRIN)
-    cpu = CPU_BY_NAME["AVX-512 VNNI"]
+    cpu = CPU_BY_NAME[name]
     macros = [*cpu.macros, "__AVX512F__", "__AVX2__", "__FMA__", "__SSE4_1__"]
 
-    code, samples, expected = prepared(case(), host_target(cpu))
+    code, samples, expected = prepared(host_sampler(dtype), host_target(cpu))
     flags = ["-O1", "-Wno-psabi", "-isystem", str(tmp_path), *(f"-D{macro}" for macro in macros)]
     assert_same(run_program(code, samples, flags), expected)
 
@@ -136,7 +163,7 @@ def test_avx512_intrinsics_through_simde(case, tmp_path):
 )
 @pytest.mark.parametrize("compiler", ["gcc", "g++"])
 def test_x86_code_builds_to_its_instructions(compiler, name, march, instruction):
-    code = compile_model(cases.vector_sampler().content(), host_target(CPU_BY_NAME[name])).code
+    code = compile_model(host_sampler().content(), host_target(CPU_BY_NAME[name])).code
     with toolchain.source_folder(code) as folder:
         command = [
             needs.program(compiler),

@@ -257,10 +257,6 @@ def vector_sampler(dtype="int8"):
     return m
 
 
-def float_vector_sampler():
-    return vector_sampler("float32")
-
-
 IN_BOTH_TYPES = [
     convolutions,
     depthwise_convolutions,

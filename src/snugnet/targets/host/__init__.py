@@ -5,11 +5,13 @@ from functools import partial
 
 from snugnet.graph.graph import Node
 from snugnet.ops.custom.operator import Custom
+from snugnet.targets.host.add import offer_add
 from snugnet.targets.host.convolution import offer_convolution
 from snugnet.targets.host.cpu import Cpu, detect_cpu, native_flags_and_macros
 from snugnet.targets.host.depthwise import offer_depthwise
 from snugnet.targets.host.natives import NATIVES
 from snugnet.targets.host.threads import threaded
+from snugnet.targets.host.winograd import offer_winograd
 from snugnet.targets.kernel import Kernel
 from snugnet.targets.portable import portable_kernel
 from snugnet.targets.target import Frame, Target
@@ -21,7 +23,13 @@ _Offer = Callable[[Cpu, Node], Kernel | None]
 
 def host_target(cpu: Cpu | None = None, threads: int = 1) -> Target:
     cpu = cpu or detect_cpu()
-    offers: list[_Offer] = [offer_depthwise, offer_convolution, _offer_channelwise]
+    offers: list[_Offer] = [
+        offer_depthwise,
+        offer_winograd,
+        offer_convolution,
+        offer_add,
+        _offer_channelwise,
+    ]
     flags = native_flags_and_macros()[0]
     requirement = (
         f"It is tuned for {cpu.name}: build it with GCC or Clang and -march=native. "
@@ -44,6 +52,7 @@ def host_target(cpu: Cpu | None = None, threads: int = 1) -> Target:
         goal="speed",
         frame=Frame(fixed_bytes=512),
         cpu_flags=flags,
+        channel_group=cpu.lanes,
     )
 
 

@@ -12,6 +12,8 @@ from snugnet.ir.expr import minimum, ramp
 from snugnet.ir.intrinsics import high_product
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.integer_filter import IntegerFilter
+from snugnet.targets.host.intrinsics import by_sign, scale_in_floats
+from snugnet.targets.host.steps import FloatScaling, float_scaling
 
 Finish = Callable[[Expr], Expr]
 
@@ -56,6 +58,35 @@ class ChannelVectors:
         output = self._node.output
         if constants is None:
             return lambda vector: lambda total: self._clamp.apply(total, output)
+        if scaling := float_scaling(constants):
+            return self._float_finisher(constants, scaling)
+        return self._integer_finisher(constants)
+
+    def _float_finisher(
+        self, constants: IntegerFilter, scaling: FloatScaling
+    ) -> Callable[[Expr], Finish]:
+        factors = self.constant("factors", scaling.factors)
+        addends, negatives = self.constant("addends", scaling.addends), None
+        if not constants.ignores_negatives:
+            negatives = self.constant("negative_addends", scaling.negative_addends)
+
+        def for_vector(vector: Expr) -> Finish:
+            factor, positive = factors(vector), addends(vector)
+            negative = negatives(vector) if negatives else None
+
+            def finish(total: Expr) -> Expr:
+                addend = (
+                    positive if negative is None else by_sign(self.lanes)(total, negative, positive)
+                )
+                scaled = scale_in_floats(self.lanes)(total, factor, addend)
+                return self._clamp.apply(scaled + constants.output_zero_point, self._node.output)
+
+            return finish
+
+        return for_vector
+
+    def _integer_finisher(self, constants: IntegerFilter) -> Callable[[Expr], Finish]:
+        output = self._node.output
 
         def table(name: str, values: NDArray[Any]) -> Callable[[Expr], Expr]:
             return self.constant(name, values.astype(np.int32))

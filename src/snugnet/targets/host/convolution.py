@@ -9,12 +9,12 @@ from snugnet.ir import Buffer, Expr
 from snugnet.ir.expr import Operand, minimum, ramp
 from snugnet.ir.types import UINT8
 from snugnet.ops.convolution import Convolution
-from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.host.channels import has_vector_scaling
 from snugnet.targets.host.cpu import Cpu
 from snugnet.targets.host.intrinsics import OPERAND_TYPES
-from snugnet.targets.host.matmul import TileMultiplier, choose_tile, tile_cycles
+from snugnet.targets.host.matmul import TileMultiplier
 from snugnet.targets.host.threads import WHOLE, BlockedKernel, Part
+from snugnet.targets.host.tiles import Tile, choose_tile, tile_cycles
 from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import tile_sizes, write_flat_tiles
 
@@ -37,14 +37,17 @@ def offer_convolution(cpu: Cpu, node: Node) -> Kernel | None:
     input_bytes = 4 if constants is None else OPERAND_TYPES[cpu.dot][0].bytes
     steps = operator.weights.count / channels * input_bytes / 4
 
+    is_flat = _is_pointwise(operator) or width == 1
+
+    def tile(rows: int) -> Tile:
+        return choose_tile(cpu, rows * width if is_flat else width, vectors, is_flat)
+
     def cycles(rows: int) -> float:
-        lines, line = (1, rows * width) if _spans_rows(operator, width) else (rows, width)
-        return lines * steps * tile_cycles(choose_tile(cpu, line, vectors), line, vectors) / 2
+        lines, line = (1, rows * width) if is_flat else (rows, width)
+        return lines * steps * tile_cycles(tile(rows), line, vectors, is_flat) / 2
 
     def scratch_bytes(rows: int) -> int:
-        pixels = (
-            choose_tile(cpu, rows * width, vectors).pixels if _spans_rows(operator, width) else 1
-        )
+        pixels = tile(rows).pixels if is_flat else 1
         columns = operator.columns
         length = 1 if _is_pointwise(operator) else columns.before + source.shape[2] + columns.after
         staged = operator.rows.size * (
@@ -53,11 +56,13 @@ def offer_convolution(cpu: Cpu, node: Node) -> Kernel | None:
         return staged if constants is not None or columns.is_padded else 0
 
     def blocks(rows: int) -> int:
-        line = width * (rows if _spans_rows(operator, width) else 1)
-        return -(-vectors // choose_tile(cpu, line, vectors).vectors)
+        return -(-vectors // tile(rows).vectors)
 
     def write(frame: RowFrame, part: Part = WHOLE) -> None:
-        _Writer(cpu, frame, operator, constants, part).write()
+        multiplier = TileMultiplier(
+            frame.builder, cpu, node, constants, tile(max(frame.counts)), part
+        )
+        _Writer(cpu, frame, operator, multiplier).write()
 
     return BlockedKernel("vector", write, cycles, scratch_bytes, write_part=write, blocks=blocks)
 
@@ -66,18 +71,9 @@ def _is_pointwise(operator: Convolution) -> bool:
     return operator.columns == Window() and operator.rows.stride == 1
 
 
-def _spans_rows(operator: Convolution, width: int) -> bool:
-    return _is_pointwise(operator) or width == 1
-
-
 class _Writer:
     def __init__(
-        self,
-        cpu: Cpu,
-        frame: RowFrame,
-        operator: Convolution,
-        constants: IntegerFilter | None,
-        part: Part,
+        self, cpu: Cpu, frame: RowFrame, operator: Convolution, multiplier: TileMultiplier
     ) -> None:
         self._cpu, self._frame, self._b = cpu, frame, frame.builder
         self._rows, self._columns = operator.rows, operator.columns
@@ -85,9 +81,8 @@ class _Writer:
         _, _, self._width, self._channels = frame.node.output.shape
 
         self._is_pointwise = _is_pointwise(operator)
-        line = self._width * (max(frame.counts) if _spans_rows(operator, self._width) else 1)
-        self._multiplier = TileMultiplier(self._b, cpu, frame.node, constants, line, part)
-        self._is_staged = constants is not None or self._columns.is_padded
+        self._multiplier = multiplier
+        self._is_staged = not frame.node.output.is_float or self._columns.is_padded
 
     def write(self) -> None:
         if self._is_pointwise:
@@ -169,8 +164,8 @@ class _Writer:
         """Scratch with a line for each tap of the row window, unless rows are used in place."""
         if not self._is_staged:
             return None
-        dtype, alignment = self._multiplier.input_type, 4 * self._cpu.lanes
-        length += self._multiplier.group - 1
+        dtype, alignment = self._multiplier.filter.input_type, 4 * self._cpu.lanes
+        length += self._multiplier.filter.group - 1
         length += -length % (alignment // dtype.bytes)
         return self._b.scratch("staged", dtype, (self._rows.size, length), alignment)
 
@@ -190,7 +185,7 @@ class _Writer:
 
     def _convert(self, to: Expr, source: Expr, length: int) -> None:
         """Copy in the widest vectors that fit. The last one overlaps the one before."""
-        b, group = self._b, self._multiplier.group
+        b, group = self._b, self._multiplier.filter.group
         widths = (lanes * group for lanes in (16, 8, 4) if lanes <= self._cpu.lanes)
         lanes = next((width for width in widths if width <= length), 1)
 

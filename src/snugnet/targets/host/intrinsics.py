@@ -1,11 +1,12 @@
-"""The multiply-adds of the host kernels, by their portable definitions."""
+"""The arithmetic of the host kernels, by their portable definitions."""
 
 from functools import cache
 
 from snugnet.ir import Expr
+from snugnet.ir.expr import select
 from snugnet.ir.function import Function
 from snugnet.ir.intrinsics import lanewise
-from snugnet.ir.types import FLOAT32, INT8, INT16, INT32, UINT8, UINT32, DType
+from snugnet.ir.types import FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, UINT32, DType
 from snugnet.targets.host.cpu import Dot
 
 OPERAND_TYPES = {
@@ -57,4 +58,30 @@ def multiply_add(lanes: int) -> Function:
         total=floats,
         inputs=floats,
         weights=floats,
+    )
+
+
+@cache
+def scale_in_floats(lanes: int) -> Function:
+    """`(total, factor, addend)`: a fused multiply-add, truncated. Doubles stand in for fusing."""
+
+    def scale(total: Expr, factor: Expr, addend: Expr) -> Expr:
+        product = total.cast(FLOAT32).cast(FLOAT64) * factor.cast(FLOAT64)
+        return (product + addend.cast(FLOAT64)).cast(FLOAT32).cast(INT32)
+
+    floats = FLOAT32.with_lanes(lanes)
+    return lanewise(
+        "scale_in_floats", scale, total=INT32.with_lanes(lanes), factor=floats, addend=floats
+    )
+
+
+@cache
+def by_sign(lanes: int) -> Function:
+    floats = FLOAT32.with_lanes(lanes)
+    return lanewise(
+        "by_sign",
+        lambda total, negative, other: select(total < 0, negative, other),
+        total=INT32.with_lanes(lanes),
+        negative=floats,
+        other=floats,
     )

@@ -23,6 +23,8 @@ def _any_cpu(lanes: int) -> _Entries:
     yield entry(
         f"to_float32_int32x{lanes}", f"return __builtin_convertvector(a, $float32x{lanes});"
     )
+    yield entry(f"to_uint32_int32x{lanes}", f"return ($uint32x{lanes})a;")
+    yield entry(f"to_int32_uint32x{lanes}", f"return ($int32x{lanes})a;")
 
 
 def _x86(lanes: int) -> _Entries:
@@ -34,6 +36,7 @@ def _x86(lanes: int) -> _Entries:
     def entry(name: str, *lines: str, guard: str = _X86_GUARDS[lanes]) -> tuple[str, Native]:
         return name, Native(guard, lines, header="immintrin.h")
 
+    has_fma = "defined(__AVX512F__)" if lanes == 16 else "defined(__FMA__)"
     for name, op in (("minimum", "min"), ("maximum", "max")):
         yield entry(f"{name}_{words}", f"return (${words}){mm}_{op}_epi32(({ints})a, ({ints})b);")
         yield entry(f"{name}_{reals}", f"return (${reals}){mm}_{op}_ps(({floats})b, ({floats})a);")
@@ -41,9 +44,35 @@ def _x86(lanes: int) -> _Entries:
     yield entry(
         f"multiply_add_{reals}",
         f"return (${reals}){mm}_fmadd_ps(({floats})inputs, ({floats})weights, ({floats})total);",
-        guard="defined(__AVX512F__)" if lanes == 16 else "defined(__FMA__)",
+        guard=has_fma,
     )
+    yield entry(
+        f"scale_in_floats_{words}",
+        f"const {floats} real = {mm}_cvtepi32_ps(({ints})total);",
+        f"const {floats} scaled = {mm}_fmadd_ps(real, ({floats})factor, ({floats})addend);",
+        f"return (${words}){mm}_cvttps_epi32(scaled);",
+        guard=has_fma,
+    )
+    choices = f"({floats})other, ({floats})negative"
+    chosen = f"{mm}_blendv_ps({choices}, ({floats})total)"
+    if lanes == 16:
+        is_negative = "_mm512_cmpgt_epi32_mask(_mm512_setzero_si512(), (__m512i)total)"
+        chosen = f"_mm512_mask_blend_ps({is_negative}, {choices})"
+    yield entry(f"by_sign_{words}", f"return (${reals}){chosen};")
 
+    operands = f"(({ints})total, ({ints})inputs, ({ints})weights);"
+    for name, op in (("dot_pairs", "dpwssd"), ("dot_unsigned_quads", "dpbusd")):
+        yield entry(
+            f"{name}_{words}",
+            f"return (${words}){mm}_{op}_epi32{operands}",
+            guard="defined(__AVX512VNNI__) && defined(__AVX512VL__)",
+        )
+        if lanes < 16:
+            yield entry(
+                f"{name}_{words}",
+                f"return (${words}){mm}_{op}_avx_epi32{operands}",
+                guard="defined(__AVXVNNI__)",
+            )
     yield entry(
         f"dot_pairs_{words}",
         f"total += (${words}){mm}_madd_epi16(({ints})inputs, ({ints})weights);",
@@ -51,18 +80,6 @@ def _x86(lanes: int) -> _Entries:
         '__asm__("" : "+v"(total));',
         "return total;",
     )
-    operands = f"(({ints})total, ({ints})inputs, ({ints})weights);"
-    yield entry(
-        f"dot_unsigned_quads_{words}",
-        f"return (${words}){mm}_dpbusd_epi32{operands}",
-        guard="defined(__AVX512VNNI__) && defined(__AVX512VL__)",
-    )
-    if lanes < 16:
-        yield entry(
-            f"dot_unsigned_quads_{words}",
-            f"return (${words}){mm}_dpbusd_avx_epi32{operands}",
-            guard="defined(__AVXVNNI__)",
-        )
 
     blend = {
         4: "_mm_blend_epi16(even, odd, 0xCC)",
@@ -115,6 +132,11 @@ def _neon() -> _Entries:
         yield entry(f"{name}_int32x4", f"return v{op}q_s32(a, b);")
         yield entry(f"{name}_float32x4", f"return v{op}q_f32(a, b);")
     yield entry("multiply_add_float32x4", "return vfmaq_f32(total, inputs, weights);")
+    yield entry(
+        "scale_in_floats_int32x4",
+        "return vcvtq_s32_f32(vfmaq_f32(addend, vcvtq_f32_s32(total), factor));",
+    )
+    yield entry("by_sign_int32x4", "return vbslq_f32(vcltzq_s32(total), negative, other);")
 
     yield entry(
         "dot_pairs_int32x4",

@@ -10,6 +10,7 @@ from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Expr
 from snugnet.ir.building.loops import Loop
 from snugnet.ir.expr import Operand, as_expr
+from snugnet.targets.host.slices import RowSlice
 from snugnet.targets.kernel import Kernel, RowFrame
 
 _LEAST_SHARED_CYCLES = 12_000
@@ -72,7 +73,7 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
             if isinstance(kernel, BlockedKernel) and by_channels > 1:
                 kernel.write_part(frame, Part(thread, parts))
                 return
-            share = _RowShare(frame, Part(thread, parts))
+            share = _own_rows(frame, Part(thread, parts))
             with frame.builder.when(share.count > 0):
                 kernel.write(share)
 
@@ -87,20 +88,7 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
     return Kernel(kernel.name, write, cycles, scratch_bytes)
 
 
-class _RowShare(RowFrame):
-    """A part of a call's rows, as if it were the whole call."""
-
-    def __init__(self, whole: RowFrame, part: Part) -> None:
-        vars(self).update(vars(whole))
-        b, (start, stop) = whole.builder, part.bounds(whole.count)
-        self._start = b.bind("start", start)
-
-        sizes = {(count + up) // part.total for count in whole.counts for up in (0, part.total - 1)}
-        self.counts = frozenset(sizes - {0})
-        self.count = b.bind("share", stop - self._start if len(sizes) > 1 else min(sizes))
-        self.first_row = whole.first_row + self._start
-        shape = (max(sizes), whole.node.output.row_elements)
-        self.output = b.view("own_output", whole.output.address((self._start, 0)), shape)
-
-    def row_pointer(self, operand: int, tap: Operand, row: Operand) -> Expr:
-        return super().row_pointer(operand, tap, self._start + row)
+def _own_rows(frame: RowFrame, part: Part) -> RowFrame:
+    start, stop = part.bounds(frame.count)
+    counts = {(count + up) // part.total for count in frame.counts for up in (0, part.total - 1)}
+    return RowSlice(frame, start, stop - start, counts)

@@ -1,0 +1,37 @@
+"""Some of a call's rows, for a kernel to treat as a whole call."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from snugnet.ir import Expr
+from snugnet.ir.expr import Operand, minimum
+from snugnet.targets.kernel import RowFrame
+
+
+class RowSlice(RowFrame):
+    def __init__(self, whole: RowFrame, start: Expr, count: Expr, counts: Collection[int]) -> None:
+        """`counts` holds every value that `count` takes."""
+        vars(self).update(vars(whole))
+        b = whole.builder
+        self._whole, self._start = whole, b.bind("start", start)
+
+        self.counts = frozenset(counts) - {0}
+        self.count = b.bind("own_rows", count if len(counts) > 1 else min(counts))
+        self.first_row = whole.first_row + self._start
+        shape = (max(counts), whole.node.output.row_elements)
+        self.output = b.view("own_output", whole.output.address((self._start, 0)), shape)
+
+    def row_pointer(self, operand: int, tap: Operand, row: Operand) -> Expr:
+        return self._whole.row_pointer(operand, tap, self._start + row)
+
+
+@contextmanager
+def bands(frame: RowFrame, height: int) -> Iterator[RowFrame]:
+    """A loop over a call's rows, at most so many at a time."""
+    if max(frame.counts) <= height:
+        yield frame
+        return
+
+    counts = {height} | {count % height or height for count in frame.counts}
+    with frame.builder.serial("band", (frame.count + (height - 1)) / height) as band:
+        yield RowSlice(frame, band * height, minimum(frame.count - band * height, height), counts)
