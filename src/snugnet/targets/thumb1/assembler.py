@@ -164,7 +164,7 @@ class Routine:
             if not zeros:
                 self._emit("adds", to, size & 0xFF)
         if value < 0:
-            self._emit("negs", to, to)
+            self.negate(to)
 
     def advance(self, value: Register, distance: int, spare: Register) -> None:
         """Add any number to any register."""
@@ -186,6 +186,9 @@ class Routine:
 
     def subtract(self, value: Register, other: Register) -> None:
         self._emit("subs", value, value, other)
+
+    def negate(self, value: Register) -> None:
+        self._emit("negs", value, value)
 
     def multiply(self, value: Register, by: Register) -> None:
         self._emit("muls", value, by, value)

@@ -64,10 +64,10 @@ def offer_dense(node: Node) -> Kernel | None:
 
 
 def offer_dot_rows(node: Node) -> Kernel | None:
-    operator, zero_point = node.operator, node.inputs[0].zero_point if node.inputs else 0
+    operator = node.operator
     if not isinstance(operator, DotRows) or not node.reads("int8"):
         return None
-    channels, height, length = operator.weights.shape
+    (channels, height, length), zero_point = operator.weights.shape, node.inputs[0].zero_point
 
     def write(frame: RowFrame) -> None:
         b, packed = frame.builder, [_pack(row) for row in operator.weights.swapaxes(0, 1)]
@@ -152,7 +152,7 @@ def _assemble(length: int, channels: int, zero_point: int) -> Native:
     sums_slot = asm.save(spare)
 
     def add_products(count: int) -> None:
-        for _ in range(count):
+        for step in range(count):
             asm.load_signed_byte(value, inputs_end, index)
             if zero_point:
                 asm.add(value, -zero_point)
@@ -160,14 +160,14 @@ def _assemble(length: int, channels: int, zero_point: int) -> Native:
                 asm.compare(value, 0)
             with asm.skip_if("eq"):
                 for first in range(0, channels, _QUAD):
-                    asm.load(word, weights, first)
+                    asm.load(word, weights, step * channels + first)
                     for lane in reversed(range(_QUAD)):
                         shifted = spare if lane else word
                         if lane:
                             asm.shift_right(shifted, word, 8 * lane, signed=False)
                         asm.multiply(shifted, value)
                         asm.add(totals[first + lane], shifted)
-            asm.add(weights, channels)
+            asm.add(weights, count * channels if step == count - 1 else 0)
             asm.add(index, 1)
 
     asm.set(spare, 0)

@@ -9,6 +9,7 @@ Weights are [block of eight channels, input, channel]. They then lie as far apar
 inputs do, so the pointer to the inputs serves for both.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,7 +21,7 @@ from snugnet.ir.expr import select
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT8, INT16, INT32, UINT32
 from snugnet.ops.integer_filter import IntegerFilter
-from snugnet.targets.thumb1.assembler import LOW, SP, Routine
+from snugnet.targets.thumb1.assembler import LOW, SP, Register, Routine
 from snugnet.targets.thumb1.gather import words_for
 from snugnet.targets.thumb1.requantize import Requantizer, Scale
 
@@ -29,7 +30,8 @@ _RECORD_WORDS = 3
 """A channel's bias, its multiplier, and where its weights start above a byte for its shift."""
 _START_SHIFT = 8
 _UNROLL = 4
-_INSTRUCTIONS_PER_PAIR = {1: 10.5, 2: 16.5}
+_INSTRUCTIONS_PER_PAIR = {1: 8.5, 2: 10.5, 3: 14.5, 4: 16.5}
+"""By tile size."""
 _INSTRUCTIONS_PER_CHANNEL, _INSTRUCTIONS_PER_PIXEL = 22, 4
 
 
@@ -48,7 +50,7 @@ class Matmul:
     def instructions(self) -> float:
         """About how many one call takes."""
         finishing = self.pixels * (_INSTRUCTIONS_PER_PIXEL + self.requantizer.instructions)
-        summing = self.pairs * _INSTRUCTIONS_PER_PAIR[self.words]
+        summing = self.pairs * _INSTRUCTIONS_PER_PAIR[self.pixels]
         return self.channels * (summing + finishing + _INSTRUCTIONS_PER_CHANNEL)
 
 
@@ -108,7 +110,8 @@ class _Assembly:
         self._shape, self._asm = shape, Routine()
         self._record, self._output, self._end = self._asm.take_high(3)
         self._wholes = self._asm.take_high(shape.words)
-        self._uppers = LOW[6:][: shape.words]
+        self._uppers = LOW[6:][: shape.pixels // 2]
+        """A pixel without a partner has only the whole sum."""
         self._cursor, self._distance, *working = LOW[:6]
         self._weights, self._values = working[:2], working[2:]
 
@@ -138,7 +141,7 @@ class _Assembly:
         return asm.finish()
 
     def _begin_channel(self, words_slot: int, distance_slot: int) -> None:
-        asm, (record, spare), bias = self._asm, self._weights, self._uppers[0]
+        asm, (record, spare), bias = self._asm, self._weights, LOW[6]
         asm.move(record, self._record)
         asm.load(bias, record)
         asm.load(self._distance, record, 8)
@@ -147,10 +150,11 @@ class _Assembly:
         asm.add(self._distance, spare)
         asm.load(self._cursor, SP, words_slot)
 
-        asm.shift_left(spare, bias, 16)
-        asm.add(spare, bias)
-        for whole in self._wholes:
-            asm.move(whole, spare)
+        if self._uppers:
+            asm.shift_left(spare, bias, 16)
+            asm.add(spare, bias)
+        for word, whole in enumerate(self._wholes):
+            asm.move(whole, spare if word < len(self._uppers) else bias)
         for upper in self._uppers[1:]:
             asm.move(upper, bias)
 
@@ -173,17 +177,12 @@ class _Assembly:
         asm.multiply(second, self._weights[1])
         asm.add(first, second)
         asm.add(self._wholes[word], first)
-        asm.add_rounded(self._uppers[word], first, 16, signed=True)
+        if word < len(self._uppers):
+            asm.add_rounded(self._uppers[word], first, 16, signed=True)
 
     def _finish_channel(self) -> None:
         asm, shape = self._asm, self._shape
-        scale, output = Scale(*LOW[:5]), LOW[5]
-        for whole, upper in zip(self._wholes, self._uppers, strict=True):
-            asm.shift_left(scale.spare, upper, 16)
-            asm.move(scale.half, whole)
-            asm.subtract(scale.half, scale.spare)
-            asm.move(whole, scale.half)
-
+        scale, output, value = Scale(*LOW[:5]), LOW[5], LOW[6]
         asm.move(output, self._record)
         scale.load(asm, output, 4)
         asm.add(output, 4 * _RECORD_WORDS)
@@ -191,13 +190,21 @@ class _Assembly:
         asm.move(output, self._output)
         asm.advance(self._output, 1, scale.spare)
 
-        # A first pixel borrows the register of its neighbour, so it comes second.
         position = 0
-        for word, (whole, value) in enumerate(zip(self._wholes, self._uppers, strict=True)):
-            for pixel in reversed(range(2 * word, min(2 * word + 2, shape.pixels))):
-                if pixel % 2 == 0:
-                    asm.move(value, whole)
-                shape.requantizer.assemble(asm, value, scale)
-                asm.advance(output, (pixel - position) * shape.channels, scale.spare)
-                asm.store_byte(value, output)
-                position = pixel
+        for pixel, total in self._totals(value, scale):
+            shape.requantizer.assemble(asm, total, scale)
+            asm.advance(output, (pixel - position) * shape.channels, scale.spare)
+            asm.store_byte(total, output)
+            position = pixel
+
+    def _totals(self, value: Register, scale: Scale) -> Iterator[tuple[int, Register]]:
+        """Bring each pixel's sum into a low register. An upper sum goes first, to free `value`."""
+        asm = self._asm
+        for word, whole in enumerate(self._wholes):
+            if word < len(self._uppers):
+                asm.shift_left(scale.spare, self._uppers[word], 16)
+                asm.negate(scale.spare)
+                asm.add(whole, scale.spare)
+                yield 2 * word + 1, self._uppers[word]
+            asm.move(value, whole)
+            yield 2 * word, value
