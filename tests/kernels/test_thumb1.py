@@ -7,11 +7,12 @@ cortex-m0plus fails on any instruction that ARMv6-M lacks.
 import numpy as np
 import pytest
 
+from snugnet.report.summary import summarize
 from snugnet.runners import toolchain
 from snugnet.runners.arrays import run_all
 from support import needs
 from support.builds import STRICT_C99, compile_model, emulator, kernel_names, run_program
-from support.models import Model
+from support.models import Model, small_network
 from support.ownership import run_watched
 from support.reference import assert_same, micro_outputs
 
@@ -155,7 +156,12 @@ def test_scaling_in_c_needs_no_long_multiply():
     m.conv(x, 6, 2, weights=weights, bias=None, factors=[2.7, 1.0, 0.6, 0.5, 0.25, 0.01])
     m.add(x, m.input(x.shape))
     check_model(m, {"portable"}, runs=20)
-    assert "__aeabi_lmul" not in emulator(compile_model(m.content(), TARGET).code).symbols
+
+    content, samples = m.content(), m.samples(20)
+    code = compile_model(content, TARGET).code
+    assert "__aeabi_lmul" not in emulator(code).symbols
+    sanitized = run_program(code, samples, [*STRICT_C99, "-D__thumb__"])
+    assert_same(sanitized, micro_outputs(content, samples))
 
 
 def test_addition_and_subtraction():
@@ -164,6 +170,32 @@ def test_addition_and_subtraction():
         a, b = (m.input(shape, zero_point=ZERO_POINTS[(case + k) % 5]) for k in range(2))
         m.add(a, b, name="Sub" if case == 2 else "Add", scale=0.03, **coding(case))
     check_model(m, {"thumb"})
+
+
+@pytest.mark.parametrize("kind", ["max", "average"])
+def test_pooling(kind):
+    m = Model()
+    cases = [
+        ((1, 4, 5, 3), 3, 1, "same"),
+        ((2, 5, 9, 2), (2, 5), 2, "valid"),
+        ((1, 3, 3, 1), 2, 2, "same"),
+        ((1, 2, 5, 90), (1, 4), 1, "same"),
+        ((1, 9, 17, 2), (8, 16), 1, "valid"),
+    ]
+    for case, (shape, kernel, stride, padding) in enumerate(cases):
+        x = m.input(shape)
+        m.pool(kind, x, kernel, stride=stride, padding=padding, activation=ACTIVATIONS[case % 4])
+    check_model(m, {"thumb"}, runs=12)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_the_reported_stack_is_a_bound(dtype):
+    """The compiler's own calls, for soft float and long multiplies, take stack too."""
+    m = small_network(dtype)
+    compilation = compile_model(m.content(), TARGET)
+    runner = emulator(compilation.code)
+    run_all(compilation.code.program, m.samples(1), lambda: runner)
+    assert 0 < runner.cost.stack_bytes <= summarize(compilation)["stack_bytes"]
 
 
 def network():

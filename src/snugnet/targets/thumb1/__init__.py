@@ -8,6 +8,7 @@ from snugnet.targets.thumb1.convolution import offer_convolution
 from snugnet.targets.thumb1.dense import offer_dense, offer_dot_rows
 from snugnet.targets.thumb1.depthwise import offer_depthwise
 from snugnet.targets.thumb1.natives import NATIVES
+from snugnet.targets.thumb1.pooling import offer_pool
 
 CORTEX_M0PLUS = Target(
     name="cortex-m0plus",
@@ -23,6 +24,7 @@ CORTEX_M0PLUS = Target(
         offer_dense,
         offer_dot_rows,
         offer_add,
+        offer_pool,
     ),
     floor=Floor(dense=2.0, depthwise=3.0),
     natives=NATIVES,

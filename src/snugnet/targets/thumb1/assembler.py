@@ -20,7 +20,10 @@ LONGEST_LOOP = 1000
 _LONGEST_SHORT_LOOP = 126
 """As far as a conditional branch reaches."""
 
-Condition = Literal["eq", "ne", "mi", "ls"]
+FIXED_OFFSETS = 32
+"""How many elements a load or store reaches from its base."""
+
+Condition = Literal["eq", "mi", "ls", "ge", "le"]
 
 
 @dataclass(frozen=True, order=True)
@@ -123,7 +126,7 @@ class Routine:
     def compare(self, a: Register, b: Register | int) -> None:
         self._emit("cmp", a, b)
 
-    # Memory. Words and halves must be aligned, and offsets are under 32 times the size.
+    # Memory. Words and halves must be aligned.
 
     def load(self, to: Register, base: Register, offset: Register | int = 0) -> None:
         self._access("ldr", to, base, offset)

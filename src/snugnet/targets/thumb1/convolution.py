@@ -39,7 +39,8 @@ def offer_convolution(node: Node, *, is_lean: bool = False) -> Kernel | None:
     if not operator.multiplies_bytes(node) or operator.has_packed_weights:
         return None
 
-    if node.output.count == node.output.shape[3] and offer_dense(node):
+    is_one_pixel = node.output.count == node.output.shape[3]
+    if is_one_pixel and offer_dense(node):
         return None
 
     constants = operator.integer_filter(node)

@@ -17,13 +17,12 @@ from snugnet.ir.types import INT8, INT32, UINT8, UINT32, Pointer
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.kernel import Kernel, RowFrame
-from snugnet.targets.thumb1.assembler import LONGEST_LOOP, LOW, SP, Routine
+from snugnet.targets.thumb1.assembler import FIXED_OFFSETS, LONGEST_LOOP, LOW, SP, Routine
 from snugnet.targets.thumb1.requantize import Requantizer, Scale, filter_requantizer
 from snugnet.targets.thumb1.tile import LARGEST_TILE, Tap, Tile, taps_of
 from snugnet.targets.tiling import tile_runs
 
 _SHIFT_AT, _WEIGHTS_AT = 8, 9
-_BYTE_OFFSETS = 32
 _INSTRUCTIONS_PER_TILE, _INSTRUCTIONS_PER_CHANNEL = 40, 18
 _MOST_CODE = 6000
 """In instructions, over all of a row's edge cases."""
@@ -41,7 +40,7 @@ def offer_depthwise(node: Node) -> Kernel | None:
     requantizer = filter_requantizer(constants)
     taps = operator.rows.size * window.size
     sizes = [n for n in range(1, LARGEST_TILE + 1) if _code_size(taps, n) <= LONGEST_LOOP]
-    if requantizer is None or not sizes or channels == 1:
+    if requantizer is None or not sizes or channels == 1 or operator.rows.size > FIXED_OFFSETS:
         return None
     runs = tile_runs(window, width, max(sizes))
     if sum(_code_size(taps, run.pixels) for run in runs) > _MOST_CODE:
@@ -184,7 +183,7 @@ class _Assembly:
 
     def _load_weight(self, number: int) -> None:
         asm, offset = self._asm, _WEIGHTS_AT + number - self._moved
-        if offset == _BYTE_OFFSETS:
+        if offset == FIXED_OFFSETS:
             asm.add(self._record, offset)
             self._moved, offset = self._moved + offset, 0
         asm.load_unsigned_byte(self._weight, self._record, offset)
