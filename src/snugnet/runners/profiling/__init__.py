@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from snugnet.runners import needs_qemu
 from snugnet.runners.measurements import Profile
 from snugnet.runners.profiling.timed import time_layers
 from snugnet.runners.toolchain import needing_sim
@@ -17,4 +18,5 @@ def profile(plain: CompiledCode, hooked: CompiledCode, inputs: Sequence[NDArray[
         return time_layers(plain, hooked, inputs)
     with needing_sim(plain.target):
         from snugnet.runners.profiling.counted import count_layers
-    return count_layers(plain, hooked, inputs)
+        from snugnet.runners.profiling.ticked import tick_layers
+    return (tick_layers if needs_qemu(plain.target) else count_layers)(plain, hooked, inputs)

@@ -5,7 +5,7 @@ SECTIONS
     .vectors 0 : { KEEP(*(.vectors)) }
 
     . = 0x60000000;
-    .monitor : { *(.monitor*) }
+    .monitor : { KEEP(*(.monitor*)) }
     .text : { *(.text*) }
     .rodata : { *(.rodata*) }
 
