@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from snugnet.report.summary import summarize
+from snugnet.runners import toolchain
 from snugnet.runners.arrays import run_all
-from support.builds import STRICT_C99, compile_model, emulator, run_program
+from support import needs
+from support.builds import STRICT_C99, compile_model, emulator, kernel_names, run_program
 from support.models import Model
 from support.reference import assert_same, micro_outputs
 
@@ -101,8 +104,8 @@ def pools(model):
 FAMILIES = [convolutions, dense_layers, depthwise_layers, extremes, additions, pools]
 
 
-def prepared(families, seed=0, **options):
-    model = Model(seed=seed)
+def prepared(families, dtype="int8", seed=0, **options):
+    model = Model(dtype, seed)
     for add_layers in families:
         add_layers(model)
     content, samples = model.content(), model.samples(5)
@@ -115,12 +118,41 @@ def assert_runs_right(compilation, samples, expected, compiler=None, flags=()):
     return runner
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_kernels_and_their_portable_bodies_match_micro(family):
-    compilation, samples, expected = prepared([family])
+def one_of_each(model):
+    x = model.conv(model.input((1, 10, 9, 3)), 10, activation="relu")
+    x = model.add(x, model.conv(model.depthwise(x), 10, 1))
+    model.pool("average", x, (10, 9))
+    model.dense(model.pool("max", x, 2, stride=1), 3, depth=9 * 8 * 10)
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [*((family, "int8") for family in FAMILIES), *((family, "float32") for family in FAMILIES[:3])],
+)
+def test_kernels_and_their_portable_bodies_match_micro(family, dtype):
+    compilation, samples, expected = prepared([family], dtype)
     for layer in compilation.schedule.kernels:
         if layer.node.operator.name != "finish":
             assert layer.kernel.name.startswith("helium"), layer.node
 
     assert_runs_right(compilation, samples, expected)
-    assert_same(run_program(compilation.code, samples, STRICT_C99), expected)
+    assert_same(run_program(compilation.code, samples, [*STRICT_C99, "-O0"]), expected)
+
+
+@pytest.mark.parametrize("find", [toolchain.arm_gcc, toolchain.zig])
+@pytest.mark.parametrize(("dtype", "level"), [("int8", "-O2"), ("float32", "-O0")])
+def test_both_compilers_build_it_within_the_stack_bound(find, dtype, level):
+    compilation, samples, expected = prepared([one_of_each], dtype)
+    compiler = find(compilation.code.target) or needs.missing(f"{find.__name__} is not installed")
+    runner = assert_runs_right(compilation, samples, expected, compiler, [level])
+    assert level == "-O0" or 0 < runner.cost.stack_bytes <= summarize(compilation)["stack_bytes"]
+
+
+def test_what_no_vector_kernel_takes_falls_back():
+    def misfits(model):
+        model.conv(model.input((1, 6, 6, 4)), 4, dilation=2)
+        model.depthwise(model.input((1, 6, 6, 4)))
+
+    compilation, samples, expected = prepared([misfits])
+    assert all(name.startswith("dsp") for name in kernel_names(compilation))
+    assert_runs_right(compilation, samples, expected)

@@ -9,6 +9,8 @@ from snugnet.targets.cortex_m import CORTEX_M4
 from snugnet.targets.helium.add import offer_add
 from snugnet.targets.helium.convolution import offer_convolution, offer_dot_rows
 from snugnet.targets.helium.depthwise import GROUP, offer_depthwise
+from snugnet.targets.helium.floats.convolution import offer_float_convolution, offer_float_dot_rows
+from snugnet.targets.helium.floats.depthwise import offer_float_depthwise
 from snugnet.targets.helium.pooling import offer_fold_rows, offer_pool
 from snugnet.targets.kernel import Kernel
 from snugnet.targets.target import Floor
@@ -21,6 +23,9 @@ _OFFERS: tuple[Callable[[Node], Kernel | None], ...] = (
     offer_add,
     offer_pool,
     offer_fold_rows,
+    offer_float_depthwise,
+    offer_float_convolution,
+    offer_float_dot_rows,
 )
 
 

@@ -147,6 +147,9 @@ class VectorRoutine(Routine):
     def fill_bytes(self, to: Vector, value: int) -> None:
         self._emit("vmov.i8", to, value & 0xFF)
 
+    def copy(self, to: Vector, value: Vector) -> None:
+        self._emit("vmov", to, value)
+
     def broadcast(self, to: Vector, value: Register) -> None:
         self._emit("vdup.32", to, value)
 
@@ -184,6 +187,12 @@ class VectorRoutine(Routine):
 
     def dot_bytes(self, total: Register, a: Vector, b: Vector, *, accumulate: bool) -> None:
         self._emit("vmladava.s8" if accumulate else "vmladav.s8", total, a, b)
+
+    def add_float_product(self, total: Vector, a: Vector, b: Register) -> None:
+        self._emit("vfma.f32", total, a, b)
+
+    def limit_floats(self, operation: Literal["max", "min"], value: Vector, bound: Vector) -> None:
+        self._emit(f"v{operation}nm.f32", value, value, bound)
 
     def _access(
         self,

@@ -14,6 +14,7 @@ from snugnet.ops.convolution import Convolution
 from snugnet.targets.helium.matmul import SLACK_WORDS, Matmul, multiplication, pack_constants
 from snugnet.targets.helium.requantize import Requantizer, choose_requantizer
 from snugnet.targets.helium.staging import Strip, staging
+from snugnet.targets.helium.sums import start_sums
 from snugnet.targets.kernel import Kernel, RowFrame
 
 _STAGING_BYTES = 512
@@ -49,7 +50,7 @@ def offer_dot_rows(node: Node) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, DotRows) or not node.reads("int8"):
         return None
-    channels, height, length = operator.weights.shape
+    channels, _, length = operator.weights.shape
     shape = Matmul(1, 0, length, channels, None)
 
     def write(frame: RowFrame) -> None:
@@ -57,10 +58,8 @@ def offer_dot_rows(node: Node) -> Kernel | None:
         words = [*(pack_constants(shape, row) for row in rows), np.zeros(SLACK_WORDS, np.int32)]
         weights = b.constant("weights", np.concatenate(words))
         bias = b.constant("bias", operator.bias)
-        first = b.bind("first", frame.first_row - frame.first_row / height * height)
+        first = start_sums(frame, lambda channel: bias[channel])
 
-        with b.when(first.equals(0)), b.serial("channel", channels) as channel:
-            b.store(frame.output, (0, channel), bias[channel])
         with b.serial("row", frame.count) as row:
             start, inputs = (
                 weights.address((first + row) * shape.words),

@@ -6,7 +6,7 @@ from typing import Literal
 
 from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Expr, structural_equal
-from snugnet.ir.expr import maximum, minimum, select, var
+from snugnet.ir.expr import const, maximum, minimum, select, var
 from snugnet.ir.function import Function, Native
 from snugnet.ir.intrinsics import high_product
 from snugnet.ir.types import INT8, INT32, Pointer
@@ -15,6 +15,7 @@ from snugnet.ops.fixed_point import INT32_MAX
 from snugnet.ops.pooling import AveragePool, MaxPool
 from snugnet.targets.helium.assembler import VECTOR_BYTES, Bits, VectorRoutine
 from snugnet.targets.helium.requantize import QUAD, clamp_bytes
+from snugnet.targets.helium.sums import start_sums
 from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import tile_runs
 
@@ -37,13 +38,11 @@ def offer_fold_rows(node: Node) -> Kernel | None:
     combination = _combination_of(operator)
     if combination is None:
         return None
-    _, height, width, channels = node.inputs[0].shape
+    _, _, width, channels = node.inputs[0].shape
 
     def write(frame: RowFrame) -> None:
         b = frame.builder
-        is_first = (frame.first_row - frame.first_row / height * height).equals(0)
-        with b.when(is_first), b.serial("channel", channels) as channel:
-            b.store(frame.output, (0, channel), int(operator.initial))
+        start_sums(frame, lambda _: const(operator.initial, INT32))
         with b.serial("row", frame.count) as row:
             fold = _folding(combination, width, channels)
             b.call(fold, frame.output.data, frame.row_pointer(0, 0, row))
