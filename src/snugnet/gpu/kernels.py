@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from snugnet.gpu.depthwise import suits_depthwise, write_depthwise
 from snugnet.gpu.fusion import Group
-from snugnet.gpu.plain import Grid, write_plain
+from snugnet.gpu.grid import Grid
+from snugnet.gpu.plain import write_plain
 from snugnet.gpu.products import as_product
+from snugnet.gpu.thin import write_thin
 from snugnet.gpu.tiled import FEWEST_ROWS, write_tiled
 from snugnet.gpu.traits import Traits
 from snugnet.gpu.values import Values
@@ -36,9 +39,11 @@ def write_kernel(group: Group, regions: Regions, traits: Mapping[Node, Traits]) 
     b, values, anchor = Builder(), Values(group, regions), group.first
     names = " + ".join(node.operator.name for node in group.members)
     with b.function(anchor.operator.name, summary=names):
-        product = as_product(b, anchor, values)
-        if product and anchor.output.count // anchor.output.shape[-1] >= FEWEST_ROWS:
-            grid = write_tiled(b, product(), values)
+        if make_product := as_product(b, anchor, values):
+            product = make_product()
+            grid = (write_thin if product.rows < FEWEST_ROWS else write_tiled)(b, product, values)
+        elif suits_depthwise(anchor, values):
+            grid = write_depthwise(b, anchor, values)
         else:
             grid = write_plain(b, values, traits[anchor])
     function = values.closed(b.result)

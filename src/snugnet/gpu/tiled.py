@@ -1,22 +1,26 @@
 """A product of matrices in tiles. A block stages both sides in shared memory, a slab of the depth
-at a time, and each of its threads keeps a few rows by a few vectors of sums in registers."""
+at a time, and each of its threads keeps a few rows by a few vectors of sums in registers.
 
-from collections.abc import Callable
+A thread's rows and vectors are interleaved with its neighbours', which keeps their reads of shared
+memory in different banks.
+"""
+
 from dataclasses import dataclass
-from functools import cache
 
-from snugnet.gpu.plain import Grid
-from snugnet.gpu.products import LANES, Product, Side
+from snugnet.gpu.grid import Grid, power_of_two, synchronize
+from snugnet.gpu.products import LANES, Product, Side, multiply_add
 from snugnet.gpu.sites import unflatten
 from snugnet.gpu.values import Values
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import const, known_value, ramp
-from snugnet.ir.function import Function
+from snugnet.ir.expr import const, ramp
 
 FEWEST_ROWS = 4
 """With fewer, too little is used twice to be worth staging."""
 
 _MOST_THREADS = 64
+_MOST_ACROSS = 4
+_ENOUGH_BLOCKS = 16
+"""A product with fewer gives each thread less, so that more of a device has work."""
 _SHARED_BYTES = 16 * 1024
 """OpenCL 1.0 promises no more."""
 _DEEPEST_SLAB = 32
@@ -30,7 +34,6 @@ class Tile:
     down: int
     across: int
     """The threads of a block."""
-    slab: int
 
     @property
     def height(self) -> int:
@@ -40,128 +43,118 @@ class Tile:
     def width(self) -> int:
         return self.vectors * LANES * self.across
 
+    def counts(self, product: Product) -> tuple[int, int, int]:
+        return product.batch, -(-product.rows // self.height), -(-product.columns // self.width)
 
-def choose_tile(product: Product) -> Tile:
-    def power_of_two(count: int, most: int) -> int:
-        return min(1 << (count - 1).bit_length(), most)
-
-    vectors = 2 if product.columns > LANES else 1
-    across = power_of_two(-(-product.columns // (vectors * LANES)), 4)
-    rows = 4
-    down = power_of_two(-(-product.rows // rows), min(_MOST_THREADS // across, 32))
-
-    slab = min(_DEEPEST_SLAB, product.depth + -product.depth % product.left.lanes)
-    while (rows * down + vectors * LANES * across) * slab * 4 > _SHARED_BYTES:
-        slab = slab // 2 + -(slab // 2) % product.left.lanes
-    return Tile(rows, vectors, down, across, slab)
+    def grid(self, product: Product) -> Grid:
+        items, down, across = self.counts(product)
+        return Grid("tiled", items * down * across, self.down * self.across)
 
 
 def write_tiled(b: Builder, product: Product, values: Values) -> Grid:
-    tile = choose_tile(product)
-    counts = product.batch, -(-product.rows // tile.height), -(-product.columns // tile.width)
-    grid = Grid("tiled", counts[0] * counts[1] * counts[2], tile.down * tile.across)
-    left = b.scratch("left", product.dtype, [tile.height, tile.slab], scope="shared")
-    right = b.scratch("right", product.dtype, [tile.slab, tile.width], scope="shared")
+    tile = _choose_tile(product)
+    grid, depth = tile.grid(product), _slab_depth(product, tile)
+    pitch = _pitch(depth, product.left.lanes)
+    left = b.scratch("left", product.dtype, [tile.height, pitch], scope="shared")
+    right = b.scratch("right", product.dtype, [depth, tile.width], scope="shared")
 
-    # With fewer threads than asked for, each takes several turns here, and all as many.
-    with (
-        b.thread_binding("block", grid.blocks, "blockIdx.x") as block,
-        b.thread_binding("thread", grid.threads, "threadIdx.x") as thread,
-    ):
-        item, y, x = unflatten(b, block, counts)
+    def stage(
+        shared: Buffer, side: Side, corner: tuple[Expr, Expr], *sizes: tuple[int, int]
+    ) -> None:
+        """All threads copy a part of one side, with zeros beyond it. Sizes are of both."""
+        (height, width), (rows, columns) = sizes
+        with grid.share(b, "part", height * width // side.lanes) as part:
+            y, vector = unflatten(b, part, (height, width // side.lanes))
+            x = b.bind("x", vector * side.lanes)
+            row, column = b.bind("row", corner[0] + y), b.bind("column", corner[1] + x)
+
+            value = b.variable("value", const(0, shared.dtype.with_lanes(side.lanes)))
+            is_ragged = rows % height or columns % width
+            with b.when((row < rows) & (column < columns)) if is_ragged else b.scope():
+                b.assign(value, side.load(item, row, column, side.lanes))
+            b.store(shared, (y, ramp(x, side.lanes)), value.value)
+
+    with grid.each_block(b) as block, grid.each_thread(b) as thread:
+        item, y, x = unflatten(b, block, tile.counts(product))
         top, first = b.bind("top", y * tile.height), b.bind("first", x * tile.width)
         down, across = unflatten(b, thread, (tile.down, tile.across))
-        own_row = b.bind("own_row", down * tile.rows)
-        own_column = b.bind("own_column", across * (tile.vectors * LANES))
 
         zero = const(0, product.dtype.with_lanes(LANES))
         sums = [[b.variable("sum", zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
-        with b.serial("slab", -(-product.depth // tile.slab)) as slab:
-            start = b.bind("start", slab * tile.slab)
-            _stage(b, left, product.left, item, (top, start), (product.rows, product.depth))
-            _stage(
-                b,
+        with b.serial("slab", -(-product.depth // depth)) as slab:
+            start = b.bind("start", slab * depth)
+            stage(
+                left,
+                product.left,
+                (top, start),
+                (tile.height, depth),
+                (product.rows, product.depth),
+            )
+            stage(
                 right,
                 product.right,
-                item,
                 (start, first),
-                (product.depth, product.padded_columns),
+                (depth, tile.width),
+                (product.depth, product.columns),
             )
-            b.call(_synchronize())
-            _multiply(
-                b, sums, tile.slab, lambda row, at: left[own_row + row, at], right, own_column
-            )
-            b.call(_synchronize())
+            b.call(synchronize())
 
-        _finish(b, product, values, sums, item, top + own_row, first + own_column)
+            with b.serial("at", depth) as at:
+                starts = ((across + n * tile.across) * LANES for n in range(tile.vectors))
+                vectors = [b.bind("vector", right[at, ramp(x, LANES)]) for x in starts]
+                for row, totals in enumerate(sums):
+                    factor = b.bind("factor", left[down + row * tile.down, at])
+                    for total, vector in zip(totals, vectors, strict=True):
+                        multiply_add(b, total, vector, factor)
+            b.call(synchronize())
+
+        _finish(b, product, values, tile, sums, (item, top + down, first + across * LANES))
     return grid
 
 
-def _stage(
-    b: Builder,
-    shared: Buffer,
-    side: Side,
-    item: Expr,
-    corner: tuple[Expr, Expr],
-    ends: tuple[int, int],
-) -> None:
-    """All threads copy a part of one side, with zeros for what lies beyond it."""
-    height, width = (int(known_value(extent) or 0) for extent in shared.shape)
-    with b.thread_binding("part", shared.count // side.lanes, "threadIdx.x") as part:
-        y, vector = unflatten(b, part, (height, width // side.lanes))
-        x = b.bind("x", vector * side.lanes)
-        down, across = b.bind("down", corner[0] + y), b.bind("across", corner[1] + x)
-
-        value = b.variable("value", const(0, shared.dtype.with_lanes(side.lanes)))
-        with b.when((down < ends[0]) & (across < ends[1])):
-            b.assign(value, side.load(item, down, across))
-        b.store(shared, (y, ramp(x, side.lanes)), value.value)
+def _choose_tile(product: Product) -> Tile:
+    for rows, vectors in ((4, 2), (4, 1), (2, 1), (1, 1)):
+        across = power_of_two(-(-product.columns // (vectors * LANES)), _MOST_ACROSS)
+        down = power_of_two(-(-product.rows // rows), min(_MOST_THREADS // across, 32))
+        tile = Tile(rows, vectors, down, across)
+        is_mostly_used = vectors == 1 or -product.columns % tile.width < tile.width // 4
+        if is_mostly_used and tile.grid(product).blocks >= _ENOUGH_BLOCKS:
+            break
+    return tile
 
 
-def _multiply(
-    b: Builder,
-    sums: list[list[Buffer]],
-    depth: int,
-    left: Callable[[int, Expr], Expr],
-    right: Buffer,
-    column: Expr,
-) -> None:
-    with b.serial("at", depth) as at:
-        vectors = [
-            b.bind("vector", right[at, ramp(column + number * LANES, LANES)])
-            for number in range(len(sums[0]))
-        ]
-        for row, totals in enumerate(sums):
-            factor = b.bind("factor", left(row, at))
-            for total, vector in zip(totals, vectors, strict=True):
-                b.assign(total, total.value + vector * factor)
+def _slab_depth(product: Product, tile: Tile) -> int:
+    """The fewest slabs that fit, made equal so that the last holds little padding."""
+    lanes, deepest = product.left.lanes, _DEEPEST_SLAB
+    while (tile.height * _pitch(deepest, lanes) + deepest * tile.width) * 4 > _SHARED_BYTES:
+        deepest -= LANES
+    slabs = -(-product.depth // deepest)
+    return -(-product.depth // (slabs * lanes)) * lanes
+
+
+def _pitch(depth: int, lanes: int) -> int:
+    """An odd number of aligned units, so that successive rows start in different banks."""
+    unit = min(lanes, 4)
+    return (depth // unit | 1) * unit
 
 
 def _finish(
     b: Builder,
     product: Product,
     values: Values,
+    tile: Tile,
     sums: list[list[Buffer]],
-    item: Expr,
-    top: Expr,
-    first: Expr,
+    corner: tuple[Expr, Expr, Expr],
 ) -> None:
-    width = len(sums[0]) * LANES
-    totals = b.scratch("totals", product.dtype, [len(sums), width], 16, scope="local")
+    """The sums pass through an array, so that the epilogue is written once."""
+    totals = b.scratch("totals", product.dtype, [tile.rows, tile.vectors, LANES], 16, scope="local")
     for line, vectors in enumerate(sums):
         for number, total in enumerate(vectors):
-            b.store(totals, (line, ramp(number * LANES, LANES)), total.value)
+            b.store(totals, (line, number, ramp(0, LANES)), total.value)
 
-    with b.serial("y", len(sums)) as y, b.serial("x", width) as x:
-        row, column = b.bind("row", top + y), b.bind("column", first + x)
+    item, top, first = corner
+    with b.grid(y=tile.rows, x=tile.vectors, lane=LANES) as (y, x, lane):
+        row = b.bind("row", top + y * tile.down)
+        column = b.bind("column", first + x * (tile.across * LANES) + lane)
         with b.when((row < product.rows) & (column < product.columns)):
-            position = (item * product.rows + row) * product.columns + column
-            values.finish(b, position, (), product.finish(totals[y, x], column))
-
-
-@cache
-def _synchronize() -> Function:
-    b = Builder()
-    with b.function("synchronize", linkage="inline"):
-        b.comment("A block of one thread has nothing to wait for.")
-    return b.result
+            product.store(b, values, (item, row, column), totals[y, x, lane])

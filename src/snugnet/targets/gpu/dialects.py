@@ -23,6 +23,8 @@ class Dialect:
     store: str
     broadcast: str
     convert: str
+    rounded_product: str | None
+    """A product of floats that never fuses with a sum, which could change a quantized result."""
     keywords: frozenset[str]
     natives: Mapping[str, tuple[Native, ...]]
     prelude: str
@@ -49,6 +51,8 @@ _OPENCL_WORDS = """
 """
 _OPENCL_PRELUDE = "\n".join(
     [
+        "#pragma OPENCL FP_CONTRACT OFF",
+        "",
         *(f"typedef {own} {name}_t;" for name, own in OPENCL_SCALARS.items()),
         "",
         "#define INT32_MIN INT_MIN",
@@ -69,6 +73,7 @@ OPENCL = Dialect(
     store="vstore{lanes}({value}, 0, {address});",
     broadcast="({type})({value})",
     convert="convert_{type}({value})",
+    rounded_product=None,
     keywords=frozenset(
         [
             *_OPENCL_WORDS.split(),
@@ -79,6 +84,7 @@ OPENCL = Dialect(
     natives=_natives(
         "defined(__OPENCL_VERSION__)",
         synchronize="barrier(CLK_LOCAL_MEM_FENCE);",
+        multiply_add="#pragma OPENCL FP_CONTRACT ON\nreturn total + left * right;",
         widen_half="return vload_half(0, (const __private half *)&bits);",
         narrow_to_half=(
             "uint16_t bits;\n"  # A half itself may not be a variable.
@@ -142,10 +148,12 @@ CUDA = Dialect(
     store="*({type} *){address} = {value};",
     broadcast="{type}::filled({value})",
     convert="{type}::of({value})",
+    rounded_product="__fmul_rn",
     keywords=frozenset(["Vector", "blockDim", "blockIdx", "gridDim", "threadIdx", "warpSize"]),
     natives=_natives(
         "defined(__CUDACC__)",
         synchronize="__syncthreads();",
+        multiply_add="return total + left * right;",
         widen_half='float x;\nasm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));\nreturn x;',
         narrow_to_half=(
             'uint16_t bits;\nasm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));\nreturn bits;'

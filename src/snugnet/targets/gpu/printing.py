@@ -3,16 +3,17 @@
 from collections.abc import Collection, Sequence
 
 from snugnet.ir.buffer import Buffer
-from snugnet.ir.expr import Broadcast, Cast, Expr, Load, Ramp
+from snugnet.ir.expr import Binary, Broadcast, Cast, Expr, Load, Ramp
 from snugnet.ir.function import Function
 from snugnet.ir.stmt import Allocate, For, Stmt, Store
-from snugnet.ir.types import DType, Pointer, Type
+from snugnet.ir.types import FLOAT32, DType, Pointer, Type
 from snugnet.targets.c.expressions import ExpressionPrinter
 from snugnet.targets.c.files import BANNER
 from snugnet.targets.c.spelling import TypeNames, scalar_name
 from snugnet.targets.c.statements import BodyPrinter, indented
 from snugnet.targets.c.unit import UnitPrinter
 from snugnet.targets.gpu.dialects import OPENCL, OPENCL_SCALARS, Dialect
+from snugnet.targets.gpu.program import WHOLE_TURNS
 
 _HOST_NAMES = ("constants", "error", "reset", "run")
 
@@ -47,11 +48,14 @@ class _Types(TypeNames):
 
 
 class _Expressions(ExpressionPrinter):
+    @property
+    def _dialect(self) -> Dialect:
+        assert isinstance(self._unit.types, _Types)
+        return self._unit.types.dialect
+
     def vector(self, form: str, dtype: DType, **fields: str) -> str:
-        types = self._unit.types
-        assert isinstance(types, _Types)
-        text: str = getattr(types.dialect, form)
-        return text.format(type=types.value(dtype), lanes=dtype.lanes, **fields)
+        text: str = getattr(self._dialect, form)
+        return text.format(type=self._unit.types.value(dtype), lanes=dtype.lanes, **fields)
 
     def first_lane(self, buffer: Buffer, indices: Sequence[Expr]) -> str | None:
         """The address of a vector in a buffer of scalars."""
@@ -67,6 +71,9 @@ class _Expressions(ExpressionPrinter):
             return self.vector("convert", value.dtype, value=self(value.value)), None
         if isinstance(value, Load) and (address := self.first_lane(value.buffer, value.indices)):
             return self.vector("load", value.dtype, address=address), "*"
+        name = self._dialect.rounded_product
+        if name and isinstance(value, Binary) and (value.symbol, value.type) == ("*", FLOAT32):
+            return f"{name}({self(value.left)}, {self(value.right)})", None
         return super()._print(value)
 
     def _side(self, value: Expr) -> str:
@@ -94,15 +101,28 @@ class _Body(BodyPrinter):
         if loop.kind == "unrolled":
             lines = super()._loop(loop)
             return ["#pragma unroll", *(line for line in lines[lines.index("#endif") + 1 :])]
-        if not (loop.thread or "").startswith("blockIdx"):
+        if loop.thread is None:
             return super()._loop(loop)
 
-        # A launch has exactly one block for each iteration.
-        assert loop.thread is not None
+        thread = self._unit.threads[loop.thread]
+        if loop.thread.startswith("blockIdx"):
+            # A launch has exactly one block for each iteration.
+            return self._once("{", loop, f"(int32_t){thread.index}")
+        if WHOLE_TURNS not in loop.annotations:
+            return super()._loop(loop)
+
+        # In this form a compiler sees that all threads take the same turns, as a barrier needs.
         with self._block():
-            index = self._constant(loop.var, f"(int32_t){self._unit.threads[loop.thread].index}")
-            body = self._body(loop.body)
-            return ["{", *indented([index, *self._unread([loop.var]), *body]), "}"]
+            turn, stop = self._namespace.claim("turn"), self._expression(loop.stop)
+            head = (
+                f"for (int32_t {turn} = 0; {turn} < {stop}; {turn} += (int32_t){thread.total}) {{"
+            )
+            return self._once(head, loop, f"{turn} + (int32_t){thread.index}")
+
+    def _once(self, head: str, loop: For, position: str) -> list[str]:
+        with self._block():
+            index, body = self._constant(loop.var, position), self._body(loop.body)
+            return [head, *indented([index, *self._unread([loop.var]), *body]), "}"]
 
 
 class _Unit(UnitPrinter):

@@ -24,6 +24,9 @@ class DeviceBuffer:
 
 ARENA, CONSTANTS = DeviceBuffer("arena"), DeviceBuffer("constants")
 
+WHOLE_TURNS = "whole_turns"
+"""Marks a loop over threads whose length is a multiple of their number."""
+
 
 @dataclass(frozen=True)
 class Launch:

@@ -1,0 +1,54 @@
+"""A kernel's blocks and threads, and what its threads do together."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from snugnet.ir import Builder, Expr
+from snugnet.ir.function import Function
+from snugnet.targets.gpu.program import WHOLE_TURNS
+
+
+class Grid(NamedTuple):
+    """A device may allow fewer `threads`, which is a power of two. Each then takes more turns."""
+
+    kind: str
+    blocks: int
+    threads: int
+
+    @classmethod
+    def covering(cls, kind: str, count: int, most_threads: int) -> "Grid":
+        threads = power_of_two(count, most_threads)
+        return cls(kind, -(-count // threads), threads)
+
+    def each_block(self, b: Builder) -> AbstractContextManager[Expr]:
+        return b.thread_binding("block", self.blocks, "blockIdx.x")
+
+    def each_thread(self, b: Builder) -> AbstractContextManager[Expr]:
+        return self.share(b, "thread", self.threads)
+
+    def share(self, b: Builder, name: str, count: int) -> AbstractContextManager[Expr]:
+        """A loop that the threads of a block share."""
+        notes = None if count % self.threads else {WHOLE_TURNS: True}
+        return b.thread_binding(name, count, "threadIdx.x", annotations=notes)
+
+    @contextmanager
+    def each_position(self, b: Builder, count: int) -> Iterator[Expr]:
+        with self.each_block(b) as block, self.each_thread(b) as thread:
+            position = b.bind("position", block * self.threads + thread)
+            with b.when(position < count) if count % self.threads else b.scope():
+                yield position
+
+
+def power_of_two(count: int, most: int) -> int:
+    """The least that reaches the count, up to a limit."""
+    return min(1 << (count - 1).bit_length(), most)
+
+
+@cache
+def synchronize() -> Function:
+    b = Builder()
+    with b.function("synchronize", linkage="inline"):
+        b.comment("A block of one thread has nothing to wait for.")
+    return b.result
