@@ -20,7 +20,6 @@ from snugnet.runners import start_runner
 from snugnet.runners.arrays import run_all
 from snugnet.runners.device import DeviceRunner
 from snugnet.runners.runner import Runner
-from snugnet.targets.names import DEFAULT_TARGET
 
 _MARKS = {".json": b'"ram_bytes"'}
 """What stands near the start of a file that a build saves, if it is not the banner."""
@@ -67,10 +66,11 @@ class Build:
 def compile(
     model: str | os.PathLike[str],
     *,
-    target: str = DEFAULT_TARGET,
+    target: str | None = None,
     name: str | None = None,
     optimize: str | None = None,
     ram: int | str | None = None,
+    board: FileName | None = None,
     shape: Shapes = (),
     keep_inputs: bool = False,
     stream_input: bool = False,
@@ -86,6 +86,7 @@ def compile(
         optimize: "balanced", "ram" or "speed". By default "speed" on the host, else "balanced".
         ram: A limit on the workspace, in bytes or as text such as "64K". Without `optimize`, it
             gives the fastest schedule that fits.
+        board: A board file, or the name of a bundled board. It gives pools and a default target.
         shape: Fixes free dimensions of inputs: `{"x": (1, 3, 96, 96)}`, or as "x=1x3x96x96".
         keep_inputs: Do not overwrite the inputs during a run.
         stream_input: The caller pushes the input a row at a time.
@@ -95,8 +96,10 @@ def compile(
 
     Raises:
         InputError: The model or an option cannot be used.
-        DoesNotFitError: No schedule fits in `ram`.
+        DoesNotFitError: No schedule fits in `ram`, or in the board's pools.
     """
-    options = Options.checked(optimize, ram, keep_inputs, stream_input, state, shape, threads)
+    options = Options.checked(
+        optimize, ram, keep_inputs, stream_input, state, shape, threads, board
+    )
     load_plugins(plugin)
     return Build(Job(Path(model), target, name, options).compile())

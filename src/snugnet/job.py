@@ -20,16 +20,22 @@ from snugnet.runners import start_device
 from snugnet.runners.arrays import checked_inputs, generated_inputs
 from snugnet.runners.profiling import profile
 from snugnet.targets.c.identifiers import check_prefix, default_prefix
-from snugnet.targets.names import GPU_TARGETS
+from snugnet.targets.names import DEFAULT_TARGET, GPU_TARGETS
 from snugnet.targets.registry import find_target, target_name
 
 
 @dataclass(frozen=True)
 class Job:
     model: Path
-    target: str
+    target: str | None
     name: str | None = None
     options: Options = Options()
+
+    @property
+    def target_name(self) -> str:
+        board = self.options.board
+        given = self.target or (board.target if board else None) or DEFAULT_TARGET
+        return target_name(given, self.options.threads)
 
     def compile(self, progress: Progress = lambda stage: None) -> Compilation | GpuCompilation:
         return self._compile(self._import().require_graph(), progress)
@@ -53,7 +59,9 @@ class Job:
         if isinstance(compilation, GpuCompilation):
             return describe_profile(compilation, start_device(compilation.code).profile(sample))
         plain = compilation.code
-        hooked = print_code(compilation.schedule, plain.target, plain.name, layer_hooks=True)
+        hooked = print_code(
+            compilation.schedule, compilation.memories, plain.target, plain.name, layer_hooks=True
+        )
         return describe_profile(compilation, profile(plain, hooked, sample))
 
     def _import(self) -> ImportedModel:
@@ -61,7 +69,7 @@ class Job:
 
     def _compile(self, graph: Graph, progress: Progress) -> Compilation | GpuCompilation:
         prefix = default_prefix(self.model.stem) if self.name is None else check_prefix(self.name)
-        target = target_name(self.target, self.options.threads)
+        target = self.target_name
         if target in GPU_TARGETS:
             progress("Writing kernels")
             return compile_for_gpu(graph, target, prefix, self.options)

@@ -1,10 +1,12 @@
 """What a user can ask of a schedule."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
+from snugnet.boards import Board, find_board
 from snugnet.errors import InputError
 from snugnet.sizes import parse_size
 from snugnet.text import quoted
@@ -24,6 +26,7 @@ class Options:
     state: tuple[str, ...] = ()
     threads: int = 1
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    board: Board | None = None
     layer_hooks: bool = False
     """The driver calls two functions of the user's around each call of a kernel."""
     drops_channels: bool = True
@@ -38,6 +41,7 @@ class Options:
         state: str | Iterable[str],
         shape: Shapes = (),
         threads: int = 1,
+        board: str | os.PathLike[str] | None = None,
     ) -> "Options":
         goal = optimize if optimize is None else optimize.strip().lower()
         if goal is not None and goal not in GOALS:
@@ -47,6 +51,10 @@ class Options:
         if size is not None and not (isinstance(size, Integral) and size >= 0):
             raise InputError(f"{ram!r} is not a size of RAM. Give bytes, or text such as '64K'.")
 
+        if size is not None and board is not None:
+            raise InputError(
+                "--ram and --board exclude each other. Set the size in the board file."
+            )
         if keep_inputs and stream_input:
             raise InputError(
                 "--keep-inputs and --stream-input exclude each other: a streamed input is never "
@@ -57,7 +65,16 @@ class Options:
 
         pairs = (state,) if isinstance(state, str) else tuple(state)
         limit = size if size is None else int(size)
-        return Options(goal, limit, keep_inputs, stream_input, pairs, int(threads), _shapes(shape))
+        return Options(
+            goal,
+            limit,
+            keep_inputs,
+            stream_input,
+            pairs,
+            int(threads),
+            _shapes(shape),
+            None if board is None else find_board(board),
+        )
 
 
 def _shapes(given: Shapes) -> tuple[tuple[str, tuple[int, ...]], ...]:

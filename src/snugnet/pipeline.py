@@ -1,6 +1,6 @@
 """The passes in order, from a graph to C."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from snugnet.errors import DoesNotFitError, InputError
@@ -18,7 +18,9 @@ from snugnet.graph.passes.stream_input import stream_input
 from snugnet.graph.passes.time_as_rows import time_as_rows
 from snugnet.lowering.choice import Chooser
 from snugnet.lowering.driver import build_program
+from snugnet.lowering.fitting import Fitter, ShortOfRamError
 from snugnet.lowering.hooks import LayerHooks
+from snugnet.lowering.memories import Memories
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.ops.channels.dropping import drop_constant_channels
 from snugnet.options import Options
@@ -39,6 +41,7 @@ class Compilation:
     schedule: PlacedSchedule
     chooser: Chooser
     """Knows the schedules that were not chosen."""
+    memories: Memories
     dropped_multiplies: int
     """Those of the channels that are provably constant, or that nothing depends on."""
 
@@ -50,27 +53,26 @@ def compile_graph(
     options: Options,
     progress: Progress = lambda stage: None,
 ) -> Compilation:
-    graph = replace(feed_back(graph, options.state), keeps_inputs=options.keep_inputs)
-    whole = graph = _simplified(graph)
+    whole = graph = _simplified(feed_back(graph, options.state))
     if options.drops_channels:
         graph = drop_constant_channels(graph, target.channel_group)
     dropped = whole.multiplies - graph.multiplies
 
-    graph = protect_from_updates(graph)
-    if options.stream_input:
-        graph = stream_input(graph)
-
     # Choosing searches for steps, writes their kernels, and plans the workspace.
-    chooser = Chooser(graph, _streamable, target, progress)
-    schedule = chooser.choose(options)
+    memories = Memories.of(options.board, options.ram, target.name)
+    try:
+        chooser, schedule = _scheduled(graph, target, options, memories, progress)
+    except ShortOfRamError as error:
+        hints = _other_options(graph, target, options, memories, progress)
+        raise DoesNotFitError("\n".join([str(error), *hints])) from None
 
     progress("Checking the plan")
     for each in schedule.with_subgraphs():
         replay(each.graph, each.steps, each.scratch, each.workspace)
 
     progress("Printing C")
-    code = print_code(schedule, target, name, layer_hooks=options.layer_hooks)
-    return Compilation(code, options, schedule, chooser, dropped)
+    code = print_code(schedule, memories, target, name, layer_hooks=options.layer_hooks)
+    return Compilation(code, options, schedule, chooser, memories, dropped)
 
 
 def compile_for_gpu(
@@ -85,6 +87,8 @@ def compile_for_gpu(
     """The graph's last `auxiliary` outputs stay in the arena, and are not the caller's."""
     if options.stream_input:
         raise InputError(f"--stream-input is not for {target}, whose kernels take whole tensors.")
+    if options.board is not None:
+        raise InputError(f"--board is not for {target}, whose memory the driver gives out.")
 
     fed_back = feed_back(graph, options.state)
     graph = with_state_at_the_edges(fed_back)
@@ -105,10 +109,40 @@ def compile_for_gpu(
 
 
 def print_code(
-    schedule: PlacedSchedule, target: Target, name: str, *, layer_hooks: bool
+    schedule: PlacedSchedule, memories: Memories, target: Target, name: str, *, layer_hooks: bool
 ) -> CompiledCode:
-    program = build_program(schedule, LayerHooks(name, schedule.layers if layer_hooks else ()))
+    program = build_program(
+        schedule, memories, LayerHooks(name, schedule.layers if layer_hooks else ())
+    )
     return CompiledCode(name, target, program, print_program(program, name, target))
+
+
+def _scheduled(
+    graph: Graph, target: Target, options: Options, memories: Memories, progress: Progress
+) -> tuple[Chooser, PlacedSchedule]:
+    graph = protect_from_updates(replace(graph, keeps_inputs=options.keep_inputs))
+    if options.stream_input:
+        graph = stream_input(graph)
+    chooser = Chooser(graph, _streamable, target, progress)
+    goal = options.optimize or ("speed" if options.ram is not None else target.goal)
+    return chooser, Fitter(chooser, memories).fit(goal)
+
+
+def _other_options(
+    graph: Graph, target: Target, options: Options, memories: Memories, progress: Progress
+) -> Iterator[str]:
+    """For a model that does not fit: what each option that saves RAM would do."""
+    least = replace(options, optimize="ram", keep_inputs=False)
+    changes = {"Without --keep-inputs": least} if options.keep_inputs else {}
+    if len(graph.inputs) == 1 and not options.stream_input:
+        changes["With --stream-input"] = replace(least, stream_input=True)
+
+    for change, changed in changes.items():
+        try:
+            size = _scheduled(graph, target, changed, memories, progress)[1].ram_bytes
+            yield f"{change} it fits, in {size:,} bytes."
+        except ShortOfRamError as error:
+            yield f"{change} it would need {error.need:,} bytes."
 
 
 def _simplified(graph: Graph) -> Graph:

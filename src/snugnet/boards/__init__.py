@@ -1,5 +1,6 @@
 """Board files: the named memories of a chip, and its default target."""
 
+from snugnet.boards.bundled import find_board
 from snugnet.boards.reading import Board, read_board
 
-__all__ = ["Board", "read_board"]
+__all__ = ["Board", "find_board", "read_board"]

@@ -1,5 +1,6 @@
 """Reads a board's TOML file into pools."""
 
+import re
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -149,6 +150,8 @@ def _converted(key: str, value: Any) -> Any:
         return _size(value)
     if key in _NUMBER_KEYS:
         return _number(value)
+    if key == "section" and not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", _text(key, value)):
+        raise InputError(f"the section {value!r} is no name for a linker. Give one like .dtcm.")
     if key == "targets":
         targets = value if isinstance(value, list) else [value]
         return [_text(key, target).lower() for target in targets]

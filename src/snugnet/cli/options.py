@@ -49,10 +49,9 @@ def model_options(command: _Command) -> _Command:
         click.argument("model", type=PATH),
         click.option(
             "--target",
-            default=DEFAULT_TARGET,
-            show_default=True,
             metavar="TARGET",
-            help=f"The CPU or GPU to write code for: {', '.join(TARGET_NAMES)}.",
+            help=f"The CPU or GPU to write code for: {', '.join(TARGET_NAMES)}.  "
+            f"[default: the board's, or {DEFAULT_TARGET}]",
         ),
         click.option(
             "--name",
@@ -68,6 +67,9 @@ def model_options(command: _Command) -> _Command:
             "--ram",
             metavar="SIZE",
             help="A limit on the workspace, such as 64K. Alone: the fastest code that fits.",
+        ),
+        click.option(
+            "--board", metavar="BOARD", help="A board file, or a name from `snugnet boards`."
         ),
         click.option(
             "--shape",
@@ -94,7 +96,7 @@ def model_options(command: _Command) -> _Command:
     return command
 
 
-def job_from(model: Path, target: str, name: str | None, **schedule: Any) -> "Job":
+def job_from(model: Path, target: str | None, name: str | None, **schedule: Any) -> "Job":
     from snugnet.job import Job
     from snugnet.options import Options
 

@@ -26,11 +26,10 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
         from snugnet.report.terminal import show_run
         from snugnet.runners import start_runner
         from snugnet.runners.arrays import run_all
-        from snugnet.targets.registry import target_name
 
         refuse_to_overwrite(output, [options["model"], *inputs])
         job = job_from(**options)
-        code, target = job.compile(stage).code, target_name(job.target, job.options.threads)
+        code, target = job.compile(stage).code, job.target_name
         arrays = [load_array(path) for path in inputs]
 
         stage("Building the C")

@@ -99,11 +99,11 @@ class Arena:
             elif isinstance(item, Tensor) and item.data is not None and item not in self._places:
                 constants[item] = Constant(item.data, ALIGNMENT)
 
-        placed = plan_constants(constants.values())
+        placed = plan_constants(dict.fromkeys(constants.values(), 0))
         for item, constant in constants.items():
             self._places[item] = Place(CONSTANTS, placed.offsets[constant])
-        self.sizes[CONSTANTS] = len(placed.image)
-        return placed.image
+        self.sizes[CONSTANTS] = len(placed.images[0])
+        return placed.images[0]
 
     def _place_auxiliary(self) -> None:
         requests = {

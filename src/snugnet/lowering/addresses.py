@@ -1,32 +1,36 @@
-"""The two pools of a program, and pointers to what lies in them."""
+"""The pools of a program, and pointers to what lies in them."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from snugnet.graph.graph import Node, State
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Expr
-from snugnet.ir.expr import Cast, Operand
+from snugnet.ir.expr import Cast, Operand, as_expr, known_value, select
 from snugnet.ir.types import UINT8, Pointer, Type
-from snugnet.lowering.constants import CONSTANTS, plan_constants
+from snugnet.lowering.constants import plan_constants
 from snugnet.lowering.kernels import Constant
+from snugnet.lowering.memories import Memories
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.step_table import Phase
-from snugnet.schedule.storage import WORKSPACE
+from snugnet.schedule.banks import Bank
+from snugnet.schedule.storage import NOWHERE
+from snugnet.schedule.traffic import elements_loaded
 from snugnet.targets.kernel import Port
 from snugnet.targets.program import PoolArray
 
 
 class Addresses:
-    def __init__(self, schedule: PlacedSchedule) -> None:
+    def __init__(self, schedule: PlacedSchedule, memories: Memories) -> None:
         self._workspace = workspace = schedule.workspace
         self._borrowed: Mapping[Tensor, Buffer] = {}
 
         schedules = list(schedule.with_subgraphs())
         phases = [phase for each in schedules for phase in each.phases]
-        kernels = [kernel for each in schedules for kernel in each.kernels.values()]
         self._tensors = {
             region: Constant(region.data, region.dtype.itemsize)
             for each in schedules
@@ -40,24 +44,29 @@ class Addresses:
         }
         self._padding_rows = _padding_rows(phases)
 
-        self._constants = plan_constants(
-            [
-                *(constant for kernel in kernels for constant in kernel.constants),
-                *self._tensors.values(),
-                *self._initial.values(),
-                *self._padding_rows.values(),
-                *(phase.table for phase in phases if phase.table is not None),
-            ]
-        )
+        others = [
+            *self._tensors.values(),
+            *self._initial.values(),
+            *self._padding_rows.values(),
+            *(phase.table for phase in phases if phase.table is not None),
+        ]
+        reads = {**_kernel_constants(schedules), **{other: other.data.nbytes for other in others}}
+        self._constants = constants = plan_constants(reads, memories.constants)
 
-        image = self._constants.image
-        self._ram = Buffer.declare(WORKSPACE.name, Pointer(UINT8), [schedule.ram_bytes])
-        self._flash = Buffer.declare(CONSTANTS.name, Pointer(UINT8, readonly=True), [len(image)])
+        # The caller may want a word's alignment of any input or output.
         edges = (*schedule.graph.inputs, *schedule.graph.outputs)
-        self.pools = (
-            PoolArray(self._ram, max(workspace.alignment, 4, *(t.dtype.itemsize for t in edges))),
-            PoolArray(self._flash, self._constants.alignment, image),
-        )
+        least = max([4, *(tensor.dtype.itemsize for tensor in edges)])
+        banks = workspace.placed.banks
+        if not memories.is_from_board:
+            banks = (replace(banks[0], pool=memories.workspace[0]),)
+        ram = [_array(bank, max(bank.alignment, least)) for bank in banks]
+        flash = [
+            _array(b, b.alignment, image)
+            for b, image in zip(constants.banks, constants.images, strict=True)
+        ]
+
+        self.pools = (*ram, *flash)
+        self._ram, self._flash = _starts(banks, ram), _starts(constants.banks, flash)
 
     def within(
         self, inner: PlacedSchedule, workspace: Buffer | None, inputs: Sequence[Buffer]
@@ -65,15 +74,25 @@ class Addresses:
         """For a subgraph, given the bytes of its workspace, if it has one, and of its inputs."""
         addresses = copy(self)
         addresses._workspace = inner.workspace
-        addresses._ram = self._ram if workspace is None else workspace
+        addresses._ram = self._ram if workspace is None else {0: workspace}
         addresses._borrowed = dict(zip(inner.graph.inputs, inputs, strict=True))
         return addresses
 
     def of_constant(self, constant: Constant, type: Type, offset: Operand = 0) -> Expr:
-        return _typed(self._flash.address(offset + self._constants.offsets[constant]), type)
+        return _typed(_address(self._flash, self._constants.offsets[constant], offset), type)
 
     def of_workspace(self, offset: Operand, type: Type) -> Expr:
-        return _typed(self._ram.address(offset), type)
+        """With several pools, an offset that varies is written several times."""
+        *earlier, last = self._ram
+        if (known := known_value(as_expr(offset))) is not None:
+            return _typed(_address(self._ram, int(known)), type)
+
+        address = self._ram[last].address(offset - last)
+        for start, stop in reversed(list(pairwise([*earlier, last]))):
+            address = select(
+                as_expr(offset) < stop, self._ram[start].address(offset - start), address
+            )
+        return _typed(address, type)
 
     def of_rows(self, tensor: Tensor, offset: Operand, type: Type) -> Expr:
         """`offset` is what `Workspace.row_offset` gave."""
@@ -86,7 +105,7 @@ class Addresses:
 
     def of_tensor(self, tensor: Tensor, type: Type) -> Expr:
         if not tensor.count:
-            return self.of_workspace(0, type)
+            return self.of_workspace(self._workspace.offsets[NOWHERE], type)
         return self.of_rows(tensor, self._workspace.row_offset(tensor, 0), type)
 
     def of_initial(self, state: State, type: Type) -> Expr:
@@ -94,6 +113,35 @@ class Addresses:
 
     def of_padding(self, node: Node, operand: int, type: Type) -> Expr:
         return self.of_constant(self._padding_rows[_fill_of(node, operand)], type)
+
+
+def _array(bank: Bank, alignment: int, image: bytes | None = None) -> PoolArray:
+    pointer = Pointer(UINT8, readonly=image is not None)
+    buffer = Buffer.declare(bank.pool.name, pointer, [bank.used_bytes])
+    return PoolArray(buffer, alignment, image, bank.pool, bank.moved_bytes)
+
+
+def _starts(banks: Sequence[Bank], arrays: Sequence[PoolArray]) -> dict[int, Buffer]:
+    """The pools that hold something, by their first offset."""
+    pairs = zip(banks, arrays, strict=True)
+    return {bank.start: array.buffer for bank, array in pairs if bank.used_bytes}
+
+
+def _address(pools: Mapping[int, Buffer], known: int, further: Operand = 0) -> Expr:
+    start = max(start for start in pools if start <= known)
+    return pools[start].address(further + (known - start))
+
+
+def _kernel_constants(schedules: Sequence[PlacedSchedule]) -> dict[Constant, int]:
+    """With the bytes that a run reads of each. A kernel's largest is taken for its weights."""
+    reads = {}
+    for layer, kernel in (pair for each in schedules for pair in each.kernels.items()):
+        reads.update({constant: constant.data.nbytes for constant in kernel.constants})
+        if weights := max(kernel.constants, key=lambda c: c.data.nbytes, default=None):
+            node = layer.node
+            loaded = elements_loaded(node, node.domain.rows) * node.inputs[0].dtype.itemsize
+            reads[weights] = max(reads[weights], loaded)
+    return reads
 
 
 def _regions_read(schedule: PlacedSchedule) -> list[Tensor]:

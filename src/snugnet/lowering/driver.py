@@ -10,26 +10,31 @@ from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.lowering.addresses import Addresses
 from snugnet.lowering.calls import PhaseWriter, field_value
 from snugnet.lowering.hooks import NO_HOOKS, LayerHooks
+from snugnet.lowering.memories import Memories
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.state import write_reset, write_update
 from snugnet.lowering.step_table import Phase
+from snugnet.schedule.storage import CURSOR
 from snugnet.targets.kernel import Port, Role
 from snugnet.targets.program import Program, PushedRows
 
+_ONE_OF_EACH = Memories()
 _POSITION, _ROWS_PUSHED = 0, 1
 """The words of the cursor: the table's record for the rows now arriving, and how many have."""
 
 
-def build_program(schedule: PlacedSchedule, hooks: LayerHooks = NO_HOOKS) -> Program:
-    return _Driver(schedule, hooks).program()
+def build_program(
+    schedule: PlacedSchedule, memories: Memories = _ONE_OF_EACH, hooks: LayerHooks = NO_HOOKS
+) -> Program:
+    return _Driver(schedule, memories, hooks).program()
 
 
 class _Driver:
-    def __init__(self, schedule: PlacedSchedule, hooks: LayerHooks) -> None:
+    def __init__(self, schedule: PlacedSchedule, memories: Memories, hooks: LayerHooks) -> None:
         self._hooks = hooks
         self._schedule, self._graph = schedule, schedule.graph
         self._phases = schedule.phases
-        self._addresses = Addresses(schedule)
+        self._addresses = Addresses(schedule, memories)
 
     def program(self) -> Program:
         graph, pushed = self._graph, None
@@ -130,7 +135,9 @@ class _Driver:
         return b.result
 
     def _cursor(self, b: Builder) -> Buffer:
-        pointer = self._addresses.of_workspace(self._schedule.cursor_offset, Pointer(INT32))
+        pointer = self._addresses.of_workspace(
+            self._schedule.workspace.offsets[CURSOR], Pointer(INT32)
+        )
         return b.view("cursor", pointer, [2])
 
     def _arrival(self, b: Builder, cursor: Buffer, *roles: Role) -> list[Expr]:

@@ -7,17 +7,15 @@ from functools import cached_property
 
 from snugnet.graph.control import Control
 from snugnet.graph.graph import Graph, Node
+from snugnet.graph.regions import Span
 from snugnet.lowering.kernels import ControlKernel, KernelWriter, LoweredKernel
 from snugnet.lowering.step_table import Phase, build_phases
 from snugnet.schedule.blocks import cut_into_steps
-from snugnet.schedule.lifetimes import find_lifetimes
+from snugnet.schedule.lifetimes import Piece, find_lifetimes
 from snugnet.schedule.peak import Peak, find_peak
 from snugnet.schedule.search import Candidate
 from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.storage import Scratch, Workspace, plan_workspace
-
-CURSOR_BYTES = 8
-"""With a streamed input, two words after the rows remember how far the run has come."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +26,9 @@ class PlacedSchedule:
     scratch: Mapping[Layer, Sequence[Scratch]]
     workspace: Workspace
     peak: Peak
-    cycles: float
+    own_cycles: float
+    """As modelled, with every buffer in the fastest memory."""
+    lifetimes: Mapping[Span, Sequence[Piece]]
 
     @cached_property
     def phases(self) -> list[Phase]:
@@ -56,17 +56,12 @@ class PlacedSchedule:
         return sum(n.operator.multiplies(n) * count // n.domain.rows for n, count in rows.items())
 
     @property
-    def cursor_offset(self) -> int:
-        return self.workspace.used_bytes + -self.workspace.used_bytes % 4
+    def ram_bytes(self) -> int:
+        return self.workspace.used_bytes
 
     @property
-    def ram_bytes(self) -> int:
-        if self.graph.streams_input:
-            return self.cursor_offset + CURSOR_BYTES
-
-        # Even a tensor with no elements needs an address, which is the workspace's first.
-        has_empty = not all(tensor.count for tensor in (*self.graph.inputs, *self.graph.outputs))
-        return max(self.workspace.used_bytes, int(has_empty))
+    def cycles(self) -> float:
+        return self.own_cycles + self.workspace.placed.waiting_cycles
 
 
 def control_kernel(operator: Control, schedules: Sequence[PlacedSchedule]) -> ControlKernel:
@@ -91,6 +86,8 @@ def place(candidate: Candidate, writer: KernelWriter, alignment: int) -> PlacedS
     scratch = {layer: kernel.scratch for layer, kernel in kernels.items()}
 
     lifetimes = find_lifetimes(graph, regions, steps, blocks)
-    workspace = plan_workspace(regions, blocks, lifetimes, steps, scratch, alignment)
+    workspace = plan_workspace(graph, regions, blocks, lifetimes, steps, scratch, alignment)
     peak = find_peak(graph, workspace, steps, lifetimes, scratch)
-    return PlacedSchedule(graph, steps, kernels, scratch, workspace, peak, candidate.cycles)
+    return PlacedSchedule(
+        graph, steps, kernels, scratch, workspace, peak, candidate.cycles, lifetimes
+    )

@@ -41,7 +41,7 @@ def inspection(
 
 def _schedules(compilation: Compilation) -> list[dict[str, Any]]:
     samples = compilation.chooser.samples()
-    if all(schedule is not compilation.schedule for _, schedule in samples):
+    if all(schedule.steps is not compilation.schedule.steps for _, schedule in samples):
         samples.append(("", compilation.schedule))
 
     fastest = samples[0][1]
@@ -52,7 +52,7 @@ def _schedules(compilation: Compilation) -> list[dict[str, Any]]:
             "constant_bytes": build_program(schedule).constant_bytes,
             "relative_cycles": round(schedule.cycles / fastest.cycles, 3) if fastest.cycles else 1,
             "extra_multiplies": schedule.multiplies - fastest.multiplies,
-            "is_chosen": schedule is compilation.schedule,
+            "is_chosen": schedule.steps is compilation.schedule.steps,
         }
         for goal, schedule in sorted(samples, key=lambda sample: -sample[1].ram_bytes)
     ]

@@ -37,7 +37,7 @@ def summarize(compilation: Compilation | GpuCompilation) -> dict[str, Any]:
         "inputs": [describe_tensor(tensor) for tensor in program.inputs],
         "pushed_rows": program.pushed and asdict(program.pushed),
         "outputs": [describe_tensor(tensor) for tensor in program.outputs],
-        "pools": [_pool(pool, compilation.options.ram) for pool in program.pools],
+        "pools": [_pool(pool) for pool in program.pools],
         "layers": layers,
         "peak": describe_peak(schedule.peak),
     }
@@ -52,12 +52,16 @@ def describe_peak(peak: Peak) -> dict[str, Any]:
     }
 
 
-def _pool(pool: PoolArray, ram_limit: int | None) -> dict[str, Any]:
+def _pool(array: PoolArray) -> dict[str, Any]:
     return {
-        "name": pool.name,
-        "kind": "workspace" if pool.image is None else "constants",
-        "used_bytes": pool.used_bytes,
-        "size_bytes": ram_limit if pool.image is None else None,
+        "name": array.name,
+        "kind": "workspace" if array.image is None else "constants",
+        "used_bytes": array.used_bytes,
+        "size_bytes": array.pool and array.pool.size_bytes,
+        "moved_bytes": array.moved_bytes,
+        "alignment": array.alignment,
+        "section": array.section,
+        "owner": "caller" if array.is_callers else "generated",
     }
 
 

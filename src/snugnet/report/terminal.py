@@ -35,10 +35,16 @@ def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Pa
     console.print(_table(_memory_rows(report, code), "left", "right", "left"))
 
     pools = [
-        (pool["name"], f"{pool['used_bytes']:,}", "RAM" if pool["kind"] == "workspace" else "flash")
+        (
+            printable(pool["name"]),
+            *(_number(pool.get(key)) for key in ("used_bytes", "size_bytes", "moved_bytes")),
+            " ".join(filter(None, [pool["kind"], pool.get("section")]))
+            + ", the caller's" * (pool.get("owner") == "caller"),
+        )
         for pool in report["pools"]
     ]
-    console.print(_table(pools, "left", "right", "left", headers=("Pool", "Bytes", "In")))
+    headers = ("Pool", "Bytes", "Limit", "Moved in a run", "Kind")
+    console.print(_table(pools, "left", "right", "right", "right", "left", headers=headers))
     console.print(_table(_boundary_rows(report), "left", "left", "left"))
     _show_kernel_notes(console, report)
     if files:
@@ -194,6 +200,10 @@ def _boundary_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:
                 about += f", pushed as {rows_of} of {counted(pushed['row_bytes'], 'byte')}"
             rows.append((f"{side.capitalize()} {number}", _type(tensor), about))
     return rows
+
+
+def _number(count: int | None) -> str:
+    return "" if count is None else f"{count:,}"
 
 
 def _type(tensor: dict[str, Any]) -> str:

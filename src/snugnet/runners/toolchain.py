@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from snugnet.errors import ToolError
+from snugnet.runners.own_pools import self_contained
 from snugnet.targets.gpu.program import GpuCode
 from snugnet.targets.program import CompiledCode
 from snugnet.targets.target import Target
@@ -103,6 +104,7 @@ def needing_sim(target: Target) -> Iterator[None]:
 
 @contextmanager
 def source_folder(code: CompiledCode | GpuCode) -> Iterator[Path]:
+    code = self_contained(code) if isinstance(code, CompiledCode) else code
     with tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True) as name:
         for file, text in code.files.items():
             Path(name, file).write_text(text, encoding="utf-8")
@@ -110,4 +112,4 @@ def source_folder(code: CompiledCode | GpuCode) -> Iterator[Path]:
 
 
 def source_names(code: CompiledCode) -> list[str]:
-    return [name for name in code.files if name.endswith(".c")]
+    return [name for name in self_contained(code).files if name.endswith(".c")]

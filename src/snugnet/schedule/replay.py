@@ -115,6 +115,6 @@ class _Memory:
         return np.arange(first + span.start, first + span.stop)
 
     def _bytes(self, start: int, size: int) -> NDArray[np.int64]:
-        if start < 0 or start + size > len(self._held):
+        if not any(b.start <= start <= b.stop - size for b in self._workspace.placed.banks):
             raise InternalError(f"the plan puts {size} bytes at {start}, outside the workspace")
         return self._held[start : start + size]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer
 from snugnet.ir.function import Function
+from snugnet.memory import Pool
+from snugnet.targets.c.identifiers import Namespace
 from snugnet.targets.target import Target
 
 
@@ -16,6 +18,17 @@ class PoolArray:
     buffer: Buffer
     alignment: int
     image: bytes | None = field(default=None, repr=False)
+    pool: Pool | None = None
+    """What the board says of it."""
+    moved_bytes: int = 0
+
+    @property
+    def is_callers(self) -> bool:
+        return self.pool is not None and self.pool.owner == "caller"
+
+    @property
+    def section(self) -> str | None:
+        return None if self.pool is None else self.pool.section
 
     @property
     def name(self) -> str:
@@ -48,6 +61,12 @@ class Program:
     keeps_inputs: bool = False
     hooked_layers: int = 0
     """How many layers the driver announces to `layer_begin` and `layer_end`."""
+
+    @property
+    def callers_pools(self) -> dict[str, PoolArray]:
+        """By the name of their member in the struct that every function then takes."""
+        names = Namespace()
+        return {names.claim(pool.name): pool for pool in self.pools if pool.is_callers}
 
     @property
     def ram_bytes(self) -> int:

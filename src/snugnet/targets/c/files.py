@@ -2,6 +2,8 @@
 
 from snugnet.targets.c import preamble
 from snugnet.targets.c.header import header_text
+from snugnet.targets.c.linker import linker_fragment
+from snugnet.targets.c.spelling import string_literal
 from snugnet.targets.c.statements import INDENT
 from snugnet.targets.c.unit import UnitPrinter
 from snugnet.targets.program import PoolArray, Program
@@ -21,18 +23,23 @@ def print_program(program: Program, prefix: str, target: Target) -> dict[str, st
         [pool.buffer.data for pool in pools],
         target.natives,
         public_names=[function.name for function in public],
+        members={pool.buffer.data: name for name, pool in program.callers_pools.items()} or None,
     )
     for function in public:
         unit.function_name(function)
 
-    storage = [
+    storage = [preamble.section_macro(prefix) + "\n"] if any(p.section for p in pools) else []
+    storage += [
         f"static {pool_array(unit, pool)};" if pool.image is None else _declaration(unit, pool)
         for pool in pools
+        if not pool.is_callers
     ]
+    placed = [pool for pool in pools if pool.section and not pool.is_callers]
     return {
         f"{prefix}.h": header_text(program, prefix, target),
         code_file(prefix): code_text(unit, [BANNER, f'#include "{prefix}.h"'], storage),
         f"{prefix}-constants.c": _constants_text(unit, pools),
+        **({f"{prefix}.ld": linker_fragment(placed, BANNER)} if placed else {}),
         **unit.sources,
     }
 
@@ -57,9 +64,12 @@ def code_text(unit: UnitPrinter, opening: list[str], storage: list[str]) -> str:
 
 def pool_array(unit: UnitPrinter, pool: PoolArray) -> str:
     """The definition of a pool, without its linkage or its semicolon."""
+    array = _array(unit, pool)
+    if pool.section:
+        array += f" {unit.prefix.upper()}_SECTION({string_literal(pool.section)})"
     if pool.image is None:
-        return _array(unit, pool)
-    return f"{_array(unit, pool)} = {{\n{initializer(pool.image)}\n}}"
+        return array
+    return f"{array} = {{\n{initializer(pool.image)}\n}}"
 
 
 def _constants_text(unit: UnitPrinter, pools: list[PoolArray]) -> str:
@@ -74,6 +84,7 @@ def _constants_text(unit: UnitPrinter, pools: list[PoolArray]) -> str:
         "#include <stdint.h>",
         preamble.LITTLE_ENDIAN_ONLY,
         preamble.alignment_macro(unit.prefix),
+        preamble.section_macro(unit.prefix) if any(p.image and p.section for p in pools) else "",
         *arrays,
     )
 

@@ -4,7 +4,7 @@ import textwrap
 
 from snugnet.graph.tensor import Tensor, describe_type
 from snugnet.ir.types import DType
-from snugnet.targets.c.identifiers import comment_text
+from snugnet.targets.c.identifiers import Namespace, comment_text
 from snugnet.targets.c.spelling import float_literal, scalar_name
 from snugnet.targets.program import Program
 from snugnet.targets.target import Target
@@ -17,20 +17,47 @@ def header_text(program: Program, prefix: str, target: Target) -> str:
         f"#define {prefix.upper()}_RAM_BYTES {program.ram_bytes}",
     ]
 
+    call = f"_in(const {prefix}_pools *pools)" if program.callers_pools else "(void)"
+    if program.callers_pools:
+        sections += _pools_sections(program, prefix)
+
     for number, tensor in enumerate(program.inputs):
-        sections.append(_input_section(f"{prefix}_input_{number}", tensor, program))
+        sections.append(_input_section(f"{prefix}_input_{number}", tensor, program, call))
     for number, tensor in enumerate(program.outputs):
         note = "Valid after a run, until an input is next written."
-        sections.append(tensor_section(f"{prefix}_output_{number}", tensor, note, "const "))
+        sections.append(tensor_section(f"{prefix}_output_{number}", tensor, note, "const ", call))
 
     if program.pushed is None:
-        run = f"/* Compute the outputs. Returns 0 on success. */\nint {prefix}_run(void);"
+        run = f"/* Compute the outputs. Returns 0 on success. */\nint {prefix}_run{call};"
     else:
         note = "Take a row. After the last, the outputs are ready. Returns 0 on success."
-        run = f"/* {note} */\nint {prefix}_push(void);"
+        run = f"/* {note} */\nint {prefix}_push{call};"
 
-    reset = f"/* Call once first. It resets any state. */\nvoid {prefix}_reset(void);"
+    reset = f"/* Call once first. It resets any state. */\nvoid {prefix}_reset{call};"
     return guarded_header(prefix, about, [*sections, reset, run])
+
+
+def _pools_sections(program: Program, prefix: str) -> list[str]:
+    macros, members, names = [], [], Namespace()
+    for member, pool in program.callers_pools.items():
+        macro = names.claim(f"{prefix}_POOL_{member}".upper())
+        macros += [
+            f"#define {macro}_BYTES {pool.used_bytes}",
+            f"#define {macro}_ALIGNMENT {pool.alignment}",
+        ]
+        members.append(f"    {'const ' * (pool.image is not None)}void *{member};")
+
+    note = (
+        "/*\n"
+        " * You provide these pools. One of no bytes may be NULL. Once the outputs are read, only\n"
+        " * `state` must keep its contents, so other models may use the rest. With pools of its\n"
+        " * own, a second instance may run at the same time.\n"
+        " */"
+    )
+    return [
+        "\n".join([note, *macros]),
+        "\n".join(["typedef struct {", *members, f"}} {prefix}_pools;"]),
+    ]
 
 
 def guarded_header(prefix: str, about: str, sections: list[str]) -> str:
@@ -47,16 +74,18 @@ def guarded_header(prefix: str, about: str, sections: list[str]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def tensor_section(name: str, tensor: Tensor, note: str, qualifier: str = "") -> str:
-    return f"{_macros(name, tensor, note)}\n{qualifier}{_pointer(tensor)}{name}(void);"
+def tensor_section(
+    name: str, tensor: Tensor, note: str, qualifier: str = "", call: str = "(void)"
+) -> str:
+    return f"{_macros(name, tensor, note)}\n{qualifier}{_pointer(tensor)}{name}{call};"
 
 
-def _input_section(name: str, tensor: Tensor, program: Program) -> str:
+def _input_section(name: str, tensor: Tensor, program: Program, call: str) -> str:
     pushed = program.pushed
     if pushed is None:
         kept = "A run leaves it as it is." if program.keeps_inputs else ""
         note = kept or "Fill it before every run, which overwrites it."
-        return tensor_section(name, tensor, note)
+        return tensor_section(name, tensor, note, call=call)
 
     note = "A row holds that row of each channel." if pushed.is_planar else "It arrives by rows."
     return "\n".join(
@@ -65,7 +94,7 @@ def _input_section(name: str, tensor: Tensor, program: Program) -> str:
             f"#define {name.upper()}_ROWS {pushed.rows}",
             f"#define {name.upper()}_ROW_BYTES {pushed.row_bytes}",
             "\n/* Where the next row goes. Ask again for each row. */",
-            f"{_pointer(tensor)}{name}_row(void);",
+            f"{_pointer(tensor)}{name}_row{call};",
         ]
     )
 

@@ -13,6 +13,19 @@ _ALIGNED = """\
 #endif
 #endif"""
 
+_SECTION = """\
+#ifndef {M}_SECTION
+#if defined(__APPLE__) || defined(_WIN32)
+#define {M}_SECTION(name) /* A build for tests on a PC has no such memory. */
+#elif defined(__GNUC__) || defined(__clang__) || defined(__CC_ARM)
+#define {M}_SECTION(name) __attribute__((section(name)))
+#elif defined(__ICCARM__)
+#define {M}_SECTION(name) @ name
+#else
+#error "Define {M}_SECTION(name) as what puts an array in a section with this compiler."
+#endif
+#endif"""
+
 _ATTRIBUTES = """\
 #if defined(__GNUC__) || defined(__clang__)
 #define {M}_MAY_ALIAS __attribute__((may_alias))
@@ -65,3 +78,7 @@ def alignment_macro(prefix: str) -> str:
 
 def attribute_macros(prefix: str) -> str:
     return _ATTRIBUTES.format(M=prefix.upper())
+
+
+def section_macro(prefix: str) -> str:
+    return _SECTION.format(M=prefix.upper())

@@ -76,6 +76,11 @@ class BodyPrinter:
                 self._namespace.reserve(step.function.name)
         self._failure = self._namespace.claim("failure") if function.can_fail else ""
 
+    @property
+    def names_read(self) -> set[Var]:
+        """By the lines that have been printed."""
+        return self._expression.read
+
     def parameters(self) -> list[str]:
         own = [self._declaration(var) for var in self._function.parameters]
         has_failure = self._failure and not self._gives_status

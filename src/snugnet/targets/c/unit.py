@@ -29,10 +29,12 @@ class UnitPrinter:
         public_names: Collection[str] = (),
         threads: Mapping[str, ThreadIndex] | None = None,
         reports_messages: bool = False,
+        members: Mapping[Var, str] | None = None,
     ) -> None:
         """Nothing else gets the `public_names`. Without `threads`, thread bindings are plain loops.
 
         A public function that can fail returns 1 if it does, unless the unit `reports_messages`.
+        With `members`, it takes a struct, whose members stand for those globals, and ends in `_in`.
         """
         self.prefix = prefix
         self.threads = threads or {}
@@ -49,7 +51,10 @@ class UnitPrinter:
         self._namespace = Namespace()
         for name in (*public_names, *_TYPEDEFS):
             self._namespace.reserve(f"{prefix}_{name}")
-        self._public_names = public_names
+        self._public_names, self._members = public_names, members
+        if members is not None:
+            for name in ("pools", f"{prefix}_pools", *(f"{prefix}_{n}_in" for n in public_names)):
+                self._namespace.reserve(name)
         self._globals = {var: self._namespace.claim(f"{prefix}_{var.name}") for var in global_vars}
         self._names: dict[Function, str] = {}
         self._names_by_text: dict[str, str] = {}
@@ -78,6 +83,8 @@ class UnitPrinter:
                 name = f"{self.prefix}_{function.name}"
                 if function.linkage != "public" or function.name not in self._public_names:
                     name = self._namespace.claim(name)
+                elif self._members is not None:
+                    name += "_in"
                 self._names_by_text[key] = name
                 summary = f"/* {comment_text(function.summary)} */\n" if function.summary else ""
                 self.definitions.append(summary + text.replace(_NAME, name))
@@ -103,6 +110,9 @@ class UnitPrinter:
         )
         parameters = printer.parameters()
         portable = indented(printer.lines())
+        if function.linkage == "public" and self._members is not None:
+            parameters = [f"const {self.prefix}_pools *pools"]
+            portable = [*indented(self._unpacked(printer.names_read)), "", *portable]
         natives = function.natives or self._natives.get(function.name, ())
         for native in natives:
             if native.header is not None:
@@ -118,6 +128,14 @@ class UnitPrinter:
         naked = self._signature(function, f"{macro}_ASSEMBLY ", unused)
         routines = [(native.guard, [naked, "{", *_assembly(native), "}"]) for native in natives]
         return "\n".join(_first_that_holds(routines, [head, "{", *portable, "}"]))
+
+    def _unpacked(self, read: Collection[Var]) -> list[str]:
+        lines = []
+        for var, member in (self._members or {}).items():
+            if var in read:
+                declaration = self.types.declaration(var.type, self._globals[var])
+                lines.append(f"{declaration} = ({self.types.value(var.type)})pools->{member};")
+        return lines or ["(void)pools;"]
 
     def _storage(self, function: Function) -> str:
         macro = self.prefix.upper()

@@ -1,0 +1,45 @@
+"""Make a build for a board runnable anywhere: without its sections, and with the caller's pools."""
+
+from dataclasses import replace
+
+from snugnet.ir.function import Function
+from snugnet.ir.types import DType, Pointer
+from snugnet.targets.c.spelling import scalar_name
+from snugnet.targets.program import CompiledCode
+
+_GLUE = "own-pools.c"
+
+
+def self_contained(code: CompiledCode) -> CompiledCode:
+    program, files = code.program, dict(code.files)
+    if any(pool.section for pool in program.pools):
+        unplaced = f"#define {code.name.upper()}_SECTION(name)\n"
+        files = {name: unplaced * name.endswith(".c") + text for name, text in files.items()}
+    if program.callers_pools:
+        files[_GLUE] = _glue(code)
+    return replace(code, files=files)
+
+
+def _glue(code: CompiledCode) -> str:
+    prefix, lines, members = code.name, [f'#include "{code.name}.h"'], []
+    for number, pool in enumerate(code.program.callers_pools.values()):
+        array = (
+            f"uint8_t pool_{number}[{pool.used_bytes}] __attribute__((aligned({pool.alignment})))"
+        )
+        members.append(f"pool_{number}" if pool.used_bytes else "0")
+        if pool.image:
+            lines.append(f"static const {array} = {{{','.join(map(str, pool.image))}}};")
+        elif pool.used_bytes:
+            lines.append(f"static {array};")
+
+    lines.append(f"static const {prefix}_pools pools = {{{', '.join(members)}}};")
+    for function in (code.program.run, *code.program.accessors):
+        name, gives = f"{prefix}_{function.name}", "return " * (function.result is not None)
+        lines.append(f"{_result(function)} {name}(void) {{ {gives}{name}_in(&pools); }}")
+    return "\n".join(lines) + "\n"
+
+
+def _result(function: Function) -> str:
+    if isinstance(pointer := function.result, Pointer) and isinstance(pointer.element, DType):
+        return f"const {scalar_name(pointer.element)} *"
+    return "void" if function.result is None else "int"

@@ -1,0 +1,30 @@
+"""The fragment of a GNU linker script that gives each pool's section its place."""
+
+import re
+from collections.abc import Sequence
+
+from snugnet.targets.program import PoolArray
+
+_ADVICE = """\
+/*
+ * INCLUDE this file at the end of your linker script. Each section goes to the MEMORY region that
+ * is named after its pool. If yours is called otherwise, say so before the INCLUDE:
+ *
+ *     REGION_ALIAS("{region}", YOUR_NAME);
+ *
+ * A workspace is NOLOAD: it takes no flash, and needs no clearing.
+ */"""
+
+
+def linker_fragment(pools: Sequence[PoolArray], banner: str) -> str:
+    sections = [
+        f"    {pool.section}{' (NOLOAD)' * (pool.image is None)} : ALIGN({pool.alignment})\n"
+        f"    {{\n        *({pool.section})\n    }} > {_region(pool)}"
+        for pool in pools
+    ]
+    script = "SECTIONS\n{\n" + "\n\n".join(sections) + "\n}"
+    return "\n\n".join([banner, _ADVICE.format(region=_region(pools[0])), script]) + "\n"
+
+
+def _region(pool: PoolArray) -> str:
+    return re.sub(r"[^A-Z0-9_]|^(?=\d)", "_", pool.name.upper())
