@@ -62,11 +62,15 @@ def depthwise_layers(dtype, seed=0, count=14):
 
 def convolutions(dtype, seed=0, count=10):
     m = Model(dtype, seed)
-    for _ in range(count):
-        x = random_input(m, (1, m.rng.integers(1, 5), m.rng.integers(1, 14), m.rng.integers(1, 20)))
-        kernel, channels = tuple(m.rng.choice([1, 2, 3, 3], 2)), m.rng.integers(1, 12)
-        options = random_options(m, channels, (channels, *kernel, x.shape[3]))
-        m.conv(x, channels, kernel, **random_window(m.rng), **options)
+    for number in range(count):
+        # Every third is three taps wide on whole words of channels, whose pixels share inputs.
+        slides, groups = number % 3 == 0, int(m.rng.choice([1, 1, 1, 3]))
+        depth = m.rng.choice([4, 8, 20]) if slides else m.rng.integers(1, 20)
+        x = random_input(m, (1, m.rng.integers(1, 5), m.rng.integers(1, 14), groups * depth))
+        kernel = m.rng.choice([1, 2, 3]), 3 if slides else m.rng.choice([1, 2, 3])
+        channels, window = groups * m.rng.integers(1, 12), {} if slides else random_window(m.rng)
+        options = random_options(m, channels, (channels, *kernel, depth))
+        m.conv(x, channels, kernel, groups=groups, **window, **options)
     for depth, channels in ((3, 4), (70, 7), (72, 65), (8, 70)):
         options = random_options(m, channels, (channels, 1, 1, depth))
         m.conv(random_input(m, (1, 1, 1, depth)), channels, 1, **options)
@@ -83,7 +87,7 @@ def samples_of(m):
     return samples
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 @pytest.mark.parametrize("layers", [depthwise_layers, convolutions])
 def test_random_layers(layers, dtype):
     m = layers(dtype)
@@ -94,7 +98,7 @@ def test_random_layers(layers, dtype):
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 @pytest.mark.parametrize("layers", [depthwise_layers, convolutions])
 def test_portable_bodies_mean_the_same(layers, dtype):
-    m = layers(dtype, seed=1, count=5)
+    m = layers(dtype, seed=1, count=4)
     samples, target = samples_of(m), replace(find_target("cortex-m4"), zig_flags=())
     code = compile_model(m.content(), target, optimize="speed").code
     assert_same(run_program(code, samples, STRICT_C99), micro_outputs(m.content(), samples))

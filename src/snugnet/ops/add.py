@@ -15,7 +15,7 @@ from snugnet.ops.activation import Clamp, Clamping
 from snugnet.ops.elementwise import Elementwise
 from snugnet.ops.fixed_point import Scaling, rescale, rescale_small
 
-_FRACTION_BITS = {"int8": 20, "uint8": 20, "int16": 15}
+FRACTION_BITS = {"int8": 20, "uint8": 20, "int16": 15}
 """Quantized inputs meet on a common scale with this many bits below the point."""
 
 
@@ -34,7 +34,7 @@ class Add(Elementwise, Clamping):
         if node.output.is_float:
             return self.clamp.apply(combine(*values), node.output)
 
-        terms = on_common_scale(b, node, values, _FRACTION_BITS[node.output.dtype.name])
+        terms = on_common_scale(b, node, values, FRACTION_BITS[node.output.dtype.name])
         total = b.bind("total", combine(*terms))
         result = rescale_small(b, total, Scaling.nearest(output_factor(node)))
         return self.clamp.apply(result + node.output.zero_point, node.output)
@@ -54,7 +54,7 @@ def on_common_scale(b: Builder, node: Node, values: Sequence[Expr], bits: int) -
 
 def term_on_common_scale(node: Node, operand: int, stored: int) -> int:
     """What a quantized addition makes of one stored input, for kernels that look it up."""
-    tensor, bits = node.inputs[operand], _FRACTION_BITS[node.output.dtype.name]
+    tensor, bits = node.inputs[operand], FRACTION_BITS[node.output.dtype.name]
     return Scaling.nearest(tensor.scale / common_scale(node))((stored - tensor.zero_point) << bits)
 
 
@@ -64,14 +64,14 @@ def total_to_output(steps: Expr, source: Tensor, output: Tensor) -> Expr:
     TensorFlow Lite Micro starts such a sum at a stored zero, and not at the zero point.
     """
     scaling = Scaling.nearest(total_factor(source, output))
-    total = arithmetic.subtract(steps, as_expr(source.zero_point)) << (_FRACTION_BITS["int8"] - 1)
+    total = arithmetic.subtract(steps, as_expr(source.zero_point)) << (FRACTION_BITS["int8"] - 1)
     scaled = minimum(maximum(rescale(total, scaling.multiplier, scaling.shift), -256), 256)
     return saturate(scaled + output.zero_point, INT8)
 
 
 def total_factor(source: Tensor, output: Tensor) -> float:
     """What scales that sum to the output. It must be below one."""
-    return float(2 * source.scale / (2 ** _FRACTION_BITS["int8"] * output.scale))
+    return float(2 * source.scale / (2 ** FRACTION_BITS["int8"] * output.scale))
 
 
 def common_scale(node: Node) -> float:
@@ -81,5 +81,5 @@ def common_scale(node: Node) -> float:
 def output_factor(node: Node) -> float:
     """What scales a quantized sum to the output. It must be below one."""
     return float(
-        common_scale(node) / (2 ** _FRACTION_BITS[node.output.dtype.name] * node.output.scale)
+        common_scale(node) / (2 ** FRACTION_BITS[node.output.dtype.name] * node.output.scale)
     )

@@ -3,10 +3,14 @@
 from functools import partial
 
 from snugnet.ir.function import Native
+from snugnet.targets.cortex_m.add import offer_add
 from snugnet.targets.cortex_m.assembler import HAS_DSP
 from snugnet.targets.cortex_m.convolution import offer_convolution
 from snugnet.targets.cortex_m.depthwise import offer_depthwise
 from snugnet.targets.cortex_m.dot_rows import offer_dot_rows
+from snugnet.targets.cortex_m.floats import offer_float_convolution, offer_float_dot_rows
+from snugnet.targets.cortex_m.max_pool import offer_max_pool
+from snugnet.targets.cortex_m.pooling import offer_unrolled_fold, offer_unrolled_pool
 from snugnet.targets.target import Floor, Frame, Target
 
 
@@ -41,10 +45,17 @@ _OFFERS = (
     offer_convolution,
     partial(offer_convolution, is_lean=True),
     offer_dot_rows,
+    offer_add,
+    offer_max_pool,
+    offer_unrolled_pool,
+    offer_unrolled_fold,
+    offer_float_convolution,
+    offer_float_dot_rows,
 )
 _NATIVES = {
     "high_product_int32": _one_instruction("smmulr %0, %1, %2", '"r"(a), "r"(b)', "result"),
     "saturate_to_int8_int32": _one_instruction("ssat %0, #8, %1", '"r"(a)', "(int8_t)result"),
+    "saturate_to_int16_int32": _one_instruction("ssat %0, #16, %1", '"r"(a)', "(int16_t)result"),
 }
 
 CORTEX_M4 = _target("cortex-m4", "fpv4-sp-d16", "cortex_m4+vfp4d16sp")

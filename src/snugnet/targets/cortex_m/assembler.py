@@ -226,6 +226,11 @@ class Routine:
     ) -> None:
         self._emit(f"smla{half}{half}", to, a, b, addend)
 
+    def keep_larger(self, best: Register, value: Register, spare: Register, bits: int) -> None:
+        """In each signed byte or halfword."""
+        self._emit(f"ssub{bits}", spare, value, best)
+        self._emit("sel", best, value, best)
+
     def high_product(
         self, to: Register, a: Register, b: Register, addend: Register, *, rounded: bool
     ) -> None:

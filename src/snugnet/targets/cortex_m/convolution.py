@@ -1,5 +1,6 @@
 """Integer convolution and dense layers: widen a tile's inputs once, then multiply every channel."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
+from snugnet.graph.window import Window
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand
 from snugnet.ir.types import INT16
@@ -16,6 +18,7 @@ from snugnet.targets.cortex_m.assembler import OFFSETS
 from snugnet.targets.cortex_m.matmul import multiplication
 from snugnet.targets.cortex_m.matmul_layout import (
     LARGEST_TILE,
+    SLIDING_TAPS,
     Matmul,
     WeightForm,
     choose_block_size,
@@ -29,7 +32,7 @@ from snugnet.targets.tiling import TileRun, tile_runs, tile_sizes, write_flat_ti
 
 _LONGEST_WIDENED_PIXEL = 1024
 """A lone pixel longer than this is read in place: a little slower, but it saves the scratch."""
-_CYCLES_PER_CALL = 30
+_CYCLES_PER_CALL, _CYCLES_PER_WORD = 30, 2.8
 
 _MOST_EDGE_TAPS = 200
 """Over all tiles that meet padding. Each has code of its own, up to this."""
@@ -41,12 +44,16 @@ _Widen = Callable[[Expr, Expr], None]
 def offer_convolution(node: Node, *, is_lean: bool = False) -> Kernel | None:
     """The lean kernel takes a pixel at a time, for a third of the scratch or none."""
     operator = node.operator
-    if not isinstance(operator, Convolution) or operator.groups(node) > 1:
+    if not isinstance(operator, Convolution):
+        return None
+    if operator.groups(node) > 1 and operator.weights.shape[3] == 1:
         return None
     scaling = scaling_of(node)
     if scaling is None:
         return None
-    form = choose_form(operator.integer_filter(node), operator.has_packed_weights)
+    form = choose_form(
+        operator.integer_filter(node), operator.has_packed_weights, operator.groups(node)
+    )
     if form is None:
         return None
     layer = _Convolution(node, operator, scaling, form, is_lean)
@@ -66,27 +73,42 @@ class _Convolution:
         self._form, self._is_lean = form, is_lean
         self._element = scaling.requantizer.element
         self._taps_y, self._columns = operator.rows.size, operator.columns
-        _, _, self._input_width, self._depth = node.inputs[0].shape
+        _, _, self._input_width, self._input_channels = node.inputs[0].shape
+        self._groups, self._depth = operator.groups(node), operator.weights.shape[3]
         _, _, self._width, self._channels = node.output.shape
         self._row_pairs = (self._columns.size * self._depth + 1) // 2
         self._pairs = self._taps_y * self._row_pairs
 
         # Where the pixels of consecutive rows are evenly spaced, a tile may span rows.
         row_pitch = operator.rows.stride * node.inputs[0].row_elements
-        self._pitch = row_pitch if self._width == 1 else self._columns.stride * self._depth
+        self._pitch = row_pitch if self._width == 1 else self._columns.stride * self._input_channels
         self._has_one_column = self._columns.size == 1 and not self._columns.is_padded
         self._is_flat = self._width == 1 or (
             self._has_one_column and self._width * self._pitch == row_pitch
         )
 
+        is_plain = self._columns == Window(SLIDING_TAPS).padded(
+            self._columns.before, self._columns.after
+        )
+        has_few_edges = self._columns.before + self._columns.after < 2 * SLIDING_TAPS
+        has_registers = form is WeightForm.MERGED and self._depth % 4 == 0 and not is_lean
+        self._slides = (
+            is_plain
+            and has_few_edges
+            and has_registers
+            and not self._is_flat
+            and self._largest_tile(1) > 1
+        )
+
     def scratch_bytes(self, rows: int) -> int:
-        return 0 if self._reads_in_place(rows) else 4 * self._pairs * self._largest_tile(rows)
+        return 0 if self._reads_in_place(rows) else 4 * self._words(self._largest_tile(rows), rows)
 
     def cycles(self, rows: int) -> float:
         def per_tile(pixels: int) -> float:
             multiply = self._shape(pixels, rows).cycles
-            widen = self._taps_y * (_CYCLES_PER_CALL + self._row_pairs * (2.5 * pixels + 1))
-            return _CYCLES_PER_CALL + multiply + (0 if self._reads_in_place(rows) else widen)
+            widen = self._taps_y * _CYCLES_PER_CALL + _CYCLES_PER_WORD * self._words(pixels, rows)
+            per_group = _CYCLES_PER_CALL + multiply + (0 if self._reads_in_place(rows) else widen)
+            return self._groups * per_group
 
         largest = self._largest_tile(rows)
         if not self._is_flat:
@@ -96,29 +118,29 @@ class _Convolution:
 
     def write(self, frame: RowFrame) -> None:
         b, rows = frame.builder, max(frame.counts)
-        largest, bias = self._largest_tile(rows), self._constants.folded_bias()
-        words = pack_constants(
-            self._shape(largest, rows), self._ordered_weights(), bias, self._scaling
-        )
-        packed = b.constant("constants", words)
-        widened = b.scratch("widened", INT16, (self._pairs * largest * 2,), 4)
+        largest = self._largest_tile(rows)
+        packed = b.constant("constants", self._packed(self._shape(largest, rows)))
+        widened = b.scratch("widened", INT16, (2 * self._words(largest, rows),), 4)
         in_place = self._reads_in_place(rows)
 
         def write_tile(row: Operand, first: Expr, size: int, widen: _Widen) -> None:
-            inputs: Expr = widened.data
-            if in_place:
-                inputs = frame.row_pointer(0, 0, row).advanced(first * self._pitch)
-            else:
-                with b.serial("tap", self._taps_y) as tap:
-                    widen(
-                        widened.address(tap * (self._row_pairs * size * 2)),
-                        frame.row_pointer(0, tap, row),
-                    )
+            with b.serial("group", self._groups) as group:
+                inputs: Expr = widened.data
+                if in_place:
+                    start = first * self._pitch + group * self._depth
+                    inputs = frame.row_pointer(0, 0, row).advanced(start)
+                else:
+                    with b.serial("tap", self._taps_y) as tap:
+                        widen(
+                            widened.address(tap * (2 * self._words(size, rows) // self._taps_y)),
+                            frame.row_pointer(0, tap, row).advanced(group * self._depth),
+                        )
 
-            multiply = multiplication(self._shape(size, rows))
-            b.call(
-                multiply, frame.output.address((row, first * self._channels)), inputs, packed.data
-            )
+                shape = self._shape(size, rows)
+                output = frame.output.address(
+                    (row, first * self._channels + group * shape.channels)
+                )
+                b.call(multiplication(shape), output, inputs, packed.address((group, 0, 0)))
 
         if self._is_flat:
             taps = tuple(x if 0 <= x < self._input_width else None for x in self._columns.taps(0))
@@ -135,8 +157,10 @@ class _Convolution:
                 with b.serial("tile", run.repeats) as repeat:
                     first = repeat * run.pixels + run.first
                     if is_unrolled:
-                        start = repeat * (run.pixels * self._pitch) + run.origin * self._depth
-                        widen = self._unrolled(b, list(map(self._offsets, run.columns)), start)
+                        start = (
+                            repeat * (run.pixels * self._pitch) + run.origin * self._input_channels
+                        )
+                        widen = self._unrolled(b, self._tile_offsets(run), start)
                     else:
                         widen = self._checked(b, run.pixels, first)
                     write_tile(row, first, run.pixels, widen)
@@ -166,7 +190,12 @@ class _Convolution:
     def _checked(self, b: Builder, pixels: int, first: Expr) -> _Widen:
         padding = self._constants.input_zero_point
         widen = checked_widening(
-            self._columns, self._input_width, self._depth, pixels, padding, self._element
+            self._columns,
+            (self._input_width, self._input_channels),
+            self._depth,
+            pixels,
+            padding,
+            self._element,
         )
         return lambda to, row: b.call(widen, to, row, first)
 
@@ -184,23 +213,46 @@ class _Convolution:
 
     def _shape(self, pixels: int, rows: int) -> Matmul:
         """For one tile of a layer that takes up to so many rows at once."""
+        channels = self._channels // self._groups
         return Matmul(
             pixels,
             self._pairs,
-            self._channels,
+            channels,
             self._form,
             self._scaling.requantizer,
             self._reads_in_place(rows),
-            choose_block_size(self._largest_tile(rows), self._channels, self._form),
+            choose_block_size(self._largest_tile(rows), channels, self._form),
+            self._groups,
+            self._slides,
         )
+
+    def _words(self, pixels: int, rows: int) -> int:
+        """Of a tile's widened inputs."""
+        return math.prod(self._shape(pixels, rows).input_words)
+
+    def _tile_offsets(self, run: TileRun) -> list[Offsets]:
+        if not self._slides:
+            return list(map(self._offsets, run.columns))
+        columns = [*run.columns[0], *(taps[-1] for taps in run.columns[1:])]
+        return [self._offsets((column,)) for column in columns]
 
     def _offsets(self, columns: Offsets, start: int = 0) -> Offsets:
         return tuple(
-            None if column is None else start + column * self._depth + channel
+            None if column is None else start + column * self._input_channels + channel
             for column in columns
             for channel in range(self._depth)
         )
 
-    def _ordered_weights(self) -> NDArray[np.int8]:
-        rows = self._constants.weights.reshape(self._channels, self._taps_y, -1)
-        return in_pair_order(rows, self._element).reshape(self._channels, -1)
+    def _packed(self, shape: Matmul) -> NDArray[np.int32]:
+        weights, bias = self._constants.weights, self._constants.folded_bias()
+        if self._slides:
+            pairs = in_pair_order(weights, self._element).reshape(*weights.shape[:3], -1, 2)
+            weights = pairs.swapaxes(2, 3)
+        else:
+            weights = in_pair_order(weights.reshape(*weights.shape[:2], -1), self._element)
+
+        weights = weights.reshape(self._channels, -1)
+        groups = np.arange(self._channels).reshape(self._groups, -1)
+        return np.stack(
+            [pack_constants(shape, weights[g], bias[g], self._scaling.of(g)) for g in groups]
+        )

@@ -8,6 +8,7 @@ from snugnet.ir.types import INT8, INT16, INT32, UINT32
 from snugnet.targets.cortex_m.matmul_assembly import MatmulAssembly
 from snugnet.targets.cortex_m.matmul_layout import (
     NIBBLE_BITS,
+    SLIDING_TAPS,
     Matmul,
     WeightForm,
     left_shift_of,
@@ -22,11 +23,11 @@ def multiplication(shape: Matmul) -> Function:
         f"{shape.channels} channels of {shape.pixels} pixels, from {2 * shape.pairs} inputs each."
     )
     with b.function("multiply", summary=summary, natives=[MatmulAssembly(shape).native()]):
-        output = b.output("output", element, (shape.pixels, shape.channels))
+        output = b.output("output", element, (shape.pixels, shape.groups * shape.channels))
         if shape.reads_bytes:
             inputs = b.input("inputs", INT8, (2 * shape.pairs,))
         else:
-            inputs = b.input("inputs", INT16, (shape.pairs, shape.pixels, 2))
+            inputs = b.input("inputs", INT16, (*shape.input_words, 2))
         constants = b.input("constants", INT32, (shape.blocks, shape.block_words))
 
         couples = shape.block_size // 2
@@ -55,6 +56,9 @@ def _define_sums(
     with b.grid(pair=shape.pairs, half=2) as (pair, half):
         if shape.reads_bytes:
             value = inputs[(pair >> 1) * 4 + (pair & 1) + half * 2]
+        elif shape.slides:
+            step = b.bind("step", pair / SLIDING_TAPS)
+            value = inputs[step, pixel + pair - step * SLIDING_TAPS, half]
         else:
             value = inputs[pair, pixel, half]
         if shape.form is WeightForm.NIBBLES:

@@ -1,11 +1,14 @@
 """The routine that multiplies a tile."""
 
+import math
+from collections.abc import Callable
+
 from snugnet.ir.function import Native
 from snugnet.targets.cortex_m.assembler import SP, Register, Routine
 from snugnet.targets.cortex_m.matmul_layout import (
     LARGEST_TILE,
     NIBBLE_BITS,
-    UNROLL,
+    SLIDING_TAPS,
     WORDS_PER_LOAD,
     Matmul,
     WeightForm,
@@ -58,18 +61,29 @@ class MatmulAssembly:
                     for channel in range(in_last_block, shape.block_size):
                         self._finish_channel(channel)
 
-            pair_bytes = 2 if shape.reads_bytes else 4 * shape.pixels
-            asm.add(self._input, self._input, -shape.pairs * pair_bytes)
+            read = 2 * shape.pairs if shape.reads_bytes else 4 * math.prod(shape.input_words)
+            asm.add(self._input, self._input, -read)
             compare_with_end()
         return asm.finish()
 
     def _accumulate(self) -> None:
-        asm, pairs, bias = self._asm, self._shape.pairs, self._totals[-1]
+        asm, bias = self._asm, self._totals[-1]
         asm.load_next(bias, self._constants)
-        if pairs <= 2 * UNROLL:
+        if not self._shape.slides:
+            self._add_pairs(bias, self._multiply)
+            return
+
+        # Sliding keeps one weight word ahead, and so ends by loading a word that is none.
+        asm.load_next([self._spare], self._constants)
+        self._add_pairs(bias, self._slide)
+        asm.add(self._constants, self._constants, -4)
+
+    def _add_pairs(self, bias: list[Register], multiply: Callable[[int], None]) -> None:
+        asm, pairs, unrolled = self._asm, self._shape.pairs, self._shape.unrolled_pairs
+        if pairs <= 2 * unrolled:
             # The biases enter as the first addends. The last pixel overwrites them last.
             self._addends = [bias] * len(self._totals)
-            self._multiply(pairs)
+            multiply(pairs)
             return
 
         self._addends = self._totals
@@ -80,11 +94,11 @@ class MatmulAssembly:
         saved = asm.slot() if self._is_full else None
         if saved is not None:
             asm.store(self._output, SP, saved)
-        with asm.repeat(pairs // UNROLL, self._counter):
-            self._multiply(UNROLL)
+        with asm.repeat(pairs // unrolled, self._counter):
+            multiply(unrolled)
         if saved is not None:
             asm.load(self._output, SP, saved)
-        self._multiply(pairs % UNROLL)
+        multiply(pairs % unrolled)
 
     def _multiply(self, pairs: int) -> None:
         pixels, couples = self._shape.pixels, self._shape.block_size // 2
@@ -97,6 +111,23 @@ class MatmulAssembly:
                 word = self._load_weights(pair * couples + couple, pairs * couples)
                 self._multiply_word(word, values, couple)
             self._addends = self._totals
+
+    def _slide(self, pairs: int) -> None:
+        asm, pixels, word = self._asm, self._shape.pixels, self._spare
+        columns = self._temporaries[: min(pixels + SLIDING_TAPS - 1, 4)]
+        first, second, *rest = columns
+        for _ in range(pairs // SLIDING_TAPS):
+            asm.load_next(columns, self._input)
+            self._multiply_word(word, columns[:pixels], 0)
+            self._addends = self._totals
+
+            # The columns that have been used up make room for the fifth, and for more weights.
+            if pixels == LARGEST_TILE:
+                asm.load_next([first], self._input)
+            asm.load_next([word], self._constants)
+            self._multiply_word(word, columns[1:][:pixels], 0)
+            asm.load_next([second, word], self._constants)
+            self._multiply_word(second, [*rest, first][:pixels], 0)
 
     def _load_weights(self, number: int, count: int) -> Register:
         asm = self._asm
@@ -157,6 +188,7 @@ class MatmulAssembly:
 
             result = shape.requantizer.assemble(asm, total, constants, self._spare)
             if pixel:
-                asm.store_narrow(result, self._output, pixel * shape.channels * size, size)
+                offset = pixel * shape.groups * shape.channels * size
+                asm.store_narrow(result, self._output, offset, size)
             else:
                 asm.store_next_narrow(result, self._output, size)

@@ -24,7 +24,8 @@ LARGEST_TILE = 3
 
 MERGE_SHIFT = 8
 NIBBLE_BITS = 4
-UNROLL = 16
+SLIDING_TAPS = 3
+_UNROLL, _SLIDING_UNROLL = 16, 6 * SLIDING_TAPS
 WORDS_PER_LOAD = {(1, 2): (4, 4), (1, 4): (2, 4), (2, 2): (4, 2), (3, 2): (3, 2)}
 """By a tile's pixels and channels: how many words of inputs, and of weights, the registers hold."""
 _CYCLES_PER_BLOCK, _CYCLES_PER_PASS = 9, 4
@@ -49,6 +50,22 @@ class Matmul:
     reads_in_place: bool = False
     """One pixel may be read where it lies instead of widened first, which needs no scratch."""
     block_size: int = 2
+    groups: int = 1
+    """One call is for one group, and the others' channels lie between its pixels."""
+    slides: bool = False
+    """Each three pairs are one pair of input channels under three neighbouring taps. The pixels
+    share their inputs, of which the tile holds two more columns than it has pixels."""
+
+    @property
+    def unrolled_pairs(self) -> int:
+        return _SLIDING_UNROLL if self.slides else _UNROLL
+
+    @property
+    def input_words(self) -> tuple[int, int]:
+        """How many rows of widened words there are, and how many words in each."""
+        if self.slides:
+            return self.pairs // SLIDING_TAPS, self.pixels + SLIDING_TAPS - 1
+        return self.pairs, self.pixels
 
     @property
     def merged(self) -> bool:
@@ -82,8 +99,10 @@ class Matmul:
         """About how many one call takes."""
         inputs, weights = WORDS_PER_LOAD[self.pixels, self.block_size]
         reading = 2 if self.reads_bytes else self.pixels * (1 + 1 / inputs)
+        if self.slides:
+            reading = (self.pixels + 3.5) / SLIDING_TAPS
         per_couple = 2 * self.pixels + _CYCLES_TO_SEPARATE[self.form] + 1 + 1 / weights
-        per_pair = reading + self.block_size / 2 * per_couple + _CYCLES_PER_PASS / UNROLL
+        per_pair = reading + self.block_size / 2 * per_couple + _CYCLES_PER_PASS / _UNROLL
         per_channel = self.scaling_words + 2 + self.pixels * (self.requantizer.cycles + 1.5)
         per_block = self.pairs * per_pair + self.block_size * per_channel + _CYCLES_PER_BLOCK
         return self.blocks * per_block
@@ -95,18 +114,19 @@ def choose_block_size(largest_tile: int, channels: int, form: WeightForm) -> int
     return 4 if largest_tile == 1 and wastes_little and form is not WeightForm.NIBBLES else 2
 
 
-def choose_form(constants: IntegerFilter, is_packed: bool) -> WeightForm | None:
+def choose_form(constants: IntegerFilter, is_packed: bool, groups: int) -> WeightForm | None:
     if is_packed:
         weights = constants.weights
         fits = constants.fits_shifted(NIBBLE_BITS) and weights.min() >= -8 and weights.max() < 8
         return WeightForm.NIBBLES if fits else None
-    return WeightForm.MERGED if _can_merge(constants) else WeightForm.PLAIN
+    return WeightForm.MERGED if _can_merge(constants, groups) else WeightForm.PLAIN
 
 
-def _can_merge(constants: IntegerFilter) -> bool:
-    weights = constants.weights.astype(np.int32)
-    first, second = weights[0:-1:2], weights[1::2]
-    sums_fit = np.all(constants.magnitudes[1::2] < 2 ** (31 - MERGE_SHIFT))
+def _can_merge(constants: IntegerFilter, groups: int) -> bool:
+    magnitudes = constants.magnitudes.reshape(groups, -1)
+    weights = constants.weights.astype(np.int32).reshape(*magnitudes.shape, -1)
+    first, second = weights[:, 0:-1:2], weights[:, 1::2]
+    sums_fit = np.all(magnitudes[:, 1::2] < 2 ** (31 - MERGE_SHIFT))
     return bool(sums_fit and np.all(256 * second + first >= -(2**15)))
 
 

@@ -116,6 +116,10 @@ class ChannelScaling:
         """The constants that `Requantizer.assemble` takes, for every channel."""
         return [self.multipliers, self.addends, self.right_shifts][: self.requantizer.words]
 
+    def of(self, channels: NDArray[np.int64]) -> "ChannelScaling":
+        tables = (self.left_shifts, self.multipliers, self.addends, self.right_shifts)
+        return ChannelScaling(self.requantizer, *(table[channels] for table in tables))
+
 
 def scaling_of(node: Node) -> ChannelScaling | None:
     """For a convolution of int8 or int16 by int8 weights, whose sums fit 32 bits."""

@@ -5,7 +5,7 @@ The pairs of all the tile's pixels lie side by side, so that one LDM fetches the
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,14 +89,19 @@ def widening(pixels: tuple[Offsets, ...], padding: int, element: DType) -> Funct
 
 @lru_cache(maxsize=64)
 def checked_widening(
-    window: Window, width: int, depth: int, pixels: int, padding: int, element: DType
+    window: Window,
+    row_shape: tuple[int, int],
+    depth: int,
+    pixels: int,
+    padding: int,
+    element: DType,
 ) -> Function:
     """The function `(pairs, row, x)`, for a tile from any output column. It is small, but slow."""
-    length = window.size * depth
+    length, width = window.size * depth, row_shape[0]
     b, summary = Builder(), f"Widen {length} values, or padding, for each of {pixels} pixels."
     with b.function("widen_checked", summary=summary):
         pairs = b.output("pairs", INT16, ((length + 1) // 2, pixels, 2))
-        row, x = b.input("row", element, (width, depth)), b.parameter("x", INT32)
+        row, x = b.input("row", element, row_shape), b.parameter("x", INT32)
 
         with b.grid(pixel=pixels, tap=window.size) as (pixel, tap):
             column = b.bind(
@@ -129,7 +134,7 @@ class _Assembly:
         self._element = element
         self.asm = asm = Routine(arguments=2)
         self._pairs, self._source = asm.arguments
-        self._spare, self._counter = asm.take(2)
+        (self._counter,) = asm.take(1)
         self._words = asm.take(2 * len(stretches[0].pixels))
         self._moved = 0
         """How far loops have advanced the source pointer, in values."""
@@ -140,6 +145,11 @@ class _Assembly:
 
         for stretch in stretches:
             self._stretch(stretch)
+
+    @cached_property
+    def _spare(self) -> Register:
+        """Only values that are gathered one by one need it."""
+        return self.asm.take(1)[0]
 
     def _stretch(self, stretch: _Stretch) -> None:
         passes = stretch.repeats // _UNROLL if stretch.repeats >= 2 * _UNROLL else 0
