@@ -103,7 +103,9 @@ def _strip_function(strip: Strip) -> Function:
 
     with b.function("filter_strip", summary=summary, natives=[StripAssembly(strip).native()]):
         element, length = requantizer.element, 1 + taps.words + requantizer.words
-        output = b.output("output", element, (strip.pixels, channels, strip.multiplier))
+        output = b.output(
+            "output", element, ((strip.pixels * channels - 1) * strip.multiplier + 1,)
+        )
         rows = b.input("rows", Pointer(element, readonly=True), (taps.rows,))
         constants = b.input("constants", INT32, (channels, length))
         offset = b.parameter("offset", INT32)
@@ -125,6 +127,8 @@ def _strip_function(strip: Strip) -> Function:
 
             scaling = [constants[channel, at] for at in range(1 + taps.words, length)]
             b.store(
-                output, (x, channel, 0), requantizer.define(b, total.value.cast(INT32), scaling)
+                output,
+                (x * channels + channel) * strip.multiplier,
+                requantizer.define(b, total.value.cast(INT32), scaling),
             )
     return b.result

@@ -23,7 +23,8 @@ def multiplication(shape: Matmul) -> Function:
         f"{shape.channels} channels of {shape.pixels} pixels, from {2 * shape.pairs} inputs each."
     )
     with b.function("multiply", summary=summary, natives=[MatmulAssembly(shape).native()]):
-        output = b.output("output", element, (shape.pixels, shape.groups * shape.channels))
+        pitch = shape.groups * shape.channels
+        output = b.output("output", element, ((shape.pixels - 1) * pitch + shape.channels,))
         if shape.reads_bytes:
             inputs = b.input("inputs", INT8, (2 * shape.pairs,))
         else:
@@ -41,7 +42,7 @@ def multiplication(shape: Matmul) -> Function:
                 channel = block * shape.block_size + couple * 2 + side
                 with b.when(channel < shape.channels):
                     value = _define_result(b, shape, words, couple, side, total)
-                    b.store(output, (pixel, channel), value)
+                    b.store(output, pixel * pitch + channel, value)
     return b.result
 
 

@@ -97,11 +97,11 @@ def checked_widening(
     element: DType,
 ) -> Function:
     """The function `(pairs, row, x)`, for a tile from any output column. It is small, but slow."""
-    length, width = window.size * depth, row_shape[0]
+    length, (width, pitch) = window.size * depth, row_shape
     b, summary = Builder(), f"Widen {length} values, or padding, for each of {pixels} pixels."
     with b.function("widen_checked", summary=summary):
         pairs = b.output("pairs", INT16, ((length + 1) // 2, pixels, 2))
-        row, x = b.input("row", element, row_shape), b.parameter("x", INT32)
+        row, x = b.input("row", element, ((width - 1) * pitch + depth,)), b.parameter("x", INT32)
 
         with b.grid(pixel=pixels, tap=window.size) as (pixel, tap):
             column = b.bind(
@@ -112,7 +112,9 @@ def checked_widening(
                 is_in_quad = at < _in_quads(length, element)
                 pair = b.bind("pair", select(is_in_quad, (at >> 2) * 2 + (at & 1), at >> 1))
                 half = b.bind("half", select(is_in_quad, at >> 1, at) & 1)
-                value = select((column >= 0) & (column < width), row[column, channel], padding)
+                value = select(
+                    (column >= 0) & (column < width), row[column * pitch + channel], padding
+                )
                 b.store(pairs, (pair, pixel, half), value)
     return b.result
 
