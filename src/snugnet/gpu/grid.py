@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, reduce
+from operator import and_
 from typing import NamedTuple
 
 from snugnet.ir import Builder, Expr
@@ -37,8 +38,14 @@ class Grid(NamedTuple):
     def each_position(self, b: Builder, count: int) -> Iterator[Expr]:
         with self.each_block(b) as block, self.each_thread(b) as thread:
             position = b.bind("position", block * self.threads + thread)
-            with b.when(position < count) if count % self.threads else b.scope():
+            with within(b, (position, count, self.threads)):
                 yield position
+
+
+def within(b: Builder, *axes: tuple[Expr, int, int]) -> AbstractContextManager[object]:
+    """Skip what lies beyond the end. An axis is a position, its end, and the size of its tiles."""
+    tests = [position < end for position, end, tile in axes if end % tile]
+    return b.when(reduce(and_, tests)) if tests else b.scope()
 
 
 def power_of_two(count: int, most: int) -> int:

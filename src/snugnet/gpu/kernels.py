@@ -17,8 +17,10 @@ from snugnet.graph.regions import Regions, Span
 from snugnet.ir import Builder
 from snugnet.ir.expr import Var
 from snugnet.ir.function import Function
-from snugnet.ir.stmt import AllocateConst
+from snugnet.ir.node import Node as IrNode
+from snugnet.ir.stmt import AllocateConst, For, Scope
 from snugnet.ir.types import size_of
+from snugnet.ir.visit import rewrite
 from snugnet.lowering.kernels import Constant
 from snugnet.schedule.storage import Scratch
 
@@ -46,7 +48,7 @@ def write_kernel(group: Group, regions: Regions, traits: Mapping[Node, Traits]) 
             grid = write_depthwise(b, anchor, values)
         else:
             grid = write_plain(b, values, traits[anchor])
-    function = values.closed(b.result)
+    function = values.closed(_with_own_scratch(b.result) if grid.kind == "lines" else b.result)
 
     meanings: dict[Var, Memory] = dict(values.spans)
     shared = []
@@ -64,3 +66,12 @@ def write_kernel(group: Group, regions: Regions, traits: Mapping[Node, Traits]) 
     pointers = tuple(var for var in function.parameters if var in meanings)
     function = replace(function, parameters=pointers, body=(*shared, *function.body))
     return FusedKernel(group, function, grid, tuple(meanings[var] for var in pointers))
+
+
+def _with_own_scratch(function: Function) -> Function:
+    """Each thread needs its own, and hoisting makes a copy for each turn of a parallel loop."""
+
+    def as_parallel(node: IrNode) -> IrNode:
+        return replace(node, kind="parallel") if isinstance(node, For) and node.thread else node
+
+    return replace(function, body=rewrite(Scope(function.body), as_parallel).body)

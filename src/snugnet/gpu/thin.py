@@ -1,7 +1,7 @@
 """A product with few rows, such as a dense layer on one item. Nothing is used twice, so nothing is
 staged. Instead the threads of a block split the depth, and add their parts in shared memory."""
 
-from snugnet.gpu.grid import Grid, power_of_two, synchronize
+from snugnet.gpu.grid import Grid, power_of_two, synchronize, within
 from snugnet.gpu.products import Product, multiply_add
 from snugnet.gpu.sites import unflatten
 from snugnet.gpu.values import Values
@@ -31,13 +31,13 @@ def write_thin(b: Builder, product: Product, values: Values) -> Grid:
             own = b.variable("sum", const(0, dtype.with_lanes(lanes)))
             with b.serial("step", -(-product.depth // parts)) as step:
                 at = b.bind("at", step * parts + part)
-                with b.when((at < product.depth) & (column < product.columns)):
+                with within(b, (at, product.depth, parts), (column, product.columns, width)):
                     factor = product.left.load(item, row, at, 1)
                     multiply_add(b, own, product.right.load(item, at, column, lanes), factor)
             b.store(sums, (part, ramp(vector * lanes, lanes)), own.value)
 
         b.call(synchronize())
-        with grid.share(b, "x", width) as x, b.when(first + x < product.columns):
+        with grid.share(b, "x", width) as x, within(b, (first + x, product.columns, width)):
             column, total = b.bind("column", first + x), b.variable("total", const(0, dtype))
             with b.serial("part", parts) as part:
                 b.assign(total, total.value + sums[part, x])

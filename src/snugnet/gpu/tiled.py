@@ -7,7 +7,7 @@ memory in different banks.
 
 from dataclasses import dataclass
 
-from snugnet.gpu.grid import Grid, power_of_two, synchronize
+from snugnet.gpu.grid import Grid, power_of_two, synchronize, within
 from snugnet.gpu.products import LANES, Product, Side, multiply_add
 from snugnet.gpu.sites import unflatten
 from snugnet.gpu.values import Values
@@ -69,8 +69,7 @@ def write_tiled(b: Builder, product: Product, values: Values) -> Grid:
             row, column = b.bind("row", corner[0] + y), b.bind("column", corner[1] + x)
 
             value = b.variable("value", const(0, shared.dtype.with_lanes(side.lanes)))
-            is_ragged = rows % height or columns % width
-            with b.when((row < rows) & (column < columns)) if is_ragged else b.scope():
+            with within(b, (row, rows, height), (column, columns, width)):
                 b.assign(value, side.load(item, row, column, side.lanes))
             b.store(shared, (y, ramp(x, side.lanes)), value.value)
 
@@ -156,5 +155,5 @@ def _finish(
     with b.grid(y=tile.rows, x=tile.vectors, lane=LANES) as (y, x, lane):
         row = b.bind("row", top + y * tile.down)
         column = b.bind("column", first + x * (tile.across * LANES) + lane)
-        with b.when((row < product.rows) & (column < product.columns)):
+        with within(b, (row, product.rows, tile.height), (column, product.columns, tile.width)):
             product.store(b, values, (item, row, column), totals[y, x, lane])

@@ -16,6 +16,7 @@ from snugnet.runners.toolchain import SUPPORT, Compiler, source_folder
 from snugnet.targets.gpu.program import DeviceBuffer, GpuCode
 
 _FLAGS = ("-shared", "-Xcompiler", "-fPIC")
+_ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 
 
 def nvcc() -> Compiler:
@@ -25,7 +26,10 @@ def nvcc() -> Compiler:
             f"running CUDA code needs '{command[0]}'. Install NVIDIA's CUDA toolkit, as with "
             "sudo apt-get install nvidia-cuda-toolkit, or name the compiler in the variable NVCC."
         )
-    return Compiler(command[0], (*command, *_FLAGS))
+
+    # The default leaves the last step to the driver, which fails if it is older than the toolkit.
+    names_a_gpu = any(word.startswith(_ARCHITECTURE_FLAGS) for word in command)
+    return Compiler(command[0], (*command, *_FLAGS, *([] if names_a_gpu else ["-arch=native"])))
 
 
 class CudaRunner(DeviceRunner):
@@ -43,8 +47,9 @@ class CudaRunner(DeviceRunner):
         self._numbers = {buffer: number for number, buffer in enumerate(code.program.sizes)}
         self._error = getattr(self._library, f"{code.name}_error")
         self._error.restype = ctypes.c_char_p
+        # At exit, CUDA's own runtime may have shut down first.
+        weakref.finalize(self, self._library.runner_free).atexit = False
         self._call(f"{code.name}_reset")
-        weakref.finalize(self, self._library.runner_free)
 
     def upload(self, buffer: DeviceBuffer, array: NDArray[Any]) -> None:
         self._call("runner_upload", self._numbers[buffer], *_memory(array))
@@ -57,8 +62,8 @@ class CudaRunner(DeviceRunner):
     def copy(self, source: DeviceBuffer, destination: DeviceBuffer) -> None:
         self._call("runner_copy", self._numbers[source], self._numbers[destination])
 
-    def launch(self, number: int) -> None:
-        self._call("runner_launch", number)
+    def launch_all(self) -> None:
+        self._call("runner_launch_all")
 
     def time(self, number: int) -> float:
         milliseconds = ctypes.c_float()
@@ -68,10 +73,7 @@ class CudaRunner(DeviceRunner):
     def _call(self, function: str, *arguments: object) -> None:
         getattr(self._library, function)(*arguments)
         if cause := self._error().decode(errors="replace"):
-            raise ToolError(
-                f"CUDA failed: {cause}. It needs an NVIDIA GPU and its driver, as from "
-                "sudo apt-get install nvidia-driver. Without one, use --target opencl."
-            )
+            raise ToolError(f"CUDA failed: {cause}")
 
 
 def _memory(array: NDArray[Any]) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:

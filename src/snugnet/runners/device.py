@@ -39,10 +39,6 @@ class DeviceRunner(ABC):
             self.download(buffer, offset, array)
         return array
 
-    def launch_all(self) -> None:
-        for number in range(len(self.code.program.launches)):
-            self.launch(number)
-
     def profile(self, inputs: Sequence[NDArray[Any]]) -> Profile:
         """The whole run includes moving the inputs and the outputs."""
         self.run(inputs)
@@ -67,7 +63,7 @@ class DeviceRunner(ABC):
     def copy(self, source: DeviceBuffer, destination: DeviceBuffer) -> None: ...
 
     @abstractmethod
-    def launch(self, number: int) -> None: ...
+    def launch_all(self) -> None: ...
 
     @abstractmethod
     def time(self, number: int) -> float:

@@ -82,8 +82,9 @@ class OpenClRunner(DeviceRunner):
     def copy(self, source: DeviceBuffer, destination: DeviceBuffer) -> None:
         cl.enqueue_copy(self.queue, self.buffers[destination], self.buffers[source])
 
-    def launch(self, number: int) -> None:
-        cl.enqueue_nd_range_kernel(self.queue, *self._launches[number])
+    def launch_all(self) -> None:
+        for launch in self._launches:
+            cl.enqueue_nd_range_kernel(self.queue, *launch)
 
     def time(self, number: int) -> float:
         event = cl.enqueue_nd_range_kernel(self.queue, *self._launches[number])

@@ -119,16 +119,16 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
         return result;
     }
 
-#define VECTOR_OPERATOR(symbol, assignment)                    \\
-    __device__ inline Vector &operator assignment(Vector b)    \\
-    {                                                          \\
+#define VECTOR_OPERATOR(symbol, assignment)                         \\
+    __device__ inline Vector &operator assignment(Vector b)         \\
+    {                                                               \\
         for (int i = 0; i < N; i++) lanes[i] assignment b.lanes[i]; \\
-        return *this;                                          \\
-    }                                                          \\
-    __device__ inline Vector operator symbol(Vector b) const   \\
-    {                                                          \\
-        return Vector(*this) assignment b;                     \\
-    }                                                          \\
+        return *this;                                               \\
+    }                                                               \\
+    __device__ inline Vector operator symbol(Vector b) const        \\
+    {                                                               \\
+        return Vector(*this) assignment b;                          \\
+    }                                                               \\
     __device__ inline Vector operator symbol(T b) const { return *this symbol filled(b); }
 
     VECTOR_OPERATOR(+, +=)
@@ -150,10 +150,9 @@ CUDA = Dialect(
     convert="{type}::of({value})",
     rounded_product="__fmul_rn",
     keywords=frozenset(["Vector", "blockDim", "blockIdx", "gridDim", "threadIdx", "warpSize"]),
-    natives=_natives(
-        "defined(__CUDACC__)",
-        synchronize="__syncthreads();",
-        multiply_add="return total + left * right;",
+    natives=_natives("defined(__CUDACC__)", synchronize="__syncthreads();")
+    | _natives(
+        "defined(__CUDA_ARCH__)",
         widen_half='float x;\nasm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));\nreturn x;',
         narrow_to_half=(
             'uint16_t bits;\nasm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));\nreturn bits;'

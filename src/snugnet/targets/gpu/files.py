@@ -16,7 +16,7 @@ from snugnet.targets.gpu.program import CONSTANTS, DeviceBuffer, GpuCode, GpuPro
 
 _REQUIREMENTS = {
     "opencl": "Build it as C99 and link it with -lOpenCL. It needs a device with OpenCL 1.2.",
-    "cuda": "Build the .cu and the .c file with nvcc.",
+    "cuda": "Build the .cu and the .c file with nvcc, from CUDA 11.4 on.",
 }
 
 
@@ -71,7 +71,7 @@ def _fields(
     hosts, accessors = {CONSTANTS: f"{prefix}_constants"}, []
     for side, tensors in (("input", program.inputs), ("output", program.outputs)):
         for number, tensor in enumerate(tensors):
-            hosts[DeviceBuffer(side, number)] = f"host_{side}_{number}"
+            hosts[DeviceBuffer(side, number)] = f"{prefix}_{side}_{number}_data"
             accessors.append(_accessor(prefix, side, number, tensor))
 
     roles = {
@@ -115,8 +115,8 @@ def _accessor(prefix: str, side: str, number: int, tensor: Tensor) -> str:
     element, name = scalar_name(DType.of(tensor.dtype)), f"{side}_{number}"
     result = f"{'const ' * (side == 'output')}{element}"
     return (
-        f"static {element} host_{name}[{max(tensor.count, 1)}];\n"
-        f"{result} *{prefix}_{name}(void) {{ return host_{name}; }}"
+        f"static {element} {prefix}_{name}_data[{max(tensor.count, 1)}];\n"
+        f"{result} *{prefix}_{name}(void) {{ return {prefix}_{name}_data; }}"
     )
 
 
