@@ -9,9 +9,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from snugnet.checking.comparison import check
+from snugnet.errors import InputError
 from snugnet.files import refuse_to_replace_others_work, write_files
 from snugnet.gpu.compilation import GpuCompilation
-from snugnet.job import Job
+from snugnet.job import Job, profile_build
 from snugnet.options import Options, Shapes
 from snugnet.pipeline import Compilation
 from snugnet.plugins import FileName, load_plugins
@@ -28,8 +30,8 @@ _MARKS = {".json": b'"ram_bytes"'}
 class Build:
     """A compiled model. `snugnet.compile` makes one."""
 
-    def __init__(self, compilation: Compilation | GpuCompilation) -> None:
-        self._compilation = compilation
+    def __init__(self, compilation: Compilation | GpuCompilation, job: Job | None = None) -> None:
+        self._compilation, self._job = compilation, job
 
     @property
     def report(self) -> dict[str, Any]:
@@ -58,6 +60,18 @@ class Build:
         """Return the model's state to its initial value."""
         self._runner.reset()
 
+    def check(self, *arrays: ArrayLike, labels: ArrayLike | None = None) -> dict[str, Any]:
+        """Compare with the model's own framework, as `snugnet check --json` does."""
+        if self._job is None:
+            raise InputError(
+                "only a build from a model file has a framework to be checked against."
+            )
+        return check(self._job, self._compilation.code, arrays, labels)
+
+    def profile(self, *arrays: ArrayLike) -> dict[str, Any]:
+        """What each layer costs, as `snugnet profile --json` gives it."""
+        return profile_build(self._compilation, arrays)
+
     @cached_property
     def _runner(self) -> Runner | DeviceRunner:
         return start_runner(self._compilation.code)
@@ -76,6 +90,8 @@ def compile(
     stream_input: bool = False,
     state: Iterable[str] = (),
     threads: int = 1,
+    self_test: bool = False,
+    layer_hooks: bool = False,
     plugin: FileName | Iterable[FileName] = (),
 ) -> Build:
     """Compile a `.tflite` or `.onnx` file.
@@ -92,6 +108,8 @@ def compile(
         stream_input: The caller pushes the input a row at a time.
         state: Pairs such as "1:0" or "h_out:h_in". Each feeds an output back to an input.
         threads: How many the host target uses, through OpenMP.
+        self_test: Add a C function that runs a stored input and compares the outputs.
+        layer_hooks: The C calls two functions of yours around each layer.
         plugin: Python files to run first, which register custom operators.
 
     Raises:
@@ -99,7 +117,17 @@ def compile(
         DoesNotFitError: No schedule fits in `ram`, or in the board's pools.
     """
     options = Options.checked(
-        optimize, ram, keep_inputs, stream_input, state, shape, threads, board
+        optimize,
+        ram,
+        keep_inputs,
+        stream_input,
+        state,
+        shape,
+        threads,
+        board,
+        layer_hooks,
+        self_test,
     )
     load_plugins(plugin)
-    return Build(Job(Path(model), target, name, options).compile())
+    job = Job(Path(model), target, name, options)
+    return Build(job.compile(), job)

@@ -29,6 +29,7 @@ class Options:
     board: Board | None = None
     layer_hooks: bool = False
     """The driver calls two functions of the user's around each call of a kernel."""
+    self_test: bool = False
     drops_channels: bool = True
     """Only benchmarks turn this off, to tell what it gains."""
 
@@ -42,6 +43,8 @@ class Options:
         shape: Shapes = (),
         threads: int = 1,
         board: str | os.PathLike[str] | None = None,
+        layer_hooks: bool = False,
+        self_test: bool = False,
     ) -> "Options":
         goal = optimize if optimize is None else optimize.strip().lower()
         if goal is not None and goal not in GOALS:
@@ -74,6 +77,8 @@ class Options:
             int(threads),
             _shapes(shape),
             None if board is None else find_board(board),
+            layer_hooks,
+            self_test,
         )
 
 

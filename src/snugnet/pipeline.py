@@ -71,7 +71,7 @@ def compile_graph(
         replay(each.graph, each.steps, each.scratch, each.workspace)
 
     progress("Printing C")
-    code = print_code(schedule, memories, target, name, layer_hooks=options.layer_hooks)
+    code = print_code(schedule, memories, target, name, options)
     return Compilation(code, options, schedule, chooser, memories, dropped)
 
 
@@ -85,10 +85,9 @@ def compile_for_gpu(
     auxiliary: int = 0,
 ) -> GpuCompilation:
     """The graph's last `auxiliary` outputs stay in the arena, and are not the caller's."""
-    if options.stream_input:
-        raise InputError(f"--stream-input is not for {target}, whose kernels take whole tensors.")
-    if options.board is not None:
-        raise InputError(f"--board is not for {target}, whose memory the driver gives out.")
+    for option in ("board", "layer_hooks", "self_test", "stream_input"):
+        if getattr(options, option):
+            raise InputError(f"--{option.replace('_', '-')} is not for {target}. Leave it out.")
 
     fed_back = feed_back(graph, options.state)
     graph = with_state_at_the_edges(fed_back)
@@ -109,11 +108,10 @@ def compile_for_gpu(
 
 
 def print_code(
-    schedule: PlacedSchedule, memories: Memories, target: Target, name: str, *, layer_hooks: bool
+    schedule: PlacedSchedule, memories: Memories, target: Target, name: str, options: Options
 ) -> CompiledCode:
-    program = build_program(
-        schedule, memories, LayerHooks(name, schedule.layers if layer_hooks else ())
-    )
+    hooks = LayerHooks(name, schedule.layers if options.layer_hooks else ())
+    program = replace(build_program(schedule, memories, hooks), has_self_test=options.self_test)
     return CompiledCode(name, target, program, print_program(program, name, target))
 
 

@@ -43,6 +43,7 @@ class _Watcher:
         self.owner, self.written_in = [NOBODY] * size, [-1] * size
         self.call, self.fault = -1, None
         runner.write(self.base, np.random.default_rng(0).bytes(size))
+        runner.reset()
 
         names = {node.operator.name for node in self.calls}
         for symbol, address in runner.symbols.items():

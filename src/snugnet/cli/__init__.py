@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from snugnet.cli.check import check_command
 from snugnet.cli.compile import compile_command
 from snugnet.cli.inspect import inspect_command
 from snugnet.cli.pin import pin_command
@@ -38,6 +39,7 @@ def main() -> None:
     """Compile trained networks to plain C with every byte placed at compile time."""
 
 
+main.add_command(check_command)
 main.add_command(compile_command)
 main.add_command(inspect_command)
 main.add_command(pin_command)

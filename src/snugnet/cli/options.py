@@ -40,7 +40,7 @@ input_option = click.option(
     type=PATH,
     multiple=True,
     metavar="X.npy",
-    help="One for each input of the model. An extra leading axis is a sequence of runs.",
+    help="One for each input, or an .npz of all. An extra leading axis is a sequence of runs.",
 )
 
 
@@ -88,6 +88,8 @@ def model_options(command: _Command) -> _Command:
         click.option(
             "--threads", default=1, metavar="N", help="For the host target, through OpenMP."
         ),
+        click.option("--self-test", is_flag=True, help="Add a function that checks a stored run."),
+        click.option("--layer-hooks", is_flag=True, help="Call your functions around each layer."),
         plugin_option,
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table."),
     ]

@@ -1,5 +1,6 @@
 """File formats end here: each importer turns a model file into a graph."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -16,15 +17,19 @@ _ONNX_START = b"\x08"
 
 def import_model(path: Path, shapes: Mapping[str, Shape] = MappingProxyType({})) -> ImportedModel:
     """`shapes` fix the free dimensions of inputs, by name."""
-    content = b"" if path.is_dir() else read_file(path)
-
-    # A SavedModel's message starts the same way, and so may a .tflite file's first offset.
-    is_other = content[4:8] == b"TFL3" or path.suffix.lower() == ".pb"
-    if is_other or not content.startswith(_ONNX_START):
+    if not is_onnx(path):
         return convert(read_tflite(path), shapes)
 
     # The onnx package takes a while to load.
     from snugnet.importers.onnx.convert import convert as convert_onnx
     from snugnet.importers.onnx.file import read_onnx
 
-    return convert_onnx(path, read_onnx(path, content), shapes)
+    return convert_onnx(path, read_onnx(path, read_file(path)), shapes)
+
+
+def is_onnx(path: Path) -> bool:
+    content = b"" if os.path.isdir(path) else read_file(path)  # noqa: PTH112 (it never raises)
+
+    # A SavedModel's message starts the same way, and so may a .tflite file's first offset.
+    is_other = content[4:8] == b"TFL3" or path.suffix.lower() == ".pb"
+    return content.startswith(_ONNX_START) and not is_other

@@ -44,6 +44,6 @@ class ImportedModel:
             reasons = "".join(f"\n  {reason}" for reason in self.unsupported)
             raise UnsupportedError(
                 f"{self.path}: snugnet cannot compile these parts of the model:{reasons}\n"
-                "Change the export. docs/operators.md lists the operators and their types."
+                "docs/operator-table.md lists what it compiles."
             )
         return self.graph

@@ -55,7 +55,7 @@ class _Driver:
             graph.outputs,
             pushed,
             graph.keeps_inputs,
-            len(self._hooks.numbers),
+            tuple(f"{x.node.origin.index} {x.node.origin.name}" for x in self._hooks.numbers),
         )
 
     def _run(self) -> Function:

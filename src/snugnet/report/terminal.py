@@ -30,9 +30,9 @@ _PROFILE_COLUMNS = (
 
 
 def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Path] = ()) -> None:
-    console = _console()
+    console = open_console()
     console.print(Text(f"{report['name']} for {report['target']}", "bold"))
-    console.print(_table(_memory_rows(report, code), "left", "right", "left"))
+    console.print(table(_memory_rows(report, code), "left", "right", "left"))
 
     pools = [
         (
@@ -44,8 +44,8 @@ def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Pa
         for pool in report["pools"]
     ]
     headers = ("Pool", "Bytes", "Limit", "Moved in a run", "Kind")
-    console.print(_table(pools, "left", "right", "right", "right", "left", headers=headers))
-    console.print(_table(_boundary_rows(report), "left", "left", "left"))
+    console.print(table(pools, "left", "right", "right", "right", "left", headers=headers))
+    console.print(table(_boundary_rows(report), "left", "left", "left"))
     _show_kernel_notes(console, report)
     if files:
         names = ", ".join(path.name for path in files)
@@ -53,7 +53,7 @@ def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Pa
 
 
 def show_inspection(report: dict[str, Any]) -> None:
-    console = _console()
+    console = open_console()
     console.print(Text(printable(report["model"]), "bold"))
     rows = [
         (
@@ -67,7 +67,7 @@ def show_inspection(report: dict[str, Any]) -> None:
         for operator in report["operators"]
     ]
     headers = ("#", "Operator", "Reads", "Writes", "Multiplies", "Kernel")
-    console.print(_table(rows, "right", "left", "left", "left", "right", "left", headers=headers))
+    console.print(table(rows, "right", "left", "left", "left", "right", "left", headers=headers))
     console.print()
 
     if report["build"] is not None:
@@ -84,7 +84,7 @@ def show_inspection(report: dict[str, Any]) -> None:
 
 
 def show_run(runs: int, target: str, cost: RunCost | None, path: Path) -> None:
-    console = _console()
+    console = open_console()
     console.print(Text(f"{counted(runs, 'run')} on {target}{', emulated' if cost else ''}", "bold"))
     if cost is not None:
         rows = [
@@ -92,12 +92,12 @@ def show_run(runs: int, target: str, cost: RunCost | None, path: Path) -> None:
             ("RAM", f"{cost.static_ram_bytes:,}", f"bytes, and {cost.stack_bytes:,} of stack"),
             ("Flash", f"{cost.flash_bytes:,}", f"bytes, as linked by {cost.compiler}"),
         ]
-        console.print(_table(rows, "left", "right", "left"))
+        console.print(table(rows, "left", "right", "left"))
     console.print(f"\nWrote {printable(str(path))}", soft_wrap=True)
 
 
 def show_profile(report: dict[str, Any]) -> None:
-    console = _console()
+    console = open_console()
     console.print(Text(f"{report['name']} on {report['target']}: {report['method']}", "bold"))
 
     rows = [*report["layers"], {**report, "operator": "The whole run"}]
@@ -109,7 +109,7 @@ def show_profile(report: dict[str, Any]) -> None:
         for row in rows
     ]
     sides = ("right" if form else "left" for _, _, form in columns)
-    console.print(_table(cells, *sides, headers=[title for _, title, _ in columns]))
+    console.print(table(cells, *sides, headers=[title for _, title, _ in columns]))
     _show_kernel_notes(console, report)
 
 
@@ -139,7 +139,7 @@ def _show_boundaries(console: Console, kernels: Sequence[dict[str, Any]]) -> Non
         for kernel in kernels
     ]
     headers = ("Kernel", "Launch", "Why its result is stored")
-    console.print(_table(rows, "left", "right", "left", headers=headers))
+    console.print(table(rows, "left", "right", "left", headers=headers))
 
 
 def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]]) -> None:
@@ -157,7 +157,7 @@ def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]]) -> No
         for schedule in schedules
     ]
     headers = ("RAM", "Constants", "Modelled time", "Extra multiplies", "Option", "")
-    console.print(_table(rows, *["right"] * 4, "left", "left", headers=headers))
+    console.print(table(rows, *["right"] * 4, "left", "left", headers=headers))
 
 
 def _show_peak(console: Console, peak: dict[str, Any]) -> None:
@@ -170,7 +170,7 @@ def _show_peak(console: Console, peak: dict[str, Any]) -> None:
     rows = [(f"{holder['bytes']:,}", brief(holder["name"]), holder["reason"]) for holder in shown]
     if rest:
         rows.append((f"{sum(holder['bytes'] for holder in rest):,}", f"{len(rest)} more", ""))
-    console.print(_table(rows, "right", "left", "left"))
+    console.print(table(rows, "right", "left", "left"))
 
 
 def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[str, ...]]:
@@ -210,17 +210,17 @@ def _type(tensor: dict[str, Any]) -> str:
     return describe_type(tensor["dtype"], tensor["shape"])
 
 
-def _table(rows: Iterable[Sequence[str]], *sides: Any, headers: Sequence[str] = ()) -> Group:
+def table(rows: Iterable[Sequence[str]], *sides: Any, headers: Sequence[str] = ()) -> Group:
     titles = headers or [""] * len(sides)
     columns = [
         Column(t, justify=side, overflow="fold") for t, side in zip(titles, sides, strict=True)
     ]
-    table = Table(*columns, box=None, show_header=bool(headers), header_style="dim")
+    grid = Table(*columns, box=None, show_header=bool(headers), header_style="dim")
     for row in rows:
-        table.add_row(*map(Text, row))
-    return Group("", table)
+        grid.add_row(*map(Text, row))
+    return Group("", grid)
 
 
-def _console() -> Console:
+def open_console() -> Console:
     width = None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED
     return Console(width=width, markup=False, emoji=False, highlight=False)

@@ -1,5 +1,6 @@
 """Check users' arrays against a model's inputs, and run it on each sample in them."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,12 +77,25 @@ def _conformed(number: int, given: ArrayLike, tensor: Tensor) -> NDArray[Any]:
         return array.astype(tensor.dtype)
 
     if array.dtype.kind == "f":
-        step = f"x / {tensor.scale:.9g}" if tensor.quantization else "x"
-        raise refusal(found, f"Take round({step}) {tensor.zero_point:+}, clip it, and convert it.")
+        if tensor.quantization is None:
+            raise refusal(found, "It has no scale, so give integers.")
+        return _quantized(number, array, tensor)
     converted = array.astype(tensor.dtype)
     if not np.array_equal(converted, array):
         raise refusal(found, f"Its values, {array.min()} to {array.max()}, do not fit that type.")
     return converted
+
+
+def _quantized(number: int, reals: NDArray[Any], tensor: Tensor) -> NDArray[Any]:
+    limits, steps = np.iinfo(tensor.dtype), np.nan_to_num(reals.astype(float) / tensor.scale)
+    stored = np.trunc(steps + np.copysign(0.5, steps)) + tensor.zero_point
+    clipped = np.mean((stored < limits.min) | (stored > limits.max)) if stored.size else 0
+    logging.getLogger("snugnet").warning(
+        "note: input %d is float, so it was quantized with the scale %.6g and the zero point %d.%s",
+        *(number, tensor.scale, tensor.zero_point),
+        f" That clipped {clipped:.1%} of it." if clipped else "",
+    )
+    return np.asarray(stored.clip(limits.min, limits.max), tensor.dtype)
 
 
 def generated_inputs(tensors: Sequence[Tensor], runs: int, seed: int = 0) -> list[NDArray[Any]]:

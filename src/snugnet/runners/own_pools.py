@@ -1,4 +1,4 @@
-"""Make a build for a board runnable anywhere: without its sections, and with the caller's pools."""
+"""Make a build runnable anywhere: without its sections, and with what its caller must provide."""
 
 from dataclasses import replace
 
@@ -17,6 +17,11 @@ def self_contained(code: CompiledCode) -> CompiledCode:
         files = {name: unplaced * name.endswith(".c") + text for name, text in files.items()}
     if program.callers_pools:
         files[_GLUE] = _glue(code)
+    if program.layer_names and not any(name.startswith("hooks-") for name in files):
+        hooks = (
+            f"void {code.name}_layer_{side}(int32_t n) {{ (void)n; }}" for side in ("begin", "end")
+        )
+        files["hooks-idle.c"] = "\n".join([f'#include "{code.name}.h"', *hooks, ""])
     return replace(code, files=files)
 
 

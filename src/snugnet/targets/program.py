@@ -59,8 +59,13 @@ class Program:
     outputs: tuple[Tensor, ...]
     pushed: PushedRows | None = None
     keeps_inputs: bool = False
-    hooked_layers: int = 0
-    """How many layers the driver announces to `layer_begin` and `layer_end`."""
+    layer_names: tuple[str, ...] = ()
+    """Of the layers that the driver announces to `layer_begin` and `layer_end`."""
+    has_self_test: bool = False
+
+    @property
+    def hooked_layers(self) -> int:
+        return len(self.layer_names)
 
     @property
     def callers_pools(self) -> dict[str, PoolArray]:

@@ -13,7 +13,7 @@ from snugnet.text import brief, quoted
 
 def feed_back(graph: Graph, pairs: Sequence[str]) -> Graph:
     """Each pair is "OUT:IN", by name or index. Both leave the model's interface."""
-    found = [_resolve(graph, pair) for pair in pairs]
+    found = [resolve_pair(graph, pair) for pair in pairs]
     state = []
     for pair, (out, into) in zip(pairs, found, strict=True):
         value, current = graph.outputs[out], graph.inputs[into]
@@ -35,7 +35,8 @@ def feed_back(graph: Graph, pairs: Sequence[str]) -> Graph:
     return replace(graph, inputs=(*inputs,), outputs=(*outputs,), state=(*graph.state, *state))
 
 
-def _resolve(graph: Graph, pair: str) -> tuple[int, int]:
+def resolve_pair(graph: Graph, pair: str) -> tuple[int, int]:
+    """The numbers of the output and of the input."""
     # Exporters' names hold colons too, so each colon is tried as the separator.
     for at in (at for at, letter in enumerate(pair) if letter == ":"):
         out, into = _find(graph.outputs, pair[:at]), _find(graph.inputs, pair[at + 1 :])

@@ -1,13 +1,46 @@
 """The header that users include."""
 
 import textwrap
+from collections.abc import Sequence
 
 from snugnet.graph.tensor import Tensor, describe_type
 from snugnet.ir.types import DType
 from snugnet.targets.c.identifiers import Namespace, comment_text
-from snugnet.targets.c.spelling import float_literal, scalar_name
+from snugnet.targets.c.spelling import float_literal, scalar_name, string_literal
 from snugnet.targets.program import Program
 from snugnet.targets.target import Target
+
+_SELF_TEST = """\
+/* Runs a stored input. Returns 0 if all outputs are right, or else 1 more than the number of the
+ * first that is not, or -1 if the run failed. It resets any state, before and after. */
+int {prefix}_self_test{call};"""
+
+_HOOKS = """\
+/* Define these two, to time the layers. One that streams is announced for each of its turns. */
+#define {macro}_LAYER_COUNT {count}
+#define {macro}_LAYER_NAMES {{ \\
+    {names}}}
+void {prefix}_layer_begin(int32_t layer);
+void {prefix}_layer_end(int32_t layer);"""
+
+_QUANTIZE = """\
+/* The nearest value that it can hold. */
+static inline {type} {name}_quantize(float real)
+{{
+    const float steps = real / {macro}_SCALE;
+    if (!(steps > {low}.0f)) return {least};
+    if (steps >= {high}.0f) return {greatest};
+
+    const int32_t whole = (int32_t)steps;
+    const float rest = steps - (float)whole;
+    return ({type})(whole + (rest >= 0.5f) - (rest <= -0.5f) + {macro}_ZERO_POINT);
+}}"""
+
+_DEQUANTIZE = """\
+static inline float {name}_dequantize({type} stored)
+{{
+    return ((float)stored - (float){macro}_ZERO_POINT) * {macro}_SCALE;
+}}"""
 
 
 def header_text(program: Program, prefix: str, target: Target) -> str:
@@ -34,7 +67,39 @@ def header_text(program: Program, prefix: str, target: Target) -> str:
         run = f"/* {note} */\nint {prefix}_push{call};"
 
     reset = f"/* Call once first. It resets any state. */\nvoid {prefix}_reset{call};"
-    return guarded_header(prefix, about, [*sections, reset, run])
+    sections += [reset, run]
+    if program.has_self_test:
+        sections.append(_SELF_TEST.format(prefix=prefix, call=call))
+    if program.layer_names:
+        names = ", \\\n    ".join(map(string_literal, program.layer_names))
+        sections.append(
+            _HOOKS.format(
+                prefix=prefix, macro=prefix.upper(), count=program.hooked_layers, names=names
+            )
+        )
+    return guarded_header(prefix, about, sections, usage_lines(program, prefix))
+
+
+def usage_lines(program: Program, prefix: str) -> list[str]:
+    macro, pools = prefix.upper(), program.callers_pools
+    call = "_in(&pools)" if pools else "()"
+    lines = [f"const {prefix}_pools pools = {{{', '.join(pools)}}};"] if pools else []
+    lines.append(f"{prefix}_reset{call};")
+
+    if program.pushed is None:
+        lines += [
+            f"memcpy({prefix}_input_{n}{call}, data, {macro}_INPUT_{n}_BYTES);"
+            for n in range(len(program.inputs))
+        ]
+        lines.append(f"{prefix}_run{call};")
+    else:
+        lines += [
+            f"for (int row = 0; row < {macro}_INPUT_0_ROWS; row++) {{",
+            f"    memcpy({prefix}_input_0_row{call}, rows[row], {macro}_INPUT_0_ROW_BYTES);",
+            f"    {prefix}_push{call};",
+            "}",
+        ]
+    return [*lines, f"const {_pointer(program.outputs[0])}result = {prefix}_output_0{call};"]
 
 
 def _pools_sections(program: Program, prefix: str) -> list[str]:
@@ -60,10 +125,15 @@ def _pools_sections(program: Program, prefix: str) -> list[str]:
     ]
 
 
-def guarded_header(prefix: str, about: str, sections: list[str]) -> str:
+def guarded_header(prefix: str, about: str, sections: list[str], usage: Sequence[str] = ()) -> str:
     macro = prefix.upper()
+    comment = [
+        *textwrap.wrap(about, 92),
+        *([""] if usage else []),
+        *(f"    {line}" for line in usage),
+    ]
     parts = [
-        "\n".join(["/*", *(f" * {line}" for line in textwrap.wrap(about, 92)), " */"]),
+        "\n".join(["/*", *(f" * {line}".rstrip() for line in comment), " */"]),
         f"#ifndef SNUGNET_{macro}_H\n#define SNUGNET_{macro}_H",
         "#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
@@ -77,7 +147,24 @@ def guarded_header(prefix: str, about: str, sections: list[str]) -> str:
 def tensor_section(
     name: str, tensor: Tensor, note: str, qualifier: str = "", call: str = "(void)"
 ) -> str:
-    return f"{_macros(name, tensor, note)}\n{qualifier}{_pointer(tensor)}{name}{call};"
+    accessor = f"{qualifier}{_pointer(tensor)}{name}{call};"
+    return f"{_macros(name, tensor, note)}\n{accessor}{_conversion(name, tensor, bool(qualifier))}"
+
+
+def _conversion(name: str, tensor: Tensor, is_output: bool) -> str:
+    dtype = DType.of(tensor.dtype)
+    if tensor.quantization is None or (dtype.bits > 16 and not is_output):
+        return ""
+    least, greatest = dtype.limits
+    return "\n\n" + (_DEQUANTIZE if is_output else _QUANTIZE).format(
+        name=name,
+        macro=name.upper(),
+        type=scalar_name(dtype),
+        least=least,
+        greatest=greatest,
+        low=least - tensor.zero_point,
+        high=greatest - tensor.zero_point,
+    )
 
 
 def _input_section(name: str, tensor: Tensor, program: Program, call: str) -> str:
@@ -94,7 +181,7 @@ def _input_section(name: str, tensor: Tensor, program: Program, call: str) -> st
             f"#define {name.upper()}_ROWS {pushed.rows}",
             f"#define {name.upper()}_ROW_BYTES {pushed.row_bytes}",
             "\n/* Where the next row goes. Ask again for each row. */",
-            f"{_pointer(tensor)}{name}_row{call};",
+            f"{_pointer(tensor)}{name}_row{call};{_conversion(name, tensor, False)}",
         ]
     )
 

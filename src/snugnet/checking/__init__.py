@@ -1,0 +1,1 @@
+"""Compare a build with its model's own framework."""

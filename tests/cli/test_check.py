@@ -1,0 +1,90 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import snugnet
+from snugnet.cli import main
+from snugnet.ops.add import Add
+from support import needs
+from support.models import Model
+from support.onnx_graphs import OnnxGraph
+
+
+@pytest.fixture
+def model():
+    needs.package("tflite_micro")
+    model = Model()
+    x = model.conv(model.input((1, 6, 6, 2)), 4)
+    model.dense(model.add(x, model.depthwise(x)), 3, depth=6 * 6 * 4)
+    return model
+
+
+def check(*arguments):
+    return CliRunner().invoke(main, ["check", *map(str, arguments)])
+
+
+def test_labels_give_both_accuracies(model, tmp_path):
+    path, (samples,) = model.save(tmp_path / "net.tflite"), model.samples(10)
+    labels = snugnet.compile(path).run(samples)[0].reshape(10, -1).argmax(axis=1)
+    labels[:3] += 1
+    np.savez(tmp_path / "set.npz", x0=samples, label=labels)
+
+    result = check(path, "--target", "cortex-m4", "--input", tmp_path / "set.npz")
+    assert result.exit_code == 0, result.output
+    assert "cortex-m4 agrees with TensorFlow Lite Micro on 10 inputs" in result.output
+    assert result.output.count("7 of 10 right") == 2
+
+
+def test_a_mismatch_names_the_first_layer(model, tmp_path, monkeypatch):
+    apply = Add.apply
+    monkeypatch.setattr(
+        Add, "apply", lambda self, *rest: apply(replace(self, subtracts=True), *rest)
+    )
+
+    result = check(model.save(tmp_path / "net.tflite"), "--json")
+    layer = json.loads(result.stdout)["first_layer"]
+    assert (result.exit_code, layer["index"], layer["operator"]) == (1, 2, "ADD")
+
+
+def test_the_reference_feeds_state_back_too(tmp_path, monkeypatch):
+    needs.package("onnxruntime")
+    g = OnnxGraph()
+    total = g.add("Add", g.input([1, 3], name="total"), g.add("Tanh", g.input([1, 3])))
+    path = g.save(tmp_path / "net.onnx", g.add("Identity", total), g.add("Neg", total))
+    assert snugnet.compile(path, state="0:total").check()["agrees"]
+
+    apply = Add.apply
+    monkeypatch.setattr(
+        Add, "apply", lambda self, *rest: apply(replace(self, subtracts=True), *rest)
+    )
+    assert snugnet.compile(path, state="0:total").check()["first_layer"]["operator"] == "Add"
+
+
+def test_litert_stands_in_where_micro_cannot_run(tmp_path):
+    model = Model("uint8")
+    model.conv(model.input((1, 4, 4, 2)), 3)
+    report = snugnet.compile(model.save(tmp_path / "net.tflite")).check()
+    assert (report["agrees"], report["reference"]) == (True, "LiteRT's reference kernels")
+
+
+def test_a_missing_framework_gives_the_install_command(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("snugnet.checking.reference.Framework.is_installed", False)
+    result = check(model.save(tmp_path / "net.tflite"))
+    assert result.exit_code == 2
+    assert "pip install '.[check]'" in result.output
+
+
+def test_labels_must_match_the_runs(model, tmp_path):
+    build = snugnet.compile(model.save(tmp_path / "net.tflite"))
+    with pytest.raises(snugnet.InputError, match="the inputs hold 4 runs"):
+        build.check(*model.samples(4), labels=[0, 1])
+
+
+def test_floats_are_quantized_with_a_note(model, tmp_path, caplog):
+    build, (samples,) = snugnet.compile(model.save(tmp_path / "net.tflite")), model.samples(3)
+    reals = (samples.astype(float) - model.inputs[0].zero_point) * model.inputs[0].scale
+    np.testing.assert_array_equal(build.run(reals)[0], build.run(samples)[0])
+    assert "input 0 is float, so it was quantized" in caplog.text
