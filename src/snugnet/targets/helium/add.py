@@ -29,7 +29,7 @@ def offer_add(node: Node) -> Kernel | None:
     def write(frame: RowFrame) -> None:
         inputs = (frame.row_pointer(operand, 0, 0) for operand in range(2))
         count = frame.count * output.row_elements
-        frame.builder.call(_adding(node, operator), frame.output.data, *inputs, count)
+        frame.builder.call(_adding(node, operator), count, frame.output.data, *inputs)
 
     per_row = _INSTRUCTIONS_PER_ELEMENT * output.row_elements
     return Kernel("helium", write, lambda rows: _INSTRUCTIONS_PER_CALL + rows * per_row)
@@ -38,16 +38,17 @@ def offer_add(node: Node) -> Kernel | None:
 def _adding(node: Node, operator: Add) -> Function:
     b, natives = Builder(), [_assemble(node, operator)]
     with b.function("add_elements", summary="Add at least one pair of values.", natives=natives):
-        output = b.output("output", INT8, (node.output.count,))
+        count = b.parameter("count", INT32)
+        output = b.output("output", INT8, (count,))
         inputs = [b.input(name, INT8, output.shape) for name in ("first", "second")]
-        with b.serial("i", b.parameter("count", INT32)) as i:
+        with b.serial("i", count) as i:
             b.store(output, i, operator.apply(b, node, [values[i] for values in inputs]))
     return b.result
 
 
 def _assemble(node: Node, operator: Add) -> Native:
     asm = VectorRoutine(registers=10, vectors=5)
-    output, first, second, count, *free = asm.registers
+    count, output, first, second, *free = asm.registers
     total, term, spare, *factors = asm.vectors
     narrowing = Narrowing(node.output.zero_point, *operator.clamp.stored_bounds(node.output))
 

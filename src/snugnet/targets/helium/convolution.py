@@ -65,7 +65,7 @@ def offer_dot_rows(node: Node) -> Kernel | None:
                 weights.address((first + row) * shape.words),
                 frame.row_pointer(0, 0, row),
             )
-            b.call(multiplication(shape), frame.output.data, inputs, start, 1)
+            b.call(multiplication(shape), 1, inputs, start, frame.output.data)
 
     return Kernel("helium", write, lambda rows: rows * shape.instructions(1))
 
@@ -96,14 +96,14 @@ class _Layer:
         output, inputs, constants = pointers
         if max(sizes) > 1:
             with b.when(pixels > 1) if min(sizes) == 1 else b.scope():
-                b.call(multiplication(self._pair), output, inputs, constants, pixels >> 1)
+                b.call(multiplication(self._pair), pixels >> 1, inputs, constants, output)
 
         parities = {size % 2 for size in sizes}
         if 1 in parities:
             with b.when((pixels & 1).equals(1)) if 0 in parities else b.scope():
                 output = output.advanced((pixels - 1) * self._channels)
                 inputs = inputs.advanced((pixels - 1) * self._pair.pitch)
-                b.call(multiplication(self._single), output, inputs, constants, 1)
+                b.call(multiplication(self._single), 1, inputs, constants, output)
 
 
 class _Direct(_Layer):

@@ -92,19 +92,19 @@ def pack_constants(
 
 @lru_cache(maxsize=256)
 def multiplication(shape: Matmul) -> Function:
-    """The function `(output, inputs, constants, tiles)`, for at least one tile."""
+    """The function `(tiles, inputs, constants, output)`, for at least one tile."""
     b, requantizer = Builder(), shape.requantizer
     summary = f"Multiply {shape.depth} inputs by {shape.channels} channels, for each pixel."
 
     with b.function("multiply", summary=summary, natives=[_Assembly(shape).native()]):
-        output = b.output("output", INT8 if requantizer else INT32, (shape.channels,))
-        inputs = b.input("inputs", INT8, (shape.depth,))
+        pixels = b.parameter("tiles", INT32) * shape.pixels
+        inputs = b.input("inputs", INT8, ((pixels - 1) * shape.pitch + shape.depth,))
         constants = b.input("constants", INT32, (shape.words + SLACK_WORDS * (not requantizer),))
-        tiles = b.parameter("tiles", INT32)
+        output = b.output("output", INT8 if requantizer else INT32, (pixels, shape.channels))
 
-        with b.serial("pixel", tiles * shape.pixels) as pixel:
-            values = b.view("values", inputs.data.advanced(pixel * shape.pitch), inputs.shape)
-            results = b.view("results", output.data.advanced(pixel * shape.channels), output.shape)
+        with b.serial("pixel", pixels) as pixel:
+            values = b.view("values", inputs.address(pixel * shape.pitch), (shape.depth,))
+            results = b.view("results", output.address((pixel, 0)), (shape.channels,))
             first = 0
             for count, lanes in shape.groups:
                 with b.grid(group=count, lane=lanes) as (group, lane):
@@ -160,10 +160,10 @@ class _Assembly:
 
     def native(self) -> Native:
         asm, shape, tiles = self._asm, self._shape, self._asm.slot()
-        output, _, constants, count = asm.registers[:4]
+        count, _, constants, output = asm.registers[:4]
         asm.store(count, SP, tiles)
-        asm.move(self._constants, constants)
         asm.move(self._output, output)
+        asm.move(self._constants, constants)
         if self._is_unrolled and shape.requantizer:
             asm.set(self._counter, shape.requantizer.narrowing.zero_point & 0xFFFF)
 
