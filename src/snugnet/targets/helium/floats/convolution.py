@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
 from snugnet.ir import Builder
-from snugnet.ir.expr import minimum
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import FLOAT32, INT32, Pointer
 from snugnet.ops.accumulate import DotRows
@@ -151,19 +150,21 @@ def _multiplication(shape: _Tiles) -> Function:
         size = shape.channels * shape.floats_per_channel + _SLACK
         constants, offset = b.input("constants", FLOAT32, (size,)), b.parameter("offset", INT32)
 
-        with b.grid(x=pixels, channel=shape.channels) as (x, channel):
-            lane = b.bind("lane", channel & (_BLOCK - 1))
-            width = b.bind("width", minimum(shape.channels - (channel - lane), _BLOCK))
-            at = b.bind("at", (channel - lane) * shape.floats_per_channel + lane)
-            total = b.variable("total", constants[at] if shape.clamp else output[x, channel])
+        first = 0
+        for count, width in shape.blocks:
+            with b.grid(x=pixels, block=count, lane=width) as (x, block, lane):
+                start = constants.address((block + first) * (_BLOCK * shape.floats_per_channel))
+                table = b.view("table", start, (shape.floats_per_channel, width))
+                channel = (block + first) * _BLOCK + lane
+                total = b.variable("total", table[0, lane] if shape.clamp else output[x, channel])
 
-            with b.serial("tap_y", shape.taps_y) as tap_y:
-                start = rows[tap_y].advanced(offset + x * shape.pitch)
-                inputs = b.view("inputs", start, (max(len(shape.used), 1),))
-                with b.serial("i", len(shape.used)) as i:
+                with b.grid(tap_y=shape.taps_y, i=len(shape.used)) as (tap_y, i):
+                    start = rows[tap_y].advanced(offset + x * shape.pitch)
+                    inputs = b.view("inputs", start, (max(len(shape.used), 1),))
                     tap = tap_y * shape.row_length + i + (shape.used.start + shape.biases)
-                    b.assign(total, total.value + inputs[i] * constants[at + tap * width])
-            b.store(output, (x, channel), clamped(total.value, shape.clamp or Clamp()))
+                    b.assign(total, total.value + inputs[i] * table[tap, lane])
+                b.store(output, (x, channel), clamped(total.value, shape.clamp or Clamp()))
+            first += count
     return b.result
 
 
