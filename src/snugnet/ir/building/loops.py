@@ -49,7 +49,10 @@ class Loops(FrameStack):
         start: Operand = 0,
         annotations: Annotations | None = None,
     ) -> Loop:
-        """Independent iterations, shared among OpenMP's threads, or the annotation "threads"."""
+        """Independent iterations, which OpenMP shares among threads.
+
+        The annotation "threads" says how many, and "gap_bytes" parts their copies of storage.
+        """
         return self._loop("parallel", name, start, stop, annotations)
 
     def vectorized(
