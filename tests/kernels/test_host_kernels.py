@@ -60,6 +60,15 @@ def test_additions_of_every_pair():
     assert source.count(" pair = ") >= 12
 
 
+def test_dense_layers_skip_only_zeros():
+    m = Model("float32", seed=5)
+    x = m.input((1, 70))
+    m.dense(m.dense(x, 67, activation="relu"), 200)
+    inputs = np.stack([np.zeros(x.shape), -np.ones(x.shape), m.rng.standard_normal(x.shape)])
+    compilation = assert_matches_micro(m, AVX2, samples=[inputs.astype(np.float32)])
+    assert kernel_names(compilation) == ["sparse", "sparse"]
+
+
 def winograd_layers(dtype):
     """Whole and cut groups, odd depths, overlapping vectors, several bands, and few rows."""
     m = Model(dtype, seed=3)

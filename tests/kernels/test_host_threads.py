@@ -1,6 +1,7 @@
 """Threads change no output bit, with OpenMP or without."""
 
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,26 +14,29 @@ from support.models import Model, small_network
 from support.reference import assert_same, micro_outputs
 
 
-def large_layers(dtype):
+def layers(dtype):
     """Each way to share a call: odd numbers of rows and of blocks, padding, a batch, in place."""
     m = Model(dtype, seed=1)
-    x = m.conv(m.input((2, 53, 20, 3)), 40, 3)
-    x = m.add(x, m.depthwise(x, 5), activation="relu")
-    x = m.conv(m.conv(x, 19, 1), 171, 1, stride=(12, 2))
-    m.pool("max", m.depthwise(x, 7), 3, stride=1)
-    m.dense(m.conv(x, 16, 1), 203, depth=400)
+    x = m.conv(m.conv(m.input((2, 16, 4, 3)), 13, (3, 2)), 8, (2, 3))
+    x = m.add(x, m.depthwise(x, (3, 1)), activation="relu")
+    m.softmax(m.pool("max", x))
+    m.depthwise(m.conv(m.input((1, 2, 3, 5)), 203, 1), (1, 2))
+    m.dense(m.input((1, 9)), 501)
     return m
 
 
 @cache
 def prepared(dtype, threads):
-    model = large_layers(dtype)
-    return compile_model(model.content(), host_target(threads=threads)).code, model.samples(2)
+    model = layers(dtype)
+    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+        code = compile_model(model.content(), host_target(threads=threads)).code
+    return code, model.samples(2)
 
 
 def test_threads_give_the_bits_of_one_thread(dtype):
     (single, samples), (shared, _) = prepared(dtype, 1), prepared(dtype, 3)
-    assert shared.files["net.c"].count("num_threads(") >= 6
+    assert shared.files["net.c"].count("num_threads(") >= 9
+    assert "own_output" in shared.files["net.c"] and "(thread * " in shared.files["net.c"]
     assert "num_threads(4)" not in shared.files["net.c"]
     assert OPENMP_FLAG in shared.files["net.h"] and OPENMP_FLAG in shared.target.cpu_flags
 
@@ -43,7 +47,7 @@ def test_threads_give_the_bits_of_one_thread(dtype):
 
 def test_threaded_code_is_right_without_openmp():
     code, samples = prepared("int8", 3)
-    expected = micro_outputs(large_layers("int8").content(), samples)
+    expected = micro_outputs(layers("int8").content(), samples)
     assert_same(run_program(code, samples, [*SANITIZERS, "-O0"]), expected)
 
 

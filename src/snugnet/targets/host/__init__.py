@@ -10,6 +10,7 @@ from snugnet.targets.host.convolution import offer_convolution
 from snugnet.targets.host.cpu import Cpu, detect_cpu, native_flags_and_macros
 from snugnet.targets.host.depthwise import offer_depthwise
 from snugnet.targets.host.natives import NATIVES
+from snugnet.targets.host.sparse_dense import offer_sparse_dense
 from snugnet.targets.host.threads import threaded
 from snugnet.targets.host.winograd import offer_winograd
 from snugnet.targets.kernel import Kernel
@@ -26,6 +27,7 @@ def host_target(cpu: Cpu | None = None, threads: int = 1) -> Target:
     offers: list[_Offer] = [
         offer_depthwise,
         offer_winograd,
+        offer_sparse_dense,
         offer_convolution,
         offer_add,
         _offer_channelwise,

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from snugnet.ir import Expr
+from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import select
 from snugnet.ir.function import Function
 from snugnet.ir.intrinsics import lanewise
@@ -85,3 +85,12 @@ def by_sign(lanes: int) -> Function:
         negative=floats,
         other=floats,
     )
+
+
+@cache
+def forget_loads() -> Function:
+    """It means nothing. Its native keeps the C compiler from reusing what it loaded before."""
+    b = Builder()
+    with b.function("forget_loads", linkage="inline"):
+        pass
+    return b.result

@@ -1,6 +1,6 @@
 """The inner loops of convolution and dense layers, which keep a tile of sums in registers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from snugnet.targets.host.cpu import Cpu, Dot
 from snugnet.targets.host.intrinsics import (
     OPERAND_TYPES,
     dot_product,
+    forget_loads,
     multiply_add,
     pair_widening,
 )
@@ -39,6 +40,7 @@ class PackedFilter:
         self.group = 4 // self.input_type.bytes
         """How many inputs share a lane."""
 
+        self._run_length = weights.shape[3]
         weights = np.pad(weights, ((0, 0), (0, 0), (0, 0), (0, -weights.shape[3] % self.group)))
         if self.group > 1:
             weights = np.ascontiguousarray(weights).view(f"<i{self.group * weights.itemsize}")
@@ -59,33 +61,40 @@ class PackedFilter:
 
         `line` points at the first pixel's inputs, and the others follow by `pitch`.
         """
-        b, lanes, pixels = self._b, self._lanes, len(totals[0])
+        b, pixels = self._b, len(totals[0])
         _, _, runs, steps, _, _ = self._weights.shape
         line = b.bind("line", line)
+        overlaps = pixels > 1 and pitch < self._run_length
 
         with b.grid(run=runs, step=steps) as (run, step):
+            if overlaps:
+                # GCC would carry the inputs that pixels share from step to step, and spill them.
+                b.call(forget_loads())
             start = line.advanced(run * run_pitch + step * self.group)
-            inputs = b.view("inputs", start, ((pixels - 1) * pitch + self.group,))
-            taps = b.view(
-                "taps", self._weights.address((block, row, run, step, 0, 0)), self._weights.shape
-            )
+            self.add_step(totals, (block, row, run, step), start, pitch)
 
-            weights = []
-            for vector in range(len(totals)):
-                loaded = taps.vload(
-                    (vector // self._block, 0, 0, 0, vector % self._block, 0), lanes
-                )
-                widened = pair_widening(lanes)(loaded) if self._widens else loaded
-                weights.append(b.bind(f"weight_{vector}", widened) if pixels > 1 else widened)
+    def add_step(
+        self, totals: list[list[Buffer]], position: Sequence[Operand], start: Expr, pitch: int
+    ) -> None:
+        """Add one lane of each pixel's inputs. `position` is the block, row, run and step."""
+        b, lanes, pixels = self._b, self._lanes, len(totals[0])
+        inputs = b.view("inputs", start, ((pixels - 1) * pitch + self.group,))
+        taps = b.view("taps", self._weights.address((*position, 0, 0)), self._weights.shape)
 
-            for pixel, sums in enumerate(zip(*totals, strict=True)):
-                value = inputs[pixel * pitch]
-                if self.group > 1:
-                    address = inputs.address(pixel * pitch)
-                    value = b.view(f"word_{pixel}", address, (1,), INT32, aligned=False)[0]
-                spread = b.bind(f"input_{pixel}", as_expr(value, value.dtype.with_lanes(lanes)))
-                for total, weight in zip(sums, weights, strict=True):
-                    b.assign(total, self._add(total.value, spread, weight))
+        weights = []
+        for vector in range(len(totals)):
+            loaded = taps.vload((vector // self._block, 0, 0, 0, vector % self._block, 0), lanes)
+            widened = pair_widening(lanes)(loaded) if self._widens else loaded
+            weights.append(b.bind(f"weight_{vector}", widened) if pixels > 1 else widened)
+
+        for pixel, sums in enumerate(zip(*totals, strict=True)):
+            value = inputs[pixel * pitch]
+            if self.group > 1:
+                address = inputs.address(pixel * pitch)
+                value = b.view(f"word_{pixel}", address, (1,), INT32, aligned=False)[0]
+            spread = b.bind(f"input_{pixel}", as_expr(value, value.dtype.with_lanes(lanes)))
+            for total, weight in zip(sums, weights, strict=True):
+                b.assign(total, self._add(total.value, spread, weight))
 
 
 class TileMultiplier:

@@ -27,6 +27,10 @@ def _any_cpu(lanes: int) -> _Entries:
     yield entry(f"to_int32_uint32x{lanes}", f"return ($int32x{lanes})a;")
 
 
+def _hints() -> _Entries:
+    yield "forget_loads", Native("defined(__GNUC__)", ('__asm__ __volatile__("" ::: "memory");',))
+
+
 def _x86(lanes: int) -> _Entries:
     bits = 32 * lanes
     mm = "_mm" if lanes == 4 else f"_mm{bits}"
@@ -171,7 +175,7 @@ def _neon() -> _Entries:
 def _collect() -> dict[str, tuple[Native, ...]]:
     natives: dict[str, tuple[Native, ...]] = defaultdict(tuple)
     sources = [source(lanes) for lanes in _X86_GUARDS for source in (_any_cpu, _x86)]
-    for entries in (*sources, _neon()):
+    for entries in (*sources, _hints(), _neon()):
         for name, native in entries:
             natives[name] += (native,)
     return dict(natives)

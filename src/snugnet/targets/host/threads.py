@@ -7,16 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from snugnet.graph.graph import Node
-from snugnet.ir import Builder, Expr
+from snugnet.ir import Builder
 from snugnet.ir.building.loops import Loop
-from snugnet.ir.expr import Operand, as_expr
+from snugnet.ir.expr import Operand, as_expr, select
 from snugnet.targets.host.slices import RowSlice
 from snugnet.targets.kernel import Kernel, RowFrame
 
 _LEAST_SHARED_CYCLES = 12_000
 """Waking threads and waiting for them takes a few thousand."""
-_ROWS_THAT_BALANCE = 8
-"""With this many for each thread, an odd row and the padded ones leave little idle time."""
+_GAP_BYTES = 512
+"""Between the threads' scratch, so that no core shares or prefetches another's lines."""
+_ROWS_THAT_BALANCE = 4
+"""With this many for each thread, split the rows: they mostly stay in one core's cache."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,8 @@ class Part:
     number: Operand = 0
     total: int = 1
 
-    def bounds(self, extent: Operand) -> tuple[Expr, Expr]:
-        if self.total == 1:
-            return as_expr(0), as_expr(extent)
-        number = as_expr(self.number)
-        return number * extent / self.total, (number + 1) * extent / self.total
-
     def loop(self, b: Builder, name: str, extent: int) -> Loop:
-        start, stop = self.bounds(extent)
+        start, stop = (as_expr(self.number + n) * extent // self.total for n in (0, 1))
         return b.serial(name, stop, start=start)
 
 
@@ -69,12 +65,14 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
             kernel.write(frame)
             return
 
-        with frame.builder.parallel("thread", parts, annotations={"threads": parts}) as thread:
+        team = {"threads": parts, "gap_bytes": _GAP_BYTES}
+        with frame.builder.parallel("thread", parts, annotations=team) as thread:
             if isinstance(kernel, BlockedKernel) and by_channels > 1:
                 kernel.write_part(frame, Part(thread, parts))
                 return
             share = _own_rows(frame, Part(thread, parts))
-            with frame.builder.when(share.count > 0):
+            may_be_idle = min(frame.counts) < parts
+            with frame.builder.when(share.count > 0) if may_be_idle else frame.builder.scope():
                 kernel.write(share)
 
     def cycles(rows: int) -> float:
@@ -83,12 +81,18 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
 
     def scratch_bytes(rows: int) -> int:
         by_rows, by_channels = division(rows)
-        return kernel.scratch_bytes(-(-rows // by_rows)) * by_rows * by_channels
+        own, parts = kernel.scratch_bytes(-(-rows // by_rows)), by_rows * by_channels
+        return (own + _GAP_BYTES) * parts if own and parts > 1 else own
 
     return Kernel(kernel.name, write, cycles, scratch_bytes)
 
 
 def _own_rows(frame: RowFrame, part: Part) -> RowFrame:
-    start, stop = part.bounds(frame.count)
+    """An odd row goes to the thread that had its neighbours in the layer before."""
+    lean = as_expr(0)
+    if any(count % part.total for count in frame.counts):
+        is_upper = 2 * frame.first_row < frame.node.output.rows
+        lean = frame.builder.bind("lean", select(is_upper, part.total - 1, 0))
+    start, stop = ((frame.count * (part.number + n) + lean) / part.total for n in (0, 1))
     counts = {(count + up) // part.total for count in frame.counts for up in (0, part.total - 1)}
     return RowSlice(frame, start, stop - start, counts)
