@@ -27,6 +27,8 @@ from snugnet.targets.tiling import TileRun, tile_runs
 
 _MOST_UNROLLED_PRODUCTS = 2400
 """Over all of a row's kinds of strip. Each takes about five bytes of code."""
+_MOST_ROWS = 64
+"""Each takes a word of stack."""
 
 
 def by_strips(node: Node, operator: Convolution, scaling: ChannelScaling) -> Kernel | None:
@@ -38,7 +40,8 @@ def by_strips(node: Node, operator: Convolution, scaling: ChannelScaling) -> Ker
     )
     taps = Filter(operator.rows.size, window.size)
     runs = tile_runs(window, width, taps.longest_strip)
-    if taps.rows * taps.columns * sum(run.pixels for run in runs) > _MOST_UNROLLED_PRODUCTS:
+    products = taps.rows * taps.columns * sum(run.pixels for run in runs)
+    if products > _MOST_UNROLLED_PRODUCTS or taps.rows > _MOST_ROWS:
         return None
 
     multiplier = outputs // channels

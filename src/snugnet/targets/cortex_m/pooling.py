@@ -16,9 +16,10 @@ _CYCLES_PER_TAP, _CYCLES_PER_RESULT = 3, 10
 
 
 def offer_unrolled_pool(node: Node) -> Kernel | None:
-    operator, source = node.operator, node.inputs[0] if node.inputs else None
-    if not isinstance(operator, Pool) or source is None:
+    operator = node.operator
+    if not isinstance(operator, Pool):
         return None
+    (source,) = node.inputs
     _, _, width, channels = source.shape
     window, height = operator.columns, operator.rows.size
     runs = tile_runs(window, width, 1)
