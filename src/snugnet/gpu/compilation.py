@@ -43,7 +43,7 @@ def compile_kernels(
     auxiliary: int = 0,
 ) -> GpuCompilation:
     """The graph's last outputs are either its `state`, or so many that stay in the arena."""
-    graph = _with_own_outputs(graph, len(graph.outputs) - auxiliary)
+    graph = _with_own_outputs(graph)
     traits = {node: traits_of(node) for node in graph.nodes if not is_layout(node)}
     if reasons := [f"\n  {n.origin}: {t.refusal}" for n, t in traits.items() if t.refusal]:
         listed = "".join(dict.fromkeys(reasons))
@@ -70,17 +70,19 @@ def compile_kernels(
     return GpuCompilation(print_gpu_program(program, name, target), kernels, arena, graph)
 
 
-def _with_own_outputs(graph: Graph, count: int) -> Graph:
-    """Each of the first outputs is a device buffer, so it must be all of a region of its own."""
+def _with_own_outputs(graph: Graph) -> Graph:
+    """Each output is placed by itself, so it must be all of a region of its own."""
     regions, nodes, outputs = Regions(graph), list(graph.nodes), list(graph.outputs)
+    origins = {node.output: node.origin for node in nodes}
     taken = {regions.span(tensor).region for tensor in graph.inputs}
-    for number, tensor in enumerate(graph.outputs[:count]):
+    for number, tensor in enumerate(graph.outputs):
         region = regions.span(tensor).region
         if not tensor.count:
             outputs[number] = replace(tensor)
         elif region in taken or region.data is not None or region.bytes != tensor.bytes:
             outputs[number] = replace(tensor, data=None)
-            nodes.append(Node(_CopyOut(), (tensor,), outputs[number], _ORIGIN))
+            origin = origins.get(tensor, _ORIGIN)
+            nodes.append(Node(_CopyOut(), (tensor,), outputs[number], origin))
         else:
             taken.add(region)
     return replace(graph, nodes=tuple(nodes), outputs=tuple(outputs))

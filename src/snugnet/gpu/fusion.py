@@ -2,7 +2,8 @@
 
 A kernel has at most one anchor: a node with loops. Elementwise nodes after it become its epilogue,
 with any branches among them. Then whole kernels of simple nodes move into their only reader, which
-computes their elements where it would have loaded them.
+computes their elements where it would have loaded them. Any that are left join an earlier kernel of
+their size, which then has several results.
 """
 
 from collections import defaultdict
@@ -44,6 +45,11 @@ def fuse(graph: Graph, traits: Mapping[Node, Traits], *, across_operators: bool)
     return _Fusion(graph, traits, across_operators).groups()
 
 
+def _is_widening(node: Node) -> bool:
+    is_unary = node.operator.is_elementwise and len(node.inputs) == 1
+    return is_unary and node.output.bytes > node.inputs[0].bytes
+
+
 class _Fusion:
     def __init__(self, graph: Graph, traits: Mapping[Node, Traits], across_operators: bool) -> None:
         self._traits, self._across_operators = traits, across_operators
@@ -69,12 +75,15 @@ class _Fusion:
             self._place(node)
 
         # In this order, a chain of kernels can all move into its last.
-        reasons = {}
+        reasons: dict[Node, str | None] = {}
         for group in reversed(self._groups[:]):
-            reasons[group] = self._inline(group)
+            reasons.update(dict.fromkeys(group.nodes, self._inline(group)))
+        for group in self._groups[:]:
+            self._join_earlier(group)
+
         for group in self._groups:
             group.stored = {
-                node: why for node in group.nodes if (why := self._why_stored(node, reasons[group]))
+                node: why for node in group.nodes if (why := self._why_stored(node, reasons[node]))
             }
         return self._groups
 
@@ -90,11 +99,12 @@ class _Fusion:
             self._span(writer.output) == self._span(tensor) and writer.output.dtype == tensor.dtype
         )
 
-    def _place(self, node: Node) -> None:
-        earlier = {self._group_of[w] for tensor in node.inputs for w in self._writers_of(tensor)}
+    def _sources(self, node: Node) -> set[Group]:
+        return {self._group_of[w] for tensor in node.inputs for w in self._writers_of(tensor)}
 
+    def _place(self, node: Node) -> None:
         # Kernels run in the order of their making, so only the latest can take the node.
-        group = max(earlier, key=self._groups.index, default=None)
+        group = max(self._sources(node), key=self._groups.index, default=None)
         if group is not None and (reason := self._why_no_epilogue(node, group)):
             self._apart[node], group = reason, None
         if group is None:
@@ -109,7 +119,7 @@ class _Fusion:
             return f"{node.origin} reads other elements than its own"
         if self._traits[group.first].writes_line:
             return f"the elements of {group.first.origin} depend on each other"
-        if len(group.nodes) == _MOST_NODES:
+        if len(group.nodes) >= _MOST_NODES:
             return f"a kernel holds at most {_MOST_NODES} operators"
 
         for tensor in node.inputs:
@@ -118,8 +128,7 @@ class _Fusion:
                 if self._group_of[writer] is group and not is_aligned:
                     return f"{node.origin} broadcasts it, or reads only a part"
 
-        is_widening = len(node.inputs) == 1 and node.output.bytes > node.inputs[0].bytes
-        if is_widening and any(
+        if _is_widening(node) and any(
             not reader.operator.is_elementwise for reader, _ in self._readers[node]
         ):
             return "it is smaller than what follows from it"
@@ -150,7 +159,10 @@ class _Fusion:
         (into,) = readers
         if not self._across_operators and into.first.origin != group.first.origin:
             return "fusion is turned off"
-        if len(into.members) + len(group.members) > _MOST_NODES:
+        # A plain conversion is part of loading. Storing its result would only move more bytes.
+        (first, *others) = group.members
+        is_load = not others and _is_widening(first) and self._traits[first].cost == 1
+        if not is_load and len(into.members) + len(group.members) > _MOST_NODES:
             return f"a kernel holds at most {_MOST_NODES} operators"
 
         cost = sum(self._traits[node].cost for node in (*group.members, *into.inlined))
@@ -158,13 +170,40 @@ class _Fusion:
             if not self._is_all_of(writer, tensor) or self._traits[reader].takes_addresses:
                 return f"{reader.origin} needs it in memory"
             is_read_once = reader.operator.is_elementwise and reader.output.count == tensor.count
-            if cost > _DEAREST_REPEAT and not (is_read_once and reader in into.nodes):
+            if cost > _DEAREST_REPEAT and not (is_load or (is_read_once and reader in into.nodes)):
                 return f"{reader.origin} reads each element many times, and it is dear to compute"
 
         into.inlined[:0] = group.members
+        self._dissolve(group, into)
+        return None
+
+    def _join_earlier(self, group: Group) -> None:
+        """Add a simple kernel to the last that it reads from, or to a simple one after that."""
+        if not all(self._traits[node].is_simple for node in group.nodes):
+            return
+        sources = {source for node in group.members for source in self._sources(node)} - {group}
+        start = max(map(self._groups.index, sources), default=0)
+
+        for into in self._groups[start : self._groups.index(group)]:
+            is_related = into in sources or self._traits[into.first].is_simple
+            if is_related and self._can_join(group, into):
+                into.nodes += group.nodes
+                into.inlined += group.inlined
+                self._dissolve(group, into)
+                return
+
+    def _can_join(self, group: Group, into: Group) -> bool:
+        readers = [node for node in group.members if into in self._sources(node)]
+        return (
+            (self._across_operators or into.first.origin == group.first.origin)
+            and into.first.output.count == group.first.output.count
+            and len(into.members) + len(group.members) <= _MOST_NODES
+            and all(n in group.nodes and not self._why_no_epilogue(n, into) for n in readers)
+        )
+
+    def _dissolve(self, group: Group, into: Group) -> None:
         self._group_of.update(dict.fromkeys(group.members, into))
         self._groups.remove(group)
-        return None
 
     def _why_stored(self, node: Node, why_not_inlined: str | None) -> str | None:
         if self._is_result(node):
