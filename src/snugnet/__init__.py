@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from snugnet.graph.window import Window
     from snugnet.ops.custom.definition import CustomOperator
     from snugnet.pin import pin_model
+    from snugnet.sketch import Sketch
 
 __all__ = [
     "Build",
@@ -24,6 +25,7 @@ __all__ = [
     "DoesNotFitError",
     "InputError",
     "InternalError",
+    "Sketch",
     "SnugnetError",
     "ToolError",
     "UnsupportedError",
@@ -37,6 +39,7 @@ _MODULES = {
     "Build": "api",
     "compile": "api",
     "pin_model": "pin",
+    "Sketch": "sketch",
     "CustomOperator": "ops.custom.definition",
     "Window": "graph.window",
 }

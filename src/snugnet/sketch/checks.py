@@ -1,0 +1,102 @@
+"""Turn a caller's arguments into plain values, or say what is wrong with them."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from snugnet.errors import InputError, UnsupportedError
+from snugnet.graph.tensor import Shape
+
+FLOATS = ("float32", "float16")
+_TYPES = (*FLOATS, "int8", "uint8", "int16", "uint16", "int32", "uint32")
+_MOST_AXES = 6
+_MOST_ELEMENTS = 2**28
+"""So that offsets in bytes fit an int32."""
+_LARGEST_ATTRIBUTE = 65_536
+
+Pair = int | Sequence[int]
+"""One number for both height and width, or one for each."""
+Padding = int | Sequence[Pair]
+"""One number, a pair, or ((top, bottom), (left, right))."""
+
+
+def shape(given: object) -> Shape:
+    extents = _items(given)
+    if extents is None or not all(_is_integer(extent) and extent > 0 for extent in extents):
+        raise InputError(f"{given!r} is not a shape. Give positive integers, such as (1, 8, 8, 3).")
+
+    result = tuple(map(int, extents))
+    if len(result) > _MOST_AXES:
+        raise UnsupportedError(f"{result} has more than {_MOST_AXES} axes.")
+    if math.prod(result) > _MOST_ELEMENTS:
+        raise UnsupportedError(f"{result} has more than {_MOST_ELEMENTS:,} elements.")
+    return result
+
+
+def dtype(given: DTypeLike) -> np.dtype[Any]:
+    try:
+        name = np.dtype(given).name
+    except (TypeError, ValueError, SyntaxError):
+        name = repr(given)
+    if name not in _TYPES:
+        raise UnsupportedError(f"a sketch has no type {name}. Use {', '.join(_TYPES)}.")
+    return np.dtype(name)
+
+
+def choice(name: str, given: object, *options: str) -> str:
+    if not (isinstance(given, str) and given in options):
+        raise InputError(f"{name} must be {' or '.join(map(repr, options))}, not {given!r}.")
+    return given
+
+
+def flag(name: str, given: object) -> bool:
+    if not isinstance(given, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {given!r}.")
+    return bool(given)
+
+
+def number(name: str, given: Any) -> float:
+    """As a float32, which may be infinite."""
+    if not isinstance(given, Real) or given != given:
+        raise InputError(f"{name} must be a number, not {given!r}.")
+    try:
+        with np.errstate(over="ignore"):
+            return float(np.float32(float(given)))
+    except OverflowError:
+        return -math.inf if given < 0 else math.inf
+
+
+def pair(name: str, given: object, least: int = 1) -> tuple[int, int]:
+    both = _twice(given)
+    if len(both) != 2 or not all(_is_integer(n) and least <= n <= _LARGEST_ATTRIBUTE for n in both):
+        raise InputError(
+            f"{name} must be one or two integers from {least} to {_LARGEST_ATTRIBUTE:,}, "
+            f"not {given!r}."
+        )
+    return int(both[0]), int(both[1])
+
+
+def padding(given: object) -> list[tuple[int, int]]:
+    if len(axes := _twice(given)) != 2:
+        raise InputError(
+            f"padding must be a number, a pair or ((top, bottom), (left, right)), not {given!r}."
+        )
+    return [pair("padding", axis, least=0) for axis in axes]
+
+
+def _twice(given: object) -> list[Any]:
+    items = _items(given)
+    return [given, given] if items is None else items
+
+
+def _items(given: object) -> list[Any] | None:
+    is_array = isinstance(given, np.ndarray) and given.ndim > 0
+    return list(given) if is_array or isinstance(given, tuple | list) else None  # type: ignore[call-overload]
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
