@@ -29,6 +29,11 @@ class Cpu:
     registers: int
     dot: Dot
 
+    @property
+    def loads_early(self) -> bool:
+        """Whether GCC loads all of a step's inputs before it multiplies, each into a register."""
+        return "__aarch64__" in self.macros
+
     def lanes_for(self, channels: int) -> int:
         """The widest vector that some channels fill, or else the narrowest."""
         return next((lanes for lanes in (16, 8) if lanes <= min(self.lanes, channels)), 4)

@@ -22,7 +22,8 @@ class Tile:
 
     def fits(self, cpu: Cpu) -> bool:
         held_weights = self.vectors if self.pixels > 1 else 1
-        return self.pixels * self.vectors <= min(cpu.registers - held_weights - 2, _MOST_SUMS)
+        held = held_weights + (self.pixels + 1 if cpu.loads_early else 2)
+        return self.pixels * self.vectors <= min(cpu.registers - held, _MOST_SUMS)
 
 
 def tile_cycles(tile: Tile, line: int, vectors: int, is_flat: bool = False) -> float:
