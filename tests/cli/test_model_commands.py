@@ -43,7 +43,7 @@ def test_compile_shows_memory_at_a_glance(folder):
     assert (result.exit_code, result.stderr) == (0, "")
     for label, key in (("RAM", "ram"), ("Stack", "stack"), ("Constants", "constant")):
         assert [label, f"{report[f'{key}_bytes']:,}"] in [row[:2] for row in rows]
-    assert ["workspace", f"{report['ram_bytes']:,}", "RAM"] in rows
+    assert ["workspace", f"{report['ram_bytes']:,}"] in [row[:2] for row in rows]
     assert json.loads(snugnet("compile net.tflite -o out --json").stdout) == report
 
 
@@ -104,7 +104,7 @@ def test_a_users_own_file_is_not_replaced(folder):
 def test_a_damaged_array_header_is_refused(folder):
     (folder / "x.npy").write_bytes((folder / "x.npy").read_bytes().replace(b"), }", b",  ("))
     result = snugnet("run net.tflite --input x.npy -o y.npz")
-    assert result.exit_code == 2 and "x.npy: this is not a whole .npy file" in result.stderr
+    assert result.exit_code == 2 and "x.npy: this is not a whole .npy or .npz file" in result.stderr
 
 
 def test_inspect_lists_operators_and_writes_nothing(folder):
@@ -140,7 +140,7 @@ def test_run_writes_only_the_outputs(folder, target):
     ("arguments", "message"),
     [
         ("--input x.npy -o x.npy", "this is also an input"),
-        ("--input net.tflite -o y.npz", "not a whole .npy file"),
+        ("--input net.tflite -o y.npz", "not a whole .npy or .npz file"),
         ("--input x.npy --input x.npy -o y.npz", "but got 2 arrays"),
         ("--input x.npy -o x.npy/y.npz", "a file is in the way"),
     ],

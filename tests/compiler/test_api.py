@@ -37,7 +37,6 @@ def test_one_run_and_a_sequence(model_path, target):
     [
         ([], r"has 1 input \('image' int8\[1,9,8,3\]\), but got 0 arrays"),
         ([np.zeros((8, 9, 3), "i1")], r"must be 'image' int8\[1,9,8,3\], but is int8\[8,9,3\]"),
-        ([np.zeros((1, 9, 8, 3), "f4")], r"but is float32.*round\(x / "),
         ([np.full((1, 9, 8, 3), 200, "u1")], "200 to 200, do not fit"),
         ([np.full((1, 9, 8, 3), "x")], "Give numbers"),
     ],

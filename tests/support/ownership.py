@@ -8,6 +8,7 @@ import numpy as np
 
 from snugnet.graph.structure import is_layout
 from snugnet.runners import toolchain
+from snugnet.schedule.storage import CURSOR
 from support import needs
 from support.builds import emulator
 
@@ -51,9 +52,14 @@ class _Watcher:
                 runner.cpu.hook_add(
                     unicorn.UC_HOOK_BLOCK, self.enter, begin=address - 1, end=address - 1
                 )
-        extent = {"begin": self.base, "end": self.base + size - 1}
-        runner.cpu.hook_add(unicorn.UC_HOOK_MEM_READ, self.load, **extent)
-        runner.cpu.hook_add(unicorn.UC_HOOK_MEM_WRITE, self.store, **extent)
+
+        # The cursor of a pushed input is the driver's own.
+        cursor = schedule.workspace.offsets.get(CURSOR, size)
+        for start, stop in ((0, cursor), (cursor + CURSOR.bytes, size)):
+            if start < stop:
+                extent = {"begin": self.base + start, "end": self.base + stop - 1}
+                runner.cpu.hook_add(unicorn.UC_HOOK_MEM_READ, self.load, **extent)
+                runner.cpu.hook_add(unicorn.UC_HOOK_MEM_WRITE, self.store, **extent)
 
         write = runner.write
         runner.write = lambda at, data: (write(at, data), self.claim(at, len(data), CALLER))

@@ -1,27 +1,19 @@
 """Run generated code on an emulated Cortex-M, and count its instructions and its stack."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
 from numpy.typing import NDArray
 from unicorn import arm_const, unicorn_const
 from unicorn.unicorn_py3.unicorn import Uc, UcError
 
-from snugnet.errors import InternalError, ToolError
+from snugnet.errors import InternalError
+from snugnet.runners.image import link, require_cross_compiler
 from snugnet.runners.measurements import RunCost
 from snugnet.runners.runner import Runner
 from snugnet.runners.toolchain import (
-    INSTALL_SIM,
-    SUPPORT,
     Compiler,
-    cross_compiler,
     source_folder,
-    source_names,
 )
 from snugnet.targets.program import CompiledCode
 
@@ -32,26 +24,16 @@ _PAINT = b"\xa5"
 _THUMB = 1
 
 
-@dataclass(frozen=True)
-class _Section:
-    address: int
-    content: bytes
-    is_ram: bool
-    is_stored: bool
-
-
 class CortexMRunner(Runner):
     def __init__(
         self, code: CompiledCode, compiler: Compiler | None = None, flags: Sequence[str] = ()
     ) -> None:
         super().__init__(code)
-        compiler = compiler or cross_compiler(code.target)
-        if compiler is None:
-            raise ToolError(
-                f"building {code.target.name} code needs an Arm compiler. {INSTALL_SIM}"
-            )
-        self._compiler = compiler
-        self._sections, self.symbols = _link(code, compiler, flags)
+        self._compiler = compiler or require_cross_compiler(code)
+        with source_folder(code) as folder:
+            entry = f"-Wl,-e,{code.name}_{code.program.run.name}"
+            image = link(code, folder, self._compiler, "image.ld", [*flags, entry])
+        self._sections, self.symbols = image.sections, image.symbols
 
         self.cpu = Uc(unicorn_const.UC_ARCH_ARM, unicorn_const.UC_MODE_THUMB)
         self.cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
@@ -130,37 +112,3 @@ def count_instructions(block: bytes) -> int:
         at += 4 if block[at + 1] >> 3 >= 0b11101 else 2
         count += 1
     return count
-
-
-def _link(
-    code: CompiledCode, compiler: Compiler, flags: Sequence[str]
-) -> tuple[list[_Section], dict[str, int]]:
-    functions = [f"{code.name}_{f.name}" for f in (code.program.run, *code.program.accessors)]
-    linking = ["-T", "image.ld", f"-Wl,-e,{functions[0]}", "-Wl,--gc-sections"]
-
-    with source_folder(code) as folder:
-        layout = (SUPPORT / "image.ld").read_text(encoding="utf-8")
-        (folder / "image.ld").write_text(f"EXTERN({' '.join(functions)})\n{layout}", "utf-8")
-        compiler.run(
-            [*flags, *source_names(code), *linking, *compiler.link_flags, "-o", "image"], folder
-        )
-        return _read_image(folder / "image")
-
-
-def _read_image(path: Path) -> tuple[list[_Section], dict[str, int]]:
-    with path.open("rb") as file:
-        image = ELFFile(file)
-        sections = [
-            _Section(
-                section["sh_addr"],
-                section.data(),
-                is_ram=bool(section["sh_flags"] & SH_FLAGS.SHF_WRITE),
-                is_stored=section["sh_type"] != "SHT_NOBITS",
-            )
-            for section in image.iter_sections()
-            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_size"]
-        ]
-        table = image.get_section_by_name(".symtab")
-        assert isinstance(table, SymbolTableSection)
-        symbols = {s.name: s["st_value"] for s in table.iter_symbols()}
-    return sections, symbols
