@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from snugnet import Sketch
+from support.builds import STRICT_C99, run_program
 from support.sketch_reference import cast
 
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
@@ -18,6 +19,16 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(np.signbit(actual[is_number]), np.signbit(expected[is_number]))
 
 
+def run(sketch, *arrays):
+    """On a CPU, as strict C99 under sanitizers: a float that does not fit its cast is undefined."""
+    build = sketch.build("net")
+    if build.kernels:
+        return build.run(*arrays)
+    flags = [*STRICT_C99, "-O0", "-fsanitize=float-cast-overflow"]
+    results = run_program(build._compilation.code, [array[None] for array in arrays], flags)
+    return [result[0] for result in results]
+
+
 def test_every_half_and_every_tie_between_two(cpu_or_gpu):
     halves = np.arange(2**16, dtype="uint16").view("float16")
     steps = np.append(halves[:0x7C00].astype("float32"), np.float32([2**16, 1e30]))
@@ -28,7 +39,7 @@ def test_every_half_and_every_tie_between_two(cpu_or_gpu):
     sketch = Sketch(cpu_or_gpu)
     sketch.output(sketch.cast(sketch.tensor(halves.shape, "float16"), "float32"))
     sketch.output(sketch.cast(sketch.tensor(floats.shape), "float16"))
-    wide, narrow = sketch.build().run(halves, floats)
+    wide, narrow = run(sketch, halves, floats)
     assert_same_bits(wide, cast(halves, "float32"))
     assert_same_bits(narrow, cast(floats, "float16"))
 
@@ -46,5 +57,5 @@ def test_integers_wrap_or_saturate(cpu_or_gpu):
             sketch.output(sketch.cast(x, dtype, overflow=overflow))
             expected.append(cast(arrays[-1], dtype, overflow))
 
-    for actual, wanted in zip(sketch.build().run(*arrays), expected, strict=True):
+    for actual, wanted in zip(run(sketch, *arrays), expected, strict=True):
         np.testing.assert_array_equal(actual, wanted, strict=True)

@@ -101,7 +101,7 @@ def test_a_random_sketch_on_opencl(opencl, fuse):
 
 def test_random_sketches_are_clean_under_oclgrind(opencl, tmp_path):
     log = tmp_path / "oclgrind.log"
-    checks = ["--data-races", "--uniform-writes", "--log", log]
+    checks = ["--data-races", "--uniform-writes", "--uninitialized", "--log", log]
     sweep = [sys.executable, "-m", "support.random_sketches", opencl, "4", "9"]
     printed = check([needs.program("oclgrind"), *checks, *sweep], needs.ROOT / "tests")
     assert printed.count("equals NumPy") == 5

@@ -154,7 +154,8 @@ class RandomSketch:
 
 if __name__ == "__main__":
     target, first, stop = sys.argv[1:]
+    builds = []  # Oclgrind takes a buffer for uninitialized where it replaces a freed one.
     for seed in range(int(first), int(stop)):
         for fuse in (True, False) if target in ("opencl", "cuda") else (True,):
-            RandomSketch(seed, target).check(fuse=fuse)
+            builds.append(RandomSketch(seed, target).check(fuse=fuse))
         print(f"sketch {seed} equals NumPy", flush=True)
