@@ -49,7 +49,13 @@ def test_wrong_arrays_say_what_was_expected(model_path, arrays, message):
 def test_saved_files_and_report(model_path, tmp_path):
     build = snugnet.compile(model_path, name="net")
     paths = build.save(tmp_path / "new" / "folder")
-    assert sorted(path.name for path in paths) == ["net-constants.c", "net.c", "net.h", "net.json"]
+    assert sorted(path.name for path in paths) == [
+        "net-constants.c",
+        "net.c",
+        "net.h",
+        "net.html",
+        "net.json",
+    ]
 
     report = json.loads((paths[0].parent / "net.json").read_text())
     assert report == build.report
