@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from support import needs
 from support.builds import assert_matches_micro, compile_model, kernel_names
 from support.models import Model
 
@@ -169,3 +170,10 @@ def test_sums_accumulate_in_vectors_on_the_host(dtype):
     m = Model(dtype)
     m.pool("average", m.conv(m.input((2, 30, 4, 1)), 19), (30, 4))
     assert "fold_rows" in operators(assert_matches_micro(m, "host", optimize="balanced"))
+
+
+def test_stages_near_the_peak_do_not_fragment_the_workspace():
+    """Three tensors in a row are two thirds of its input, so a pair fits only if they overlap."""
+    content = needs.shared("models/mobilenet_v1_025_128_int8.tflite").read_bytes()
+    schedule = compile_model(content, "cortex-m4").schedule
+    assert schedule.ram_bytes <= 1.05 * schedule.peak.live_bytes

@@ -16,6 +16,7 @@ _BALANCED_SHARE, _BALANCED_BYTES = 1.05, 1024
 _WORTH_OF_SPEED = 3
 """Within that, one percent of speed is worth this many of RAM."""
 _MOST_TRIALS = 4
+_BADLY_PACKED = 1.03
 _SAMPLE_RATIO = 1.6
 
 
@@ -59,10 +60,14 @@ class Chooser:
         return next(Search(self._whole, kernels_for, streams=False).trade_offs())
 
     @cached_property
-    def _streamed(self) -> list[Candidate]:
+    def _search(self) -> Search:
         self._progress("Searching for a schedule")
         kernels_for = partial(self._kernels_for, goals=["balanced", "ram"])
-        return list(Search(self._streamable(self._whole), kernels_for, streams=True).trade_offs())
+        return Search(self._streamable(self._whole), kernels_for, streams=True)
+
+    @cached_property
+    def _streamed(self) -> list[Candidate]:
+        return list(self._search.trade_offs())
 
     def _kernels_for(self, node: Node, goals: list[str]) -> list[Kernel]:
         """A node that runs subgraphs has a kernel for each goal that they are scheduled for."""
@@ -108,7 +113,10 @@ class Chooser:
         """Place the most promising ones, for as long as one might still beat the best so far."""
         ranked = sorted(candidates, key=lambda c: score(c.live_bytes, c.cycles))
         best = self.place(ranked[0])
-        for candidate in ranked[1:_MOST_TRIALS]:
+        rivals = ranked[1:_MOST_TRIALS]
+        if best.ram_bytes > ranked[0].live_bytes * _BADLY_PACKED + _BALANCED_BYTES:
+            rivals.insert(0, self._search.roomier(ranked[0]))
+        for candidate in rivals:
             if score(candidate.live_bytes, candidate.cycles) < score(best.ram_bytes, best.cycles):
                 best = min(best, self.place(candidate), key=lambda p: score(p.ram_bytes, p.cycles))
         return best

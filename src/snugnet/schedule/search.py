@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snugnet.graph.graph import Graph
 from snugnet.schedule.dataflow import Dataflow
@@ -12,6 +13,8 @@ from snugnet.schedule.stages import UNREACHABLE, KernelCost, KernelsFor, StageTa
 from snugnet.schedule.steps import Layer, Step
 
 _NEXT_BUDGET = 0.985
+_ROOMY_SHARE, _PRICE_OF_CROWDING = 0.6, 0.02
+"""A stage over this share of the budget is taken to cost this share of the run's cycles more."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,20 @@ class Search:
             smaller = candidate.live_bytes - 1
             stages = self._fastest_within(smaller * _NEXT_BUDGET) or self._fastest_within(smaller)
 
-    def _fastest_within(self, budget: float) -> list[_Stage] | None:
+    def roomier(self, candidate: Candidate) -> Candidate:
+        """One of the same peak, with few stages near it.
+
+        Whole tensors in a row overlap only like stairs, so many full stages pack badly.
+        """
+        is_crowded = self._table.peaks > candidate.live_bytes * _ROOMY_SHARE
+        surcharges = is_crowded * (candidate.cycles * _PRICE_OF_CROWDING)
+        stages = self._fastest_within(candidate.live_bytes, surcharges)
+        return candidate if stages is None else self._candidate(stages)
+
+    def _fastest_within(self, budget: float, surcharges: ArrayLike = 0) -> list[_Stage] | None:
         """By dynamic programming over the layer at which a stage starts."""
         table, count = self._table, len(self._flow.nodes)
-        cycles = np.where(table.peaks <= budget, table.cycles, math.inf)
+        cycles = np.where(table.peaks <= budget, np.add(table.cycles, surcharges), math.inf)
         ways, fastest = cycles.argmin(axis=1), cycles.min(axis=1)
 
         remaining = np.full(count + table.longest + 1, math.inf)
