@@ -28,6 +28,7 @@ _POOL_KEYS = (
     *("name", "size", "section", "alignment", "targets", "burst_bytes", "owner"),
     *_NUMBER_KEYS,
 )
+_LARGEST_ALIGNMENT = 65536
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class _Reader:
     def __init__(self, text: str) -> None:
         self._lines = BoardLines(text)
         self._pool_names: set[str] = set()
+        self._sections: set[str] = set()
 
     def board(self) -> Board:
         try:
@@ -73,7 +75,7 @@ class _Reader:
             raise self._error(None, "target", 'target must be a name, such as "cortex-m4".')
 
         board = Board(
-            target=None if target is None else target.strip().lower(),
+            target=None if target is None else _target(target),
             workspace=self._pools("workspace", settings),
             constants=self._pools("constants", settings),
         )
@@ -108,7 +110,20 @@ class _Reader:
                 kind(name, **properties)  # Fails at the key that is at fault.
             except InputError as error:
                 raise self._error(table, key, str(error)) from None
-        return kind(name, **properties)
+        return self._placeable(table, kind(name, **properties))
+
+    def _placeable(self, table: tuple[str, int], pool: Pool) -> Pool:
+        most = min(pool.size_bytes or _LARGEST_ALIGNMENT, _LARGEST_ALIGNMENT)
+        if pool.alignment > most:
+            cause = f"pool {quoted(pool.name)} has alignment {pool.alignment:,}."
+            raise self._error(table, "alignment", f"{cause} Give a power of two up to {most:,}.")
+
+        if pool.section in self._sections:
+            cause = f"two pools are in the section {quoted(pool.section)}. Give each its own."
+            raise self._error(table, "section", cause)
+        if pool.section:
+            self._sections.add(pool.section)
+        return pool
 
     def _known_keys(
         self, entries: dict[str, Any], known: Collection[str], table: tuple[str, int] | None
@@ -145,7 +160,7 @@ def _remedy(key: str, known: Collection[str]) -> str:
 def _converted(key: str, value: Any) -> Any:
     """A setting in the form that a pool takes, which then checks its range."""
     if key == "burst_bytes" and isinstance(value, dict):
-        return {target.strip().lower(): _size(burst) for target, burst in value.items()}
+        return {_target(target): _size(burst) for target, burst in value.items()}
     if key in ("size", "alignment", "burst_bytes"):
         return _size(value)
     if key in _NUMBER_KEYS:
@@ -154,8 +169,12 @@ def _converted(key: str, value: Any) -> Any:
         raise InputError(f"the section {value!r} is no name for a linker. Give one like .dtcm.")
     if key == "targets":
         targets = value if isinstance(value, list) else [value]
-        return [_text(key, target).lower() for target in targets]
+        return [_target(_text(key, target)) for target in targets]
     return _text(key, value).lower() if key == "owner" else _text(key, value)
+
+
+def _target(name: str) -> str:
+    return canonical_key(name).replace("_", "-").replace("+", "plus")
 
 
 def _size(value: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from snugnet.cli.boards import boards_command
 from snugnet.cli.check import check_command
 from snugnet.cli.compile import compile_command
 from snugnet.cli.inspect import inspect_command
@@ -39,6 +40,7 @@ def main() -> None:
     """Compile trained networks to plain C with every byte placed at compile time."""
 
 
+main.add_command(boards_command)
 main.add_command(check_command)
 main.add_command(compile_command)
 main.add_command(inspect_command)

@@ -1,16 +1,21 @@
 """The pools that a build may use."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import TypeVar
 
 from snugnet.boards import Board
 from snugnet.errors import InputError
 from snugnet.memory import ConstantPool, Pool, WorkspacePool
 from snugnet.schedule.storage import WORKSPACE
+from snugnet.targets.names import TARGET_NAMES
 from snugnet.text import quoted
 
 CONSTANTS = ConstantPool("constants")
 STATE = WorkspacePool("state", owner="caller")
+
+_Pool = TypeVar("_Pool", bound=Pool)
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,11 @@ class Memories:
         if board is None:
             return Memories([WorkspacePool(WORKSPACE.name, size_bytes=ram)])
 
-        workspace = [pool for pool in board.workspace if pool.serves(target)]
-        constants = [pool for pool in board.constants if pool.serves(target)]
+        for described in board.pools:
+            _refuse_misspelt_targets(described)
+
+        workspace = _seen_by(target, board.workspace)
+        constants = _seen_by(target, board.constants)
         if not workspace or (board.constants and not constants):
             kind = "constants" if workspace else "workspace"
             raise InputError(
@@ -55,3 +63,20 @@ class Memories:
     @property
     def capacities(self) -> list[float]:
         return [float("inf") if p.size_bytes is None else p.size_bytes for p in self.workspace]
+
+
+def _seen_by(target: str, pools: Sequence[_Pool]) -> list[_Pool]:
+    """Those that it can reach, with its own bursts."""
+    return [replace(p, burst_bytes=p.burst_for(target)) for p in pools if p.serves(target)]
+
+
+def _refuse_misspelt_targets(pool: Pool) -> None:
+    """A name that is like none of ours is taken for another processor of the chip."""
+    bursts = pool.burst_bytes if isinstance(pool.burst_bytes, Mapping) else {}
+    for name in (*pool.targets, *bursts):
+        nearest = get_close_matches(name, TARGET_NAMES, n=1, cutoff=0.8)
+        if nearest and nearest[0] != name:
+            raise InputError(
+                f"the board's pool {quoted(pool.name)} names {quoted(name)}, which is no target. "
+                f"Did you mean {nearest[0]}?"
+            )
