@@ -7,16 +7,22 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 DEMO := build/demo
+FIRMWARE := build/firmware
 
 # A module that Cython has compiled hides its source, so a change to one must rebuild it.
 COMPILED := $(shell grep -rl --include='*.py' '^import cython' src)
 
-.PHONY: demo test lint bench check-install docs conformance example lock clean
+.PHONY: demo firmware test lint bench check-install docs conformance example lock clean
 
 demo: .venv/base
 	$(BIN)/snugnet compile examples/digits/digits.tflite -o $(DEMO)
 	$(CC) -O2 -Wall -Wextra -Werror -I$(DEMO) examples/digits/main.c $(DEMO)/*.c -o $(DEMO)/digits
 	$(DEMO)/digits < examples/digits/unseen.txt
+
+firmware: .venv/base
+	cmake -S examples/firmware -B $(FIRMWARE) -Dsnugnet_DIR="$(CURDIR)/cmake" \
+		-DSNUGNET_EXECUTABLE="$(CURDIR)/$(BIN)/snugnet"
+	cmake --build $(FIRMWARE) --target run
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto

@@ -1,0 +1,121 @@
+# snugnet_add_model(<target> <model>
+#                   [NAME <prefix>] [CPU <snugnet target>] [BOARD <file or bundled name>]
+#                   [PLUGINS <file>...] [OPTIONS <flag>...] [DEPENDS <file>...])
+#
+# Compiles a model and adds its C to an existing target, whose flags it is then built with. The
+# model is compiled again when it, the board file, a plugin, a file in DEPENDS or snugnet changes.
+#
+# That happens while CMake configures, because the model decides which files there are, and because
+# SDKs read headers and linker scripts before any rule of the build has run.
+
+if(CMAKE_VERSION VERSION_LESS 3.18)
+    message(FATAL_ERROR "snugnet needs CMake 3.18 or later.")
+endif()
+cmake_policy(VERSION 3.18...3.31)
+
+get_filename_component(_snugnet_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+find_program(SNUGNET_EXECUTABLE snugnet
+    HINTS "${_snugnet_prefix}/bin" "${_snugnet_prefix}/Scripts"
+    NO_CMAKE_FIND_ROOT_PATH
+    DOC "The snugnet command")
+unset(_snugnet_prefix)
+
+if(NOT SNUGNET_EXECUTABLE)
+    set(snugnet_FOUND FALSE)
+    set(snugnet_NOT_FOUND_MESSAGE "Put the snugnet command on the PATH, or set SNUGNET_EXECUTABLE.")
+    return()
+endif()
+
+function(snugnet_add_model target model)
+    cmake_parse_arguments(PARSE_ARGV 2 arg "" "NAME;CPU;BOARD" "PLUGINS;OPTIONS;DEPENDS")
+    if(DEFINED arg_UNPARSED_ARGUMENTS)
+        message(FATAL_ERROR "snugnet_add_model does not know '${arg_UNPARSED_ARGUMENTS}'. "
+            "Use NAME, CPU, BOARD, PLUGINS or DEPENDS, and put other flags after OPTIONS.")
+    endif()
+
+    set(arguments "${model}" ${arg_OPTIONS})
+    set(inputs "${SNUGNET_EXECUTABLE}" "${model}" ${arg_PLUGINS} ${arg_DEPENDS})
+    get_filename_component(label "${model}" NAME_WLE)
+
+    if(DEFINED arg_NAME)
+        list(APPEND arguments --name "${arg_NAME}")
+        set(label "${arg_NAME}")
+    endif()
+    if(DEFINED arg_CPU)
+        list(APPEND arguments --target "${arg_CPU}")
+    endif()
+    if(DEFINED arg_BOARD)
+        list(APPEND arguments --board "${arg_BOARD}")
+        list(APPEND inputs "${arg_BOARD}")
+    endif()
+    foreach(plugin IN LISTS arg_PLUGINS)
+        list(APPEND arguments --plugin "${plugin}")
+    endforeach()
+
+    string(MAKE_C_IDENTIFIER "${label}" label)
+    set(folder "${CMAKE_CURRENT_BINARY_DIR}/snugnet/${target}/${label}")
+    get_directory_property(taken SNUGNET_FOLDERS)
+    if(folder IN_LIST taken)
+        message(FATAL_ERROR "${target} has two models named ${label}. Give one another NAME.")
+    endif()
+    set_property(DIRECTORY APPEND PROPERTY SNUGNET_FOLDERS "${folder}")
+
+    _snugnet_compile("${folder}" "${arguments}" "${inputs}")
+    _snugnet_add_sources(${target} "${folder}")
+    set(SNUGNET_MODEL_DIR "${folder}" PARENT_SCOPE)
+endfunction()
+
+# Fills the folder, unless it was made from the same arguments and the same inputs.
+function(_snugnet_compile folder arguments inputs)
+    file(TIMESTAMP "${SNUGNET_EXECUTABLE}" installed UTC)
+    set(recipe "${installed};${arguments}")
+
+    foreach(input IN LISTS inputs)
+        get_filename_component(path "${input}" ABSOLUTE)
+        # A bundled board is no file, and snugnet itself reports one that is missing.
+        if(EXISTS "${path}" AND NOT IS_DIRECTORY "${path}")
+            file(SHA256 "${path}" hash)
+            list(APPEND recipe "${hash}")
+            set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
+        endif()
+    endforeach()
+
+    if(EXISTS "${folder}/recipe.txt")
+        file(READ "${folder}/recipe.txt" previous)
+        if(previous STREQUAL recipe)
+            return()
+        endif()
+    endif()
+
+    file(REMOVE_RECURSE "${folder}")
+    execute_process(COMMAND "${SNUGNET_EXECUTABLE}" compile ${arguments} -o "${folder}"
+        WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+        RESULT_VARIABLE status)
+    if(NOT status EQUAL 0)
+        list(GET arguments 0 model)
+        message(FATAL_ERROR "${SNUGNET_EXECUTABLE} did not compile ${model}: ${status}. See above.")
+    endif()
+    file(WRITE "${folder}/recipe.txt" "${recipe}")
+endfunction()
+
+function(_snugnet_add_sources target folder)
+    file(GLOB sources "${folder}/*.c")
+    target_sources(${target} PRIVATE ${sources})
+    target_include_directories(${target} PUBLIC "${folder}")
+    if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+        return()
+    endif()
+
+    # The reported stack and speed are those of -O2.
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS -O2)
+
+    # The linker looks for what a script INCLUDEs in the folders named before that script.
+    target_link_options(${target} BEFORE PUBLIC "-L${folder}")
+
+    # Zephyr links its own C library. Setting the properties suits a target that uses either
+    # signature of target_link_libraries.
+    if(NOT DEFINED ZEPHYR_BASE AND NOT WIN32)
+        set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES m)
+        set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES m)
+    endif()
+endfunction()
