@@ -7,13 +7,19 @@ from snugnet.targets.program import PoolArray
 
 _ADVICE = """\
 /*
- * INCLUDE this file at the end of your linker script. Each section goes to the MEMORY region that
- * is named after its pool. If yours is called otherwise, say so before the INCLUDE:
+ * INCLUDE this file in your linker script, between MEMORY and SECTIONS. There its rules go before
+ * the script's own, and the pools lie below the heap. A workspace is NOLOAD: it takes no flash, and
+ * needs no clearing. So keep variables that need an initial value out of its section.
+ *
+ * Each section goes to the region that is named after its pool. If yours is called otherwise, say
+ * so before the INCLUDE:
  *
  *     REGION_ALIAS("{region}", YOUR_NAME);
- *
- * A workspace is NOLOAD: it takes no flash, and needs no clearing.
  */"""
+
+_BOOT_ADVICE = """\
+/* If constants go to the region that starts with the vector table, INCLUDE this after SECTIONS. */
+"""
 
 
 def linker_fragment(pools: Sequence[PoolArray], banner: str) -> str:
@@ -22,7 +28,8 @@ def linker_fragment(pools: Sequence[PoolArray], banner: str) -> str:
         f"    {{\n        *({pool.section})\n    }} > {_region(pool)}"
         for pool in pools
     ]
-    script = "SECTIONS\n{\n" + "\n\n".join(sections) + "\n}"
+    has_constants = any(pool.image is not None for pool in pools)
+    script = _BOOT_ADVICE * has_constants + "SECTIONS\n{\n" + "\n\n".join(sections) + "\n}"
     return "\n\n".join([banner, _ADVICE.format(region=_region(pools[0])), script]) + "\n"
 
 
