@@ -60,7 +60,7 @@ def run_program(code, samples, flags, compiler=None, launcher=()):
         for k in range(len(program.inputs))
     ]
     reads.append("        if (net_run() != 0) return 2;")
-    if getattr(program, "pushed", None):  # A GPU program has no such field.
+    if program.pushed:
         reads = [_PUSH_ROWS]
         samples = [samples[0].swapaxes(2, 3)] if program.pushed.is_planar else samples
     writes = [

@@ -4,16 +4,40 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from snugnet.job import Job
 from snugnet.options import Options
+from snugnet.runners.toolchain import source_folder
 from support import needs
-from support.builds import run_program
+from support.builds import WARNINGS, check
 from support.models import Model
+from support.reference import assert_same
+from tflite_writer import TfliteWriter
 
 OCLGRIND_CHECKS = ["--data-races", "--uniform-writes", "--check-api"]
 
 # Its optimizer makes intrinsics that its interpreter lacks.
 OCLGRIND_BUILD = ["--build-options", "-cl-opt-disable"]
+
+_MAIN = """\
+#include <stdio.h>
+#include "net.h"
+
+int main(void)
+{{
+    FILE *in = fopen("in", "rb"), *out = fopen("out", "wb");
+    for (int run = 0; run < {runs}; run++) {{
+        if (run % {reset_every} == 0) net_reset();
+        {reads}
+        if (net_run() != 0) return fputs(net_error(), stderr), 2;
+        {writes}
+    }}
+    return fclose(in) | fclose(out);
+}}
+"""
+_READ = "if (!fread(net_input_{0}(), NET_INPUT_{0}_BYTES, 1, in)) return 1;"
+_WRITE = "fwrite(net_output_{0}(), NET_OUTPUT_{0}_BYTES, 1, out);"
 
 
 def compile_gpu(model, target="opencl"):
@@ -30,15 +54,42 @@ def every_kernel(dtype):
     return m
 
 
+def stream():
+    """A sum over time, in a variable that starts from values other than zero."""
+    m = Model("float32")
+    x, total = m.input((1, 5)), m.tensor((1, 5))
+    initialiser = TfliteWriter(m.writer)
+    m.writer.operator("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=1)
+
+    def handle(writer):
+        tensor = writer.tensor("total", [], "resource")
+        writer.operator(
+            "VAR_HANDLE", [], [tensor], "VarHandleOptions", container="", sharedName="total"
+        )
+        return tensor
+
+    initial = initialiser.tensor("initial", (1, 5), "float32", data=m.values((1, 5), "float32"))
+    initialiser.operator("ASSIGN_VARIABLE", [handle(initialiser), initial], [])
+    after = m.add(m.apply("READ_VARIABLE", [handle(m.writer)], total), x)
+    m.writer.operator("ASSIGN_VARIABLE", [handle(m.writer), after], [])
+    return m
+
+
+def assert_resets(run, code, samples, expected):
+    """The program goes through the samples twice, with a reset between."""
+    twice = [[np.concatenate([array, array]) for array in arrays] for arrays in (samples, expected)]
+    assert_same(run(code, twice[0], reset_every=len(samples[0])), twice[1])
+
+
 def shim_nvcc():
     needs.program("g++")
     return [sys.executable, str(Path(__file__).parent / "cuda" / "nvcc.py")]
 
 
-def run_opencl_program(code, samples, launcher=()):
+def run_opencl_program(code, samples, launcher=(), reset_every=None):
     needs.header("CL/cl.h")
-    flags = ["-std=c99", "-pedantic", "-Wl,--no-as-needed", "-lOpenCL"]
-    return run_program(code, samples, flags, launcher=launcher)
+    build = ["cc", "-std=c99", "-pedantic", "net.c", "-lOpenCL"]
+    return _run_program(code, samples, build, launcher, reset_every)
 
 
 def run_under_oclgrind(code, samples, *options):
@@ -58,7 +109,25 @@ def run_under_oclgrind(code, samples, *options):
     return outputs
 
 
-def run_cuda_program(code, samples):
+def run_cuda_program(code, samples, reset_every=None):
     """On the CPU, where the sanitizer also sees a vector that is not aligned."""
-    flags = ["-fsanitize=undefined", "-fno-sanitize-recover=all", "net.cu"]
-    return run_program(code, samples, flags, shim_nvcc())
+    build = [*shim_nvcc(), "-fsanitize=undefined", "-fno-sanitize-recover=all", "net.cu"]
+    return _run_program(code, samples, build, (), reset_every)
+
+
+def _run_program(code, samples, build, launcher, reset_every):
+    runs, outputs = len(samples[0]), code.program.outputs
+    main = _MAIN.format(
+        runs=runs,
+        reset_every=reset_every or runs,
+        reads="\n        ".join(map(_READ.format, range(len(samples)))),
+        writes="\n        ".join(map(_WRITE.format, range(len(outputs)))),
+    )
+    with source_folder(code) as folder:
+        (folder / "main.c").write_text(main)
+        (folder / "in").write_bytes(b"".join(s[n].tobytes() for n in range(runs) for s in samples))
+        check([*build, *WARNINGS, "main.c", "net-constants.c", "-o", "main"], folder)
+        check([*launcher, "./main"], folder)
+        fields = [(f"o{n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(outputs)]
+        records = np.fromfile(folder / "out", np.dtype(fields))
+    return [records[name] for name, _, _ in fields]
