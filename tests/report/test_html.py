@@ -122,7 +122,9 @@ def test_the_trade_places_no_schedule_and_spares_a_large_host_build(monkeypatch)
     assert samples[-1].ram_bytes < samples[0].ram_bytes / 2
 
 
-@pytest.mark.parametrize(("least", "most"), [(1, 1.05), (1, 3.6), (27.4, 27.5), (0.01, 9000)])
+@pytest.mark.parametrize(
+    ("least", "most"), [(1, 1.05), (1, 3.6), (185, 1470), (27.4, 27.5), (0.01, 9000)]
+)
 def test_an_axis_has_a_few_ticks_within_it(least, most):
     axis = trade.Axis(least, most)
     assert 2 <= len(axis.ticks()) <= 8

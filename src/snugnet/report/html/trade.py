@@ -34,9 +34,11 @@ class Axis:
     def ticks(self, unit: int = 1) -> list[float]:
         """Round multiples of the unit, as those multiples."""
         least, most = self.least / unit, self.most / unit
-        if most / least > 8:
-            powers = [2.0**n for n in range(math.ceil(math.log2(least)), int(math.log2(most)) + 1)]
-            return powers[:: math.ceil(len(powers) / _MOST_TICKS)]
+        if most / least > 3:
+            factors = (1, 1.5) if most / least < 12 else (1,)
+            exponents = range(math.floor(math.log2(least)), math.ceil(math.log2(most)) + 1)
+            ticks = [f * 2.0**n for n in exponents for f in factors if least <= f * 2.0**n <= most]
+            return ticks[:: math.ceil(len(ticks) / (_MOST_TICKS + 1))]
 
         decade = 10.0 ** math.floor(math.log10((most - least) / _MOST_TICKS))
         step = next(n * decade for n in (1, 2, 5, 10) if (most - least) / n / decade <= _MOST_TICKS)
@@ -100,4 +102,8 @@ def _would_search_long(compilation: Compilation) -> bool:
     layers = schedule.layers
     if any(isinstance(layer.kernel, ControlKernel) for layer in layers):
         return True
-    return len(layers) * sum(layer.node.domain.rows for layer in layers) > _QUICK_SEARCH
+
+    # The streamed graph may have time as its rows, where this one has it as its width.
+    domains = [layer.node.domain for layer in layers]
+    rows = sum(max((domain.rows, *domain.shape[:-1])) for domain in domains)
+    return len(layers) * rows > _QUICK_SEARCH
