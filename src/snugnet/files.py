@@ -34,16 +34,30 @@ def refuse_to_overwrite(output: Path, inputs: Iterable[Path]) -> None:
 
 def refuse_to_replace_others_work(path: Path, mark: bytes) -> None:
     """A file that is already there must be empty, or start with snugnet's mark."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(_MARK_WITHIN)
-    except OSError:
-        return
+    start = _start_of(path)
     if start and mark not in start:
         raise InputError(
             f"{path}: snugnet did not write this file, so it will not replace it. "
             "Choose another folder or --name."
         )
+
+
+def remove_own_work(path: Path, mark: bytes) -> None:
+    if mark in _start_of(path):
+        try:
+            path.unlink()
+        except OSError as error:
+            raise InputError(
+                f"{path}: it is out of date, but cannot be removed: {error.strerror}."
+            ) from None
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_MARK_WITHIN)
+    except OSError:
+        return b""
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

@@ -71,3 +71,13 @@ def test_the_self_test_pushes_rows_into_the_callers_pools(path, tmp_path):
     options = {"board": tmp_path / "board.toml", "stream_input": True}
     snugnet.compile(path, self_test=True, layer_hooks=True, **options).save(tmp_path)
     assert run(tmp_path, "net_self_test_in(&(net_pools){arena, state})")[0] == "0"
+
+
+def test_recompiling_removes_what_the_earlier_build_alone_needed(path, tmp_path):
+    snugnet.compile(path, self_test=True).save(tmp_path)
+    (tmp_path / "net-backup.c").write_bytes((tmp_path / "net.c").read_bytes())
+    (tmp_path / "net.ld").write_text("/* The user's own. */")
+
+    written = snugnet.compile(path).save(tmp_path)
+    others = {file.name for file in set(tmp_path.iterdir()) - set(written)}
+    assert others == {"net.tflite", "net-backup.c", "net.ld"}
