@@ -52,7 +52,7 @@ def find_peak(
     holders = []
     for region, sizes in _next_readers(alive, steps, time, workspace).items():
         reader = sizes.most_common(1)[0][0]
-        reason = _reason(region, sizes.total(), reader, graph, workspace.regions)
+        reason = why_held(region, sizes.total(), reader, graph, workspace.regions)
         holders.append(Holder(region.name, sizes.total(), reason))
     if scratch_bytes.get(time):
         holders.append(Holder("scratch", scratch_bytes[time], "the kernel's working space"))
@@ -88,7 +88,7 @@ def _next_readers(
     return waiting
 
 
-def _reason(region: Tensor, size: int, reader: Node | None, graph: Graph, regions: Regions) -> str:
+def why_held(region: Tensor, size: int, reader: Node | None, graph: Graph, regions: Regions) -> str:
     def shows(tensor: Tensor) -> bool:
         return regions.span(tensor).region is region
 

@@ -9,7 +9,7 @@ from snugnet.lowering.kernels import ControlKernel
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.report.html.layers import LayerCost
 from snugnet.report.html.picture import Box
-from snugnet.schedule.peak import Holder, _reason
+from snugnet.schedule.peak import Holder, why_held
 from snugnet.targets.target import Target
 
 _NOTABLE_SHARE = 0.05
@@ -49,7 +49,7 @@ def whole_tensors(schedule: PlacedSchedule, boxes: Sequence[Box]) -> list[Holder
 
     graph, regions, readers = schedule.graph, schedule.workspace.regions, _readers(schedule)
     whole = [
-        Holder(t.name, t.bytes, _reason(t, t.bytes, readers.get(t), graph, regions))
+        Holder(t.name, t.bytes, why_held(t, t.bytes, readers.get(t), graph, regions))
         for t, its in parts.items()
         if max(box.born for box in its) < min(box.dead for box in its)
     ]
