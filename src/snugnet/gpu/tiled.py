@@ -73,7 +73,10 @@ def write_tiled(b: Builder, product: Product, values: Values) -> Grid:
                 b.assign(value, side.load(item, row, column, side.lanes))
             b.store(shared, (y, ramp(x, side.lanes)), value.value)
 
-    with grid.each_block(b) as block, grid.each_thread(b) as thread:
+    # All threads take as many turns, but it is better left unsaid: PoCL would then go through the
+    # threads inside the innermost loop, with the sums in memory, and take three times as long.
+    threads = b.thread_binding("thread", grid.threads, "threadIdx.x")
+    with grid.each_block(b) as block, threads as thread:
         item, y, x = unflatten(b, block, tile.counts(product))
         top, first = b.bind("top", y * tile.height), b.bind("first", x * tile.width)
         down, across = unflatten(b, thread, (tile.down, tile.across))

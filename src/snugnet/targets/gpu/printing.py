@@ -111,7 +111,7 @@ class _Body(BodyPrinter):
         if WHOLE_TURNS not in loop.annotations:
             return super()._loop(loop)
 
-        # In this form a compiler sees that all threads take the same turns, as a barrier needs.
+        # In this form, a compiler that knows the number of threads can remove the loop.
         with self._block():
             turn, stop = self._namespace.claim("turn"), self._expression(loop.stop)
             head = (
