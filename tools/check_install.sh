@@ -14,6 +14,7 @@ pip="env/bin/python -m pip --quiet --disable-pip-version-check"
 
 $pip wheel --no-deps --wheel-dir wheels ./clone
 $pip install "$(echo wheels/*.whl)[sim]"
+test -f env/share/cmake/snugnet/snugnetConfig.cmake
 env/bin/python -c "import numpy; numpy.save('x.npy', numpy.zeros((1, 8, 8, 1), 'int8'))"
 env/bin/snugnet compile digits.tflite -o from-wheel --json >/dev/null
 

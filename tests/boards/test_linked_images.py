@@ -1,5 +1,7 @@
 """What a build reports is what a linker places, and what an emulated Cortex-M then uses."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -8,7 +10,6 @@ import snugnet
 from snugnet.report.summary import summarize
 from snugnet.runners import toolchain
 from snugnet.runners.arrays import run_all
-from snugnet.runners.qemu import QemuRunner
 from snugnet.targets.names import FAMILIES
 from snugnet.targets.registry import find_target
 from support import long_tail, needs
@@ -170,21 +171,13 @@ def tall_windows():
     return m
 
 
-def start(code, compiler):
-    """QEMU's Cortex-M55 has the float instructions that these cores add to the M4's."""
-    if code.target.name not in ("cortex-m7", "cortex-m33"):
-        return emulator(code, compiler)
-    needs.program("qemu-system-arm")
-    return QemuRunner(code, compiler, WARNINGS)
-
-
 def assert_agrees_with_its_image(model, target):
     compilation = compile_model(model.content(), target)
     code, report = compilation.code, summarize(compilation)
 
     for find in (toolchain.arm_gcc, toolchain.zig):
         compiler = compiler_for(find, code.target)
-        runner = start(code, compiler)
+        runner = emulator(code, compiler)
         run_all(code.program, model.samples(2), lambda runner=runner: runner)
         assert 0 < runner.cost.stack_bytes <= report["stack_bytes"]
 
@@ -210,3 +203,14 @@ def test_ram_constants_and_stack_are_as_reported(target):
 )
 def test_the_stack_bound_covers_what_libraries_and_vectorizers_add(case, target):
     assert_agrees_with_its_image(case(), target)
+
+
+def test_a_cpu_with_a_narrow_int_is_refused_by_name(tmp_path):
+    needs.program("clang")
+    code = compile_model(small_network().content(), "generic").code
+    for name, text in code.files.items():
+        (tmp_path / name).write_text(text)
+
+    avr = ["clang", "--target=avr", "-ffreestanding", "-E", "net.c"]
+    built = subprocess.run(avr, cwd=tmp_path, capture_output=True, text=True)
+    assert 'error: "This code needs an int of 32 bits' in built.stderr

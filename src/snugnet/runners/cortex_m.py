@@ -23,6 +23,12 @@ _STACK_BASE, _STACK_BYTES = 0x7000_0000, 0x10_0000
 _PAINT = b"\xa5"
 _THUMB = 1
 
+# These add float instructions to the M4's, which also runs the M0+'s code.
+_LATER_CORES = {
+    "cortex-m7": arm_const.UC_CPU_ARM_CORTEX_M7,
+    "cortex-m33": arm_const.UC_CPU_ARM_CORTEX_M33,
+}
+
 
 class CortexMRunner(Runner):
     def __init__(
@@ -36,7 +42,8 @@ class CortexMRunner(Runner):
         self._sections, self.symbols = image.sections, image.symbols
 
         self.cpu = Uc(unicorn_const.UC_ARCH_ARM, unicorn_const.UC_MODE_THUMB)
-        self.cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
+        core = _LATER_CORES.get(code.target.name, arm_const.UC_CPU_ARM_CORTEX_M4)
+        self.cpu.ctl_set_cpu_model(core)
         self._load()
 
         # Unicorn's hook for single instructions misses some, so whole blocks are counted.

@@ -53,6 +53,7 @@ def code_text(unit: UnitPrinter, opening: list[str], storage: list[str]) -> str:
     """A file of all that a unit has printed, after what that needs."""
     return _joined(
         *opening,
+        preamble.WIDE_INT_ONLY,
         preamble.VECTOR_EXTENSIONS if unit.types.uses_vectors else "",
         *(_include(header, guards) for header, guards in sorted(unit.headers.items())),
         preamble.alignment_macro(unit.prefix),

@@ -53,6 +53,11 @@ _ATTRIBUTES = """\
 #define {M}_KERNEL static
 #endif"""
 
+WIDE_INT_ONLY = """\
+#if defined(__SIZEOF_INT__) && __SIZEOF_INT__ < 4
+#error "This code needs an int of 32 bits, which 8-bit and 16-bit CPUs do not have."
+#endif"""
+
 LITTLE_ENDIAN_ONLY = """\
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
 #error "These constants are packed for a little-endian CPU."
