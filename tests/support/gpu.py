@@ -17,8 +17,9 @@ from tflite_writer import TfliteWriter
 
 OCLGRIND_CHECKS = ["--data-races", "--uniform-writes", "--check-api"]
 
-# Its optimizer makes intrinsics that its interpreter lacks.
-OCLGRIND_BUILD = ["--build-options", "-cl-opt-disable"]
+# Its optimizer makes intrinsics that its interpreter lacks. And it charges a kernel for the shared
+# memory of all whose names begin like its own.
+OCLGRIND_BUILD = ["--build-options", "-cl-opt-disable", "--local-mem-size", "1000000"]
 
 _MAIN = """\
 #include <stdio.h>

@@ -105,7 +105,7 @@ class OpenClRunner(DeviceRunner):
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 return cl.Program(self.queue.context, self.code.source).build(
-                    ["-cl-fp32-correctly-rounded-divide-sqrt"] if can_round else []
+                    ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if can_round else ["-w"]
                 )
         except cl.Error as error:
             raise ToolError(
