@@ -104,6 +104,14 @@ def test_portable_bodies_mean_the_same(layers, dtype):
     assert_same(run_program(code, samples, STRICT_C99), micro_outputs(m.content(), samples))
 
 
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus"])
+def test_tiles_span_rows_whose_windows_are_evenly_spaced(target):
+    m = Model()
+    for depth, kernel in ((3, 2), (4, (1, 2))):
+        m.conv(m.input((2, 6, 10, depth)), 5, kernel, stride=(1, 2), padding="valid")
+    assert "portable" not in kernel_names(assert_matches_micro(m, target, optimize="speed"))
+
+
 def test_pixels_further_apart_than_an_instruction_reaches():
     m = Model()
     x = m.input((1, 2, 7, 1101))

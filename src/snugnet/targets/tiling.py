@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 
+from snugnet.graph.graph import Node
 from snugnet.graph.window import Window
 from snugnet.ir import Expr
+from snugnet.ops.convolution import Convolution
 from snugnet.targets.kernel import RowFrame
 
 Columns = tuple[tuple[int | None, ...], ...]
@@ -26,6 +28,37 @@ class TileRun:
     @property
     def pixels(self) -> int:
         return len(self.columns)
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """How a convolution's output pixels lie over its input."""
+
+    width: int
+    pitch: int
+    """The elements from one pixel's inputs to the next one's."""
+    is_flat: bool
+    """The pitch holds from row to row too, so that a tile may span rows."""
+
+    @staticmethod
+    def of(node: Node, operator: Convolution) -> "Spacing":
+        (source,), width = node.inputs, node.output.shape[2]
+        row_pitch = operator.rows.stride * source.row_elements
+        if width == 1:
+            return Spacing(1, row_pitch, True)
+        pitch = operator.columns.stride * source.shape[3]
+        return Spacing(width, pitch, not operator.columns.is_padded and width * pitch == row_pitch)
+
+    def line(self, rows: int) -> int:
+        """How many of a call's pixels are tiled together."""
+        return self.width * (rows if self.is_flat else 1)
+
+    def cycles(self, rows: int, largest: int, per_tile: Callable[[int], float]) -> float:
+        """For one call, from the cycles for a tile of so many pixels."""
+        if not self.is_flat:
+            return rows * sum(map(per_tile, tile_sizes(self.width, largest)))
+        tiles, rest = divmod(rows * self.width, largest)
+        return tiles * per_tile(largest) + (per_tile(rest) if rest else 0)
 
 
 def tile_sizes(width: int, largest: int) -> list[int]:

@@ -28,7 +28,7 @@ from snugnet.targets.cortex_m.matmul_layout import (
 from snugnet.targets.cortex_m.requantize import ChannelScaling, scaling_of
 from snugnet.targets.cortex_m.widen import Offsets, checked_widening, in_pair_order, widening
 from snugnet.targets.kernel import Kernel, RowFrame
-from snugnet.targets.tiling import TileRun, tile_runs, tile_sizes, write_flat_tiles
+from snugnet.targets.tiling import Spacing, TileRun, tile_runs, write_flat_tiles
 
 _LONGEST_WIDENED_PIXEL = 1024
 """A lone pixel longer than this is read in place: a little slower, but it saves the scratch."""
@@ -75,17 +75,10 @@ class _Convolution:
         self._taps_y, self._columns = operator.rows.size, operator.columns
         _, _, self._input_width, self._input_channels = node.inputs[0].shape
         self._groups, self._depth = operator.groups(node), operator.weights.shape[3]
-        _, _, self._width, self._channels = node.output.shape
+        self._spacing, self._channels = Spacing.of(node, operator), node.output.shape[3]
         self._row_pairs = (self._columns.size * self._depth + 1) // 2
         self._pairs = self._taps_y * self._row_pairs
-
-        # Where the pixels of consecutive rows are evenly spaced, a tile may span rows.
-        row_pitch = operator.rows.stride * node.inputs[0].row_elements
-        self._pitch = row_pitch if self._width == 1 else self._columns.stride * self._input_channels
         self._has_one_column = self._columns.size == 1 and not self._columns.is_padded
-        self._is_flat = self._width == 1 or (
-            self._has_one_column and self._width * self._pitch == row_pitch
-        )
 
         is_plain = self._columns == Window(SLIDING_TAPS).padded(
             self._columns.before, self._columns.after
@@ -96,7 +89,7 @@ class _Convolution:
             is_plain
             and has_few_edges
             and has_registers
-            and not self._is_flat
+            and not self._spacing.is_flat
             and self._largest_tile(1) > 1
         )
 
@@ -110,11 +103,7 @@ class _Convolution:
             per_group = _CYCLES_PER_CALL + multiply + (0 if self._reads_in_place(rows) else widen)
             return self._groups * per_group
 
-        largest = self._largest_tile(rows)
-        if not self._is_flat:
-            return rows * sum(map(per_tile, tile_sizes(self._width, largest)))
-        tiles, rest = divmod(rows * self._width, largest)
-        return tiles * per_tile(largest) + (per_tile(rest) if rest else 0)
+        return self._spacing.cycles(rows, self._largest_tile(rows), per_tile)
 
     def write(self, frame: RowFrame) -> None:
         b, rows = frame.builder, max(frame.counts)
@@ -127,7 +116,7 @@ class _Convolution:
             with b.serial("group", self._groups) as group:
                 inputs: Expr = widened.data
                 if in_place:
-                    start = first * self._pitch + group * self._depth
+                    start = first * self._spacing.pitch + group * self._depth
                     inputs = frame.row_pointer(0, 0, row).advanced(start)
                 else:
                     with b.serial("tap", self._taps_y) as tap:
@@ -142,14 +131,16 @@ class _Convolution:
                 )
                 b.call(multiplication(shape), output, inputs, packed.address((group, 0, 0)))
 
-        if self._is_flat:
+        if self._spacing.is_flat:
             taps = tuple(x if 0 <= x < self._input_width else None for x in self._columns.taps(0))
 
             def write_flat_tile(first: Expr, size: int) -> None:
-                offsets = [self._offsets(taps, pixel * self._pitch) for pixel in range(size)]
-                write_tile(0, first, size, self._unrolled(b, offsets, first * self._pitch))
+                offsets = [
+                    self._offsets(taps, pixel * self._spacing.pitch) for pixel in range(size)
+                ]
+                write_tile(0, first, size, self._unrolled(b, offsets, first * self._spacing.pitch))
 
-            write_flat_tiles(frame, self._width, largest, write_flat_tile)
+            write_flat_tiles(frame, self._spacing.width, largest, write_flat_tile)
             return
 
         with b.serial("row", frame.count) as row:
@@ -158,7 +149,8 @@ class _Convolution:
                     first = repeat * run.pixels + run.first
                     if is_unrolled:
                         start = (
-                            repeat * (run.pixels * self._pitch) + run.origin * self._input_channels
+                            repeat * (run.pixels * self._spacing.pitch)
+                            + run.origin * self._input_channels
                         )
                         widen = self._unrolled(b, self._tile_offsets(run), start)
                     else:
@@ -200,9 +192,8 @@ class _Convolution:
         return lambda to, row: b.call(widen, to, row, first)
 
     def _largest_tile(self, rows: int) -> int:
-        line = self._width * (rows if self._is_flat else 1)
         within_reach = OFFSETS[-1] // (self._channels * self._element.bytes) + 1
-        return 1 if self._is_lean else min(LARGEST_TILE, line, within_reach)
+        return 1 if self._is_lean else min(LARGEST_TILE, self._spacing.line(rows), within_reach)
 
     def _reads_in_place(self, rows: int) -> bool:
         is_whole_words = self._depth * self._element.bytes % 4 == 0

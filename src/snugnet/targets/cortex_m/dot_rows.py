@@ -11,6 +11,7 @@ from snugnet.ir.types import INT8, INT32, UINT32
 from snugnet.ops.accumulate import DotRows
 from snugnet.targets.cortex_m.assembler import Routine
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.sums import start_sums
 
 _QUAD = 4
 _CHANNELS_AT_ONCE = 4
@@ -32,10 +33,7 @@ def offer_dot_rows(node: Node) -> Kernel | None:
         blocks = np.split(quads, range(_CHANNELS_AT_ONCE, channels, _CHANNELS_AT_ONCE))
         packed = np.hstack([block.transpose(1, 2, 0, 3).reshape(height, -1) for block in blocks])
         weights, bias = b.constant("weights", packed, 4), b.constant("bias", operator.bias)
-        first = b.bind("first", frame.first_row - frame.first_row / height * height)
-
-        with b.when(first.equals(0)), b.serial("channel", channels) as channel:
-            b.store(frame.output, (0, channel), bias[channel])
+        first = start_sums(frame, lambda channel: bias[channel])
 
         full, rest = divmod(channels, _CHANNELS_AT_ONCE)
         with b.serial("row", frame.count) as row:

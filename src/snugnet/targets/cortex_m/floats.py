@@ -14,6 +14,7 @@ from snugnet.ops.accumulate import DotRows
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.filter_arithmetic import Arithmetic, in_floats
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.sums import start_sums
 from snugnet.targets.tiling import TileRun, tile_runs
 
 _PIXELS, _DEPTHWISE_PIXELS = 4, 8
@@ -38,14 +39,12 @@ def offer_float_dot_rows(node: Node) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, DotRows) or not node.output.is_float:
         return None
-    channels, height, length = operator.weights.shape
+    channels, _, length = operator.weights.shape
 
     def write(frame: RowFrame) -> None:
         b = frame.builder
         weights, bias = b.constant("weights", operator.weights), b.constant("bias", operator.bias)
-        first = b.bind("first", frame.first_row - frame.first_row / height * height)
-        with b.when(first.equals(0)), b.serial("channel", channels) as channel:
-            b.store(frame.output, (0, channel), bias[channel])
+        first = start_sums(frame, lambda channel: bias[channel])
 
         with b.serial("row", frame.count) as row:
             line = b.view("line", frame.row_pointer(0, 0, row), (length,))

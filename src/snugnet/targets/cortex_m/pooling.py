@@ -8,6 +8,7 @@ from snugnet.ir.types import FLOAT32, INT32
 from snugnet.ops.accumulate import FoldRows
 from snugnet.ops.pooling import Pool
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.sums import start_sums
 from snugnet.targets.tiling import tile_runs
 
 _MOST_UNROLLED_TAPS = 64
@@ -59,18 +60,12 @@ def offer_unrolled_fold(node: Node) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, FoldRows) or node.inputs[0].shape[2] > _MOST_UNROLLED_TAPS:
         return None
-    _, height, width, channels = node.inputs[0].shape
+    _, _, width, channels = node.inputs[0].shape
 
     def write(frame: RowFrame) -> None:
         b, dtype = frame.builder, FLOAT32 if node.output.is_float else INT32
+        start_sums(frame, lambda _: const(operator.initial, dtype))
         with b.serial("row", frame.count) as row:
-            number = b.bind("number", frame.first_row + row)
-            with (
-                b.when((number / height * height).equals(number)),
-                b.serial("channel", channels) as channel,
-            ):
-                b.store(frame.output, (0, channel), const(operator.initial, dtype))
-
             line = b.view("line", frame.row_pointer(0, 0, row), (width, channels))
             with b.serial("channel", channels) as channel:
                 values = (line[x, channel].cast(dtype) for x in range(width))

@@ -4,24 +4,21 @@ from snugnet.graph.graph import Node
 from snugnet.ir import Builder
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT8, INT32
-from snugnet.ops.add import Add, common_scale, output_factor
+from snugnet.ops.add import FRACTION_BITS, Add, common_scale, output_factor
 from snugnet.ops.fixed_point import Scaling
 from snugnet.targets.cortex_m.assembler import Register
 from snugnet.targets.helium.assembler import Vector, VectorRoutine
 from snugnet.targets.helium.requantize import QUAD, Narrowing
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.linear_add import int8_addition
 
-_FRACTION_BITS = 20
 _HALF = Scaling(2**30, 0)
 _INSTRUCTIONS_PER_ELEMENT, _INSTRUCTIONS_PER_CALL = 4.5, 35
 
 
 def offer_add(node: Node) -> Kernel | None:
-    operator, output = node.operator, node.output
-    if not isinstance(operator, Add) or operator.subtracts:
-        return None
-    tensors = (*node.inputs, output)
-    if any(t.shape != output.shape or t.dtype != "int8" or not t.quantization for t in tensors):
+    operator, output = int8_addition(node), node.output
+    if operator is None or operator.subtracts:
         return None
     if Scaling.nearest(output_factor(node)).shift < 0:
         return None
@@ -68,7 +65,7 @@ def _assemble(node: Node, operator: Add) -> Native:
     scalings = [Scaling.nearest(tensor.scale / common_scale(node)) for tensor in node.inputs]
     offsets = []
     for tensor, scaling, factor in zip(node.inputs, scalings, factors, strict=True):
-        unit = 1 << (_FRACTION_BITS - (scaling == _HALF))
+        unit = 1 << (FRACTION_BITS["int8"] - (scaling == _HALF))
         asm.set(free[0], unit)
         asm.broadcast(factor, free[0])
         offsets.append(holding(-tensor.zero_point * unit))

@@ -14,8 +14,9 @@ from snugnet.ops.convolution import Convolution
 from snugnet.targets.helium.matmul import SLACK_WORDS, Matmul, multiplication, pack_constants
 from snugnet.targets.helium.requantize import Requantizer, choose_requantizer
 from snugnet.targets.helium.staging import Strip, staging
-from snugnet.targets.helium.sums import start_sums
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.sums import start_sums
+from snugnet.targets.tiling import Spacing
 
 _STAGING_BYTES = 512
 """Enough to make the calls cheap. A tile takes more only where two pixels need it."""
@@ -108,10 +109,9 @@ class _Layer:
 
 class _Direct(_Layer):
     def __init__(self, node: Node, operator: Convolution, requantizer: Requantizer) -> None:
-        width, row_pitch = node.output.shape[2], operator.rows.stride * node.inputs[0].row_elements
-        pitch = row_pitch if width == 1 else operator.columns.stride * node.inputs[0].shape[3]
-        super().__init__(node, operator, requantizer, pitch)
-        self._is_flat = width * pitch == row_pitch
+        spacing = Spacing.of(node, operator)
+        super().__init__(node, operator, requantizer, spacing.pitch)
+        self._is_flat = spacing.is_flat
 
     def cycles(self, rows: int) -> float:
         if self._is_flat:

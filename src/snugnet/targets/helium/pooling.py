@@ -15,8 +15,8 @@ from snugnet.ops.fixed_point import INT32_MAX
 from snugnet.ops.pooling import AveragePool, MaxPool
 from snugnet.targets.helium.assembler import VECTOR_BYTES, Bits, VectorRoutine
 from snugnet.targets.helium.requantize import QUAD, clamp_bytes
-from snugnet.targets.helium.sums import start_sums
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.sums import start_sums
 from snugnet.targets.tiling import tile_runs
 
 _MOST_UNROLLED = 8

@@ -14,7 +14,7 @@ from snugnet.ops.integer_filter import IntegerFilter
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float32]
 
-LARGEST_SHIFT = 22
+_LARGEST_SHIFT = 22
 """Up to this, the steps of an int8 result can be found in 64 bits."""
 _NUDGES = (0, 1, -1, 2, -2, 3, -3)
 
@@ -43,7 +43,7 @@ _PROVED: WeakKeyDictionary[IntegerFilter, FloatScaling | None] = WeakKeyDictiona
 def float_scaling(constants: IntegerFilter) -> FloatScaling | None:
     """Floats that give every channel's exact result for every sum, if some can be found."""
     if constants not in _PROVED:
-        is_tame = constants.shifts.max() <= LARGEST_SHIFT and constants.multipliers.min() > 0
+        is_tame = constants.shifts.max() <= _LARGEST_SHIFT and constants.multipliers.min() > 0
         _PROVED[constants] = _search(constants) if is_tame else None
     return _PROVED[constants]
 

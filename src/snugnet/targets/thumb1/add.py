@@ -11,9 +11,10 @@ from snugnet.graph.graph import Node
 from snugnet.ir import Builder
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT8, INT32
-from snugnet.ops.add import Add, output_factor, term_on_common_scale
+from snugnet.ops.add import output_factor, term_on_common_scale
 from snugnet.ops.fixed_point import Scaling
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.linear_add import int8_addition
 from snugnet.targets.thumb1.assembler import LOW, Routine
 from snugnet.targets.thumb1.requantize import Requantizer, Scale
 
@@ -23,10 +24,8 @@ _INSTRUCTIONS_PER_ROW, _INSTRUCTIONS_PER_ELEMENT = 35, 38
 
 
 def offer_add(node: Node) -> Kernel | None:
-    operator, output = node.operator, node.output
-    if not isinstance(operator, Add) or not node.reads("int8") or output.dtype != np.int8:
-        return None
-    if output.count < _FEWEST_ELEMENTS or any(t.shape != output.shape for t in node.inputs):
+    operator, output = int8_addition(node), node.output
+    if operator is None or output.count < _FEWEST_ELEMENTS:
         return None
     scaling = Scaling.nearest(output_factor(node))
     if scaling.shift < 1:

@@ -23,7 +23,7 @@ from snugnet.targets.thumb1.matmul import (
 )
 from snugnet.targets.thumb1.requantize import Requantizer, filter_requantizer
 from snugnet.targets.thumb1.tile import LARGEST_TILE, Tap, Tile, taps_of
-from snugnet.targets.tiling import TileRun, tile_runs, tile_sizes, write_flat_tiles
+from snugnet.targets.tiling import Spacing, TileRun, tile_runs, tile_sizes, write_flat_tiles
 
 _LEAN_TILE = 2
 _INSTRUCTIONS_PER_TILE, _INSTRUCTIONS_PER_ROW = 70, 10
@@ -62,18 +62,11 @@ class _Convolution:
         self._constants, self._requantizer = operator.integer_filter(node), requantizer
         self._taps_y, self._columns, self._largest = operator.rows.size, operator.columns, largest
         _, _, self._input_width, self._depth = node.inputs[0].shape
-        _, _, self._width, self._channels = node.output.shape
+        self._spacing, self._channels = Spacing.of(node, operator), node.output.shape[3]
         self._pairs = (self._taps_y * self._columns.size * self._depth + 1) // 2
 
-        # Where the pixels of consecutive rows are evenly spaced, a tile may span rows.
-        row_pitch = operator.rows.stride * node.inputs[0].row_elements
-        self._pitch = row_pitch if self._width == 1 else self._columns.stride * self._depth
-        self._is_flat = self._width == 1 or (
-            not self._columns.is_padded and self._width * self._pitch == row_pitch
-        )
-
     def has_room_for_code(self) -> bool:
-        if self._is_flat:
+        if self._spacing.is_flat:
             tiles = [self._flat_tile(pixels) for pixels in range(1, self._largest + 1)]
         else:
             tiles = [self._tile(run) for run in self._runs()]
@@ -81,7 +74,7 @@ class _Convolution:
         return max(sizes) <= LONGEST_LOOP and sum(sizes) <= _MOST_GATHERING_CODE
 
     def scratch_bytes(self, rows: int) -> int:
-        return 8 * self._pairs * words_for(max(self._tile_sizes(rows)))
+        return 8 * self._pairs * words_for(self._largest_tile(rows))
 
     def cycles(self, rows: int) -> float:
         def per_tile(pixels: int) -> float:
@@ -89,10 +82,7 @@ class _Convolution:
             calls = _INSTRUCTIONS_PER_TILE + _INSTRUCTIONS_PER_ROW * self._taps_y
             return calls + gather + self._shape(pixels).instructions
 
-        if not self._is_flat:
-            return rows * sum(map(per_tile, self._tile_sizes(rows)))
-        tiles, rest = divmod(rows * self._width, self._largest)
-        return tiles * per_tile(self._largest) + (per_tile(rest) if rest else 0)
+        return self._spacing.cycles(rows, self._largest, per_tile)
 
     def write(self, frame: RowFrame) -> None:
         b, rows = frame.builder, frame.tap_table(0)
@@ -107,23 +97,23 @@ class _Convolution:
             b.call(multiply, output, words.data, records.data, weights.data)
 
         def write_flat_tile(first: Expr, pixels: int) -> None:
-            write_tile(self._flat_tile(pixels), first * self._pitch, 0, first)
+            write_tile(self._flat_tile(pixels), first * self._spacing.pitch, 0, first)
 
-        if self._is_flat:
-            write_flat_tiles(frame, self._width, self._largest, write_flat_tile)
+        if self._spacing.is_flat:
+            write_flat_tiles(frame, self._spacing.width, self._largest, write_flat_tile)
             return
 
         with b.serial("row", frame.count) as row:
             for run in self._runs():
                 with b.serial("tile", run.repeats) as repeat:
-                    start = repeat * (run.pixels * self._pitch) + run.origin * self._depth
+                    start = repeat * (run.pixels * self._spacing.pitch) + run.origin * self._depth
                     offset = row * frame.row_pitch(0) + start
                     write_tile(self._tile(run), offset, row, repeat * run.pixels + run.first)
 
-    def _tile_sizes(self, rows: int) -> list[int]:
-        if self._is_flat:
-            return [min(self._largest, rows * self._width)]
-        return tile_sizes(self._width, self._largest)
+    def _largest_tile(self, rows: int) -> int:
+        if self._spacing.is_flat:
+            return min(self._largest, self._spacing.line(rows))
+        return max(tile_sizes(self._spacing.width, self._largest))
 
     def _runs(self) -> list[TileRun]:
         return tile_runs(self._columns, self._input_width, self._largest)
@@ -139,7 +129,9 @@ class _Convolution:
         return self._with_taps(tuple(taps))
 
     def _with_taps(self, taps: tuple[Tap, ...]) -> Tile:
-        return Tile(self._taps_y, taps, self._depth, self._pitch, self._constants.input_zero_point)
+        return Tile(
+            self._taps_y, taps, self._depth, self._spacing.pitch, self._constants.input_zero_point
+        )
 
     def _shape(self, pixels: int) -> Matmul:
         return Matmul(pixels, self._pairs, self._channels, self._requantizer)

@@ -19,6 +19,7 @@ from snugnet.ops.accumulate import DotRows
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.filter_arithmetic import requantizer
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.sums import start_sums
 from snugnet.targets.thumb1.assembler import LOW, SP, Routine
 
 _QUAD, _BLOCK = 4, 8
@@ -67,20 +68,18 @@ def offer_dot_rows(node: Node) -> Kernel | None:
     operator = node.operator
     if not isinstance(operator, DotRows) or not node.reads("int8"):
         return None
-    (channels, height, length), zero_point = operator.weights.shape, node.inputs[0].zero_point
+    (channels, _, length), zero_point = operator.weights.shape, node.inputs[0].zero_point
 
     def write(frame: RowFrame) -> None:
         b, packed = frame.builder, [_pack(row) for row in operator.weights.swapaxes(0, 1)]
         unfolded = operator.bias + zero_point * operator.weights.sum(axis=(1, 2), dtype=np.int64)
         weights = b.constant("weights", np.stack(packed), _QUAD)
         bias = b.constant("bias", unfolded.astype(np.int32))
-        first = b.bind("first", frame.first_row - frame.first_row / height * height)
+        first = start_sums(frame, lambda channel: bias[channel])
 
         def add(channel: Expr, products: Expr) -> None:
             b.store(frame.output, (0, channel), frame.output[0, channel].cast(UINT32) + products)
 
-        with b.when(first.equals(0)), b.serial("channel", channels) as channel:
-            b.store(frame.output, (0, channel), bias[channel])
         with b.serial("row", frame.count) as row:
             inputs, filters = frame.row_pointer(0, 0, row), weights.address((first + row, 0))
             _multiply(b, inputs, zero_point, filters, (channels, length), add)

@@ -25,8 +25,8 @@ from snugnet.targets.helium.floats.common import (
     float_convolution,
     stretches,
 )
-from snugnet.targets.helium.sums import start_sums
 from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.sums import start_sums
 
 _BLOCK = 2 * LANES
 _LARGEST_TILE = 3
