@@ -23,6 +23,8 @@ from support.models import small_network
 from support.reference import assert_same, micro_outputs
 
 TUNED_CASES = [cases.convolutions, cases.depthwise_convolutions, cases.dense_layers]
+LEVELS = ["-O0", "-O3", "-Os"]
+"""Other tests build at -O1 and -O2."""
 CPU_BY_NAME = {cpu.name: cpu for cpu in CPUS}
 
 # SIMDe implements each x86 intrinsic in plain C. It stands in for a CPU that has them all.
@@ -79,13 +81,48 @@ def network(dtype, target):
     return prepared(small_network(dtype), target)
 
 
-@pytest.mark.parametrize("level", ["-O0", "-O3", "-Os"])
+@pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("find", [toolchain.arm_gcc, toolchain.zig])
-def test_cortex_m_compilers_and_levels(find, level, dtype):
-    code, samples, expected = network(dtype, "cortex-m4")
+@pytest.mark.parametrize(
+    ("dtype", "core"), [("int8", "cortex-m4"), ("float32", "cortex-m4"), ("int8", "cortex-m55")]
+)
+def test_cortex_m_compilers_and_levels(dtype, core, find, level):
+    code, samples, expected = network(dtype, core)
     compiler = find(code.target) or needs.missing(f"{find.__name__} is not installed")
     runner = emulator(code, compiler, [level, "-fno-omit-frame-pointer"])
     assert_same(run_all(code.program, samples, lambda: runner), expected)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_host_compilers_and_levels(compiler, level):
+    code, samples, expected = network("int8", "host")
+    flags = [level, *code.target.cpu_flags]
+    assert_same(run_program(code, samples, flags, [needs.program(compiler)]), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "core", "cpu", "abi", "instruction", "is_used"),
+    [
+        ("int8", "cortex-m4", "cortex-m4+nofp", "soft", "smlad", True),
+        ("int8", "cortex-m4", "cortex-m33+nodsp", "soft", "smlad", False),
+        ("int8", "cortex-m4", "cortex-m0plus", "soft", "smlad", False),
+        ("int8", "cortex-m0plus", "cortex-m23", "soft", "ldmia r0!", True),
+        ("int8", "cortex-m0plus", "cortex-m4", "soft", "ldmia r0!", True),
+        ("int8", "cortex-m55", "cortex-m55+nofp", "softfp", "vmladav", True),
+        ("int8", "cortex-m55", "cortex-m55+nomve", "hard", "vmladav", False),
+        ("int8", "cortex-m55", "cortex-m55", "soft", "vmladav", False),
+        ("float32", "cortex-m55", "cortex-m55+nomve.fp", "hard", "vfma.f32 q", False),
+    ],
+)
+def test_assembly_is_built_only_for_cores_that_have_it(dtype, core, cpu, abi, instruction, is_used):
+    """The assembler rejects any instruction that the core lacks."""
+    code, _, _ = network(dtype, core)
+    assert instruction in code.files["net.c"]
+    flags = ["-mthumb", f"-mcpu={cpu}", f"-mfloat-abi={abi}", "-save-temps", *WARNINGS]
+    with toolchain.source_folder(code) as folder:
+        check([needs.program("arm-none-eabi-gcc"), *flags, "-c", "net.c"], folder)
+        assert (instruction in (folder / "net.s").read_text()) == is_used
 
 
 def test_assembly_survives_a_stack_protector(tmp_path):

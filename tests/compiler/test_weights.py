@@ -90,6 +90,10 @@ def test_int4(target):
     assert target == "generic" or names.count("portable") <= 2
 
 
+def test_int4_takes_the_portable_kernel_on_the_cortex_m0plus():
+    assert set(kernel_names(assert_matches_micro(int4_layers(), "cortex-m0plus"))) == {"portable"}
+
+
 def test_int4_kernels_of_the_cortex_m_on_another_cpu():
     m = int4_layers()
     code, samples = compile_model(m.content(), "cortex-m4").code, m.samples(4)

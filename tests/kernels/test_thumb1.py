@@ -207,10 +207,8 @@ def network():
     return m
 
 
-@pytest.mark.parametrize(
-    ("find", "level"),
-    [(toolchain.arm_gcc, "-O0"), (toolchain.arm_gcc, "-O3"), (toolchain.zig, "-Os")],
-)
+@pytest.mark.parametrize("level", ["-O0", "-O3", "-Os"])
+@pytest.mark.parametrize("find", [toolchain.arm_gcc, toolchain.zig])
 def test_any_compiler_and_level(find, level):
     m = network()
     content, samples = m.content(), m.samples(3)
