@@ -89,6 +89,13 @@ def test_a_wrong_binding_is_named(bindings, message):
         difference("opencl")[0].build().run_bound(bindings)
 
 
+def test_two_outputs_cannot_be_bound_to_the_same_bytes():
+    sketch, a, b, y = difference("opencl")
+    z, mine = sketch.output(a), np.zeros((3, 3), "float32")
+    with pytest.raises(InputError, match=r"tensor 3 .* and tensor 7 .* overwrite each other"):
+        sketch.build().run_bound({a: A, b: B, y: mine[:2], z: mine[1:]})
+
+
 @pytest.mark.parametrize(("target", "seed"), [("generic", 0), ("generic", 1), ("host", 2)])
 def test_random_sketches_on_a_cpu(target, seed):
     RandomSketch(seed, target, operators=16).check()

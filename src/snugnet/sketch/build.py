@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import combinations
 from numbers import Integral
 from typing import Any
 
@@ -61,6 +62,9 @@ class SketchBuild(Build):
         arrays, record = self._bound(bindings), self._record
         if missing := [tensor for tensor in record.inputs if tensor not in arrays]:
             raise InputError(f"no array is bound to {', '.join(map(str, missing))}.")
+        for first, second in combinations([t for t in record.outputs if t in arrays], 2):
+            if np.shares_memory(arrays[first], arrays[second]):
+                raise InputError(f"{first} and {second} would overwrite each other in one array.")
 
         results = self.run(*(arrays[tensor] for tensor in record.inputs))
         for tensor, result in zip(record.outputs, results, strict=True):

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.graph.tensor import Shape
@@ -45,6 +45,30 @@ def dtype(given: DTypeLike) -> np.dtype[Any]:
     if name not in _TYPES:
         raise UnsupportedError(f"a sketch has no type {name}. Use {', '.join(_TYPES)}.")
     return np.dtype(name)
+
+
+def constant(values: ArrayLike, wanted: DTypeLike | None) -> NDArray[Any]:
+    """A copy in the wanted type. Floats may be rounded, but no value may change by more."""
+    try:
+        given = np.asarray(values)
+    except (TypeError, ValueError):
+        given = None
+    if given is None or given.dtype.kind not in "biuf":
+        raise InputError("the constant is not an array of real numbers.")
+
+    shape(given.shape)
+    with np.errstate(over="ignore", invalid="ignore"):
+        data = given.astype(dtype(given.dtype if wanted is None else wanted), order="C")
+    is_lost = np.isinf(data) != np.isinf(given) if data.dtype.kind == "f" else data != given
+    if is_lost.any():
+        raise InputError(f"the constant holds {given[is_lost][0]}, which {data.dtype} cannot.")
+    return data
+
+
+def text(name: str, given: object) -> str:
+    if not isinstance(given, str):
+        raise InputError(f"{name} must be text, not {given!r}.")
+    return given
 
 
 def choice(name: str, given: object, *options: str) -> str:

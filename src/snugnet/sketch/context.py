@@ -5,6 +5,7 @@ from typing import Any
 
 from snugnet.errors import InputError
 from snugnet.graph.tensor import Tensor, describe_type
+from snugnet.sketch import checks
 from snugnet.sketch.operators import Status, Trial
 from snugnet.sketch.tensors import Description
 from snugnet.targets.registry import target_name
@@ -38,8 +39,8 @@ def check_output(x: object, into: object, name: object) -> None:
 
 
 def check_name(name: object) -> None:
-    if not (name is None or isinstance(name, str)):
-        raise InputError(f"a name must be text, not {name!r}.")
+    if name is not None:
+        checks.text("a name", name)
 
 
 def _described(given: object) -> Tensor:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from snugnet.errors import InputError
@@ -52,14 +51,8 @@ class Sketch(Operators[SketchTensor]):
         self, values: ArrayLike, dtype: DTypeLike | None = None, *, name: str | None = None
     ) -> SketchTensor:
         """A copy of an array, which is packed with the build and uploaded once."""
-        wanted = None if dtype is None else checks.dtype(dtype)
-        try:
-            data = np.array(values, wanted, order="C")
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"the constant is not an array of its type: {error}") from None
-
-        shape, data = checks.shape(data.shape), data.astype(checks.dtype(data.dtype), copy=False)
-        value = Tensor(self._name(name, "constant"), shape, data.dtype, data=data)
+        data = checks.constant(values, dtype)
+        value = Tensor(self._name(name, "constant"), data.shape, data.dtype, data=data)
         return self._record.add("constant", value)
 
     def auxiliary(self, x: SketchTensor, *, name: str | None = None) -> SketchTensor:
@@ -87,7 +80,8 @@ class Sketch(Operators[SketchTensor]):
             optimize: As for `snugnet.compile`.
             ram: As for `snugnet.compile`.
         """
-        record, target, prefix = self._record.snapshot(), self._context.target, check_prefix(name)
+        record, target = self._record.snapshot(), self._context.target
+        prefix, fuse = check_prefix(checks.text("a name", name)), checks.flag("fuse", fuse)
         if not record.outputs and not record.auxiliary:
             raise InputError("the sketch has no output. Pass a result to `output`.")
 
