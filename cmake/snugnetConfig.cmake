@@ -102,7 +102,14 @@ function(_snugnet_add_sources target folder)
     file(GLOB sources "${folder}/*.c")
     target_sources(${target} PRIVATE ${sources})
     target_include_directories(${target} PUBLIC "${folder}")
-    if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+
+    # A project of C++ alone would leave C files out without a word. These are C++ too.
+    set(language C)
+    if(CMAKE_CXX_COMPILER_LOADED AND NOT CMAKE_C_COMPILER_LOADED)
+        set(language CXX)
+        set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES LANGUAGE CXX)
+    endif()
+    if(NOT CMAKE_${language}_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
         return()
     endif()
 

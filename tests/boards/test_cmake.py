@@ -113,3 +113,16 @@ def test_the_firmware_example_is_as_accurate_as_the_model_on_this_machine(tmp_pa
     (scores,) = snugnet.compile(ROOT / "examples/digits/digits.tflite").run(images)
     right = np.sum(scores.argmax(axis=-1).ravel() == rows[:, 0])
     assert f"Accuracy: {right} of {len(rows)} unseen digits" in printed
+
+
+def test_a_project_without_c_builds_the_model_as_cpp(tmp_path):
+    classifier(tmp_path / "net.tflite", 2)
+    (tmp_path / "main.cpp").write_text('#include "net.h"\nint main() { return net_run(); }\n')
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.18)\nproject(user CXX)\nfind_package(snugnet REQUIRED)\n"
+        "add_executable(user main.cpp)\nsnugnet_add_model(user net.tflite)\n"
+    )
+    cmake = needs.program("cmake")
+    check([cmake, "-B", "build", *FINDING], tmp_path)
+    check([cmake, "--build", "build"], tmp_path)
+    assert check(["build/user"], tmp_path) == ""
