@@ -6,7 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 import snugnet
+from snugnet.checking.labels import checked_labels, count_right
 from snugnet.cli import main
+from snugnet.importers import import_model
 from snugnet.ops.add import Add
 from support import needs
 from support.models import Model
@@ -88,3 +90,42 @@ def test_floats_are_quantized_with_a_note(model, tmp_path, caplog):
     reals = (samples.astype(float) - model.inputs[0].zero_point) * model.inputs[0].scale
     np.testing.assert_array_equal(build.run(reals)[0], build.run(samples)[0])
     assert "input 0 is float, so it was quantized" in caplog.text
+
+
+def scores_of(path, dtype, classes):
+    model = Model(dtype)
+    model.dense(model.input((1, 4)), classes)
+    return import_model(model.save(path), {}).require_graph().outputs[0]
+
+
+def test_labels_that_are_no_classes_are_named(tmp_path, caplog):
+    scores = scores_of(tmp_path / "net.tflite", "int8", 3)
+    for label in (0.5, np.nan, np.inf):
+        with pytest.raises(snugnet.InputError, match="not all are whole numbers"):
+            checked_labels([1, label], 2, scores)
+
+    assert checked_labels([1.0, 2.0, 3.0], 3, scores).tolist() == [1, 2, 3]
+    assert "are 0 to 2, so 1 label cannot be right" in caplog.text
+
+
+def test_a_lone_score_is_read_through_its_scale(tmp_path):
+    scores = scores_of(tmp_path / "net.tflite", "int16", 1)
+    stored = np.array([[0.2], [0.8]]) / scores.scale + scores.zero_point
+    assert count_right(stored.astype("i2"), scores, np.array([0, 1])) == 2
+
+
+def test_an_input_may_be_named_like_labels(tmp_path):
+    model = Model()
+    model.add(model.input((1, 4)), model.input((1, 4)))
+    x, y = model.samples(2)
+    np.savez(tmp_path / "set.npz", x=x, y=y)
+
+    result = check(model.save(tmp_path / "net.tflite"), "--input", tmp_path / "set.npz", "--json")
+    report = json.loads(result.stdout)
+    assert (report["agrees"], report["runs"], report["right"]) == (True, 2, None)
+
+
+def test_an_empty_archive_is_not_taken_for_no_input(model, tmp_path):
+    np.savez(tmp_path / "set.npz")
+    result = check(model.save(tmp_path / "net.tflite"), "--input", tmp_path / "set.npz")
+    assert (result.exit_code, "holds no array" in result.output) == (2, True)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from snugnet.checking.formats import Format, format_of
+from snugnet.checking.labels import checked_labels, count_right
 from snugnet.checking.reference import Framework, reference_outputs
 from snugnet.errors import InputError, SnugnetError
 from snugnet.graph.passes.feed_back import resolve_pair
@@ -19,7 +20,6 @@ from snugnet.runners import start_runner
 from snugnet.runners.arrays import checked_inputs, generated_inputs, run_all
 from snugnet.targets.gpu.program import GpuCode
 from snugnet.targets.program import CompiledCode
-from snugnet.text import counted
 
 Arrays = list[NDArray[Any]]
 
@@ -45,7 +45,8 @@ def check(
 
     inputs = inputs if runs else [array[None] for array in inputs]
     trial = _Trial(job, format_of(job.read()), inputs, runs[0] if runs else 1, progress)
-    wanted = None if labels is None else _checked_labels(labels, trial.runs)
+    scores = program.outputs[0]
+    wanted = None if labels is None else checked_labels(labels, trial.runs, scores)
     framework, expected = trial.theirs(trial.format.frameworks)
     actual = trial.ours(code)
 
@@ -63,8 +64,8 @@ def check(
         "agrees": not wrong,
         "outputs": outputs,
         "first_layer": trial.until(min(wrong)).first_layer(framework) if wrong else None,
-        "right": None if wanted is None else _right(actual[0], wanted),
-        "reference_right": None if wanted is None else _right(expected[0], wanted),
+        "right": None if wanted is None else count_right(actual[0], scores, wanted),
+        "reference_right": None if wanted is None else count_right(expected[0], scores, wanted),
     }
 
 
@@ -125,30 +126,3 @@ class _Trial:
                 origin, name = layer.origin, layer.outputs[0].name
                 return {"index": origin.index, "operator": origin.name, "name": name, **result}
         return None
-
-
-def _checked_labels(labels: ArrayLike, runs: int) -> NDArray[np.int64]:
-    """Numbers of classes, or one row of scores for each run."""
-    array = np.asarray(labels)
-    if array.dtype.kind not in "iufb" or array.size == 0 or len(np.atleast_1d(array)) != runs:
-        raise InputError(
-            f"the labels are {array.dtype}{list(array.shape)}, but the inputs hold "
-            f"{counted(runs, 'run')}. Give the number of a class for each."
-        )
-    rows = array.reshape(runs, -1)
-    return np.asarray(rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0], np.int64)
-
-
-def _right(output: NDArray[Any], labels: NDArray[np.int64]) -> int:
-    """The class is that of the highest score. A lone byte is a probability, as is a lone float."""
-    rows = output.reshape(len(labels), -1)
-    if rows.shape[1] > 1:
-        return int((rows.argmax(axis=1) == labels).sum())
-    if rows.dtype.itemsize == 1 and rows.dtype.kind in "iu":
-        return int(
-            (
-                (rows[:, 0] > np.mean([np.iinfo(rows.dtype).min, np.iinfo(rows.dtype).max]))
-                == labels
-            ).sum()
-        )
-    return int((np.rint(rows[:, 0].astype(float)) == labels).sum())

@@ -20,11 +20,16 @@ def check_command(
     """Compare the target's code with the model's own framework, on given or generated inputs."""
     with progress("Reading the model") as stage:
         from snugnet.checking.comparison import check
-        from snugnet.cli.npy import load_inputs, load_labels
+        from snugnet.cli.npy import InputFiles, load_labels
         from snugnet.report.checks import show_check
 
-        job, arrays, classes = job_from(**options), load_inputs(inputs), load_labels(labels, inputs)
-        report = check(job, job.compile(stage).code, arrays, classes, stage)
+        job, files = job_from(**options), InputFiles.load(inputs)
+        classes = None if labels is None else load_labels(labels)
+
+        code = job.compile(stage).code
+        count = len(code.program.inputs)
+        classes = files.labels(count) if classes is None else classes
+        report = check(job, code, files.inputs(count), classes, stage)
 
     if as_json:
         click.echo(json.dumps(report, indent=2))

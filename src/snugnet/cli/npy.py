@@ -5,6 +5,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,20 +22,35 @@ _DAMAGE = (
 _LABEL_KEYS = ("label", "labels", "y")
 
 
-def load_inputs(paths: Sequence[Path]) -> list[NDArray[Any]]:
-    """An .npz archive gives all of its arrays in order, but for its labels."""
-    return [array for path in paths for key, array in _load(path).items() if key not in _LABEL_KEYS]
+@dataclass(frozen=True)
+class InputFiles:
+    """Their arrays in order, each with its name in an archive.
+
+    An input may be named as labels are, so only a model with fewer inputs leaves such arrays out.
+    """
+
+    arrays: Sequence[tuple[str, NDArray[Any]]]
+
+    @staticmethod
+    def load(paths: Sequence[Path]) -> "InputFiles":
+        return InputFiles([pair for path in paths for pair in _load(path).items()])
+
+    def inputs(self, count: int) -> list[NDArray[Any]]:
+        return [array for key, array in self.arrays if not self._is_label(key, count)]
+
+    def labels(self, count: int) -> NDArray[Any] | None:
+        return next((array for key, array in self.arrays if self._is_label(key, count)), None)
+
+    def _is_label(self, key: str, count: int) -> bool:
+        return key in _LABEL_KEYS and len(self.arrays) > count
 
 
-def load_labels(path: Path | None, inputs: Sequence[Path]) -> NDArray[Any] | None:
-    """From their own file, or else from an archive of inputs."""
-    found = {
-        key: array for each in ([path] if path else inputs) for key, array in _load(each).items()
-    }
-    keys = [key for key in found if key in _LABEL_KEYS or (path and len(found) == 1)]
-    if path and not keys:
+def load_labels(path: Path) -> NDArray[Any]:
+    found = _load(path)
+    keys = [key for key in found if key in _LABEL_KEYS or len(found) == 1]
+    if not keys:
         raise InputError(f"{path}: none of its arrays is named 'label'. Save them with numpy.save.")
-    return found[keys[0]] if keys else None
+    return found[keys[0]]
 
 
 def _load(path: Path) -> dict[str, NDArray[Any]]:
@@ -43,6 +59,8 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
         if not content.startswith(b"PK"):
             return {"": _read(io.BytesIO(content))}
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if not archive.namelist():
+                raise InputError(f"{path}: this archive holds no array. Save some in it.")
             return {
                 name.removesuffix(".npy"): _read(archive.open(name)) for name in archive.namelist()
             }

@@ -16,11 +16,13 @@ from snugnet.cli.progress import progress
 def profile_command(inputs: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     """Show each layer's time, or on a Cortex-M its instructions and modelled cycles."""
     with progress("Reading the model") as stage:
-        from snugnet.cli.npy import load_inputs
+        from snugnet.cli.npy import InputFiles
         from snugnet.job import profile_build
         from snugnet.report.terminal import show_profile
 
-        report = profile_build(job_from(**options).compile(stage), load_inputs(inputs), stage)
+        compilation = job_from(**options).compile(stage)
+        arrays = InputFiles.load(inputs).inputs(len(compilation.code.program.inputs))
+        report = profile_build(compilation, arrays, stage)
 
     if as_json:
         click.echo(json.dumps(report, indent=2))

@@ -21,7 +21,7 @@ from snugnet.cli.progress import progress
 def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options: Any) -> None:
     """Compile a model, build its C and run it. Cortex-M code runs in an emulator."""
     with progress("Reading the model") as stage:
-        from snugnet.cli.npy import load_inputs, save_outputs
+        from snugnet.cli.npy import InputFiles, save_outputs
         from snugnet.files import refuse_to_overwrite
         from snugnet.report.terminal import show_run
         from snugnet.runners import start_runner
@@ -30,7 +30,7 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
         refuse_to_overwrite(output, [options["model"], *inputs])
         job = job_from(**options)
         code, target = job.compile(stage).code, job.target_name
-        arrays = load_inputs(inputs)
+        arrays = InputFiles.load(inputs).inputs(len(code.program.inputs))
 
         stage("Building the C")
         started = cache(lambda: start_runner(code))
