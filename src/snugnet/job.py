@@ -34,9 +34,13 @@ class Job:
 
     @property
     def target_name(self) -> str:
-        board = self.options.board
-        given = self.target or (board.target if board else None) or DEFAULT_TARGET
-        return target_name(given, self.options.threads)
+        board, given = self.options.board, self.target
+        if not given and board and board.target:
+            try:
+                given = target_name(board.target)
+            except InputError as error:
+                raise board.error_at(board.target, str(error)) from None
+        return target_name(given or DEFAULT_TARGET, self.options.threads)
 
     def compile(self, progress: Progress = lambda stage: None) -> Compilation | GpuCompilation:
         return self._compile(self.read().require_graph(), progress)

@@ -1,5 +1,7 @@
 """Builds for boards: several pools, linker sections, and pools that the caller owns."""
 
+import re
+
 import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -192,3 +194,66 @@ def test_a_shortfall_names_the_options_that_would_fit(tmp_path):
     model.pool("max", model.conv(model.input((1, 64, 16, 4)), 2, stride=2), (32, 8))
     with pytest.raises(snugnet.DoesNotFitError, match="With --stream-input it fits, in"):
         snugnet.compile(model.save(tmp_path / "net.tflite"), ram="2K")
+
+
+@pytest.fixture
+def small(tmp_path):
+    model = Model()
+    model.dense(model.input((1, 200)), 4)
+    return model.save(tmp_path / "net.tflite")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (f'\ntarget = "cortex-m44"\n{SHARED_ARENA}', 2),
+        (f'{SHARED_ARENA}targets = ["Cortex-M44"]', 4),
+        (f"{SHARED_ARENA}\nburst_bytes = {{ cortex-m44 = 8 }}", 5),
+    ],
+)
+def test_a_misspelt_target_is_named_with_its_line(board, small, text, line):
+    with pytest.raises(snugnet.InputError, match=f"board.toml: line {line}: .* mean cortex-m4"):
+        snugnet.compile(small, board=board(text))
+
+
+@pytest.mark.parametrize("sizes", [{"fast": 50, "slow": 150}, {"fast": 150, "slow": 50}])
+def test_a_shortfall_names_a_pool_and_a_size_that_fit(board, small, sizes):
+    with pytest.raises(snugnet.DoesNotFitError) as raised:
+        snugnet.compile(small, board=board(TWO_BANKS.format(**sizes)))
+    pool, size = re.search(r"Give '(\w+)' a size of (\d+)", str(raised.value)).groups()
+
+    grown = board(TWO_BANKS.format(**sizes | {pool: size}))
+    assert snugnet.compile(small, board=grown).report["ram_bytes"] > 200
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[[workspace]]\nname = "ram"\n[[workspace]]\nname = "spare"\nsection = ".spare"',
+        '[[workspace]]\nname = "ram"\nsection = ".bss"',
+    ],
+)
+def test_a_script_can_include_the_fragment_when_no_pool_needs_a_rule(board, small, tmp_path, text):
+    snugnet.compile(small, board=board(text)).save(tmp_path)
+    assert "SECTIONS" not in (tmp_path / "net.ld").read_text()
+
+    (tmp_path / "chip.ld").write_text("INCLUDE net.ld\nSECTIONS { .text : { *(.text*) } }")
+    flags = ["-nostartfiles", "-Wl,-e,net_run", "-T", "chip.ld"]
+    check([needs.program("arm-none-eabi-gcc"), *flags, "net.c", "net-constants.c"], tmp_path)
+
+
+def test_the_header_gives_the_contents_of_the_callers_constants(board, small, tmp_path):
+    pools = board(
+        f'{SHARED_ARENA}[[constants]]\nname = "qspi"\nowner = "caller"\nsection = ".qspi"'
+    )
+    snugnet.compile(small, board=pools, self_test=True).save(tmp_path)
+    assert "*(.qspi)" in (tmp_path / "net.ld").read_text()
+
+    (tmp_path / "main.c").write_text(
+        '#include "net.h"\n'
+        "static uint32_t arena[NET_POOL_ARENA_BYTES / 4 + 1];\n"
+        "int main(void) { return net_self_test_in(&(net_pools){arena, 0, net_qspi_image}); }\n"
+    )
+    sources = sorted(path.name for path in tmp_path.glob("*.c"))
+    check(["cc", *WARNINGS, "-Wshadow", *STRICT_C99, *sources], tmp_path)
+    check(["./a.out"], tmp_path)

@@ -2,8 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -38,23 +38,30 @@ class Board:
     target: str | None
     workspace: tuple[WorkspacePool, ...]
     constants: tuple[ConstantPool, ...]
+    places: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The file and line that first name each target. Only later passes know which names exist."""
 
     @property
     def pools(self) -> tuple[Pool, ...]:
         return self.workspace + self.constants
 
+    def error_at(self, target: str, message: str) -> InputError:
+        place = self.places.get(target)
+        return InputError(message if place is None else f"{place}: {message}")
+
 
 def read_board(path: Path) -> Board:
     text = decode_text(path, read_file(path))
     try:
-        return _Reader(text).board()
+        return _Reader(path, text).board()
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
-        self._lines = BoardLines(text)
+    def __init__(self, path: Path, text: str) -> None:
+        self._path, self._lines = path, BoardLines(text)
+        self._places: dict[str, str] = {}
         self._pool_names: set[str] = set()
         self._sections: set[str] = set()
 
@@ -74,10 +81,15 @@ class _Reader:
         if target is not None and not isinstance(target, str):
             raise self._error(None, "target", 'target must be a name, such as "cortex-m4".')
 
+        if target is not None:
+            target = _target(target)
+            self._note_targets(None, "target", [target])
+
         board = Board(
-            target=None if target is None else _target(target),
+            target=target,
             workspace=self._pools("workspace", settings),
             constants=self._pools("constants", settings),
+            places=self._places,
         )
         if not board.workspace:
             raise InputError("there is no workspace pool. Add [[workspace]] with a name and size.")
@@ -110,7 +122,19 @@ class _Reader:
                 kind(name, **properties)  # Fails at the key that is at fault.
             except InputError as error:
                 raise self._error(table, key, str(error)) from None
+
+        for key in ("targets", "burst_bytes"):
+            if isinstance(properties.get(key), Collection):
+                self._note_targets(table, key, properties[key])
         return self._placeable(table, kind(name, **properties))
+
+    def _note_targets(
+        self, table: tuple[str, int] | None, key: str, targets: Collection[str]
+    ) -> None:
+        line = self._lines.find(table, key)
+        place = str(self._path) if line is None else f"{self._path}: line {line}"
+        for target in targets:
+            self._places.setdefault(target, place)
 
     def _placeable(self, table: tuple[str, int], pool: Pool) -> Pool:
         most = min(pool.size_bytes or _LARGEST_ALIGNMENT, _LARGEST_ALIGNMENT)

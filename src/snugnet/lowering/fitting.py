@@ -97,7 +97,7 @@ class Fitter:
             verdict = (
                 f"the model needs {need - limit:,} more bytes of RAM than the board's {pools}."
             )
-            remedy = "Give a pool that much more. No buffer can lie across two pools."
+            remedy = self._board_remedy(smallest, need - limit)
 
         lines = [
             verdict,
@@ -106,6 +106,20 @@ class Fitter:
             remedy,
         ]
         return ShortOfRamError("\n".join(lines), need)
+
+    def _board_remedy(self, schedule: PlacedSchedule, missing: int) -> str:
+        """Not every pool can use the missing bytes, so this names one that was tried."""
+        pools, rule = self._memories.workspace, "No buffer can lie across two pools."
+        for pool in sorted(pools, key=lambda pool: -(pool.size_bytes or 0)):
+            size = (pool.size_bytes or 0) + missing
+            grown = [replace(each, size_bytes=size) if each is pool else each for each in pools]
+            try:
+                schedule.workspace.in_pools(grown, self._memories.state)
+            except ShortfallError:
+                continue
+            remedy = f"Give {quoted(pool.name)} a size of {size}."
+            return remedy if len(pools) == 1 else f"{remedy} {rule}"
+        return f"Share that much more among the pools. {rule}"
 
 
 def _scratch_bytes(schedule: PlacedSchedule, memories: Memories) -> int:

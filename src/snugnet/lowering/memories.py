@@ -30,7 +30,7 @@ class Memories:
             return Memories([WorkspacePool(WORKSPACE.name, size_bytes=ram)])
 
         for described in board.pools:
-            _refuse_misspelt_targets(described)
+            _refuse_misspelt_targets(board, described)
 
         workspace = _seen_by(target, board.workspace)
         constants = _seen_by(target, board.constants)
@@ -70,13 +70,14 @@ def _seen_by(target: str, pools: Sequence[_Pool]) -> list[_Pool]:
     return [replace(p, burst_bytes=p.burst_for(target)) for p in pools if p.serves(target)]
 
 
-def _refuse_misspelt_targets(pool: Pool) -> None:
+def _refuse_misspelt_targets(board: Board, pool: Pool) -> None:
     """A name that is like none of ours is taken for another processor of the chip."""
     bursts = pool.burst_bytes if isinstance(pool.burst_bytes, Mapping) else {}
     for name in (*pool.targets, *bursts):
         nearest = get_close_matches(name, TARGET_NAMES, n=1, cutoff=0.8)
         if nearest and nearest[0] != name:
-            raise InputError(
+            raise board.error_at(
+                name,
                 f"the board's pool {quoted(pool.name)} names {quoted(name)}, which is no target. "
-                f"Did you mean {nearest[0]}?"
+                f"Did you mean {nearest[0]}?",
             )

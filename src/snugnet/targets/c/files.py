@@ -1,5 +1,7 @@
 """Print a program as its C files: the header, the code, and the constants."""
 
+from collections.abc import Mapping
+
 from snugnet.targets.c import preamble
 from snugnet.targets.c.header import header_text
 from snugnet.targets.c.linker import linker_fragment
@@ -35,14 +37,24 @@ def print_program(program: Program, prefix: str, target: Target) -> dict[str, st
         for pool in pools
         if not pool.is_callers
     ]
-    placed = [pool for pool in pools if pool.section and not pool.is_callers]
+    # In the code, the pool's own name is that of the caller's pointer.
+    images = {
+        pool: unit.claim_name(f"{unit.global_name(pool.buffer.data)}_image")
+        for pool in program.callers_pools.values()
+        if pool.image
+    }
+    placed = [pool for pool in program.pools if pool.section and _has_array(pool)]
     return {
-        f"{prefix}.h": header_text(program, prefix, target),
+        f"{prefix}.h": header_text(program, prefix, target, images),
         code_file(prefix): code_text(unit, [BANNER, f'#include "{prefix}.h"'], storage),
-        f"{prefix}-constants.c": _constants_text(unit, pools),
+        f"{prefix}-constants.c": _constants_text(unit, pools, images),
         **({f"{prefix}.ld": linker_fragment(placed, BANNER)} if placed else {}),
         **unit.sources,
     }
+
+
+def _has_array(pool: PoolArray) -> bool:
+    return pool.image is not None or not pool.is_callers
 
 
 def code_file(prefix: str) -> str:
@@ -64,9 +76,9 @@ def code_text(unit: UnitPrinter, opening: list[str], storage: list[str]) -> str:
     )
 
 
-def pool_array(unit: UnitPrinter, pool: PoolArray) -> str:
+def pool_array(unit: UnitPrinter, pool: PoolArray, name: str | None = None) -> str:
     """The definition of a pool, without its linkage or its semicolon."""
-    array = _array(unit, pool)
+    array = _array(unit, pool, name)
     if pool.section:
         array += f" {unit.prefix.upper()}_SECTION({string_literal(pool.section)})"
     if pool.image is None:
@@ -74,11 +86,13 @@ def pool_array(unit: UnitPrinter, pool: PoolArray) -> str:
     return f"{array} = {{\n{initializer(pool.image)}\n}}"
 
 
-def _constants_text(unit: UnitPrinter, pools: list[PoolArray]) -> str:
+def _constants_text(
+    unit: UnitPrinter, pools: list[PoolArray], images: Mapping[PoolArray, str]
+) -> str:
     arrays = [
         # The declaration gives the array external linkage in C++ too.
-        f"{_declaration(unit, pool)}\n{pool_array(unit, pool)};"
-        for pool in pools
+        f"{_declaration(unit, pool, name)}\n{pool_array(unit, pool, name)};"
+        for pool, name in zip(pools, map(images.get, pools), strict=True)
         if pool.image is not None
     ]
     return _joined(
@@ -98,14 +112,14 @@ def _include(header: str, guards: list[str]) -> str:
     return f"#if {condition}\n#include <{header}>\n#endif"
 
 
-def _declaration(unit: UnitPrinter, pool: PoolArray) -> str:
-    return f"extern {_array(unit, pool)};"
+def _declaration(unit: UnitPrinter, pool: PoolArray, name: str | None = None) -> str:
+    return f"extern {_array(unit, pool, name)};"
 
 
-def _array(unit: UnitPrinter, pool: PoolArray) -> str:
+def _array(unit: UnitPrinter, pool: PoolArray, name: str | None) -> str:
     aligned = f"{unit.prefix.upper()}_ALIGNED({pool.alignment})"
     element = "uint8_t" if pool.image is None else "const uint8_t"
-    return f"{aligned} {element} {unit.global_name(pool.buffer.data)}[{pool.used_bytes}]"
+    return f"{aligned} {element} {name or unit.global_name(pool.buffer.data)}[{pool.used_bytes}]"
 
 
 def initializer(image: bytes) -> str:

@@ -21,8 +21,18 @@ _BOOT_ADVICE = """\
 /* If constants go to the region that starts with the vector table, INCLUDE this after SECTIONS. */
 """
 
+_NO_RULES = "/* This build puts nothing in a section of its own. */"
+
+# Every script places these. A rule here would take all of their contents from its start-up code.
+_STANDARD_SECTIONS = (".bss", ".data", ".rodata", ".text")
+
 
 def linker_fragment(pools: Sequence[PoolArray], banner: str) -> str:
+    """It may have no rule, so that a script that includes it links whatever the model's size."""
+    pools = [pool for pool in pools if pool.used_bytes and pool.section not in _STANDARD_SECTIONS]
+    if not pools:
+        return f"{banner}\n\n{_NO_RULES}\n"
+
     sections = [
         f"    {pool.section}{' (NOLOAD)' * (pool.image is None)} : ALIGN({pool.alignment})\n"
         f"    {{\n        *({pool.section})\n    }} > {_region(pool)}"

@@ -62,6 +62,10 @@ class UnitPrinter:
     def global_name(self, var: Var) -> str:
         return self._globals[var]
 
+    def claim_name(self, hint: str) -> str:
+        """One that nothing else in the unit has."""
+        return self._namespace.claim(hint)
+
     def include(self, header: str, guard: str | None = None) -> None:
         guards = self.headers.setdefault(header, [])
         if guard is not None and guard not in guards:
