@@ -216,14 +216,15 @@ def test_a_misspelt_target_is_named_with_its_line(board, small, text, line):
         snugnet.compile(small, board=board(text))
 
 
-@pytest.mark.parametrize("sizes", [{"fast": 50, "slow": 150}, {"fast": 150, "slow": 50}])
-def test_a_shortfall_names_a_pool_and_a_size_that_fit(board, small, sizes):
+@pytest.mark.parametrize("sizes", [{"fast": 500, "slow": 1500}, {"fast": 1300, "slow": 900}])
+def test_a_shortfall_names_a_pool_and_a_size_that_fit(board, tmp_path, sizes):
+    path = residual().save(tmp_path / "net.tflite")
     with pytest.raises(snugnet.DoesNotFitError) as raised:
-        snugnet.compile(small, board=board(TWO_BANKS.format(**sizes)))
+        snugnet.compile(path, board=board(TWO_BANKS.format(**sizes)))
     pool, size = re.search(r"Give '(\w+)' a size of (\d+)", str(raised.value)).groups()
 
     grown = board(TWO_BANKS.format(**sizes | {pool: size}))
-    assert snugnet.compile(small, board=grown).report["ram_bytes"] > 200
+    assert snugnet.compile(path, board=grown).report["ram_bytes"] > 2200
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from snugnet.errors import DoesNotFitError
 from snugnet.lowering.choice import Chooser
 from snugnet.lowering.memories import Memories
 from snugnet.lowering.placed import PlacedSchedule
-from snugnet.memory import ShortfallError
+from snugnet.memory import ShortfallError, WorkspacePool
 from snugnet.schedule.search import Candidate
 from snugnet.text import brief, quoted
 
@@ -87,17 +87,18 @@ class Fitter:
         )
 
         if memories.is_from_board:
-            try:
-                smallest.workspace.in_pools(memories.workspace, memories.state)
-            except ShortfallError as error:
-                need = limit + error.shortfall_bytes
+            largest = max(memories.workspace, key=lambda pool: pool.size_bytes or 0)
+            size = self._size_that_fits(smallest, largest)
+            need = limit + size - (largest.size_bytes or 0)
             pools = " and ".join(
                 f"{quoted(p.name)} of {p.size_bytes:,}" for p in memories.workspace
             )
             verdict = (
                 f"the model needs {need - limit:,} more bytes of RAM than the board's {pools}."
             )
-            remedy = self._board_remedy(smallest, need - limit)
+            remedy = f"Give {quoted(largest.name)} a size of {size}."
+            if len(memories.workspace) > 1:
+                remedy += " No buffer can lie across two pools."
 
         lines = [
             verdict,
@@ -107,19 +108,19 @@ class Fitter:
         ]
         return ShortOfRamError("\n".join(lines), need)
 
-    def _board_remedy(self, schedule: PlacedSchedule, missing: int) -> str:
-        """Not every pool can use the missing bytes, so this names one that was tried."""
-        pools, rule = self._memories.workspace, "No buffer can lie across two pools."
-        for pool in sorted(pools, key=lambda pool: -(pool.size_bytes or 0)):
-            size = (pool.size_bytes or 0) + missing
-            grown = [replace(each, size_bytes=size) if each is pool else each for each in pools]
+    def _size_that_fits(self, schedule: PlacedSchedule, pool: WorkspacePool) -> int:
+        """A shortfall may be spread over the pools, so only a plan shows that one can take it."""
+        size, least_step = pool.size_bytes or 0, 1
+        while True:
+            grown = replace(pool, size_bytes=size)
+            pools = [grown if each is pool else each for each in self._memories.workspace]
             try:
-                schedule.workspace.in_pools(grown, self._memories.state)
-            except ShortfallError:
-                continue
-            remedy = f"Give {quoted(pool.name)} a size of {size}."
-            return remedy if len(pools) == 1 else f"{remedy} {rule}"
-        return f"Share that much more among the pools. {rule}"
+                schedule.workspace.in_pools(pools, self._memories.state)
+            except ShortfallError as error:
+                size += max(error.shortfall_bytes, least_step)
+                least_step *= 4
+            else:
+                return size
 
 
 def _scratch_bytes(schedule: PlacedSchedule, memories: Memories) -> int:
