@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from snugnet.cli import main
+from snugnet.targets.registry import find_target
 from support import needs
 
 DIGITS = str(needs.ROOT / "examples" / "digits" / "digits.tflite")
@@ -24,6 +25,13 @@ def test_the_layers_add_up_to_the_run(options):
         )
     assert sum(layer["multiplies"] for layer in report["layers"]) == report["multiplies"]
     assert report["instructions"] < report["cycles"] < 2 * report["instructions"]
+    assert min(filter(None, (layer["times_floor"] for layer in report["layers"]))) >= 1
+
+
+@pytest.mark.parametrize("core", ["m0plus", "m4", "m7", "m33", "m55"])
+def test_every_core_has_a_floor(core):
+    floor = find_target(f"cortex-{core}").floor
+    assert 0 < floor.dense < floor.depthwise
 
 
 def test_the_host_is_timed():

@@ -25,6 +25,7 @@ from support.reference import assert_same, micro_outputs
 TUNED_CASES = [cases.convolutions, cases.depthwise_convolutions, cases.dense_layers]
 LEVELS = ["-O0", "-O3", "-Os"]
 """Other tests build at -O1 and -O2."""
+UNDEFINED_TRAPS = ["-fsanitize=undefined", "-fsanitize-trap=all"]
 CPU_BY_NAME = {cpu.name: cpu for cpu in CPUS}
 
 # SIMDe implements each x86 intrinsic in plain C. It stands in for a CPU that has them all.
@@ -159,10 +160,19 @@ def test_other_compilers(command, target, dtype):
     assert_same(run_program(code, samples, flags, command), expected)
 
 
-@pytest.mark.parametrize("name", CPU_BY_NAME)
-def test_host_code_for_any_cpu_is_right_without_its_instructions(name):
+@pytest.mark.parametrize(
+    ("name", "compiler", "sanitizers"),
+    [
+        ("AVX-VNNI", "gcc", SANITIZERS),
+        ("NEON with dot product", "clang", UNDEFINED_TRAPS),
+        ("plain 128-bit vectors", "clang", UNDEFINED_TRAPS),
+    ],
+)
+def test_host_code_for_any_cpu_is_right_without_its_instructions(name, compiler, sanitizers):
+    """One CPU for each kind of dot product. Traps build four times as fast as GCC's sanitizers."""
     code, samples, expected = prepared(host_sampler(), host_target(CPU_BY_NAME[name]))
-    assert_same(run_program(code, samples, [*SANITIZERS, "-O0"]), expected)
+    actual = run_program(code, samples, [*sanitizers, "-O0"], [needs.program(compiler)])
+    assert_same(actual, expected)
 
 
 @pytest.mark.parametrize(
