@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from snugnet import Sketch
+from snugnet import InputError, Sketch
 from snugnet.sketch import Argument, Memory
 from support import needs
 
@@ -104,3 +104,19 @@ def test_a_long_chain_is_cut():
     sketch.output(t)
     first, _ = sketch.build().kernels
     assert list(first.stores.values()) == ["a kernel holds at most 64 operators"]
+
+
+@pytest.mark.parametrize("step", ["t=add(t,x{0})", "t=add(x{0},y{0})", "u=tanh(x{0}); t=add(t,u)"])
+def test_arguments_fit_the_1024_bytes_that_every_device_takes(step):
+    sketch, _ = sketched("; ".join(f"{step.format(n)}; output(t)" for n in range(64)))
+    for kernel in sketch.build().kernels:
+        assert sum(8 if argument.offset is None else 4 for argument in kernel.arguments) <= 1024
+
+
+def test_an_arena_beyond_the_reach_of_an_offset_is_refused():
+    sketch = Sketch("opencl")
+    x = sketch.tensor((2**28,))
+    for _ in range(3):
+        sketch.auxiliary(sketch.tanh(x))
+    with pytest.raises(InputError, match="the arena would take 3,221,225,472 bytes"):
+        sketch.build()

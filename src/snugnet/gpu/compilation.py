@@ -15,6 +15,8 @@ from snugnet.targets.gpu.files import print_gpu_program
 from snugnet.targets.gpu.program import DeviceBuffer, Feedback, GpuCode, GpuProgram
 
 _ORIGIN = Origin(-1, "output")
+_LARGEST_BUFFER = 2**31 - 1
+"""Offsets and positions are int32."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ def compile_kernels(
         write_kernel(g, regions, traits) for g in fuse(graph, traits, across_operators=fuses)
     ]
     arena = Arena(graph, kernels, auxiliary)
+    for buffer, size in arena.sizes.items():
+        if size > _LARGEST_BUFFER:
+            raise UnsupportedError(
+                f"the {buffer} would take {size:,} bytes, but a kernel reaches only "
+                f"{_LARGEST_BUFFER:,}. Use smaller tensors."
+            )
 
     inputs = graph.inputs[: len(graph.inputs) - len(state)]
     outputs = graph.outputs[: len(graph.outputs) - len(state) - auxiliary]

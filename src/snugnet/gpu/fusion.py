@@ -17,7 +17,8 @@ from snugnet.graph.structure import is_layout
 from snugnet.graph.tensor import Tensor
 
 _MOST_NODES = 64
-"""In one kernel. It keeps the arguments within what every device takes."""
+_MOST_ARGUMENT_BYTES = 1024
+"""OpenCL 1.2 promises no more."""
 _DEAREST_REPEAT = 32
 """The most work, as `Traits.cost` counts it, that a reader may do again for each load."""
 
@@ -56,6 +57,7 @@ class _Fusion:
         self._regions = regions = Regions(graph)
         self._nodes = [node for node in graph.nodes if not is_layout(node)]
         self._results = [regions.span(tensor) for tensor in graph.results]
+        self._own_buffers = {regions.span(t).region for t in (*graph.inputs, *graph.results)}
 
         self._writers: dict[Tensor, list[Node]] = defaultdict(list)
         self._readers: dict[Node, list[tuple[Node, Tensor]]] = defaultdict(list)
@@ -119,8 +121,8 @@ class _Fusion:
             return f"{node.origin} reads other elements than its own"
         if self._traits[group.first].writes_line:
             return f"the elements of {group.first.origin} depend on each other"
-        if len(group.nodes) >= _MOST_NODES:
-            return f"a kernel holds at most {_MOST_NODES} operators"
+        if reason := self._why_too_large([*group.nodes, node]):
+            return reason
 
         for tensor in node.inputs:
             for writer in self._writers_of(tensor):
@@ -132,6 +134,19 @@ class _Fusion:
             not reader.operator.is_elementwise for reader, _ in self._readers[node]
         ):
             return "it is smaller than what follows from it"
+        return None
+
+    def _why_too_large(self, nodes: list[Node]) -> str | None:
+        if len(nodes) > _MOST_NODES:
+            return f"a kernel holds at most {_MOST_NODES} operators"
+        return self._why_too_many_arguments(nodes)
+
+    def _why_too_many_arguments(self, nodes: list[Node]) -> str | None:
+        # Any result may be stored, and any node may have a table in the constants.
+        spans = {self._span(tensor) for node in nodes for tensor in (*node.inputs, node.output)}
+        buffers = len({span.region for span in spans} & self._own_buffers) + 2
+        if 8 * buffers + 4 * (len(spans) + len(nodes)) > _MOST_ARGUMENT_BYTES:
+            return "a kernel with more tensors might have too many arguments for a device"
         return None
 
     def _is_result(self, node: Node) -> bool:
@@ -162,8 +177,9 @@ class _Fusion:
         # A plain conversion is part of loading. Storing its result would only move more bytes.
         (first, *others) = group.members
         is_load = not others and _is_widening(first) and self._traits[first].cost == 1
-        if not is_load and len(into.members) + len(group.members) > _MOST_NODES:
-            return f"a kernel holds at most {_MOST_NODES} operators"
+        nodes = [*into.members, *group.members]
+        if reason := self._why_too_many_arguments(nodes) if is_load else self._why_too_large(nodes):
+            return reason
 
         cost = sum(self._traits[node].cost for node in (*group.members, *into.inlined))
         for writer, reader, tensor in reads:
@@ -197,7 +213,7 @@ class _Fusion:
         return (
             (self._across_operators or into.first.origin == group.first.origin)
             and into.first.output.count == group.first.output.count
-            and len(into.members) + len(group.members) <= _MOST_NODES
+            and not self._why_too_large([*into.members, *group.members])
             and all(n in group.nodes and not self._why_no_epilogue(n, into) for n in readers)
         )
 
