@@ -147,6 +147,18 @@ def test_without_a_driver_the_message_says_what_to_install(opencl, tmp_path, mon
         run_opencl_program(compile_gpu(m).code, m.samples(2))
 
 
+def test_a_choice_that_matches_no_device_is_named(opencl, monkeypatch):
+    monkeypatch.setenv("PYOPENCL_CTX", "unheard_of")
+    with pytest.raises(ToolError, match="matches PYOPENCL_CTX=unheard_of"):
+        opencl.open_queue.__wrapped__()
+
+
+def test_an_error_of_the_driver_is_a_message(opencl):
+    code = compile_gpu(dense_layer()).code
+    with pytest.raises(ToolError, match=r"preparing the kernels.*INVALID_KERNEL_NAME"):
+        opencl.OpenClRunner(replace(code, symbols=("unheard_of",)))
+
+
 def test_a_kernel_that_does_not_build_shows_the_log(opencl):
     m = dense_layer()
     code = compile_gpu(m).code

@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -36,6 +38,10 @@ def open_queue() -> Any:
             devices = [device for platform in cl.get_platforms() for device in _devices(platform)]
             context = cl.Context([min(devices, key=lambda d: not d.type & cl.device_type.GPU)])
     except (cl.Error, RuntimeError, ValueError):
+        if (choice := os.environ.get("PYOPENCL_CTX")) is not None:
+            raise ToolError(
+                f"no OpenCL device matches PYOPENCL_CTX={choice}. Unset it to take the default."
+            ) from None
         raise ToolError(_NO_DEVICE) from None
     return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
@@ -47,7 +53,17 @@ def _devices(platform: Any) -> list[Any]:
         return []
 
 
+@contextmanager
+def _while(task: str) -> Iterator[None]:
+    """A driver may report a lack of memory or registers at any later call."""
+    try:
+        yield
+    except cl.Error as error:
+        raise ToolError(f"OpenCL failed while {task}: {error}") from None
+
+
 class OpenClRunner(DeviceRunner):
+    @_while("preparing the kernels")
     def __init__(self, code: GpuCode, most_threads: int | None = None) -> None:
         """`most_threads` stands in for a device that allows fewer in a block."""
         super().__init__(code)
@@ -73,19 +89,24 @@ class OpenClRunner(DeviceRunner):
     def device_name(self) -> str:
         return str(self.queue.device.name.strip())
 
+    @_while("uploading")
     def upload(self, buffer: DeviceBuffer, array: NDArray[Any]) -> None:
         cl.enqueue_copy(self.queue, self.buffers[buffer], array)
 
+    @_while("running")
     def download(self, buffer: DeviceBuffer, offset: int, array: NDArray[Any]) -> None:
         cl.enqueue_copy(self.queue, array, self.buffers[buffer], src_offset=offset)
 
+    @_while("keeping the state")
     def copy(self, source: DeviceBuffer, destination: DeviceBuffer) -> None:
         cl.enqueue_copy(self.queue, self.buffers[destination], self.buffers[source])
 
+    @_while("launching a kernel")
     def launch_all(self) -> None:
         for launch in self._launches:
             cl.enqueue_nd_range_kernel(self.queue, *launch)
 
+    @_while("timing a kernel")
     def time(self, number: int) -> float:
         event = cl.enqueue_nd_range_kernel(self.queue, *self._launches[number])
         event.wait()
