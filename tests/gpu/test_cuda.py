@@ -67,3 +67,12 @@ def test_nvcc_builds_it_without_warnings(dtype):
     with source_folder(compile_gpu(every_kernel(dtype), "cuda").code) as folder:
         check(["nvcc", "-Werror", "all-warnings", "-c", "net.cu", "net-constants.c"], folder)
         assert (folder / "net.o").exists()
+
+
+@pytest.mark.skipif(shutil.which("nvcc") is None, reason="nvcc is not installed")
+def test_nvcc_builds_float16_without_warnings(tmp_path):
+    sketch = snugnet.Sketch("cuda")
+    sketch.output(sketch.tanh(sketch.tensor((4,), "float16")))
+    sketch.build().save(tmp_path)
+    check(["nvcc", "-Werror", "all-warnings", "-c", "sketch.cu"], tmp_path)
+    assert (tmp_path / "sketch.o").exists()

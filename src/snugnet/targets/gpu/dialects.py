@@ -140,7 +140,7 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
 CUDA = Dialect(
     threads=CUDA_THREADS,
     kernel="static __global__ ",
-    function="static __device__ inline ",
+    function="__device__ inline ",  # If static, nvcc warns of those that only a fallback calls.
     pointers={},
     shared="__shared__ __align__(16) ",
     vector="Vector<{scalar}, {lanes}>",
