@@ -63,7 +63,7 @@ def compile_graph(
     try:
         chooser, schedule = _scheduled(graph, target, options, memories, progress)
     except ShortOfRamError as error:
-        hints = _other_options(graph, target, options, memories, progress)
+        hints = _other_options(graph, target, options, memories, progress, error.need)
         raise DoesNotFitError("\n".join([str(error), *hints])) from None
 
     progress("Checking the plan")
@@ -127,7 +127,12 @@ def _scheduled(
 
 
 def _other_options(
-    graph: Graph, target: Target, options: Options, memories: Memories, progress: Progress
+    graph: Graph,
+    target: Target,
+    options: Options,
+    memories: Memories,
+    progress: Progress,
+    need: int,
 ) -> Iterator[str]:
     """For a model that does not fit: what each option that saves RAM would do."""
     least = replace(options, optimize="ram", keep_inputs=False)
@@ -140,7 +145,8 @@ def _other_options(
             size = _scheduled(graph, target, changed, memories, progress)[1].ram_bytes
             yield f"{change} it fits, in {size:,} bytes."
         except ShortOfRamError as error:
-            yield f"{change} it would need {error.need:,} bytes."
+            if error.need < need:
+                yield f"{change} it would need {error.need:,} bytes."
 
 
 def _simplified(graph: Graph) -> Graph:

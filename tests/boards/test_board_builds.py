@@ -203,6 +203,12 @@ def small(tmp_path):
     return model.save(tmp_path / "net.tflite")
 
 
+def test_a_shortfall_leaves_out_options_that_do_not_help(small):
+    with pytest.raises(snugnet.DoesNotFitError) as raised:
+        snugnet.compile(small, ram=100)
+    assert "--stream-input" not in str(raised.value)
+
+
 @pytest.mark.parametrize(
     ("text", "line"),
     [

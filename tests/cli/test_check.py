@@ -98,6 +98,19 @@ def scores_of(path, dtype, classes):
     return import_model(model.save(path), {}).require_graph().outputs[0]
 
 
+def test_nan_is_not_quantized(model):
+    build = snugnet.compile(model)
+    with pytest.raises(snugnet.InputError, match="It holds NaN"):
+        build.run(np.full(build.report["inputs"][0]["shape"], np.nan))
+
+
+def test_a_gpu_build_is_summed_up_in_its_own_terms(model, tmp_path):
+    arguments = ["compile", str(model), "--target", "opencl", "-o", str(tmp_path / "out")]
+    shown = CliRunner().invoke(main, arguments).output
+    assert "launched in a run" in shown
+    assert "flash" not in shown
+
+
 def test_labels_that_are_no_classes_are_named(tmp_path, caplog):
     scores = scores_of(tmp_path / "net.tflite", "int8", 3)
     for label in (0.5, np.nan, np.inf):

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from snugnet.graph.tensor import describe_type
 from snugnet.runners.measurements import CodeSize, RunCost
+from snugnet.targets.names import GPU_TARGETS
 from snugnet.text import brief, counted, printable
 
 _WIDTH_WHEN_PIPED = 200
@@ -32,7 +33,8 @@ _PROFILE_COLUMNS = (
 def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Path] = ()) -> None:
     console = open_console()
     console.print(Text(f"{report['name']} for {report['target']}", "bold"))
-    console.print(table(_memory_rows(report, code), "left", "right", "left"))
+    totals = _device_rows(report) if report["target"] in GPU_TARGETS else _memory_rows(report, code)
+    console.print(table(totals, "left", "right", "left"))
 
     pools = [
         (
@@ -171,6 +173,14 @@ def _show_peak(console: Console, peak: dict[str, Any]) -> None:
     if rest:
         rows.append((f"{sum(holder['bytes'] for holder in rest):,}", f"{len(rest)} more", ""))
     console.print(table(rows, "right", "left", "left"))
+
+
+def _device_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:
+    return [
+        ("Kernels", f"{report['kernels']:,}", "launched in a run"),
+        ("RAM", f"{report['ram_bytes']:,}", "bytes on the device, with the inputs and outputs"),
+        ("Constants", f"{report['constant_bytes']:,}", "bytes, uploaded once"),
+    ]
 
 
 def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[str, ...]]:

@@ -79,6 +79,8 @@ def _conformed(number: int, given: ArrayLike, tensor: Tensor) -> NDArray[Any]:
     if array.dtype.kind == "f":
         if tensor.quantization is None:
             raise refusal(found, "It has no scale, so give integers.")
+        if np.isnan(array).any():
+            raise refusal(found, "It holds NaN, which cannot be quantized.")
         return _quantized(number, array, tensor)
     converted = array.astype(tensor.dtype)
     if not np.array_equal(converted, array):

@@ -17,8 +17,9 @@ _LEAST_SHARED_CYCLES = 12_000
 """Waking threads and waiting for them takes a few thousand."""
 _GAP_BYTES = 512
 """Between the threads' scratch, so that no core shares or prefetches another's lines."""
-_ROWS_THAT_BALANCE = 4
-"""With this many for each thread, split the rows: they mostly stay in one core's cache."""
+_ROWS_THAT_BALANCE = 8
+"""With this many for each thread, split the rows: they mostly stay in one core's cache.
+With fewer, the weights outweigh them, and it is better that each core fetches only its own."""
 
 
 @dataclass(frozen=True)
