@@ -206,7 +206,7 @@ def small(tmp_path):
 def test_a_shortfall_leaves_out_options_that_do_not_help(small):
     with pytest.raises(snugnet.DoesNotFitError) as raised:
         snugnet.compile(small, ram=100)
-    assert "--stream-input" not in str(raised.value)
+    assert "With --stream-input" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

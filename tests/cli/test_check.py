@@ -98,14 +98,15 @@ def scores_of(path, dtype, classes):
     return import_model(model.save(path), {}).require_graph().outputs[0]
 
 
-def test_nan_is_not_quantized(model):
-    build = snugnet.compile(model)
+def test_nan_is_not_quantized(model, tmp_path):
+    build = snugnet.compile(model.save(tmp_path / "net.tflite"))
     with pytest.raises(snugnet.InputError, match="It holds NaN"):
         build.run(np.full(build.report["inputs"][0]["shape"], np.nan))
 
 
 def test_a_gpu_build_is_summed_up_in_its_own_terms(model, tmp_path):
-    arguments = ["compile", str(model), "--target", "opencl", "-o", str(tmp_path / "out")]
+    path = model.save(tmp_path / "net.tflite")
+    arguments = ["compile", str(path), "--target", "opencl", "-o", str(tmp_path / "out")]
     shown = CliRunner().invoke(main, arguments).output
     assert "launched in a run" in shown
     assert "flash" not in shown
