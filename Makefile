@@ -42,6 +42,7 @@ check-install: .venv/base
 
 docs: .venv/dev
 	$(BIN)/python tools/operator_table.py
+	$(BIN)/python tools/public_surface.py
 
 conformance: .venv/dev
 	$(BIN)/python tools/onnx_conformance.py
