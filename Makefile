@@ -12,7 +12,7 @@ FIRMWARE := build/firmware
 # A module that Cython has compiled hides its source, so a change to one must rebuild it.
 COMPILED := $(shell grep -rl --include='*.py' '^import cython' src)
 
-.PHONY: demo firmware test lint bench check-install docs conformance example lock clean
+.PHONY: demo firmware test lint bench check-install docs conformance fuzz example lock clean
 
 demo: .venv/base
 	$(BIN)/snugnet compile examples/digits/digits.tflite -o $(DEMO)
@@ -46,6 +46,10 @@ docs: .venv/dev
 
 conformance: .venv/dev
 	$(BIN)/python tools/onnx_conformance.py
+
+SECONDS ?= 60
+fuzz: .venv/dev
+	PYTHONPATH=tests:tools $(BIN)/python -m support.damage --seconds $(SECONDS)
 
 example: .venv/dev
 	$(INSTALL) scikit-learn
