@@ -1,0 +1,1 @@
+"""Fuzzers: `differential` compares compiled graphs with their references."""
