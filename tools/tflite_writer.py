@@ -79,7 +79,7 @@ class TfliteWriter:
         options: str | None = None,
         *,
         intermediates: Sequence[Written] = (),
-        custom_options: Mapping[str, Any] | None = None,
+        custom_options: Mapping[str, Any] | bytes | None = None,
         **values: Any,
     ) -> None:
         """`options` names the schema's table, such as "Conv2DOptions", and `values` fill it."""
@@ -95,7 +95,9 @@ class TfliteWriter:
         operator.outputs = [tensor.index for tensor in outputs]
         if intermediates:
             operator.intermediates = [tensor.index for tensor in intermediates]
-        if custom_options is not None:
+        if isinstance(custom_options, bytes):
+            operator.customOptions = list(custom_options)
+        elif custom_options is not None:
             operator.customOptions = list(flexbuffers.Dumps(dict(custom_options)))
         if options is not None:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)

@@ -5,14 +5,14 @@ import numpy as np
 from support import needs
 
 
-def micro_outputs(content, samples):
+def micro_outputs(content, samples, arena_bytes=32 << 20):
     """Each output, with the same leading axis of runs as the samples."""
     runtime = needs.package("tflite_micro.python.tflite_micro.runtime")
     count = len(runtime.convert_bytearray_to_object(content).subgraphs[0].outputs)
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=32 << 20)
+    interpreter = runtime.Interpreter.from_bytes(content, arena_size=arena_bytes)
 
     runs = []
-    for sample in zip(*samples, strict=True):
+    for sample in _each_run(samples):
         for number, value in enumerate(sample):
             interpreter.set_input(np.asarray(value), number)
         interpreter.invoke()
@@ -28,12 +28,17 @@ def litert_outputs(content, samples):
     interpreter.allocate_tensors()
 
     runs = []
-    for sample in zip(*samples, strict=True):
+    for sample in _each_run(samples):
         for details, value in zip(interpreter.get_input_details(), sample, strict=True):
-            interpreter.set_tensor(details["index"], value)
+            interpreter.set_tensor(details["index"], np.asarray(value))
         interpreter.invoke()
         runs.append([interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()])
     return [np.stack(output) for output in zip(*runs, strict=True)]
+
+
+def _each_run(samples):
+    """A model without inputs runs once."""
+    return zip(*samples, strict=True) if samples else [()]
 
 
 def assert_same(actual, expected):

@@ -1,0 +1,96 @@
+"""Random ways to compile and build a model: a target, a schedule, pools and a toolchain."""
+
+import random
+from dataclasses import dataclass, fields, replace
+
+from fuzz.toolchains import PLAIN, Toolchain, draw_toolchain
+from snugnet.boards import Board
+from snugnet.memory import ConstantPool, WorkspacePool
+from snugnet.options import GOALS
+from snugnet.targets.host.cpu import CPUS
+
+TARGETS = {
+    "generic": 26,
+    "host": 18,
+    "cortex-m0plus": 13,
+    "cortex-m4": 18,
+    "cortex-m7": 3,
+    "cortex-m33": 3,
+    "cortex-m55": 13,
+    "opencl": 3,
+    "cuda": 3,
+}
+"""How often each is drawn."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    target: str = "generic"
+    cpu: str | None = None
+    """What the host target is tuned for, if not this machine."""
+    toolchain: Toolchain = PLAIN
+    optimize: str | None = None
+    ram: int | None = None
+    """Where the model does not fit, the size that the refusal names is used."""
+    board: Board | None = None
+    keep_inputs: bool = False
+    stream_input: bool = False
+    threads: int = 1
+    saves: bool = False
+    """Write the reports too."""
+
+    def changes(self):
+        """How it differs from the plainest setup."""
+        values = {field: getattr(self, field.name) for field in fields(self)}
+        return {field.name: value for field, value in values.items() if value != field.default}
+
+    def simpler(self):
+        """Each setup with one change less."""
+        for name in self.changes():
+            related = {"cpu": None, "threads": 1, "toolchain": PLAIN} if name == "target" else {}
+            yield replace(self, **{name: getattr(Setup, name)}, **related)
+
+
+def draw_setup(seed, input_count):
+    rng = random.Random(f"setup {seed}")
+    (target,) = rng.choices(list(TARGETS), list(TARGETS.values()))
+    if target in ("opencl", "cuda"):
+        return Setup(target, saves=rng.random() < 0.1)
+
+    cpu = rng.choice([None, None, rng.choice(CPUS).name]) if target == "host" else None
+    toolchain = draw_toolchain(rng, target, cpu)
+    memory = rng.choice(["any", "limited", "board", "board"])
+    inputs = rng.choice(["overwritten", "overwritten", "kept", "streamed", "streamed"])
+    return Setup(
+        target,
+        cpu,
+        toolchain,
+        optimize=rng.choice([None, *GOALS]),
+        ram=draw_size(rng) if memory == "limited" else None,
+        board=draw_board(rng) if memory == "board" else None,
+        keep_inputs=inputs == "kept",
+        stream_input=inputs == "streamed" and input_count == 1,
+        threads=rng.choice([1, 2, 3]) if target == "host" else 1,
+        saves=rng.random() < 0.1,
+    )
+
+
+def draw_size(rng):
+    return int(2 ** rng.uniform(6, 14))
+
+
+def draw_board(rng):
+    """The last pool of each kind is slow and has no limit."""
+
+    def pools(kind, name, count):
+        for number in range(count):
+            yield kind(
+                f"{name}{number}",
+                size_bytes=draw_size(rng) if number < count - 1 else None,
+                alignment=rng.choice([1, 1, 1, 4, 16, 64]),
+                owner=rng.choice(["generated", "generated", "caller"]),
+                read_latency_cycles=number * rng.choice([0, 5, 20]),
+            )
+
+    workspace = tuple(pools(WorkspacePool, "ram", rng.choice([1, 2, 2, 3])))
+    return Board(None, workspace, tuple(pools(ConstantPool, "rom", rng.choice([0, 1, 2]))))

@@ -1,0 +1,76 @@
+"""Random TensorFlow Lite graphs over all operators and types."""
+
+from fuzz.specimen import Specimen
+from fuzz.tflite_graphs import (  # noqa: F401  They register their steps.
+    control,
+    elementwise,
+    filters,
+    indexing,
+    moves,
+    recurrent,
+    reductions,
+)
+from fuzz.tflite_graphs.drawing import MOST_ELEMENTS, STEPS, Drawing
+from fuzz.tflite_graphs.records import Graph, file_of
+from fuzz.tflite_graphs.references import tolerance
+
+_TYPES = {"int8": 50, "float32": 22, "int16": 12, "uint8": 8, "int32": 4, "int64": 2, "bool": 2}
+_MOST_ATTEMPTS = 60
+
+
+class TfliteSpecimen(Specimen):
+    suffix = ".tflite"
+
+    def __init__(self, operators, shown):
+        """Its outputs are what nothing reads, and whichever of the `shown` values it computes."""
+        self._operators, self._shown = operators, shown
+        made = [value for operator in operators for value in operator.outputs]
+        read = dict.fromkeys(value for operator in operators for value in operator.inputs)
+        inputs = list(dict.fromkeys(v for op in operators for v in op.operands if v not in made))
+        outputs = [value for value in made if value not in read or value in shown]
+
+        self.content = file_of(Graph(operators, inputs, outputs))
+        self.operators = [operator.name for operator in operators]
+        self.samples = [value.runs for value in inputs]
+        self.expected = [value.runs for value in outputs]
+        self.tolerances = list(map(tolerance, outputs))
+
+    def only(self, kept):
+        # A variable's read and its assignment stay or go together.
+        gone = [op.variable for at, op in enumerate(self._operators) if at not in kept]
+        operators = (self._operators[at] for at in kept)
+        left = [op for op in operators if op.variable is None or op.variable not in gone]
+        part = TfliteSpecimen(left, self._shown)
+        return part if part.samples and part.expected else None
+
+
+def generate(seed):
+    d = Drawing(seed)
+    d.takes_inputs = d.chance(0.4)
+    (dtype,) = d.random.choices(list(_TYPES), list(_TYPES.values()))
+    d.values.append(latest := d.fed(d.coded(_input_shape(d), dtype, d.between(0.3, 12))))
+
+    # Half of the graphs are like real networks. In the others, rare operators are as likely as any.
+    bias, steps = d.one_of(0, 1), d.random.randint(3, 9)
+    for _ in range(_MOST_ATTEMPTS):
+        x = latest if d.chance(0.8) else d.one_of(*d.values)
+        suited = {f: weight**bias for f, (types, weight) in STEPS.items() if x.dtype in types}
+        (function,) = d.random.choices(list(suited), list(suited.values()))
+        if (result := d.attempt(function, x)) is not None:
+            steps -= 1
+            is_dull = result.runs.min() == result.runs.max() or result.size < 4
+            latest = x if is_dull else result
+        if steps == 0:
+            break
+    return TfliteSpecimen(d.operators, [value for value in d.values if d.chance(0.08)])
+
+
+def _input_shape(d):
+    while True:
+        batch, height = d.one_of(1, 1, 1, 1, 2, 3), d.one_of(1, 2, 3, 5, 8, 9, 12, 17, 24, 31)
+        width, channels = d.one_of(1, 2, 3, 4, 6, 7, 8, 11, 16), filters.draw_channels(d)
+        rank = d.one_of(*[4] * 12, 1, 2, 2, 3, 3, 5)
+        shape = (batch, 2, height, width, channels)
+        shape = shape if rank == 5 else (*(batch, height, width)[: rank - 1], channels)
+        if batch * height * width * channels <= MOST_ELEMENTS // 2:
+            return shape

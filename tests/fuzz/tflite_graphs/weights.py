@@ -1,0 +1,117 @@
+"""Weights and biases in each form that a file may hold them, with an output that suits them."""
+
+import math
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from fuzz.tflite_graphs.drawing import require
+from fuzz.tflite_graphs.records import RUNS, Value
+from fuzz.tflite_graphs.references import by_litert
+from support.models import limits
+
+_MOST_MULTIPLIES = 250_000
+
+
+def draw_layer(d, x, shape, axis, output_shape, *, may_be_packed=True):
+    """The weights, whose output channels lie along `axis`, the bias or None, and the output."""
+    channels = shape[axis]
+    depth = math.prod(shape) // channels
+    require(0 < math.prod(output_shape) * depth <= _MOST_MULTIPLIES and min(output_shape) > 0)
+    if x.dtype == "float32":
+        bias = d.filled(Value((channels,), "float32")) if d.chance(0.85) else None
+        return _float_weights(d, shape, axis, depth), bias, Value(tuple(output_shape), "float32")
+
+    weights = _integer_weights(d, x.dtype, shape, axis, may_be_packed)
+    steps = (weights.stand_in or weights).data.astype(float) - weights.zero_point
+    typical_sum = max(_root_mean_square(x.real / x.scale), 1) * math.sqrt(depth)
+    typical_sum *= max(_root_mean_square(steps), 1)
+
+    output = d.coded(output_shape, x.dtype, d.between(0.5, 12))
+    low, high = limits(x.dtype)
+    count = channels if x.dtype != "uint8" and d.chance(0.75) else 1
+    factors = (high - low) / 8 / typical_sum * 2 ** d.rng.uniform(-1.5, 1, count)
+    bias = d.rng.standard_normal(channels) * typical_sum * d.one_of(0.1, 0.5, 2)
+    if d.chance(0.2):
+        factors = 2 ** np.round(np.log2(factors))  # These make ties.
+    if count > 1 and x.dtype == "int8" and d.chance(0.25):
+        _deaden_channels(d, factors, bias)
+
+    weights.scale = np.float32(factors * output.scale / x.scale)
+    if weights.stand_in:
+        weights.stand_in.scale = weights.scale
+    if x.dtype != "uint8" and d.chance(0.1):
+        return weights, None, output
+    bias_type = "int64" if x.dtype == "int16" else "int32"
+    data = bias.clip(-(2**30), 2**30).astype(bias_type)
+    return weights, Value((channels,), bias_type, weights.scale * x.scale, data=data), output
+
+
+def _root_mean_square(values):
+    return math.sqrt(np.mean(values**2))
+
+
+def _deaden_channels(d, factors, bias):
+    """Trained networks have channels with a tiny scale and a huge bias."""
+    is_dead = d.rng.random(len(factors)) < d.one_of(0.2, 0.6)
+    factors[is_dead] = 10 ** d.rng.uniform(-9, -6.5, is_dead.sum())
+    bias[is_dead] = d.rng.uniform(-1, 1, is_dead.sum()) * 2**30
+
+
+def _integer_weights(d, dtype, shape, axis, may_be_packed):
+    if dtype == "uint8":
+        return d.filled(Value(shape, dtype, zero_point=d.random.randint(90, 160)))
+
+    weights = Value(shape, "int8", channel_axis=axis)
+    if dtype == "int8" and may_be_packed and d.chance(0.08):
+        plain = d.filled(weights, (-8, 7))
+        nibbles = np.pad(plain.data.ravel().view(np.uint8) & 15, (0, plain.size % 2))
+        data = (nibbles[::2] | nibbles[1::2] << 4).view(np.int8)
+        stored = {"type": schema.TensorType.INT4}
+        return Value(shape, "int8", data=data, channel_axis=axis, stored=stored, stand_in=plain)
+
+    d.filled(weights, d.one_of((-127, 127), (-127, 127), (-128, 127), (-2, 2), (0, 127)))
+    weights.data *= d.rng.random(shape) < d.one_of(1, 1, 1, 0.2)
+    return weights
+
+
+def _float_weights(d, shape, axis, depth):
+    size = 2 / math.sqrt(depth)
+    plain = d.filled(Value(shape, "float32"), (-size, size))
+    match d.one_of(*["plain"] * 8, "float16", "hybrid", "sparse", "input"):
+        case "float16":
+            return _expanded(d, "DEQUANTIZE", Value(shape, "float16", data=np.float16(plain.data)))
+        case "hybrid":
+            whole = d.filled(Value(shape, "int8", np.float32(size / 127), channel_axis=axis))
+            whole.stand_in = Value(shape, "float32", data=np.float32(whole.data * whole.scale))
+            return whole
+        case "sparse" if len(shape) == 2:
+            return _sparse(d, plain.data * (d.rng.random(shape) < 0.5))
+        case "input" if d.takes_inputs:
+            return d.fed(Value(shape, "float32"), (-size, size))
+    return plain
+
+
+def _expanded(d, name, stored, reference=by_litert):
+    weights = d.apply(
+        name, [stored], Value(stored.shape, "float32"), reference=reference, is_exact=True
+    )
+    d.values.remove(weights)
+    return weights
+
+
+def _sparse(d, matrix):
+    rows, columns = np.nonzero(matrix)
+    require(len(rows))
+    ends = np.cumsum(np.bincount(rows, minlength=len(matrix)))
+    compressed = schema.DimensionMetadataT(
+        format=schema.DimensionType.SPARSE_CSR,
+        arraySegmentsType=schema.SparseIndexVector.Int32Vector,
+        arraySegments=schema.Int32VectorT([0, *ends.tolist()]),
+        arrayIndicesType=schema.SparseIndexVector.Int32Vector,
+        arrayIndices=schema.Int32VectorT(columns.tolist()),
+    )
+    axes = [schema.DimensionMetadataT(denseSize=len(matrix)), compressed]
+    stored = {"sparsity": schema.SparsityParametersT([0, 1], [], axes)}
+    sparse = Value(matrix.shape, "float32", data=matrix[rows, columns], stored=stored)
+    return _expanded(d, "DENSIFY", sparse, lambda *_: [np.stack([matrix] * RUNS)])

@@ -1,0 +1,63 @@
+"""The compilers and flags that users build with."""
+
+import shutil
+from dataclasses import dataclass
+
+from snugnet.targets.names import FAMILIES
+
+LEVELS = ("-O0", "-O0", "-O1", "-O2", "-O2", "-O3", "-Os")
+SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+EMULATED = ("arm-gcc", "arm-clang")
+"""These build for the target's own Cortex-M."""
+
+PROGRAMS = {
+    "gcc": (["gcc"], []),
+    "clang": (["clang"], []),
+    "g++": (["g++", "-x", "c++", "-std=c++17"], []),
+    "clang++": (["clang++", "-x", "c++", "-std=c++17"], []),
+    "i686": (["i686-linux-gnu-gcc", "-static", "-msse2", "-mfpmath=sse"], ["qemu-i386"]),
+    "riscv64": (["riscv64-linux-gnu-gcc", "-static"], ["qemu-riscv64"]),
+    "aarch64": (["aarch64-linux-gnu-gcc", "-static", "-march=armv8.2-a+dotprod"], ["qemu-aarch64"]),
+}
+"""For the others: the command that builds a program, and the one that launches it."""
+_ON_THIS_CPU = ("gcc", "clang", "g++", "clang++")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    flags: tuple[str, ...]
+
+    @property
+    def missing(self):
+        """The programs that it needs and that are not installed."""
+        if self.name in EMULATED:
+            programs = ["arm-none-eabi-gcc", "qemu-system-arm"]
+        else:
+            programs = [command[0] for command in PROGRAMS[self.name] if command]
+        return [program for program in programs if not shutil.which(program)]
+
+
+PLAIN = Toolchain("gcc", ("-O0",))
+
+
+def draw_toolchain(rng, target, cpu):
+    """Code for one CPU must also be right on any other, so some of it is built for those."""
+    if target in FAMILIES and rng.random() < 0.85:
+        name = rng.choice(["arm-gcc", "arm-gcc", "arm-clang"])
+    elif cpu and "NEON" in cpu:
+        name = "aarch64"
+    else:
+        name = rng.choice(["gcc", "clang", "clang", "clang", *PROGRAMS])
+
+    flags = [rng.choice(LEVELS), rng.choice(["-fsigned-char", "-funsigned-char"])]
+    if name in ("gcc", "clang") and rng.random() < 0.6:
+        flags = [rng.choice(["-O0", "-O0", "-O1"]), flags[1], *SANITIZERS]
+    elif name != "arm-clang" and rng.random() < 0.2:
+        flags += ["-flto", *["-fuse-ld=lld"] * name.startswith("clang")]
+
+    if target == "generic":
+        flags += ["-pedantic"] if "++" in name else ["-std=c99", "-pedantic"]
+    if target == "host" and name in _ON_THIS_CPU and rng.random() < 0.8:
+        flags += ["-march=native", *["-fopenmp"] * name.startswith("g")]
+    return Toolchain(name, tuple(flags))

@@ -1,0 +1,123 @@
+"""One trial: compile a specimen in some setup, run it, and compare every output."""
+
+import re
+import tempfile
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import snugnet
+from fuzz.guards import Guards
+from fuzz.program import ProgramRunner
+from fuzz.toolchains import EMULATED, SANITIZERS
+from snugnet.importers import import_model
+from snugnet.options import Options
+from snugnet.pipeline import compile_for_gpu, compile_graph
+from snugnet.runners import start_emulator
+from snugnet.runners.toolchain import arm_gcc, zig
+from snugnet.targets.host import host_target
+from snugnet.targets.host.cpu import CPUS
+from snugnet.targets.names import GPU_TARGETS
+from snugnet.targets.registry import find_target
+from support.builds import WARNINGS
+from support.gpu import run_cuda_program, run_under_oclgrind
+
+_FLAGS = [*WARNINGS, "-Wvla"]
+
+
+def try_specimen(specimen, setup):
+    """Raises whatever goes wrong. Gives the setup that ran, which is another after a refusal."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"net{specimen.suffix}")
+        path.write_bytes(specimen.content)
+        setup, compilation = _compiled(import_model(path).require_graph(), setup)
+        if setup.saves:
+            snugnet.Build(compilation).save(folder)
+
+    if setup.target in GPU_TARGETS:
+        run = run_cuda_program if setup.target == "cuda" else run_under_oclgrind
+        outputs = run(compilation.code, specimen.samples)
+    else:
+        outputs = _run_between_guards(compilation.code, specimen.samples, setup.toolchain)
+
+    assert len(outputs) == len(specimen.expected)
+    for number, actual in enumerate(outputs):
+        _compare(number, actual, specimen.expected[number], specimen.tolerances[number])
+    return setup
+
+
+def _compiled(graph, setup):
+    if setup.target in GPU_TARGETS:
+        try:
+            return setup, compile_for_gpu(graph, setup.target, "net", Options())
+        except snugnet.UnsupportedError:
+            return _compiled(graph, replace(setup, target="generic"))  # Such as control flow.
+
+    cpu = next((cpu for cpu in CPUS if cpu.name == setup.cpu), None)
+    target = (
+        host_target(cpu, setup.threads) if setup.target == "host" else find_target(setup.target)
+    )
+    options = Options(
+        setup.optimize, setup.ram, setup.keep_inputs, setup.stream_input, board=setup.board
+    )
+    try:
+        compilation = compile_graph(graph, target, "net", options)
+    except snugnet.DoesNotFitError as refusal:
+        need = re.search(r"--ram (\d+)", str(refusal))
+        assert need and int(need[1]) > setup.ram, refusal
+        setup = replace(setup, ram=int(need[1]))
+        compilation = compile_graph(graph, target, "net", replace(options, ram=setup.ram))
+
+    for array in compilation.code.program.pools:
+        limit = array.pool and array.pool.size_bytes
+        assert limit is None or array.used_bytes <= limit, f"{array.name} is over its size"
+    return setup, compilation
+
+
+def _run_between_guards(code, samples, toolchain):
+    guards, runs = Guards(code), []
+    with _runner(guards, toolchain) as runner:
+        guards.soil(runner)
+        runner.reset()
+        for inputs in zip(*samples, strict=True):
+            guards.lend(runner)
+            runs.append(runner.run(list(map(np.asarray, inputs))))
+            guards.check(runner)
+
+            for number, array in enumerate(inputs if code.program.keeps_inputs else ()):
+                left = runner.read(runner.call(f"input_{number}"), array.nbytes)
+                assert left == array.tobytes(), f"input {number} was not kept"
+    return [np.stack(output) for output in zip(*runs, strict=True)]
+
+
+def _runner(guards, toolchain):
+    code, flags = guards.code, [*_FLAGS, *toolchain.flags]
+    functions = [function.name for function in (code.program.run, *code.program.accessors)]
+    functions += [pool.function for pool in guards.pools]
+
+    if toolchain.name in EMULATED:
+        compiler = (arm_gcc if toolchain.name == "arm-gcc" else zig)(code.target)
+        kept = [f"-Wl,-u,net_{function}" for function in functions]
+        return nullcontext(start_emulator(code, compiler, [*flags, *kept]))
+    poisons = ["-DPOISONS"] if SANITIZERS[0] in flags else []
+    return ProgramRunner(code, toolchain.name, [*flags, *poisons], functions)
+
+
+def _compare(number, actual, expected, tolerance):
+    forms = [(array.dtype, array.shape) for array in (actual, expected)]
+    assert forms[0] == forms[1], f"output {number} is {forms[0]}, not {forms[1]}"
+
+    # Doubles hold the difference of two int64 too coarsely to tell that it is zero.
+    with np.errstate(invalid="ignore"):
+        distance = np.abs(actual.astype(float) - expected)
+    is_close = (distance <= tolerance) & (np.asarray(tolerance) > 0)
+    is_right = (actual == expected) | is_close | (np.isnan(actual) & np.isnan(expected))
+    if not is_right.all():
+        first = tuple(map(int, np.argwhere(~is_right)[0]))
+        raise AssertionError(
+            f"output {number} is wrong in {np.sum(~is_right)} of {is_right.size} elements, by up "
+            f"to {distance.max():.3g} where {np.max(tolerance):.3g} is allowed: "
+            f"at {first} it is {actual[first]}, not {expected[first]}"
+        )
