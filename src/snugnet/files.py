@@ -1,13 +1,23 @@
 """Reading users' files, and writing results so that a failure leaves earlier ones whole."""
 
-import contextlib
 import os
-from collections.abc import Iterable, Mapping
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from snugnet.errors import InputError
 
-_MARK_WITHIN = 1024
+if sys.platform != "win32":
+    import fcntl
+
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_DRAFT = ".snugnet-{}.draft"
+_LOCK_SECONDS = 10
 
 
 def read_file(path: Path) -> bytes:
@@ -27,58 +37,198 @@ def read_file(path: Path) -> bytes:
 
 
 def refuse_to_overwrite(output: Path, inputs: Iterable[Path]) -> None:
-    for source in inputs:
-        if output.exists() and source.exists() and output.samefile(source):
-            raise InputError(f"{output}: this is also an input. Choose another output path.")
+    """Under whatever name: links of either kind count."""
+    place = _place_of(output)
+    for source in inputs if os.path.lexists(place) else ():
+        with suppress(OSError):
+            if place.samefile(source):
+                raise InputError(f"{output}: this is also an input. Choose another output path.")
 
 
-def refuse_to_replace_others_work(path: Path, mark: bytes) -> None:
-    """A file that is already there must be empty, or start with snugnet's mark."""
-    start = _start_of(path)
-    if start and mark not in start:
-        raise InputError(
-            f"{path}: snugnet did not write this file, so it will not replace it. "
-            "Choose another folder or --name."
-        )
+def write_files(
+    contents: Mapping[Path, bytes],
+    remove: Iterable[Path] = (),
+    meanwhile: tuple[Path, bytes] | None = None,
+) -> None:
+    """Write and remove all of the files, or after an error none of them.
+
+    Each is first written in full beside its place. Only a kill can stop the renames that follow
+    halfway. `meanwhile` gives what one of the files holds from the first rename until the last.
+    """
+    places = {path: _place_of(path) for path in contents}
+    with ExitStack() as stack:
+        for path in [path for path in contents if _is_stream(path)]:
+            with _blaming(path):
+                path.write_bytes(contents[path])
+            del places[path]
+        for path, place in places.items():
+            with _blaming(path):
+                _prepare(path, place, stack)
+        for folder in sorted({place.parent for place in places.values()}):
+            _take_turn(folder, stack)
+
+        changes: list[tuple[Path, bytes | None]] = [(path, contents[path]) for path in places]
+        changes += [(path, None) for path in remove]
+        if meanwhile is not None and meanwhile[0] in places:
+            changes.sort(key=lambda change: change[0] == meanwhile[0])
+            changes.insert(0, meanwhile)
+
+        with _signals_deferred(), ExitStack() as drafts:
+            _apply([_Change(path, content, drafts) for path, content in changes])
 
 
-def remove_own_work(path: Path, mark: bytes) -> None:
-    if mark in _start_of(path):
+class _Change:
+    """One file's new content, or its removal, ready to be made and undone by renaming."""
+
+    def __init__(self, path: Path, content: bytes | None, drafts: ExitStack) -> None:
+        self.path, self._drafts = path, drafts
+        self.place = path if content is None else _place_of(path)
+        with _blaming(path):
+            self._new = None if content is None else self._written(content)
+            self._old = self._kept() if os.path.lexists(self.place) else None
+
+    def make(self) -> None:
+        with _blaming(self.path):
+            self._put(self._new)
+
+    def undo(self) -> None:
+        self._put(self._old)
+
+    def _put(self, draft: Path | None) -> None:
+        if draft is None:
+            self.place.unlink(missing_ok=True)
+        else:
+            draft.replace(self.place)
+
+    def _written(self, content: bytes) -> Path:
+        draft = self._draft()
+        with draft.open("xb") as file:
+            with suppress(OSError):
+                shutil.copymode(self.place, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        return draft
+
+    def _kept(self) -> Path:
+        draft = self._draft()
         try:
-            path.unlink()
-        except OSError as error:
-            raise InputError(
-                f"{path}: it is out of date, but cannot be removed: {error.strerror}."
-            ) from None
+            os.link(self.place, draft, follow_symlinks=False)
+        except (OSError, NotImplementedError):  # A memory card has no hard links.
+            shutil.copy2(self.place, draft, follow_symlinks=False)
+        return draft
+
+    def _draft(self) -> Path:
+        draft = self.place.with_name(_DRAFT.format(os.urandom(8).hex()))
+        self._drafts.callback(_discard, draft)
+        return draft
 
 
-def _start_of(path: Path) -> bytes:
+def _apply(changes: list[_Change]) -> None:
+    made: list[_Change] = []
     try:
-        with path.open("rb") as file:
-            return file.read(_MARK_WITHIN)
-    except OSError:
-        return b""
+        for change in changes:
+            change.make()
+            made.append(change)
+            _flush(change.place.parent)
+    except BaseException:
+        # If a file cannot be put back, neither are those before it: `meanwhile` must stay.
+        with suppress(OSError):
+            for change in reversed(made):
+                change.undo()
+        raise
 
 
-def write_files(contents: Mapping[Path, bytes]) -> None:
-    """Write every file beside its place first, and move them in only when all are complete."""
-    drafts: dict[Path, Path] = {}
-    path = Path()
+def _place_of(path: Path) -> Path:
+    """A symbolic link stays, and the file behind it is replaced."""
+    return Path(os.path.realpath(path))
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, which is written to and never replaced."""
+    with _blaming(path):
+        return path.is_fifo() or path.is_char_device()
+
+
+def _prepare(path: Path, place: Path, stack: ExitStack) -> None:
+    if place.is_dir():
+        raise InputError(f"{path}: this is a folder, so a file cannot be written there.")
+    if os.path.lexists(place) and not (place.is_file() and os.access(place, os.W_OK)):
+        raise InputError(f"{path}: this is no file that may be written. Choose another path.")
+
+    for folder in reversed(place.parents):
+        if not folder.is_dir():
+            folder.mkdir(exist_ok=True)
+            stack.callback(_remove_if_empty, folder)
+
+
+def _take_turn(folder: Path, stack: ExitStack) -> None:
+    """Wait for other writers. Any draft that is there then was left by one that was killed."""
+    if sys.platform == "win32":
+        return
+    deadline = time.monotonic() + _LOCK_SECONDS
+
+    # Some file systems have no locks, and another program may hold this one for good.
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, handle)
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.01)
+            else:
+                for draft in folder.glob(_DRAFT.format("[0-9a-f]" * 16)):
+                    _discard(draft)
+                return
+
+
+def _flush(folder: Path) -> None:
+    """So that after a power cut no rename has overtaken an earlier one."""
+    with suppress(OSError), ExitStack() as stack:
+        handle = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, handle)
+        os.fsync(handle)
+
+
+def _discard(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        for path, content in contents.items():
-            if path.is_dir():
-                raise InputError(f"{path}: this is a folder, so a file cannot be written there.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            drafts[path] = path.with_name(f".{path.name}.{os.getpid()}.draft")
-            drafts[path].write_bytes(content)
-
-        for path, draft in drafts.items():
-            draft.replace(path)
+        yield
     except (FileExistsError, NotADirectoryError):
         raise InputError(f"{path.parent}: a file is in the way of this folder.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}.") from None
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    arrived: list[int] = []
+    try:
+        with handling_stop_signals(arrived.append):
+            yield
     finally:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        for number in arrived:
+            signal.raise_signal(number)
+
+
+@contextmanager
+def handling_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
+    """Only the main thread can handle signals, and those that are ignored stay so."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as stack:
+        for number in _STOP_SIGNALS:
+            if is_main and (earlier := signal.getsignal(number)) not in (None, signal.SIG_IGN):
+                stack.callback(signal.signal, number, earlier)
+                signal.signal(number, lambda arrived, _: handler(arrived))
+        yield

@@ -1,6 +1,9 @@
 """The `snugnet` command. Commands import the compiler inside their bodies, to start quickly."""
 
-from typing import Any
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NoReturn
 
 import click
 
@@ -10,28 +13,23 @@ from snugnet.cli.compile import compile_command
 from snugnet.cli.inspect import inspect_command
 from snugnet.cli.pin import pin_command
 from snugnet.cli.plan import plan_command
+from snugnet.cli.process import EXIT_CLOSED_PIPE, exit_code
 from snugnet.cli.profile import profile_command
 from snugnet.cli.run import run_command
-from snugnet.errors import DoesNotFitError, InternalError, SnugnetError
-
-_EXIT_NEGATIVE_ANSWER = 1
-_EXIT_BAD_INPUT = 2
-_EXIT_BUG = 70
 
 
 class _Commands(click.Group):
-    """Turns snugnet's errors into one message and an exit code."""
+    def main(  # type: ignore[override]
+        self, args: Sequence[str] | None = None, **options: Any
+    ) -> NoReturn:
+        command = partial(super().main, args, **options, standalone_mode=False)
+        sys.exit(exit_code(command, sys.argv[1:] if args is None else list(map(str, args))))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except InternalError as error:
-            click.echo(f"internal error, please report it: {error}", err=True)
-            ctx.exit(_EXIT_BUG)
-        except SnugnetError as error:
-            click.echo(f"error: {error}", err=True)
-            negative = isinstance(error, DoesNotFitError)
-            ctx.exit(_EXIT_NEGATIVE_ANSWER if negative else _EXIT_BAD_INPUT)
+        except BrokenPipeError:
+            ctx.exit(EXIT_CLOSED_PIPE)  # Click would give 1, which means a negative answer.
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -22,12 +22,14 @@ def compile_command(folder: Path, as_json: bool, **options: Any) -> None:
         from snugnet.report.terminal import show_build
         from snugnet.runners.code_size import measure_code
 
-        compilation = job_from(**options).compile(stage)
-        build = Build(compilation)
-        files = build.save(folder)
+        job = job_from(**options)
+        compilation = job.compile(stage)
 
         stage("Measuring the code")
         code = None if as_json else measure_code(compilation.code)
+
+        build = Build(compilation, job)
+        files = build.save(folder)
 
     if as_json:
         click.echo(json.dumps(build.report, indent=2))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from snugnet.job import Job
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_PLUGINS = "snugnet.plugins"
 
 # The commands check paths themselves, so that every bad file gets the same kind of message.
 PATH = click.Path(path_type=Path, readable=False)
@@ -20,7 +21,13 @@ PATH = click.Path(path_type=Path, readable=False)
 def _load_plugins(context: click.Context, option: click.Parameter, files: tuple[Path, ...]) -> None:
     from snugnet.plugins import load_plugins
 
+    context.meta[_PLUGINS] = files
     load_plugins(files)
+
+
+def plugin_files() -> tuple[Path, ...]:
+    """Those of the command that is running."""
+    return tuple(click.get_current_context().meta[_PLUGINS])
 
 
 plugin_option = click.option(

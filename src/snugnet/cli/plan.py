@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from snugnet.cli.options import PATH, plugin_option
+from snugnet.cli.options import PATH, plugin_files, plugin_option
 from snugnet.cli.progress import progress
 from snugnet.errors import InputError
 from snugnet.text import counted, printable
@@ -60,7 +60,7 @@ def plan_command(
         from snugnet.memory import plan_trace
 
         for written in filter(None, (output, plot)):
-            refuse_to_overwrite(written, filter(None, [board]))
+            refuse_to_overwrite(written, filter(None, [board, *plugin_files()]))
         pools, target = _pools_and_target(capacity, board)
         result = plan_trace(
             trace,

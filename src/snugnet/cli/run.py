@@ -1,14 +1,16 @@
 """`snugnet run`"""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 
-from snugnet.cli.options import PATH, input_option, job_from, model_options
+from snugnet.cli.options import PATH, input_option, job_from, model_options, plugin_files
 from snugnet.cli.progress import progress
 
 
@@ -27,7 +29,7 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
         from snugnet.runners import start_runner
         from snugnet.runners.arrays import run_all
 
-        refuse_to_overwrite(output, [options["model"], *inputs])
+        refuse_to_overwrite(output, chain(inputs, _sources(options["model"], options["board"])))
         job = job_from(**options)
         code, target = job.compile(stage).code, job.target_name
         arrays = InputFiles.load(inputs).inputs(len(code.program.inputs))
@@ -42,11 +44,23 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
             stage(f"Run {runs:,}")
             return ready
 
-        save_outputs(output, run_all(code.program, arrays, runner))
+        outputs = run_all(code.program, arrays, runner)
         cost = started().cost if runs else None
+        save_outputs(output, outputs)
 
     if as_json:
         result = {"target": target, "runs": runs, "output": str(output)}
         click.echo(json.dumps(result | (asdict(cost) if cost else {}), indent=2))
     else:
         show_run(runs, target, cost, output)
+
+
+def _sources(model: Path, board: str | None) -> Iterator[Path]:
+    """The files that compiling reads."""
+    from snugnet.importers import is_onnx
+
+    yield from (model, *plugin_files(), *([Path(board)] if board else []))
+    if is_onnx(model):
+        from snugnet.importers.onnx.data_files import data_files
+
+        yield from data_files(model)

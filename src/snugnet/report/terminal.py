@@ -38,7 +38,7 @@ def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Pa
 
     pools = [
         (
-            printable(pool["name"]),
+            pool["name"],
             *(_number(pool.get(key)) for key in ("used_bytes", "size_bytes", "moved_bytes")),
             " ".join(filter(None, [pool["kind"], pool.get("section")]))
             + ", the caller's" * (pool.get("owner") == "caller"),
@@ -82,7 +82,7 @@ def show_inspection(report: dict[str, Any]) -> None:
         return
     console.print(Text("This model does not compile:", "bold"))
     for reason in report["unsupported"]:
-        console.print(f"  {reason}", soft_wrap=True)
+        console.print(f"  {printable(reason)}", soft_wrap=True)
 
 
 def show_run(runs: int, target: str, cost: RunCost | None, path: Path) -> None:
@@ -99,8 +99,8 @@ def show_run(runs: int, target: str, cost: RunCost | None, path: Path) -> None:
 
 
 def show_profile(report: dict[str, Any]) -> None:
-    console = open_console()
-    console.print(Text(f"{report['name']} on {report['target']}: {report['method']}", "bold"))
+    console, method = open_console(), printable(report["method"])
+    console.print(Text(f"{report['name']} on {report['target']}: {method}", "bold"))
 
     rows = [*report["layers"], {**report, "operator": "The whole run"}]
     columns = [
@@ -166,7 +166,7 @@ def _show_peak(console: Console, peak: dict[str, Any]) -> None:
     where = (
         f"in operator {peak['index']} ({peak['operator']})" if peak["operator"] else "between runs"
     )
-    console.print(f"\nThe peak is {where}, with {peak['live_bytes']:,} bytes alive:")
+    console.print(f"\nThe peak is {printable(where)}, with {peak['live_bytes']:,} bytes alive:")
 
     shown, rest = peak["holders"][:_HOLDERS_SHOWN], peak["holders"][_HOLDERS_SHOWN:]
     rows = [(f"{holder['bytes']:,}", brief(holder["name"]), holder["reason"]) for holder in shown]
@@ -227,7 +227,7 @@ def table(rows: Iterable[Sequence[str]], *sides: Any, headers: Sequence[str] = (
     ]
     grid = Table(*columns, box=None, show_header=bool(headers), header_style="dim")
     for row in rows:
-        grid.add_row(*map(Text, row))
+        grid.add_row(*(Text(printable(cell)) for cell in row))
     return Group("", grid)
 
 

@@ -6,7 +6,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from snugnet.errors import ToolError
 from snugnet.runners.measurements import CodeSize
-from snugnet.runners.toolchain import cross_compiler, source_folder
+from snugnet.runners.toolchain import Compiler, cross_compiler, source_folder
 from snugnet.targets.c.files import code_file
 from snugnet.targets.gpu.program import GpuCode
 from snugnet.targets.program import CompiledCode
@@ -21,11 +21,15 @@ def measure_code(code: CompiledCode | GpuCode) -> CodeSize | None:
     if compiler is None:
         return None
 
+    try:
+        return _measured(code, compiler)
+    except ToolError:
+        return None
+
+
+def _measured(code: CompiledCode, compiler: Compiler) -> CodeSize:
     with source_folder(code) as folder:
-        try:
-            compiler.run(["-c", code_file(code.name), "-o", "code.o"], folder)
-        except ToolError:
-            return None
+        compiler.run(["-c", code_file(code.name), "-o", "code.o"], folder)
         with (folder / "code.o").open("rb") as file:
             image = ELFFile(file)
             size = sum(

@@ -7,6 +7,9 @@ from snugnet.ir.types import DType, Pointer
 from snugnet.targets.c.spelling import scalar_name
 from snugnet.targets.program import CompiledCode
 
+HOOKS_FILE = "layer-hooks.c"
+"""Defines the layer hooks. A build that lacks it gets idle ones."""
+
 _GLUE = "own-pools.c"
 
 
@@ -17,11 +20,11 @@ def self_contained(code: CompiledCode) -> CompiledCode:
         files = {name: unplaced * name.endswith(".c") + text for name, text in files.items()}
     if program.callers_pools:
         files[_GLUE] = _glue(code)
-    if program.layer_names and not any(name.startswith("hooks-") for name in files):
+    if program.layer_names and HOOKS_FILE not in files:
         hooks = (
             f"void {code.name}_layer_{side}(int32_t n) {{ (void)n; }}" for side in ("begin", "end")
         )
-        files["hooks-idle.c"] = "\n".join([f'#include "{code.name}.h"', *hooks, ""])
+        files[HOOKS_FILE] = "\n".join([f'#include "{code.name}.h"', *hooks, ""])
     return replace(code, files=files)
 
 

@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,13 +102,24 @@ def needing_sim(target: Target) -> Iterator[None]:
         ) from None
 
 
+def source_folder(code: CompiledCode | GpuCode) -> AbstractContextManager[Path]:
+    return temporary_files((self_contained(code) if isinstance(code, CompiledCode) else code).files)
+
+
 @contextmanager
-def source_folder(code: CompiledCode | GpuCode) -> Iterator[Path]:
-    code = self_contained(code) if isinstance(code, CompiledCode) else code
-    with tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True) as name:
-        for file, text in code.files.items():
-            Path(name, file).write_text(text, encoding="utf-8")
-        yield Path(name)
+def temporary_files(texts: Mapping[str, str]) -> Iterator[Path]:
+    with ExitStack() as stack:
+        try:
+            made = tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(made))
+            for name, text in texts.items():
+                (folder / name).write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise ToolError(
+                f"cannot write temporary files: {error.strerror}. "
+                "Make room, or name another folder in the variable TMPDIR."
+            ) from None
+        yield folder
 
 
 def source_names(code: CompiledCode) -> list[str]:

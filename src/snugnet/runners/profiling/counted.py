@@ -11,6 +11,7 @@ from unicorn.unicorn_py3.unicorn import Uc
 from snugnet.runners.cortex_m import CortexMRunner, count_instructions
 from snugnet.runners.cycles import cycle_model
 from snugnet.runners.measurements import Cost, Profile
+from snugnet.runners.own_pools import HOOKS_FILE
 from snugnet.targets.program import CompiledCode
 
 _HOOKS = """\
@@ -31,7 +32,7 @@ class _Counter(CortexMRunner):
         self._layer, self._next_address = -1, 0
         self.clear(code)
         hooks = _HOOKS.format(prefix=code.name) if code.program.hooked_layers else ""
-        super().__init__(replace(code, files={**code.files, "hooks-counted.c": hooks}))
+        super().__init__(replace(code, files={**code.files, HOOKS_FILE: hooks}))
         self.clear(code)
 
     def clear(self, code: CompiledCode) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.runners.measurements import Cost, Profile
+from snugnet.runners.own_pools import HOOKS_FILE
 from snugnet.runners.qemu import COUNTER_ADDRESS, TICKS_PER_INSTRUCTION, QemuRunner
 from snugnet.targets.program import CompiledCode
 
@@ -48,7 +49,7 @@ def tick_layers(
 ) -> Profile:
     count, prefix = hooked.program.hooked_layers, hooked.name
     source = _HOOKS.format(prefix=prefix, layers=count, counter=COUNTER_ADDRESS)
-    code = replace(hooked, files={**hooked.files, "hooks-ticked.c": source})
+    code = replace(hooked, files={**hooked.files, HOOKS_FILE: source})
     parts = QemuRunner(code)
     parts.run(inputs)
 

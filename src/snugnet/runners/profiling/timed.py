@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from snugnet.runners.host import HostRunner
 from snugnet.runners.measurements import Cost, Profile
+from snugnet.runners.own_pools import HOOKS_FILE
 from snugnet.runners.timing import best_of_many, for_a_while
 from snugnet.targets.program import CompiledCode
 
@@ -37,7 +38,7 @@ def time_layers(
     """Each figure is the best of many runs."""
     count = hooked.program.hooked_layers
     source = _HOOKS.format(prefix=hooked.name, layers=max(count, 1))
-    runner = HostRunner(replace(hooked, files={**hooked.files, "hooks-timed.c": source}))
+    runner = HostRunner(replace(hooked, files={**hooked.files, HOOKS_FILE: source}))
     address, samples = runner.call("layer_totals"), []
     for _ in for_a_while():
         runner.write(address, bytes(8 * count))
