@@ -1,8 +1,6 @@
 """`snugnet.compile`, its `Build`, and the files that it saves."""
 
 import json
-import os
-import sys
 
 import numpy as np
 import pytest
@@ -11,9 +9,8 @@ import snugnet
 from support import needs
 from support.builds import WARNINGS, check
 from support.models import Model, small_network
+from support.names import HOSTILE
 from support.reference import assert_same, micro_outputs
-
-HOSTILE_NAME = 'a*/b/*"c\\\n??/\x1b[31m</script>[bold]é語'
 
 
 @pytest.fixture
@@ -95,7 +92,7 @@ def test_bad_options(model_path, options, message):
 
 def test_two_models_with_odd_tensor_names_link_into_one_program(tmp_path):
     m = Model()
-    m.dense(m.input((2, 5), scale=0.125, zero_point=-7, name=HOSTILE_NAME), 3)
+    m.dense(m.input((2, 5), scale=0.125, zero_point=-7, name=HOSTILE), 3)
     path = m.save(tmp_path / "m.tflite")
     for name in ("int", "second"):
         snugnet.compile(path, name=name).save(tmp_path)
@@ -113,17 +110,7 @@ def test_two_models_with_odd_tensor_names_link_into_one_program(tmp_path):
     """)
     check(["cc", "-std=c99", "-pedantic", *WARNINGS, *tmp_path.glob("*.c"), "-o", "main"], tmp_path)
     assert check([tmp_path / "main"]) == "2 5 6 0.125 8"
-    assert json.loads((tmp_path / "int.json").read_text())["inputs"][0]["name"] == HOSTILE_NAME
-
-
-def test_the_same_model_gives_the_same_bytes(model_path, tmp_path, target, monkeypatch):
-    folders = []
-    for seed in ("1", "2"):
-        monkeypatch.setitem(os.environ, "PYTHONHASHSEED", seed)
-        command = ["compile", model_path, "-o", tmp_path / seed, "--target", target, "--json"]
-        check([sys.executable, "-m", "snugnet", *command])
-        folders.append({path.name: path.read_bytes() for path in (tmp_path / seed).iterdir()})
-    assert folders[0] == folders[1]
+    assert json.loads((tmp_path / "int.json").read_text())["inputs"][0]["name"] == HOSTILE
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,15 @@ def header_text(
     return guarded_header(prefix, about, sections, usage_lines(program, prefix))
 
 
+def helper_names(program: Program) -> list[str]:
+    """What the header may declare besides the program's functions, without the prefix."""
+    return [
+        *("layer_begin", "layer_end", "self_test"),
+        *(f"input_{number}_quantize" for number in range(len(program.inputs))),
+        *(f"output_{number}_dequantize" for number in range(len(program.outputs))),
+    ]
+
+
 def usage_lines(program: Program, prefix: str) -> list[str]:
     macro, pools = prefix.upper(), program.callers_pools
     call = "_in(&pools)" if pools else "()"
@@ -113,7 +122,7 @@ def usage_lines(program: Program, prefix: str) -> list[str]:
 def _pools_sections(program: Program, prefix: str) -> list[str]:
     macros, members, names = [], [], Namespace()
     for member, pool in program.callers_pools.items():
-        macro = names.claim(f"{prefix}_POOL_{member}".upper())
+        macro = names.claim(f"{prefix}_pool_{member}".lower()).upper()
         macros += [
             f"#define {macro}_BYTES {pool.used_bytes}",
             f"#define {macro}_ALIGNMENT {pool.alignment}",

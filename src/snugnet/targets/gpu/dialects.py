@@ -47,8 +47,11 @@ OPENCL_SCALARS = {
 _OPENCL_NUMBERS = [*OPENCL_SCALARS.values(), "bool", "half", "float", "double", "quad"]
 _OPENCL_WORDS = """
     barrier complex constant generic global imaginary kernel local pipe read_only read_write
-    uniform write_only
+    uniform write_only get_group_id get_local_id get_local_size get_num_groups
 """
+# A model's name and a kernel's may together be a built-in function's, which a driver may rename.
+_OPENCL_FAMILIES = ("atom", "atomic", "half", "native")
+_OPENCL_MEMBERS = (*ARITIES, "add", "sub", "and", "or", "min", "max", "divide", "rsqrt")
 _OPENCL_PRELUDE = "\n".join(
     [
         "#pragma OPENCL FP_CONTRACT OFF",
@@ -79,6 +82,7 @@ OPENCL = Dialect(
             *_OPENCL_WORDS.split(),
             *(f"{name}{lanes}" for name in _OPENCL_NUMBERS for lanes in ("", 2, 3, 4, 8, 16)),
             *ARITIES,
+            *(f"{family}_{name}" for family in _OPENCL_FAMILIES for name in _OPENCL_MEMBERS),
         ]
     ),
     natives=_natives(
