@@ -1,0 +1,42 @@
+"""LSTM, GRU and RNN."""
+
+import numpy as np
+
+from fuzz.onnx_graphs.operands import operand, pick_float, weights
+
+_GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
+_ACTIVATIONS = {"GRU": 2, "LSTM": 3, "RNN": 1}
+
+
+def recur(g, name):
+    x = pick_float(g, [3], lambda t: t.shape[0] <= 12)
+    moments, batch, depth = x.shape
+    direction, units = g.one_of(None, "reverse", "bidirectional"), g.between(1, 6)
+    count, rows = 2 if direction == "bidirectional" else 1, _GATES[name] * units
+
+    def state():
+        return g.maybe(operand(g, (count, batch, units)))
+
+    arguments = {
+        "W": weights(g, (count, rows, depth), depth),
+        "R": weights(g, (count, rows, units), 2 * units),
+        "B": g.maybe(weights(g, (count, 2 * rows), 4)),
+        "sequence_lens": g.one_of(None, None, operand(g, [batch], np.dtype("int32"), 1, moments)),
+        "initial_h": state(),
+        "direction": direction,
+        "hidden_size": units,
+        "clip": g.one_of(None, None, 0.8),
+    }
+    if g.chance(0.3):
+        arguments["activations"] = g.each(count * _ACTIVATIONS[name], "Tanh", "Sigmoid", "Softsign")
+    if name == "GRU":
+        arguments["linear_before_reset"] = g.maybe(1)
+    if name == "LSTM":
+        peepholes = g.maybe(weights(g, (count, 3 * units), 4))
+        arguments |= {"initial_c": state(), "P": peepholes, "input_forget": g.one_of(None, None, 1)}
+
+    wanted = g.each(3 if name == "LSTM" else 2, True, True, False)
+    return g.node(name, x, **arguments, outputs=wanted if any(wanted) else 1)
+
+
+STEPS = dict.fromkeys(_GATES, recur)

@@ -1,0 +1,79 @@
+"""Run one node: by onnxruntime, or by ONNX's own evaluator where that has no kernel."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import defs, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from fuzz.onnx_graphs.tensor import UnfitError
+from support.onnx_graphs import runtime
+
+CONTRIB = "com.microsoft"
+NEWEST_IN_RUNTIME = 28
+
+
+@cache
+def schema_of(name, opset):
+    return defs.get_schema(name, opset) if defs.has(name, opset) else None
+
+
+def exists(name, opset):
+    if "::" in name:
+        return opset > 10
+    schema = schema_of(name, opset)
+    return schema is not None and not schema.deprecated
+
+
+def graph_of(nodes, inputs, outputs, constants):
+    initializers = [numpy_helper.from_array(t.runs[0], t.name) for t in constants]
+    return helper.make_graph(nodes, "graph", [t.described() for t in inputs], outputs, initializers)
+
+
+def model_of(graph, opset):
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(CONTRIB, 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def session_of(model):
+    ort = runtime()
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4  # Failures are exceptions as well.
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
+
+
+def runner(node, reads, opset):
+    """A function from the arrays that a node reads, by name, to its results."""
+    if node.domain or schema_of(node.op_type, opset).since_version <= NEWEST_IN_RUNTIME:
+        opset = min(opset, NEWEST_IN_RUNTIME)
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    model = model_of(graph_of([node], reads, outputs, []), opset)
+    try:
+        session = session_of(model) if opset <= NEWEST_IN_RUNTIME else _evaluator(model)
+    except Exception as error:
+        has_subgraph = any(given.HasField("g") for given in node.attribute)
+        if "NOT_IMPLEMENTED" not in str(error) or node.domain or has_subgraph:
+            raise UnfitError(error) from None
+        session = _evaluator(model)
+
+    def run(feeds):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                results = session.run(None, feeds)
+        except Exception as error:  # Each has its own limits, and no common class for them.
+            raise UnfitError(error) from None
+        return [r if isinstance(r, list) else np.asarray(r) for r in results]
+
+    return run
+
+
+def _evaluator(model):
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        return ReferenceEvaluator(model)
+    except Exception as error:
+        raise UnfitError(error) from None
