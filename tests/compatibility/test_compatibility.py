@@ -3,18 +3,50 @@
 import csv
 import json
 
+import click
 from click.testing import CliRunner
 
 import public_surface
 import snugnet
 from public_surface import MODEL, STORED
 from snugnet.cli import main
+from snugnet.targets.c import header
 
 
 def test_the_public_surface_is_the_committed_one():
     today, committed = public_surface.surface(), public_surface.committed()
-    assert sorted(committed - today) == [], "programs may rely on these"
+    assert public_surface.breaks(committed, today) == [], "programs may rely on these"
     assert sorted(today - committed) == [], "if these are meant to be public, run `make docs`"
+
+
+def test_each_kind_of_break_is_noticed(monkeypatch):
+    def pin_model(model, output, effort):
+        pass
+
+    output, *_ = options = main.commands["pin"].params[1:]
+    arena = click.Option(["--arena"], required=True)
+    monkeypatch.setattr(main.commands["pin"], "params", [*options, arena])
+    monkeypatch.setattr(output, "opts", ["-o"])
+    monkeypatch.setattr(snugnet, "pin_model", pin_model, raising=False)
+    monkeypatch.setattr(snugnet, "__all__", [n for n in snugnet.__all__ if n != "Window"])
+    monkeypatch.setattr(header, "_DEQUANTIZE", header._DEQUANTIZE.replace("float {", "double {"))
+
+    broken = public_surface.breaks(public_surface.committed(), public_surface.surface())
+    assert set(broken) >= {
+        "$ snugnet pin --arena is new and required",
+        "$ snugnet pin --output is gone",
+        "$ snugnet pin argument 0 is gone",
+        "snugnet.pin_model(effort) is new and required",
+        "snugnet.Window is gone",
+        "plain net.h: static inline float net_output_0_dequantize(int8_t stored) is gone",
+    }
+
+
+def test_a_stored_board_means_what_it_did():
+    pools = snugnet.compile(MODEL, board=STORED / "board.toml").report["pools"]
+    stored = json.loads((STORED / "net.json").read_text())["pools"]
+    for key in ("name", "kind", "size_bytes", "section", "owner"):
+        assert [pool[key] for pool in pools] == [pool[key] for pool in stored]
 
 
 def rows(path):
