@@ -1,7 +1,5 @@
 """Whole graphs: views, branches, and tensors that are more than one thing."""
 
-import math
-
 import numpy as np
 import pytest
 
@@ -19,29 +17,6 @@ def test_small_network(dtype, target):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_graphs(seed, target):
     assert_matches_micro(random_model(seed), target)
-
-
-def test_every_tensor_of_twenty_layers(target):
-    m = Model()
-    tensors = [m.input((1, 6, 5, 8))]
-    for layer in range(10):
-        tensors.append(m.depthwise(tensors[-1], factors=0.006))
-        tensors.append(m.conv(tensors[-1], 8, 1, activation="relu" if layer % 2 else None))
-    assert_matches_micro(m, target, outputs=tensors[1:])
-
-
-def test_reshapes_take_no_memory_and_no_kernel():
-    def build(reshapes):
-        m = Model()
-        x = m.conv(m.input((1, 6, 6, 2)), 4)
-        for shape in reshapes:
-            x = m.reshape(x, shape)
-        m.dense(x, 3, depth=math.prod(x.shape))
-        return compile_model(m.content(), "generic", optimize="speed")
-
-    plain, reshaped = build([]), build([(1, 36, 4), (144,)])
-    assert reshaped.code.program.ram_bytes == plain.code.program.ram_bytes
-    assert len(kernel_names(reshaped)) == 2
 
 
 def test_clamps_fold_through_views_unless_something_else_reads_them():

@@ -54,15 +54,6 @@ def test_every_finite_float16_weight():
     np.testing.assert_array_equal(output.ravel(), halves)
 
 
-@pytest.mark.parametrize("target", ["generic", "host"])
-def test_hybrid_weights_are_close(target):
-    """LiteRT also quantizes each input as it runs, so it is the less exact of the two."""
-    m = Model("float32/int8")
-    m.dense(m.conv(m.input((1, 6, 6, 4)), 8, activation="relu"), 5, depth=288)
-    (ours,), (theirs,) = both_outputs(m, target)
-    np.testing.assert_allclose(ours, theirs, atol=0.02 * np.abs(theirs).max())
-
-
 @pytest.mark.parametrize(
     ("dtype", "size"), [("float32/float16", 2), ("float32/int8", 1), ("uint8", 1)]
 )

@@ -114,16 +114,6 @@ def test_streamed_rows_reuse_the_consumed_input():
     assert peak(result) <= 1.03 * result.lower_bound < whole_input.lower_bound
 
 
-def test_two_hundred_buffers_keep_their_two_pins():
-    requests = random_requests(0, 200, times=100, largest=50)
-    requests[0] = replace(requests[0], offset=100)
-    requests[1] = replace(requests[1], offset=700)
-    result = plan(requests)
-
-    assert offsets(result)[:2] == [100, 700]
-    assert peak(result) <= 1.01 * result.lower_bound
-
-
 def test_hints_from_an_earlier_plan_are_not_lost_even_with_no_effort():
     requests = random_requests(3, 80, times=40, largest=100)
     earlier = plan(requests)

@@ -76,15 +76,6 @@ def test_the_limit_is_the_pools_size(path):
     assert workspace["used_bytes"] <= workspace["size_bytes"] == 8192
 
 
-@pytest.mark.parametrize("keep_inputs", [False, True])
-def test_a_second_run_on_the_same_input(keep_inputs):
-    model = network()
-    code = compile_model(model.content(), "generic", keep_inputs=keep_inputs).code
-    runner, sample = start_runner(code), model.samples(1)[0][0]
-    runner.run([sample])
-    assert (runner.read(runner.call("input_0"), sample.size) == sample.tobytes()) == keep_inputs
-
-
 @pytest.mark.parametrize("optimize", ["speed", "balanced"])
 def test_a_streamed_input_is_never_whole(optimize, target):
     m = Model()

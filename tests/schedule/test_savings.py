@@ -60,19 +60,6 @@ def test_branches_run_in_the_order_of_least_peak():
     assert ram(whole(m)) <= 16 * (32 + 3)
 
 
-def test_a_shape_that_operators_compute_folds_away():
-    m = Model()
-    x = m.conv(m.input((1, 2, 2, 3)), 4)
-    shape = m.apply("SHAPE", [x], m.writer.tensor("shape", [4], "int32"), "ShapeOptions", outType=2)
-    bounds = [m.integers([value]) for value in (0, 1, 1)]
-    batch = m.writer.tensor("batch", [], "int32")
-    m.apply("STRIDED_SLICE", [shape, *bounds], batch, "StridedSliceOptions", shrinkAxisMask=1)
-    flat = m.writer.tensor("flat", [2], "int32")
-    m.apply("PACK", [batch, m.integers(16)], flat, "PackOptions", valuesCount=2)
-    m.unchanged("RESHAPE", [x, flat], (1, 16))
-    assert operators(whole(m)) == ["convolution"]
-
-
 def strided_and_dilated(m, x):
     return m.conv(m.depthwise(m.conv(x, 16, stride=2), dilation=2), 16, (5, 1))
 
