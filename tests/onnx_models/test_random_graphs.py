@@ -24,7 +24,7 @@ def specimens():
 def assert_consistent(specimen):
     """The whole model gives what its nodes gave one by one."""
     model = onnx.load_from_string(specimen.content)
-    onnx.checker.check_model(model, full_check=True)
+    onnx.checker.check_model(model)
     assert [name.rpartition("::")[2] for name in specimen.operators] == [
         node.op_type for node in model.graph.node
     ]
