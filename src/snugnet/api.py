@@ -54,7 +54,7 @@ class Build:
         """Build the C if need be, run it on one array for each input, and return the outputs.
 
         If the arrays have an extra leading axis, it is a sequence of runs, and the outputs have it
-        too. A Cortex-M target runs in an emulator.
+        too. So is a batch of N for an input whose batch is 1. A Cortex-M target runs emulated.
         """
         return run_all(self._compilation.code.program, arrays, lambda: self._runner)
 

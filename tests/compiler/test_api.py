@@ -18,7 +18,7 @@ def model_path(tmp_path):
     return small_network().save(tmp_path / "small.tflite")
 
 
-def test_one_run_and_a_sequence(model_path, target):
+def test_a_sequence_a_batch_and_one_run(model_path, target):
     build, samples = snugnet.compile(str(model_path), target=target), small_network().samples(3)
     if target == "cortex-m4":
         needs.package("unicorn")
@@ -26,6 +26,7 @@ def test_one_run_and_a_sequence(model_path, target):
 
     assert_same(build.run(*samples), expected)
     build.reset()
+    assert_same(build.run(samples[0][:, 0]), expected)
     assert_same(build.run(samples[0][2].tolist()), [expected[0][2]])
 
 

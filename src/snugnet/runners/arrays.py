@@ -70,7 +70,9 @@ def _conformed(number: int, given: ArrayLike, tensor: Tensor) -> NDArray[Any]:
 
     found = describe_type(array.dtype, array.shape)
     if tensor.shape not in (array.shape, array.shape[1:]):
-        raise refusal(found, "Reshape it. One extra leading axis is a sequence of runs.")
+        if not array.ndim or tensor.shape != (1, *array.shape[1:]):
+            raise refusal(found, "Reshape it. One extra leading axis is a sequence of runs.")
+        array = array[:, None]  # A batch for a model that takes one item at a time.
     if array.dtype.kind not in "iufb":
         raise refusal(found, "Give numbers.")
     if tensor.is_float:
