@@ -76,6 +76,12 @@ def test_unfused_each_operator_is_one_kernel_between_halves():
     assert build.report["auxiliary_bytes"] == 2 * IMAGE_BYTES // 2
 
 
+def test_an_auxiliary_tensor_is_not_called_an_output():
+    sketch, _ = sketched("t=conv2d(x,w); auxiliary(t); u=softmax(t); output(u)")
+    reasons = [list(kernel.stores.values()) for kernel in sketch.build().kernels]
+    assert reasons == [["it is an auxiliary tensor"], ["it is an output"]]
+
+
 def test_the_build_describes_its_kernels_and_tensors():
     sketch, tensors = sketched("t=conv2d(x,w); u=tanh(t); v=pool2d(u); output(v)")
     t, u = tensors["t"], tensors["u"]

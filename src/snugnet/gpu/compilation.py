@@ -52,9 +52,11 @@ def compile_kernels(
         raise UnsupportedError(f"these parts of the model do not run on {target}:{listed}")
 
     regions = Regions(graph)
-    kernels = [
-        write_kernel(g, regions, traits) for g in fuse(graph, traits, across_operators=fuses)
-    ]
+    outputs = graph.outputs[: len(graph.outputs) - len(state) - auxiliary]
+    others = "state" if state else "an auxiliary tensor"
+    kept = {tensor: "an output" if tensor in outputs else others for tensor in graph.results}
+    groups = fuse(graph, traits, across_operators=fuses, kept=kept)
+    kernels = [write_kernel(group, regions, traits) for group in groups]
     arena = Arena(graph, kernels, auxiliary)
     for buffer, size in arena.sizes.items():
         if size > _LARGEST_BUFFER:
@@ -64,7 +66,6 @@ def compile_kernels(
             )
 
     inputs = graph.inputs[: len(graph.inputs) - len(state)]
-    outputs = graph.outputs[: len(graph.outputs) - len(state) - auxiliary]
     feedback = tuple(
         Feedback(
             DeviceBuffer("output", len(outputs) + n),

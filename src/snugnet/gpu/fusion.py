@@ -41,9 +41,18 @@ class Group:
         return [*self.inlined, *self.nodes]
 
 
-def fuse(graph: Graph, traits: Mapping[Node, Traits], *, across_operators: bool) -> list[Group]:
-    """Without `across_operators`, only the nodes of one operator of the model share a kernel."""
-    return _Fusion(graph, traits, across_operators).groups()
+def fuse(
+    graph: Graph,
+    traits: Mapping[Node, Traits],
+    *,
+    across_operators: bool,
+    kept: Mapping[Tensor, str],
+) -> list[Group]:
+    """Without `across_operators`, only the nodes of one operator of the model share a kernel.
+
+    `kept` says what each of the graph's results is to the user.
+    """
+    return _Fusion(graph, traits, across_operators, kept).groups()
 
 
 def _is_widening(node: Node) -> bool:
@@ -52,11 +61,17 @@ def _is_widening(node: Node) -> bool:
 
 
 class _Fusion:
-    def __init__(self, graph: Graph, traits: Mapping[Node, Traits], across_operators: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        traits: Mapping[Node, Traits],
+        across_operators: bool,
+        kept: Mapping[Tensor, str],
+    ) -> None:
         self._traits, self._across_operators = traits, across_operators
         self._regions = regions = Regions(graph)
         self._nodes = [node for node in graph.nodes if not is_layout(node)]
-        self._results = [regions.span(tensor) for tensor in graph.results]
+        self._results = [(regions.span(tensor), role) for tensor, role in kept.items()]
         self._own_buffers = {regions.span(t).region for t in (*graph.inputs, *graph.results)}
 
         self._writers: dict[Tensor, list[Node]] = defaultdict(list)
@@ -149,8 +164,10 @@ class _Fusion:
             return "a kernel with more tensors might have too many arguments for a device"
         return None
 
-    def _is_result(self, node: Node) -> bool:
-        return any(span.overlaps(self._span(node.output)) for span in self._results)
+    def _role(self, node: Node) -> str | None:
+        """What its result is to the user, if anything."""
+        own = self._span(node.output)
+        return next((role for span, role in self._results if span.overlaps(own)), None)
 
     def _outside_reads(self, group: Group) -> list[tuple[Node, Node, Tensor]]:
         return [
@@ -166,8 +183,8 @@ class _Fusion:
             return None
         reads = self._outside_reads(group)
         readers = {self._group_of[reader] for _, reader, _ in reads}
-        if any(map(self._is_result, group.nodes)):
-            return "its kernel also writes an output"
+        if role := next(filter(None, map(self._role, group.nodes)), None):
+            return f"its kernel also writes {role}"
         if len(readers) != 1:
             return "several kernels read it"
 
@@ -222,8 +239,8 @@ class _Fusion:
         self._groups.remove(group)
 
     def _why_stored(self, node: Node, why_not_inlined: str | None) -> str | None:
-        if self._is_result(node):
-            return "it is an output"
+        if role := self._role(node):
+            return f"it is {role}"
         group = self._group_of[node]
         outside = [
             reader for reader, _ in self._readers[node] if self._group_of[reader] is not group
