@@ -1,26 +1,19 @@
 """Run generated code on an emulated Cortex-M, and count its instructions and its stack."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from numpy.typing import NDArray
 from unicorn import arm_const, unicorn_const
 from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from snugnet.errors import InternalError
-from snugnet.runners.image import link, require_cross_compiler
-from snugnet.runners.measurements import RunCost
-from snugnet.runners.runner import Runner
-from snugnet.runners.toolchain import (
-    Compiler,
-    source_folder,
-)
+from snugnet.runners.emulated import STACK_BYTES, EmulatedRunner
+from snugnet.runners.image import link
+from snugnet.runners.toolchain import Compiler, source_folder
 from snugnet.targets.program import CompiledCode
 
 _PAGE = 0x1000
 _RETURN_ADDRESS = 0x1000
-_STACK_BASE, _STACK_BYTES = 0x7000_0000, 0x10_0000
-_PAINT = b"\xa5"
+_STACK_BASE = 0x7000_0000
 _THUMB = 1
 
 # These add float instructions to the M4's, which also runs the M0+'s code.
@@ -30,12 +23,11 @@ _LATER_CORES = {
 }
 
 
-class CortexMRunner(Runner):
+class CortexMRunner(EmulatedRunner):
     def __init__(
         self, code: CompiledCode, compiler: Compiler | None = None, flags: Sequence[str] = ()
     ) -> None:
-        super().__init__(code)
-        self._compiler = compiler or require_cross_compiler(code)
+        super().__init__(code, compiler, _STACK_BASE)
         with source_folder(code) as folder:
             entry = f"-Wl,-e,{code.name}_{code.program.run.name}"
             image = link(code, folder, self._compiler, "image.ld", [*flags, entry])
@@ -48,28 +40,11 @@ class CortexMRunner(Runner):
 
         # Unicorn's hook for single instructions misses some, so whole blocks are counted.
         self._blocks: dict[tuple[int, int], int] = {}
-        self._instructions = self._most_instructions = 0
         self.cpu.hook_add(unicorn_const.UC_HOOK_BLOCK, self.count_block)
         self.reset()
 
-    @property
-    def cost(self) -> RunCost:
-        return RunCost(
-            instructions=self._most_instructions,
-            stack_bytes=self._stack_used(),
-            static_ram_bytes=sum(len(s.content) for s in self._sections if s.is_ram),
-            flash_bytes=sum(len(s.content) for s in self._sections if s.is_stored),
-            compiler=self._compiler.name,
-        )
-
-    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        self._instructions = 0
-        outputs = super().run(inputs)
-        self._most_instructions = max(self._most_instructions, self._instructions)
-        return outputs
-
     def call(self, function: str) -> int:
-        self.cpu.reg_write(arm_const.UC_ARM_REG_SP, _STACK_BASE + _STACK_BYTES)
+        self.cpu.reg_write(arm_const.UC_ARM_REG_SP, _STACK_BASE + STACK_BYTES)
         self.cpu.reg_write(arm_const.UC_ARM_REG_LR, _RETURN_ADDRESS | _THUMB)
         try:
             self.cpu.emu_start(self.symbols[f"{self.code.name}_{function}"], _RETURN_ADDRESS)
@@ -98,12 +73,8 @@ class CortexMRunner(Runner):
             self.write(section.address, section.content)
 
         self.cpu.mem_map(_RETURN_ADDRESS, _PAGE, flash)
-        self.cpu.mem_map(_STACK_BASE, _STACK_BYTES, ram)
-        self.write(_STACK_BASE, _PAINT * _STACK_BYTES)
-
-    def _stack_used(self) -> int:
-        used = len(self.read(_STACK_BASE, _STACK_BYTES).lstrip(_PAINT))
-        return used + -used % 4
+        self.cpu.mem_map(_STACK_BASE, STACK_BYTES, ram)
+        self._paint_stack()
 
     def count_block(self, cpu: Uc, address: int, size: int, _: object) -> None:
         block = (address, size)

@@ -12,14 +12,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from snugnet.errors import InternalError, ToolError
-from snugnet.runners.image import link, require_cross_compiler
-from snugnet.runners.measurements import RunCost
-from snugnet.runners.runner import Runner
+from snugnet.runners.emulated import STACK_BYTES, EmulatedRunner
+from snugnet.runners.image import link
 from snugnet.runners.toolchain import SUPPORT, Compiler, source_folder
 from snugnet.targets.program import CompiledCode
 
@@ -38,8 +34,7 @@ _OPTIONS = (
 )
 _MONITOR_SECTIONS = (".vectors", ".monitor")
 _INSTRUCTIONS_AROUND_A_CALL = 2
-_STACK_BASE, _STACK_BYTES = 0x2100_0000, 0x10_0000
-_PAINT = b"\xa5"
+_STACK_BASE = 0x2100_0000
 
 
 class _Request(IntEnum):
@@ -48,18 +43,16 @@ class _Request(IntEnum):
     WRITE = 2
 
 
-class QemuRunner(Runner):
+class QemuRunner(EmulatedRunner):
     def __init__(
         self, code: CompiledCode, compiler: Compiler | None = None, flags: Sequence[str] = ()
     ) -> None:
-        super().__init__(code)
         if shutil.which(QEMU) is None:
             raise ToolError(
                 f"running {code.target.name} code needs the program {QEMU}. "
                 f"Run: sudo apt install {QEMU} (on macOS: brew install qemu)"
             )
-        self._compiler = compiler or require_cross_compiler(code)
-        self._instructions = self._most_instructions = 0
+        super().__init__(code, compiler, _STACK_BASE)
 
         with source_folder(code) as folder:
             monitor = [str(SUPPORT / "monitor.c"), "-Wl,-e,snugnet_monitor"]
@@ -70,30 +63,12 @@ class QemuRunner(Runner):
             # The first reply shows that QEMU has loaded the image, so the folder can go.
             self._process = _start(image.path)
             weakref.finalize(self, _stop, self._process)
-            self.write(_STACK_BASE, _PAINT * _STACK_BYTES)
+            self._paint_stack()
             self.reset()
-
-    @property
-    def cost(self) -> RunCost:
-        untouched = self.read(_STACK_BASE, _STACK_BYTES)
-        stack_bytes = len(untouched.lstrip(_PAINT))
-        return RunCost(
-            instructions=self._most_instructions,
-            stack_bytes=stack_bytes + -stack_bytes % 4,
-            static_ram_bytes=sum(len(s.content) for s in self._sections if s.is_ram),
-            flash_bytes=sum(len(s.content) for s in self._sections if s.is_stored),
-            compiler=self._compiler.name,
-        )
-
-    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        self._instructions = 0
-        outputs = super().run(inputs)
-        self._most_instructions = max(self._most_instructions, self._instructions)
-        return outputs
 
     def call(self, function: str) -> int:
         address = self.symbols[f"{self.code.name}_{function}"]
-        self._send(_Request.CALL, address, _STACK_BASE + _STACK_BYTES)
+        self._send(_Request.CALL, address, _STACK_BASE + STACK_BYTES)
         result, ticks, centiseconds = struct.unpack("<3I", self._receive(12))
 
         # The timer has 32 bits. A slower one tells how often it wrapped.

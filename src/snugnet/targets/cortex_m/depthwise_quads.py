@@ -4,14 +4,12 @@ For each four channels the constants hold their biases, their weights as int16 p
 multipliers, addends and shifts. Weights and biases already carry the requantizer's left shift.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
-from snugnet.graph.window import Window
 from snugnet.ir import Builder
 from snugnet.ir.expr import select
 from snugnet.ir.function import Function, Native
@@ -20,6 +18,7 @@ from snugnet.ops.convolution import Convolution
 from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.cortex_m.assembler import SP, Register, Routine
 from snugnet.targets.cortex_m.requantize import ChannelScaling, Requantizer
+from snugnet.targets.depthwise_shape import DepthwiseShape
 from snugnet.targets.kernel import Kernel, RowFrame
 from snugnet.targets.tiling import TileRun, tile_runs
 
@@ -30,19 +29,7 @@ _MOST_UNROLLED_TAPS = 600
 """Over all of a row's edge cases. Each tap takes about 28 bytes of code."""
 
 
-@dataclass(frozen=True)
-class _Shape:
-    taps_y: int
-    columns: Window
-    input_width: int
-    channels: int
-    padding: int
-    requantizer: Requantizer
-
-    @property
-    def taps(self) -> int:
-        return self.taps_y * self.columns.size
-
+class _Shape(DepthwiseShape[Requantizer]):
     @property
     def scaling_words(self) -> int:
         return self.requantizer.words

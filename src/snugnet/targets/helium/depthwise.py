@@ -5,14 +5,12 @@ products. For each eight channels the constants hold the biases of both halves, 
 scaling of both halves. Where eight do not divide the channels, the first two groups overlap.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
-from snugnet.graph.window import Window
 from snugnet.ir import Builder
 from snugnet.ir.expr import maximum, select
 from snugnet.ir.function import Function, Native
@@ -20,6 +18,7 @@ from snugnet.ir.types import INT8, INT32, UINT32, Pointer
 from snugnet.ops.convolution import Convolution
 from snugnet.ops.integer_filter import IntegerFilter
 from snugnet.targets.cortex_m.assembler import Register
+from snugnet.targets.depthwise_shape import DepthwiseShape
 from snugnet.targets.helium.assembler import HALVES, REACH, VECTOR_BYTES, VectorRoutine
 from snugnet.targets.helium.requantize import QUAD, Requantizer, as_words, choose_requantizer
 from snugnet.targets.kernel import Kernel, RowFrame
@@ -34,19 +33,7 @@ _MOST_UNROLLED_TAPS = 600
 _INSTRUCTIONS_PER_TAP, _INSTRUCTIONS_PER_GROUP = 6, 18
 
 
-@dataclass(frozen=True)
-class _Shape:
-    taps_y: int
-    columns: Window
-    input_width: int
-    channels: int
-    padding: int
-    requantizer: Requantizer
-
-    @property
-    def taps(self) -> int:
-        return self.taps_y * self.columns.size
-
+class _Shape(DepthwiseShape[Requantizer]):
     @property
     def groups(self) -> int:
         return -(-self.channels // GROUP)
