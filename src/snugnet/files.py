@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from snugnet import limits
 from snugnet.errors import InputError
 
 if sys.platform != "win32":
@@ -18,12 +19,19 @@ if sys.platform != "win32":
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _DRAFT = ".snugnet-{}.draft"
 _LOCK_SECONDS = 10
+_TOO_LARGE = "Check the path, or split the file"
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Path, limit: limits.Limit = limits.FILE_BYTES) -> bytes:
     """The bytes of a file that must exist and hold something."""
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file, limits.of_file(path):
+            size = os.fstat(file.fileno()).st_size
+            limit.check(size, "it has", _TOO_LARGE)
+
+            # A pipe does not tell its size.
+            content = file.read(size or limit.most + 1)
+            limit.check(len(content), "it has", _TOO_LARGE)
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the path.") from None
     except IsADirectoryError:

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from snugnet.cli import main
-from snugnet.memory.trace import plot, sheet
+from snugnet.memory.trace import plot
 
 TRACE = "id,lower,upper,size\nin,0,2,3000\nmid,1,3,2048\nout,2,4,1000\n"
 OFFSETS = {"in": "0", "mid": "3000", "out": "0"}
@@ -140,12 +140,6 @@ def test_bad_input_gets_one_message(trace, options, message):
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
     assert message in result.stderr
     assert not Path("out.csv").exists()
-
-
-def test_a_trace_that_unpacks_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(sheet, "MOST_UNPACKED_BYTES", 20)
-
-    assert "larger than" in run(gzip.compress(TRACE.encode())).stderr
 
 
 def test_optional_columns():

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from itertools import accumulate
 
 _HEADER = re.compile(r"\s*(?P<open>\[\[?)\s*(?P<name>[\w-]+)\s*(?P<rest>[.\]].*)")
 _KEY = re.compile(r"""\s*["']?(?P<name>[\w-]+)["']?\s*[=.]""")
+_TEXT_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*""")
 
 # A pool's kind and its number among that kind, or None for the top of the file.
 _Table = tuple[str, int] | None
@@ -42,6 +44,13 @@ class BoardLines:
                 self._lines[table, canonical_key(key["name"])] = number
 
         self.canonical_text = "\n".join(lines)
+
+    @property
+    def depth(self) -> int:
+        """Of brackets and of dotted keys. `tomllib` takes the square of a key's in time."""
+        code = _TEXT_OR_COMMENT.sub("", self.canonical_text)
+        brackets = accumulate((letter in "[{") - (letter in "]}") for letter in code)
+        return max([*brackets, *(part.count(".") for part in re.split(r"[,=\n]", code))])
 
     def find(self, table: _Table, key: str) -> int | None:
         """The line of a key, or else that of its pool's header."""

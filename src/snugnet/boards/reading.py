@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from snugnet import limits
 from snugnet.boards.lines import BoardLines, canonical_key
 from snugnet.errors import InputError
 from snugnet.files import read_file
@@ -51,7 +52,7 @@ class Board:
 
 
 def read_board(path: Path) -> Board:
-    text = decode_text(path, read_file(path))
+    text = decode_text(path, read_file(path, limits.BOARD_BYTES))
     try:
         return _Reader(path, text).board()
     except InputError as error:
@@ -66,6 +67,7 @@ class _Reader:
         self._sections: set[str] = set()
 
     def board(self) -> Board:
+        limits.TOML_DEPTH.check(self._lines.depth, "its keys or values nest", "Flatten them")
         try:
             document = tomllib.loads(self._lines.canonical_text)
         except tomllib.TOMLDecodeError as error:
@@ -101,6 +103,7 @@ class _Reader:
             tables = [tables]
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise self._error(None, kind, f"{kind} must hold pools. Start each with [[{kind}]].")
+        limits.BOARD_POOLS.check(len(self._pool_names) + len(tables), "it has", "Merge some")
         return tuple(self._pool((kind, number), table) for number, table in enumerate(tables))
 
     def _pool(self, table: tuple[str, int], entries: dict[str, Any]) -> Pool:

@@ -2,6 +2,7 @@
 
 import io
 import tokenize
+import warnings
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet import limits
 from snugnet.errors import InputError
 from snugnet.files import read_file, write_files
 
@@ -54,13 +56,16 @@ def load_labels(path: Path) -> NDArray[Any]:
 
 
 def _load(path: Path) -> dict[str, NDArray[Any]]:
-    content = read_file(path)
+    content = read_file(path, limits.NUMPY_BYTES)
     try:
         if not content.startswith(b"PK"):
             return {"": _read(io.BytesIO(content))}
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if not archive.namelist():
                 raise InputError(f"{path}: this archive holds no array. Save some in it.")
+            with limits.of_file(path):
+                unpacked = sum(member.file_size for member in archive.infolist())
+                limits.NUMPY_BYTES.check(unpacked, "unpacked, it has", "Save fewer samples")
             return {
                 name.removesuffix(".npy"): _read(archive.open(name)) for name in archive.namelist()
             }
@@ -71,7 +76,9 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def _read(file: IO[bytes]) -> NDArray[Any]:
-    return np.lib.format.read_array(file, allow_pickle=False)
+    # A header is parsed as Python, which warns of odd text.
+    with warnings.catch_warnings(action="ignore"):
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def save_outputs(path: Path, outputs: Sequence[NDArray[Any]]) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
@@ -41,7 +42,14 @@ class Node:
         return all(tensor.dtype.name in types for tensor in self.inputs)
 
     def row_access(self, operand: int) -> RowAccess | None:
-        return self.operator.row_access(self, operand)
+        if operand not in self._row_accesses:
+            self._row_accesses[operand] = self.operator.row_access(self, operand)
+        return self._row_accesses[operand]
+
+    @cached_property
+    def _row_accesses(self) -> dict[int, RowAccess | None]:
+        """Every step asks, and an answer may list every row."""
+        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +98,11 @@ class Graph:
         """What must be whole when a run ends."""
         kept = _with_elements(self.inputs) if self.keeps_inputs else ()
         return (*self.results, *(state.current for state in self.state), *kept)
+
+    @cached_property
+    def sums(self) -> tuple[Tensor, ...]:
+        """The outputs of the nodes that accumulate."""
+        return tuple(node.output for node in self.nodes if node.operator.accumulates)
 
     @property
     def multiplies(self) -> int:

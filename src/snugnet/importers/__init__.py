@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
 
+from snugnet import limits
 from snugnet.files import read_file
 from snugnet.graph.tensor import Shape
 from snugnet.importers.model import ImportedModel
@@ -17,6 +18,11 @@ _ONNX_START = b"\x08"
 
 def import_model(path: Path, shapes: Mapping[str, Shape] = MappingProxyType({})) -> ImportedModel:
     """`shapes` fix the free dimensions of inputs, by name."""
+    with limits.of_file(path):
+        return _imported(path, shapes)
+
+
+def _imported(path: Path, shapes: Mapping[str, Shape]) -> ImportedModel:
     if not is_onnx(path):
         return convert(read_tflite(path), shapes)
 

@@ -1,24 +1,43 @@
 """Bytes that were saved as a C array, as `xxd -i` writes them."""
 
 import re
+from functools import lru_cache
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_INITIALIZER = re.compile(r"=\s*\{([^{}]*)(?:\}|\Z)")
-_NUMBER = re.compile(r"(-?(?:0[xX][0-9a-fA-F]{1,2}|[1-9][0-9]{0,2}|0))[uU]?")
+from snugnet import limits
+
+_BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_BINARY_WITHIN = 4096
+_NOT_ASCII = bytes([0, *range(128, 256)])
+_COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_INITIALIZER = re.compile(rb"=\s*\{([^{}]*+)(?:\}|\Z)")
+_NUMBER = re.compile(rb"(-?(?:0[xX][0-9a-fA-F]{1,2}|[1-9][0-9]{0,2}|0))[uU]?")
+_CHUNK = re.compile(rb".{1,65536}[^\s,]*+", re.DOTALL)
+"""Whole words, few enough to hold as objects."""
 
 
-def byte_arrays(source: str) -> list[bytes]:
+def byte_arrays(source: bytes) -> list[bytes]:
     """Every initializer that holds only bytes. With no declaration, the text is one."""
-    code = _COMMENT.sub(" ", source)
+    if len(source) > limits.C_ARRAY_BYTES.most and _BINARY.search(source, 0, _BINARY_WITHIN):
+        return []
+    limits.C_ARRAY_BYTES.check(len(source), "its text has", "Give the .tflite file itself")
+
+    # Only digits and punctuation matter, so dropping the zero bytes reads UTF-16 too.
+    code = _COMMENT.sub(b" ", source.translate(None, _NOT_ASCII))
     arrays = (_bytes(text) for text in _INITIALIZER.findall(code) or [code])
     return [array for array in arrays if array]
 
 
-def _bytes(initializer: str) -> bytes | None:
-    values = bytearray()
-    for word in initializer.replace(",", " ").split():
-        number = _NUMBER.fullmatch(word)
-        if number is None or not -128 <= (value := int(number[1], 0)) < 256:
-            return None
-        values.append(value % 256)
-    return bytes(values)
+def _bytes(initializer: bytes) -> bytes | None:
+    chunks = (chunk[0].replace(b",", b" ").split() for chunk in _CHUNK.finditer(initializer))
+    try:
+        return b"".join(bytes(map(_byte, words)) for words in chunks)
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _byte(word: bytes) -> int:
+    number = _NUMBER.fullmatch(word)
+    if number is None or not -128 <= (value := int(number[1], 0)) < 256:
+        raise ValueError(word)
+    return value % 256

@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from snugnet import limits
 from snugnet.errors import InputError
-from snugnet.graph.tensor import Shape
-
-LONGEST_WINDOW = 65_536
-
-_LARGEST_BYTES = 2**28
-_LARGEST_RANK = 8
+from snugnet.graph.tensor import Shape, describe_type
+from snugnet.text import brief
 
 
 class NotSupportedError(Exception):
@@ -28,6 +25,25 @@ def damaged(path: Path, cause: str) -> InputError:
 
 
 def check_size(what: str, shape: Shape, dtype: np.dtype[Any]) -> None:
-    if math.prod(shape) * dtype.itemsize > _LARGEST_BYTES or len(shape) > _LARGEST_RANK:
-        limit = f"{_LARGEST_BYTES >> 20} MiB or {_LARGEST_RANK} axes"
-        raise NotSupportedError(f"{what} has more than {limit}, which is not supported")
+    if len(shape) > limits.RANK.most:
+        raise NotSupportedError(f"{what} has more than {limits.RANK}, which is the limit")
+
+    # Even where an axis is empty, the others decide how many positions there are to go through.
+    if math.prod(filter(None, shape)) * dtype.itemsize > limits.TENSOR_BYTES.most:
+        raise NotSupportedError(f"{what} has more than {limits.TENSOR_BYTES}, which is the limit")
+
+
+def check_tabulated(shape: Shape) -> None:
+    """For an operator that lists where each position of each axis comes from."""
+    if max(shape, default=0) > limits.TABULATED_AXIS.most:
+        raise NotSupportedError(
+            f"an axis has more than {limits.TABULATED_AXIS}, which is the limit for this operator"
+        )
+
+
+def varying_shape(name: str, *forms: tuple[np.dtype[Any], Shape]) -> NotSupportedError:
+    """For a value that differs between the arms of a branch, or the trips of a loop."""
+    return NotSupportedError(
+        f"{brief(name)} is {' or '.join(describe_type(*form) for form in forms)}; every value of "
+        "a branch or a loop needs one fixed shape, so fix the batch size and preallocate what grows"
+    )

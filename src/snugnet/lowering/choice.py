@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 from snugnet.graph.control import Control
 from snugnet.graph.graph import Graph, Node
+from snugnet.limits import LimitError
 from snugnet.lowering.kernels import KernelWriter
 from snugnet.lowering.placed import PlacedSchedule, control_kernel, place
 from snugnet.schedule.search import Candidate, Search
@@ -63,7 +64,11 @@ class Chooser:
     def _search(self) -> Search:
         self._progress("Searching for a schedule")
         kernels_for = partial(self._kernels_for, goals=["balanced", "ram"])
-        return Search(self._streamable(self._whole), kernels_for, streams=True)
+        try:
+            return Search(self._streamable(self._whole), kernels_for, streams=True)
+        except LimitError:
+            # Taking time as rows has made too many of them.
+            return Search(self._whole, kernels_for, streams=True)
 
     @cached_property
     def _streamed(self) -> list[Candidate]:

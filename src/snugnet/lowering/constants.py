@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from snugnet import limits
 from snugnet.errors import DoesNotFitError
 from snugnet.lowering.kernels import Constant
 from snugnet.lowering.memories import CONSTANTS
@@ -22,6 +23,9 @@ def plan_constants(
     reads: Mapping[Constant, int], pools: Sequence[ConstantPool] = (CONSTANTS,)
 ) -> PlacedConstants:
     """`reads` tells how many bytes a run reads of each."""
+    size = sum(constant.data.nbytes for constant in reads)
+    limits.POOL_BYTES.check(size, "the model's constants would take")
+
     alike: dict[bytes, list[Constant]] = {}
     for constant in reads:
         little_endian = constant.data.astype(constant.data.dtype.newbyteorder("<"), copy=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from snugnet import limits
 from snugnet.graph.structure import Receive
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder, Expr
@@ -26,6 +27,7 @@ _POSITION, _ROWS_PUSHED = 0, 1
 def build_program(
     schedule: PlacedSchedule, memories: Memories = _ONE_OF_EACH, hooks: LayerHooks = NO_HOOKS
 ) -> Program:
+    limits.POOL_BYTES.check(schedule.ram_bytes, "the model's workspace would take")
     return _Driver(schedule, memories, hooks).program()
 
 

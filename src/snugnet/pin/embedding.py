@@ -16,7 +16,7 @@ import flatbuffers
 import tflite
 
 from snugnet.errors import UnsupportedError
-from snugnet.importers.tflite.file import TfliteFile
+from snugnet.importers.tflite.records import TfliteFile
 
 # Positions among the fields of the schema's tables.
 _MODEL_VERSION, _MODEL_BUFFERS, _MODEL_METADATA = 0, 4, 6

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from snugnet.errors import UnsupportedError
 from snugnet.importers.refusals import damaged
-from snugnet.importers.tflite.file import ABSENT, FileOperator, FileTensor, TfliteFile
+from snugnet.importers.tflite.records import ABSENT, FileOperator, FileTensor, TfliteFile
 from snugnet.memory import Request
 from snugnet.text import quoted
 

@@ -9,7 +9,7 @@ _ENTRIES_PER_STEP, _ENTRIES_PER_SPLIT_WINDOW = 4, 3
 
 
 def layer_cycles(node: Node, kernel: Kernel, grain: int) -> float:
-    per_step = _CYCLES_PER_STEP + _CYCLES_PER_TAP * _taps(node)
+    per_step = _CYCLES_PER_STEP + _CYCLES_PER_TAP * taps_of(node)
 
     def turn(rows: int) -> float:
         singles = _steps_in_turn(node, rows) - 1
@@ -21,7 +21,7 @@ def layer_cycles(node: Node, kernel: Kernel, grain: int) -> float:
 
 def table_entries(node: Node, grain: int) -> float:
     """A window within two blocks takes a few entries, and any other one for each tap."""
-    taps = _taps(node)
+    taps = taps_of(node)
     pointers = taps if grain < taps else min(taps, _ENTRIES_PER_SPLIT_WINDOW)
     return node.domain.rows / grain * _steps_in_turn(node, grain) * (_ENTRIES_PER_STEP + pointers)
 
@@ -31,7 +31,7 @@ def _steps_in_turn(node: Node, rows: int) -> int:
     return min(rows, max((-(-w.span // w.stride) for w in _windows(node)), default=1))
 
 
-def _taps(node: Node) -> int:
+def taps_of(node: Node) -> int:
     return sum(window.size for window in _windows(node))
 
 

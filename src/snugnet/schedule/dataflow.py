@@ -1,21 +1,22 @@
 """Which rows of which layer write and read each piece of memory.
 
-Regions are cut into units, small enough that every row of every view is whole units. Layers are
+Regions are cut into units, wherever a row that is written or read by itself starts. Layers are
 numbered in their order. All of this holds for any schedule, and is in arrays for the search's sake.
 """
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet import limits
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions
 from snugnet.graph.tensor import Tensor
 from snugnet.schedule.in_place import overwritable_inputs
 from snugnet.schedule.order import order_nodes
+from snugnet.schedule.size import REMEDY, check_rows
 
 Integers = NDArray[np.int64]
 
@@ -33,6 +34,7 @@ class Reads:
 
 class Dataflow:
     def __init__(self, graph: Graph) -> None:
+        check_rows(graph)
         self.graph, self.regions = graph, Regions(graph)
         self.nodes = order_nodes(graph, self.regions)
         self._layout, self.unit_bytes = self._cut_into_units()
@@ -44,6 +46,9 @@ class Dataflow:
         for layer, node in enumerate(self.nodes):
             self._note_writes(layer, node)
 
+        limits.ROW_READS.check(
+            sum(map(self._most_reads, self.nodes)), "the model's layers make", REMEDY
+        )
         self.reads = [self._reads(node) for node in self.nodes]
         self.last_reader = self.writer.copy()
         """The number of layers, for what outlives the run."""
@@ -70,44 +75,67 @@ class Dataflow:
         np.subtract.at(changes, self.last_reader + 1, self.unit_bytes)
         return np.cumsum(changes)
 
-    def _cut_into_units(self) -> tuple[dict[Tensor, tuple[int, int]], Integers]:
-        """Each region's first unit and unit size, and the size of every unit."""
-        sizes: dict[Tensor, int] = defaultdict(int)
-        used = [tensor for node in self.nodes for tensor in (*node.inputs, node.output)]
-        for tensor in (*self.graph.filled_before, *used, *self.graph.needed_after):
+    def _cut_into_units(self) -> tuple[dict[Tensor, tuple[int, Integers]], Integers]:
+        """Each region's first unit and the edges of its units, and the size of every unit."""
+        edges_of_graph = (*self.graph.filled_before, *self.graph.needed_after)
+        uses = [(tensor, False) for tensor in edges_of_graph]
+        for node in self.nodes:
+            uses += [(t, node.row_access(n) is not None) for n, t in enumerate(node.inputs)]
+            uses.append((node.output, True))
+
+        cuts: dict[Tensor, list[Integers]] = defaultdict(list)
+        for tensor, is_by_rows in dict.fromkeys(uses):
             if not self.regions.is_external(tensor):
                 span = self.regions.span(tensor)
-                size = sizes[span.region] or span.region.bytes
-                sizes[span.region] = math.gcd(size, span.start, tensor.row_bytes)
+                pitch = tensor.row_bytes if is_by_rows else tensor.bytes
+                cuts[span.region].append(np.arange(span.start, span.stop + 1, pitch))
 
-        counts = [region.bytes // size for region, size in sizes.items()]
-        firsts = np.cumsum([0, *counts]).tolist()
-        layout = {
-            region: (first, sizes[region]) for region, first in zip(sizes, firsts, strict=False)
-        }
-        return layout, np.repeat(np.array(list(sizes.values()), np.int64), counts)
+        layout, sizes, first = {}, [np.empty(0, np.int64)], 0
+        for region, parts in cuts.items():
+            edges = np.unique(np.concatenate([[0, region.bytes], *parts]))
+            layout[region] = first, edges
+            sizes.append(np.diff(edges))
+            first += len(edges) - 1
+        return layout, np.concatenate(sizes)
 
-    def _units(self, tensor: Tensor) -> Integers:
-        """[row, unit of the row]"""
+    def _units(self, tensor: Tensor) -> slice:
         if self.regions.is_external(tensor):
-            return np.empty((tensor.rows, 0), np.int64)
+            return slice(0, 0)
         span = self.regions.span(tensor)
-        first, size = self._layout[span.region]
-        return (first + np.arange(span.start // size, span.stop // size)).reshape(tensor.rows, -1)
+        first, edges = self._layout[span.region]
+        return slice(*(first + edges.searchsorted([span.start, span.stop])).tolist())
+
+    def _row_starts(self, tensor: Tensor) -> Integers:
+        """The first unit of each row, and then the one after the last."""
+        span = self.regions.span(tensor)
+        first, edges = self._layout[span.region]
+        return first + edges.searchsorted(np.arange(span.start, span.stop + 1, tensor.row_bytes))
 
     def _note_writes(self, layer: int, node: Node) -> None:
         units, per_output = self._units(node.output), node.domain.rows // node.output.rows
+        rows = np.repeat(np.arange(node.output.rows), np.diff(self._row_starts(node.output)))
         self.writer[units] = layer
-        self.first_write[units] = np.arange(node.output.rows)[:, None] * per_output
-        self.last_write[units] = self.first_write[units] + per_output - 1
+        self.first_write[units] = rows * per_output
+        self.last_write[units] = (rows + 1) * per_output - 1
+
+    def _most_reads(self, node: Node) -> float:
+        """A row that a view has cut up counts once for each part."""
+        total = 0.0
+        for operand, tensor in enumerate(node.inputs):
+            units, access = self._units(tensor), node.row_access(operand)
+            taps = 2 if access is None else node.domain.rows * access.window.size / tensor.rows
+            total += taps * (units.stop - units.start)
+        return total
 
     def _reads(self, node: Node) -> Reads:
         rows, units = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         for operand, tensor in enumerate(node.inputs):
-            by_row, access = self._units(tensor), node.row_access(operand)
-            if access is None:
-                rows.append(np.repeat([0, node.domain.rows - 1], by_row.size))
-                units.append(np.tile(by_row.ravel(), 2))
+            if self.regions.is_external(tensor):
+                continue
+            if (access := node.row_access(operand)) is None:
+                whole = np.r_[self._units(tensor)]
+                rows.append(np.repeat([0, node.domain.rows - 1], whole.size))
+                units.append(np.tile(whole, 2))
                 continue
 
             item, y = np.divmod(np.arange(node.domain.rows), node.domain.height)
@@ -116,8 +144,15 @@ class Dataflow:
             else:
                 taps = np.array(access.sources)[y]
             reader, tap = np.nonzero((taps >= 0) & (taps < tensor.height))
-            rows.append(np.repeat(reader, by_row.shape[1]))
-            units.append(by_row[item[reader] * tensor.height + taps[reader, tap]].ravel())
+            read, starts = (
+                item[reader] * tensor.height + taps[reader, tap],
+                self._row_starts(tensor),
+            )
+
+            counts = np.diff(starts)[read]
+            earlier = np.cumsum(counts) - counts
+            rows.append(np.repeat(reader, counts))
+            units.append(np.repeat(starts[read] - earlier, counts) + np.arange(counts.sum()))
         return Reads(np.concatenate(rows), np.concatenate(units))
 
     def _needs(self, layer: int) -> dict[int, list[int]]:

@@ -23,6 +23,9 @@ class _Progress:
     def is_finished(self, layer: int) -> bool:
         return self.done[layer] == self.rows[layer]
 
+    def share(self, layer: int) -> float:
+        return self.done[layer] / self.rows[layer]
+
     def awaited(self, layer: int) -> int | None:
         """The last producer that has not got far enough for the layer's next turn."""
         last = self._next_stop(layer) - 1
@@ -42,16 +45,22 @@ class _Progress:
 def on_demand(flow: Dataflow, grains: Sequence[int]) -> list[int]:
     """A row is computed when a later one needs it. This suits branches that join again."""
     progress = _Progress(flow, grains)
-    sinks = [layer for layer, consumers in enumerate(progress.consumers) if not consumers]
+    sinks = [
+        (progress.share(layer), layer)
+        for layer, consumers in enumerate(progress.consumers)
+        if not consumers
+    ]
+    heapq.heapify(sinks)
 
-    while sinks := [layer for layer in sinks if not progress.is_finished(layer)]:
-        waiting = [min(sinks, key=lambda layer: progress.done[layer] / progress.rows[layer])]
+    while sinks and not progress.is_finished(sink := sinks[0][1]):
+        waiting = [sink]
         while waiting:
             producer = progress.awaited(waiting[-1])
             if producer is None:
                 progress.run(waiting.pop())
             else:
                 waiting.append(producer)
+        heapq.heapreplace(sinks, (progress.share(sink), sink))
     return progress.order
 
 

@@ -1,7 +1,9 @@
 """Order the nodes of a graph with branches so that the fewest bytes are alive at once."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, starmap
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions
@@ -9,6 +11,8 @@ from snugnet.graph.structure import is_layout
 from snugnet.graph.tensor import Tensor
 
 _BEAM_WIDTH = 48
+_EFFORT, _FEWEST_TRIALS = 500_000, 64
+"""The ways to go on that are tried in all, and the fewest for each place in the order."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,15 @@ class _Partial:
     live: int
     done: int
     ready: int
-    order: tuple[int, ...]
+    last: int = -1
+    before: "_Partial | None" = None
+
+    def order(self) -> list[int]:
+        numbers, partial = [], self
+        while partial.before is not None:
+            numbers.append(partial.last)
+            partial = partial.before
+        return numbers[::-1]
 
 
 def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
@@ -32,17 +44,16 @@ def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
         given = costs.extended(given, number)
 
     # Partial orders that have run the same nodes differ only in their peak so far.
-    beam = [costs.start]
+    beam, trials = [costs.start], max(_EFFORT // max(len(nodes), 1), _FEWEST_TRIALS)
     for _ in nodes:
         best: dict[int, _Partial] = {}
-        for partial in beam:
-            for number in _members(partial.ready):
-                longer = costs.extended(partial, number)
-                if longer.done not in best or longer.peak < best[longer.done].peak:
-                    best[longer.done] = longer
+        ways = ((partial, number) for partial in beam for number in _members(partial.ready))
+        for longer in starmap(costs.extended, islice(ways, trials)):
+            if longer.done not in best or longer.peak < best[longer.done].peak:
+                best[longer.done] = longer
         beam = sorted(best.values(), key=lambda p: (p.peak, p.live))[:_BEAM_WIDTH]
 
-    return [nodes[number] for number in min(given, beam[0], key=lambda p: p.peak).order]
+    return [nodes[number] for number in min(given, beam[0], key=lambda p: p.peak).order()]
 
 
 class _Costs:
@@ -73,7 +84,7 @@ class _Costs:
 
         live = sum(region.bytes for region in stored(graph.filled_before))
         ready = sum(1 << number for number, before in enumerate(self._before) if not before)
-        self.start = _Partial(live, live, 0, ready, ())
+        self.start = _Partial(live, live, 0, ready)
 
     def extended(self, partial: _Partial, number: int) -> _Partial:
         done, ready = partial.done | 1 << number, partial.ready & ~(1 << number)
@@ -86,12 +97,10 @@ class _Costs:
             r for r in self._reads[number] if not (self._readers[r] & ~done or r in self._kept)
         )
         live = during - sum(region.bytes for region in dying)
-        return _Partial(max(partial.peak, during), live, done, ready, (*partial.order, number))
+        return _Partial(max(partial.peak, during), live, done, ready, number, partial)
 
 
-def _members(mask: int) -> list[int]:
-    members = []
+def _members(mask: int) -> Iterator[int]:
     while mask:
-        members.append((mask & -mask).bit_length() - 1)
+        yield (mask & -mask).bit_length() - 1
         mask &= mask - 1
-    return members

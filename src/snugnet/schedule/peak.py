@@ -1,8 +1,10 @@
 """What is alive when the most is, and why it is there."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -78,10 +80,12 @@ def _next_readers(
     waiting: dict[Tensor, Counter[Node | None]] = defaultdict(Counter)
     for span, node in reads:
         block, start = workspace.blocks.find(span)
-        stop = start + span.stop - span.start
-        for piece in [p for p in alive[block] if p.start < stop and start < p.stop]:
-            alive[block].remove(piece)
+        pieces = alive[block]
+        first = bisect_right(pieces, start, key=attrgetter("stop"))
+        stop = bisect_left(pieces, start + span.stop - span.start, key=attrgetter("start"))
+        for piece in pieces[first:stop]:
             waiting[span.region][node] += piece.stop - piece.start
+        del pieces[first:stop]
     for block, pieces in alive.items():
         for piece in pieces:
             waiting[block.region][None] += piece.stop - piece.start
@@ -103,7 +107,7 @@ def why_held(region: Tensor, size: int, reader: Node | None, graph: Graph, regio
 
     if reader is None:
         return "a result that nothing else reads"
-    if any(node.operator.accumulates and shows(node.output) for node in graph.nodes):
+    if any(map(shows, graph.sums)):
         return f"the running sums of {reader.origin}"
     if size < region.bytes:
         return f"the rows that {reader.origin} has yet to read"

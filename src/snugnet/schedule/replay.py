@@ -4,10 +4,8 @@ It knows nothing of lifetimes, blocks or planners: only the pointers that the st
 and how far a kernel goes from each.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-
-import numpy as np
-from numpy.typing import NDArray
 
 from snugnet.errors import InternalError
 from snugnet.graph.graph import Graph
@@ -16,7 +14,7 @@ from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.storage import Scratch, Workspace
 from snugnet.text import quoted
 
-_SPOILED = -1
+_SPOILED = None
 
 
 def replay(
@@ -79,11 +77,15 @@ def _rows_read(step: Step) -> list[tuple[Tensor, int, int]]:
 
 
 class _Memory:
-    """Each byte of each region has a number of its own."""
+    """Each byte of each region has a number of its own.
+
+    Bytes with consecutive numbers are one run, whose mark is its numbers less its addresses.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._held = np.full(workspace.used_bytes, _SPOILED, np.int64)
+        self._starts = [0]
+        self._marks: list[int | None] = [_SPOILED]
         self._regions: dict[Tensor, int] = {}
 
     def extent(self, tensor: Tensor, row: int, count: int) -> tuple[int, int] | None:
@@ -94,27 +96,45 @@ class _Memory:
     def write(self, tensor: Tensor, row: int, count: int) -> None:
         extent = self.extent(tensor, row, count)
         assert extent is not None
-        self._bytes(*extent)[:] = self._numbers(tensor, row, count)
+        self._fill(*extent, self._number(tensor, row) - extent[0])
 
     def spoil(self, extents: Sequence[tuple[int, int]], moment: str) -> None:
         end = 0
         for start, size in sorted(extents):
             if start < end:
                 raise InternalError(f"the plan overlaps two scratch buffers of {moment}")
-            self._bytes(start, size)[:] = _SPOILED
+            self._fill(start, size, _SPOILED)
             end = start + size
 
     def expect(self, tensor: Tensor, row: int, count: int, moment: str) -> None:
-        extent = self.extent(tensor, row, count)
-        if extent and not np.array_equal(self._bytes(*extent), self._numbers(tensor, row, count)):
+        if (extent := self.extent(tensor, row, count)) is None:
+            return
+        start, size = extent
+        self._check_inside(start, size)
+
+        # Neighbouring runs differ in their marks, so the bytes must lie in one.
+        run = bisect_right(self._starts, start) - 1
+        is_whole = bisect_left(self._starts, start + size) <= run + 1
+        if not is_whole or self._marks[run] != self._number(tensor, row) - start:
             raise InternalError(f"the plan loses part of {quoted(tensor.name)} by {moment}")
 
-    def _numbers(self, tensor: Tensor, row: int, count: int) -> NDArray[np.int64]:
-        span = self._workspace.regions.rows(tensor, row, count)
+    def _number(self, tensor: Tensor, row: int) -> int:
+        span = self._workspace.regions.span(tensor)
         first = self._regions.setdefault(span.region, len(self._regions) << 32)
-        return np.arange(first + span.start, first + span.stop)
+        return first + span.start + row * tensor.row_bytes
 
-    def _bytes(self, start: int, size: int) -> NDArray[np.int64]:
+    def _fill(self, start: int, size: int, mark: int | None) -> None:
+        self._check_inside(start, size)
+        if not size:
+            return
+
+        starts, marks = self._starts, self._marks
+        first, stop = bisect_left(starts, start), bisect_right(starts, start + size)
+        runs = [] if first and marks[first - 1] == mark else [(start, mark)]
+        if (following := marks[stop - 1]) != mark:
+            runs.append((start + size, following))
+        starts[first:stop], marks[first:stop] = [run[0] for run in runs], [run[1] for run in runs]
+
+    def _check_inside(self, start: int, size: int) -> None:
         if not any(b.start <= start <= b.stop - size for b in self._workspace.placed.banks):
             raise InternalError(f"the plan puts {size} bytes at {start}, outside the workspace")
-        return self._held[start : start + size]

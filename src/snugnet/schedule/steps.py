@@ -65,21 +65,30 @@ class Step:
     def split(self, rows: Iterable[int]) -> list["Step"]:
         """Start a new step at each of these rows."""
         edges = [self.first_row, *sorted(rows), self.stop_row]
+        if len(edges) == 2:
+            return [self]
         return [Step(self.layer, first, stop - first, self.time) for first, stop in pairwise(edges)]
 
     def split_evenly(self) -> list["Step"]:
         """The fewest calls in each of which every row pointer moves by its stride."""
         node = self.layer.node
         height = node.domain.height
-        steady, crosses_items = range(height), not node.operator.accumulates
-        for operand, tensor in enumerate(node.inputs):
-            if (access := node.row_access(operand)) is not None:
-                inside = range(0) if access.sources else access.window.interior(tensor.height)
-                steady = range(max(steady.start, inside.start), min(steady.stop, inside.stop))
-                crosses_items &= tensor.height == height * access.window.stride
+        steady, crosses_items = steady_rows(node)
 
         def can_follow(row: int) -> bool:
             y = row % height
             return y in steady and (y - 1) % height in steady and (y > 0 or crosses_items)
 
         return self.split(filterfalse(can_follow, range(self.first_row + 1, self.stop_row)))
+
+
+def steady_rows(node: Node) -> tuple[range, bool]:
+    """The rows of an item that one call can compute, and whether it can go on into the next."""
+    height = node.domain.height
+    steady, crosses_items = range(height), not node.operator.accumulates
+    for operand, tensor in enumerate(node.inputs):
+        if (access := node.row_access(operand)) is not None:
+            inside = range(0) if access.sources else access.window.interior(tensor.height)
+            steady = range(max(steady.start, inside.start), min(steady.stop, inside.stop))
+            crosses_items &= tensor.height == height * access.window.stride
+    return steady, crosses_items

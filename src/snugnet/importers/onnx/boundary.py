@@ -39,6 +39,7 @@ def export_output(info: ValueInfoProto, item: Item | None, net: Network) -> Tens
         raise NotSupportedError(f"{what} is not a tensor. Export the model with tensors as outputs")
     declared = info.type.tensor_type.elem_type
     check_stored(what, declared_type(declared) if declared else item.dtype)
+    check_stored(what, item.dtype)
     if item.data is not None:
         return replace(item.stored, name=info.name)
 

@@ -44,6 +44,7 @@ class _Converter:
 
     def convert(self, shapes: Mapping[str, Shape]) -> ImportedModel:
         graph, scope = self._graph, self._scope
+        self._walker.check_calls(graph)
         output_names = [output.name for output in graph.output]
         scope.items.update(read_initializers(graph))
         note_readers(graph.node, output_names, scope)

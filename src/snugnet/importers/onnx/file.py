@@ -1,45 +1,68 @@
 """Read a .onnx file, with the weights that it keeps in files beside it."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, Message
+from onnx import SparseTensorProto, TensorProto
 
-from snugnet.errors import InputError
-from snugnet.importers.refusals import damaged
-from snugnet.text import printable
+from snugnet import limits
+from snugnet.importers.onnx.external import load_external_data
+from snugnet.importers.onnx.types import declared_type, working_type
+from snugnet.importers.onnx.wire import check_encoding
+from snugnet.importers.refusals import MalformedError, damaged
+from snugnet.text import brief
 
 
 def read_onnx(path: Path, content: bytes) -> onnx.ModelProto:
+    check_encoding(content)
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError:
         raise damaged(path, "it does not parse as ONNX, as a truncated file does not") from None
     if not model.graph.output:
         raise damaged(path, "its graph has no outputs")
-    _escape_invalid_text(model)
 
+    constants = [
+        part for part in _cleaned(model) if isinstance(part, TensorProto | SparseTensorProto)
+    ]
     try:
-        # The library refuses a location outside the model's folder.
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, OSError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path}: cannot read the weights that it keeps in another file: "
-            f"{printable(str(error).strip())} Keep that file, whole, in the model's folder."
-        ) from None
+        unpacked = sum(map(_unpacked_bytes, constants))
+    except MalformedError as error:
+        raise damaged(path, str(error)) from None
+    limits.CONSTANT_BYTES.check(unpacked, "unpacked, its constants take")
+
+    load_external_data(path, [part for part in constants if isinstance(part, TensorProto)])
     return model
 
 
-def _escape_invalid_text(message: Message) -> None:
-    """Protobuf gives text that is not UTF-8 as bytes. Escaped, equal names stay equal."""
+def _unpacked_bytes(constant: TensorProto | SparseTensorProto) -> int:
+    values = constant.values if isinstance(constant, SparseTensorProto) else constant
+    limits.RANK.check(len(constant.dims), f"{brief(values.name)} has", "Merge some axes")
+    if min(constant.dims, default=0) < 0:
+        raise MalformedError(f"{brief(values.name)} has the shape {list(constant.dims)}")
+
+    # An attribute of another type may come with a tensor that has nothing set.
+    item = working_type(declared_type(values.data_type)).itemsize if values.data_type else 0
+    return math.prod(filter(None, constant.dims)) * item
+
+
+def _cleaned(message: Message) -> Iterator[Message]:
+    """A message and all within it.
+
+    Protobuf gives text that is not UTF-8 as bytes. That is escaped, so equal names stay equal.
+    """
 
     def escaped(text: str | bytes) -> str:
         return text if isinstance(text, str) else text.decode(errors="backslashreplace")
 
+    yield message
     for field, value in message.ListFields():
         if field.type == field.TYPE_MESSAGE:
             for part in [value] if isinstance(value, Message) else value:
-                _escape_invalid_text(part)
+                yield from _cleaned(part)
         elif field.type == field.TYPE_STRING and isinstance(value, str | bytes):
             setattr(message, field.name, escaped(value))
         elif field.type == field.TYPE_STRING:

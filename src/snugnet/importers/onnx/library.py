@@ -1,5 +1,7 @@
 """What the `onnx` package knows of an operator: its schema, shapes, function body and results."""
 
+import math
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -10,17 +12,23 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, numpy_helper
 
+from snugnet import limits
 from snugnet.graph.tensor import Shape
 from snugnet.importers.onnx.types import declared_type, type_code, working_type
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError
-from snugnet.text import printable
+from snugnet.text import brief, printable
 
 _LARGEST_SHAPE_INPUT = 1024
 """In elements. Larger constants decide no shape, so inference need not copy them."""
 
 _POOLS, _POOLS_MENDED = ("AveragePool", "LpPool", "MaxPool"), 22
 """Before this opset, inference counts a window that starts in the padding. No runtime does."""
+
+_LOOPING = re.compile(
+    "Conv|[Pp]ool$|Resize|Upsample|Sample|Roi|LRN|Col2Im|Scatter|[DT]FT|LSTM|GRU|RNN"
+)
+"""The operators whose reference implementation visits each element in Python."""
 
 
 class Inferred(NamedTuple):
@@ -44,6 +52,16 @@ def attribute_value(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.STRINGS:
         return [text.decode(errors="replace") for text in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def check_attributes(schema: defs.OpSchema, node: NodeProto) -> None:
+    """For a node that inference does not check."""
+    declared: Any = schema.attributes  # Its type stubs lack the numbers of types.
+    for given in node.attribute:
+        if given.name.startswith("__"):
+            continue  # The standard leaves these to each tool.
+        if given.name not in declared or given.type != int(declared[given.name].type):
+            raise MalformedError(f"it cannot have an attribute {brief(given.name)} of that type")
 
 
 def infer(
@@ -102,6 +120,13 @@ def function_body(
         )
     body = FunctionProto.FromString(content)
     return body if body.node else None
+
+
+def is_slow_to_evaluate(
+    node: NodeProto, inputs: Sequence[Value], results: Sequence[Inferred]
+) -> bool:
+    counts = [*(value.count for value in inputs), *(math.prod(r.shape or ()) for r in results)]
+    return bool(_LOOPING.search(node.op_type)) and max(counts) > limits.SLOWLY_FOLDED.most
 
 
 def evaluate(

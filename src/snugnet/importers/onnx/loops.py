@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snugnet import limits
 from snugnet.graph.subgraphs import Carried, Stacked, loop
 from snugnet.importers.onnx.graphs import names_read
 from snugnet.importers.onnx.moves import stacked
@@ -16,8 +17,6 @@ from snugnet.importers.onnx.types import INT64
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import NotSupportedError
 
-_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 256, 4000
-_MOST_COUNTED_TRIPS = 4096
 _UNLIMITED = 2**31
 """Exporters write a huge count for a loop that only its condition ends."""
 
@@ -38,6 +37,8 @@ class Repetition:
     initials: Sequence[Item]
     untouched: Collection[int]
     """The carried values that the body only hands on."""
+    only_counts: bool
+    """The body hands on its condition too, so it never ends the loop early."""
 
     def results(self) -> list[Item]:
         """The last carried values, and then each scanned one with a first axis of trips."""
@@ -46,10 +47,13 @@ class Repetition:
             return results
         try:
             return self._rolled()
-        except NotSupportedError:
-            if (results := self._unrolled()) is None:
+        except NotSupportedError as error:
+            if (results := self._unrolled()) is not None:
+                return results
+            if not self._most_trips:
                 raise
-            return results
+            most = f"{limits.UNROLLED_TRIPS} and {limits.UNROLLED_NODES}"
+            raise NotSupportedError(f"{error}. Only a loop of at most {most} is unrolled") from None
 
     @property
     def _most_trips(self) -> int | None:
@@ -64,20 +68,27 @@ class Repetition:
         if self.limit is not None and self.limit.data is None:
             return None
 
+        certain = (self._most_trips or 0) if self.only_counts else 0
+        if certain > most:
+            return None
+
+        growth = self.op.interpreter.growth
         trips, last = list[Trip](), Trip(self.starts, self.initials, [])
         while len(trips) != self._most_trips:
             if last.goes_on.data is not None and not last.goes_on.data.item():
                 break
             if last.goes_on.data is None or len(trips) == most:
                 return None
+            earlier = growth.operators
             last = self.body(Value.constant(np.int64(len(trips))), last.carried)
             trips.append(last)
+            growth.expect_operators((growth.operators - earlier) * (certain - len(trips)))
         return trips
 
     def _unrolled(self) -> list[Item] | None:
         net, earlier = self.op.net, len(self.op.net.nodes)
-        trips = self._known_trips(_MOST_UNROLLED_TRIPS)
-        if trips is None or len(net.nodes) - earlier > _MOST_UNROLLED_NODES:
+        trips = self._known_trips(limits.UNROLLED_TRIPS.most)
+        if trips is None or len(net.nodes) - earlier > limits.UNROLLED_NODES.most:
             return None
 
         if not trips:
@@ -143,7 +154,7 @@ class Repetition:
 
         # A loop from TensorFlow carries a counter of its own, and tests that.
         with apart(self.op):
-            trips = self._known_trips(_MOST_COUNTED_TRIPS)
+            trips = self._known_trips(limits.COUNTED_TRIPS.most)
         if trips is None:
             raise NotSupportedError(
                 "the length of its scan outputs depends on the data. Export it with a fixed "

@@ -9,6 +9,7 @@ from snugnet.graph.tensor import Quantization
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value
+from snugnet.importers.refusals import check_tabulated
 from snugnet.ops.concatenate import concatenation_along
 from snugnet.ops.pad import Pad
 from snugnet.ops.quantize import Requantize
@@ -50,6 +51,7 @@ def remapped(net: Network, value: Value, sources: Mapping[int, Sequence[int]]) -
         steps = None if value.steps is None else value.steps[mesh]
         return Value.constant(value.data[mesh], value.name, steps)
 
+    check_tabulated((*shape, *value.shape))
     stored = tuple(tuple(map(int, tables[axis])) for axis in value.axes)
     if stored == tuple(tuple(range(extent)) for extent in value.stored.shape):
         return value

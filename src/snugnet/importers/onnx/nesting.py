@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from snugnet.graph.tensor import describe_type
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Operation
 from snugnet.importers.onnx.scope import Item
 from snugnet.importers.onnx.types import BOOL
 from snugnet.importers.onnx.value import Value
-from snugnet.importers.refusals import MalformedError, NotSupportedError
-from snugnet.text import brief
+from snugnet.importers.refusals import MalformedError, NotSupportedError, varying_shape
 
 
 @contextmanager
@@ -43,8 +41,4 @@ def as_condition(item: Item | None) -> Value:
 
 def check_alike(one: Value, other: Value) -> None:
     if (one.shape, one.dtype) != (other.shape, other.dtype):
-        first, second = (describe_type(value.dtype, value.shape) for value in (one, other))
-        raise NotSupportedError(
-            f"{brief(one.name)} is {first} or {second}, depending on the data. "
-            "Export the model with one fixed shape for it"
-        )
+        raise varying_shape(one.name, (one.dtype, one.shape), (other.dtype, other.shape))

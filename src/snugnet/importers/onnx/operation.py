@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, defs, helper, numpy_helper
 
 from snugnet.graph.tensor import Quantization, Shape
+from snugnet.importers.growth import Growth
 from snugnet.importers.onnx.library import Inferred, attribute_value
 from snugnet.importers.onnx.lookahead import coding_ahead
 from snugnet.importers.onnx.network import Network
@@ -30,6 +31,7 @@ class Interpreter(Protocol):
     """What turns nodes into values."""
 
     net: Network
+    growth: Growth
 
     def apply(self, op: "Operation") -> list[Item | None]: ...
 

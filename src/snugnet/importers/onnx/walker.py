@@ -1,5 +1,6 @@
 """Go through the nodes of graphs and functions, and turn each into values."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -7,9 +8,16 @@ from functools import partial
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs
 
+from snugnet import limits
+from snugnet.importers.growth import Growth, check_calls
 from snugnet.importers.onnx import library
 from snugnet.importers.onnx.custom import import_custom
-from snugnet.importers.onnx.graphs import in_working_order, note_readers, read_initializers
+from snugnet.importers.onnx.graphs import (
+    in_working_order,
+    note_readers,
+    read_initializers,
+    subgraphs,
+)
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Operation, Rule
 from snugnet.importers.onnx.rules import NEVER_STATIC, NEWEST_OPSET, OLDEST_OPSET, RANDOM, RULES
@@ -19,14 +27,27 @@ from snugnet.importers.refusals import MalformedError, NotSupportedError, check_
 from snugnet.ops.custom.definition import find_custom
 from snugnet.text import brief, printable
 
-_DEEPEST_NESTING = 32
-
 
 class Walker:
     def __init__(self, model: ModelProto) -> None:
         self.net = Network()
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._depth = 0
+        self.growth = Growth()
+
+    def check_calls(self, graph: GraphProto) -> None:
+        bodies: dict[int, GraphProto | FunctionProto] = {id(graph): graph}
+
+        def contents(key: int) -> tuple[int, list[int]]:
+            nodes = bodies[key].node
+            called: list[GraphProto | FunctionProto] = [
+                *filter(None, map(self._function, nodes)),
+                *(inner for node in nodes for inner in subgraphs(node)),
+            ]
+            bodies.update((id(body), body) for body in called)
+            return len(nodes), list(map(id, called))
+
+        check_calls(id(graph), contents, limits.ONNX_DEPTH)
 
     def run_node(self, node: NodeProto, scope: Scope) -> None:
         """Enter a node's outputs in the scope."""
@@ -51,6 +72,8 @@ class Walker:
     def refusal(self, node: NodeProto, scope: Scope) -> str | None:
         """Why a node cannot run whatever its inputs are, unless they are constant."""
         schema, name = _schema(node, scope), _rule_name(node)
+        if schema is None and self._function(node) is None and defs.has(name) and name in RULES:
+            return "the model's opset does not have this operator. Export it with a later one"
         if self._function(node) is not None or self._rule(node) is not None:
             return None if schema is None else _version_fault(schema)
         if name in NEVER_STATIC:
@@ -60,6 +83,7 @@ class Walker:
         return None if library.has_function_body(schema) else "the operator is not supported"
 
     def apply(self, op: Operation) -> list[Item | None]:
+        self.growth.add_operators(1)
         if (function := self._function(op.node)) is not None:
             return self._call(function, op)
         if not op.node.output:
@@ -68,15 +92,36 @@ class Walker:
         rule = self._rule(op.node)
         if op.schema is not None and (rule is None or rule.is_checked):
             op.inferred = library.infer(op.schema, op.node, op.inputs, op.scope.opsets)
+            self._check_sizes(op)
             if known := _known_results(op, rule):
-                return [*known]
+                return self._counted(op, known)
+        elif op.schema is not None:
+            library.check_attributes(op.schema, op.node)
         if reason := self.refusal(op.node, op.scope):
             raise NotSupportedError(reason)
 
         result = op.expand() if rule is None else rule.convert(op)
         results: list[Item | None] = [result] if isinstance(result, Value) else list(result)
         _check_results(op, results)
-        return results
+        return self._counted(op, results) if rule else results
+
+    def _check_sizes(self, op: Operation) -> None:
+        total = 0
+        for dtype, shape in op.inferred:
+            if dtype is not None and shape is not None:
+                check_size("its result", shape, dtype)
+                total += math.prod(shape) * dtype.itemsize
+        if all(value.data is not None for value in op.present_inputs):
+            self.growth.expect_folded(total)
+
+    def _counted(self, op: Operation, results: Sequence[Item | None]) -> list[Item | None]:
+        """A view of an input takes no more memory."""
+        given = [item.data for item in op.items if isinstance(item, Value)]
+        for result in results:
+            data = result.data if isinstance(result, Value) else None
+            if data is not None and not any(np.may_share_memory(data, other) for other in given):
+                self.growth.add_folded(data.nbytes)
+        return list(results)
 
     def expand(self, op: Operation) -> list[Item | None]:
         assert op.schema is not None
@@ -120,8 +165,7 @@ class Walker:
 
     @contextmanager
     def _inside(self, node: NodeProto) -> Iterator[None]:
-        if self._depth == _DEEPEST_NESTING:
-            raise NotSupportedError(f"functions and subgraphs nest over {_DEEPEST_NESTING} deep")
+        limits.ONNX_DEPTH.check(self._depth + 1, "its subgraphs and functions nest")
         self._depth += 1
         try:
             yield
@@ -180,10 +224,6 @@ def _with_arguments(
 
 def _known_results(op: Operation, rule: Rule | None) -> list[Value] | None:
     """The results, if they are empty or follow from constants."""
-    for dtype, shape in op.inferred:
-        if dtype is not None and shape is not None:
-            check_size("its result", shape, dtype)
-
     name = op.net.name
     if all(dtype is not None and 0 in (shape or ()) for dtype, shape in op.inferred):
         return [Value.constant(np.empty(shape or (), dtype), name) for dtype, shape in op.inferred]
@@ -193,12 +233,14 @@ def _known_results(op: Operation, rule: Rule | None) -> list[Value] | None:
         return None
     if rule is None and op.schema is not None and library.has_function_body(op.schema):
         return None  # The body folds too, and unlike the reference it is that of this version.
+    if library.is_slow_to_evaluate(op.node, op.present_inputs, op.inferred):
+        return None
     arrays = [value.data if value else None for value in op.inputs]
     results = library.evaluate(op.node, arrays, op.scope.opsets)
     if results is None or len(results) != len(op.inferred):
         return None
     return [
-        Value.constant(result if dtype is None else result.astype(dtype), name)
+        Value.constant(result if dtype is None else result.astype(dtype, copy=False), name)
         for result, (dtype, _) in zip(results, op.inferred, strict=True)
     ]
 

@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from snugnet import limits
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import Operation
 from snugnet.importers.onnx.value import Value, channels_last
-from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
+from snugnet.importers.refusals import MalformedError, NotSupportedError
 
 
 def per_axis(op: Operation, name: str, rank: int, default: int) -> list[int]:
     numbers: list[int] = op.attributes.get(name) or [default] * rank
     if len(numbers) != rank or min(numbers) < default:
         raise MalformedError(f"its {name} of {numbers} do not fit its input")
-    if max(numbers) > LONGEST_WINDOW:
-        raise NotSupportedError(f"{name} over {LONGEST_WINDOW:,} are not supported")
+    if max(numbers) > limits.WINDOW.most:
+        raise NotSupportedError(f"{name} over {limits.WINDOW.most:,} are not supported")
     return numbers
 
 
@@ -26,7 +27,7 @@ def windows_of(op: Operation, sizes: Sequence[int]) -> list[Window]:
     """One for each spatial axis, with the padding that the node declares."""
     extents, mode = op.input().shape[2:], op.attributes.get("auto_pad") or "NOTSET"
     rank = len(extents)
-    if len(sizes) != rank or not all(0 < size <= LONGEST_WINDOW for size in sizes):
+    if len(sizes) != rank or not all(0 < size <= limits.WINDOW.most for size in sizes):
         raise MalformedError(f"a window of {list(sizes)} does not fit its input")
     strides, dilations = per_axis(op, "strides", rank, 1), per_axis(op, "dilations", rank, 1)
     pads = per_axis(op, "pads", 2 * rank, 0) if mode == "NOTSET" else [0] * 2 * rank

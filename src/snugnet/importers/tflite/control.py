@@ -7,7 +7,7 @@ from snugnet.graph.graph import Origin
 from snugnet.graph.subgraphs import Arm, Carried, branch, loop
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
-from snugnet.importers.tflite.file import FileOperator
+from snugnet.importers.tflite.records import FileOperator
 from snugnet.importers.tflite.scope import Handler, Scope, Value, check_fits
 from snugnet.importers.tflite.tensor_lists import list_updates
 from snugnet.importers.tflite.values import Values, Variable

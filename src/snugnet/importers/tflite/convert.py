@@ -1,17 +1,20 @@
 """Build the graph of a .tflite file, collecting everything that stands in the way."""
 
 from collections.abc import Mapping
+from functools import partial
 from types import MappingProxyType
 
+from snugnet import limits
 from snugnet.errors import InputError
 from snugnet.graph.graph import Graph
 from snugnet.graph.tensor import Shape, Tensor
+from snugnet.importers.growth import check_calls
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.refusals import MalformedError, NotSupportedError, damaged
 from snugnet.importers.shapes import by_input_name
 from snugnet.importers.tflite.dispatch import import_operators, listed
-from snugnet.importers.tflite.file import TfliteFile
 from snugnet.importers.tflite.not_static import STRINGS
+from snugnet.importers.tflite.records import TfliteFile
 from snugnet.importers.tflite.scope import Model, Scope
 from snugnet.importers.tflite.values import Values
 from snugnet.text import quoted
@@ -32,6 +35,7 @@ def _converted(main: Scope) -> ImportedModel:
     if not source.outputs:
         raise MalformedError("its graph has no outputs")
 
+    check_calls(0, partial(_contents, model.file), limits.SUBGRAPH_DEPTH)
     operators = import_operators(main)
     inputs, outputs = _boundary(main, source.inputs), _boundary(main, source.outputs)
 
@@ -47,6 +51,13 @@ def _converted(main: Scope) -> ImportedModel:
     reasons = tuple(dict.fromkeys(model.unsupported))
     edges = listed(main, source.inputs), listed(main, source.outputs)
     return ImportedModel(model.file.path, *edges, operators, reasons, graph)
+
+
+def _contents(file: TfliteFile, number: int) -> tuple[int, list[int]]:
+    """A call of a subgraph that is not there, or of the main one, is for its rule to report."""
+    operators = file.subgraphs[number].operators
+    called = (callee for operator in operators for callee in operator.subgraphs)
+    return len(operators), [callee for callee in called if 0 < callee < len(file.subgraphs)]
 
 
 def _boundary(main: Scope, indices: tuple[int, ...]) -> tuple[Tensor, ...]:

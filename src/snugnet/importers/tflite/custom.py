@@ -11,9 +11,9 @@ from snugnet.errors import InputError
 from snugnet.graph.graph import Node
 from snugnet.importers.custom import custom_operator_nodes
 from snugnet.importers.refusals import NotSupportedError
-from snugnet.importers.tflite.file import FileOperator
 from snugnet.importers.tflite.not_static import reason_by_name
 from snugnet.importers.tflite.operation import Operation
+from snugnet.importers.tflite.records import FileOperator
 from snugnet.ops.custom.definition import CustomOperator, find_custom
 
 _PREFIX = "CUSTOM:"

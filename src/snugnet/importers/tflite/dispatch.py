@@ -10,9 +10,9 @@ from snugnet.importers.model import ListedOperator, ListedTensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.control import CONTROL_OPERATORS
 from snugnet.importers.tflite.custom import custom_rule
-from snugnet.importers.tflite.file import ABSENT, FileOperator
 from snugnet.importers.tflite.not_static import FREE_SHAPES, STRINGS
 from snugnet.importers.tflite.operation import Imported, Operation, Rule, ShapesSettled
+from snugnet.importers.tflite.records import ABSENT, FileOperator
 from snugnet.importers.tflite.rules import RULES
 from snugnet.importers.tflite.scope import Scope
 from snugnet.importers.tflite.tensor_lists import with_list_updates
@@ -26,6 +26,7 @@ _VIEWS = ("EXPAND_DIMS", "RESHAPE")
 
 
 def import_operators(scope: Scope) -> tuple[ListedOperator, ...]:
+    scope.model.growth.add_operators(len(scope.source.operators))
     operators, listing = with_list_updates(scope.source), []
     for index, stored in enumerate(scope.source.operators):
         origin = Origin(index, printable(stored.name), _place(scope))
@@ -78,9 +79,8 @@ def _refusal(scope: Scope, operator: FileOperator, origin: Origin) -> str | None
                 raise MalformedError(f"in {origin}, {error}") from None
             reason = f"{error}; {FREE_SHAPES}"
 
-    for option, number in operator.options.items():
-        if option.endswith("SubgraphIndex"):
-            scope.survey(number)
+    for number in operator.subgraphs:
+        scope.survey(number)
     return reason
 
 
@@ -106,7 +106,8 @@ def _apply_rule(scope: Scope, operator: FileOperator, origin: Origin) -> None:
     for result, output, value in zip(operator.outputs, outputs, values, strict=True):
         if value.size != output.count:
             raise MalformedError(f"{quoted(output.name)} does not have {value.size} elements")
-        data = value.astype(output.dtype).reshape(output.shape)
+        scope.model.growth.add_folded(output.bytes)
+        data = value.astype(output.dtype, copy=False).reshape(output.shape)
         scope.bind(result, replace(output, data=data), origin)
 
 
@@ -116,6 +117,8 @@ def _converted(
     """An output settles only once, so this ends."""
     while True:
         op = _operation(scope, operator, origin)
+        if all(tensor is None or tensor.data is not None for tensor in op.inputs):
+            scope.model.growth.expect_folded(sum(t.bytes for t in op.outputs if t.data is None))
         with suppress(ShapesSettled):
             return op, rule.convert(op)
 

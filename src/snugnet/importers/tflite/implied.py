@@ -1,18 +1,13 @@
 """What a file's operators imply about its tensors, beyond what their own records say."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from snugnet.importers.refusals import MalformedError
 from snugnet.importers.tflite.compressed import DECODE
 from snugnet.importers.tflite.detection_options import DETECTION, read_detection_options
-
-if TYPE_CHECKING:
-    from snugnet.importers.tflite.file import FileOperator, FileTensor
+from snugnet.importers.tflite.records import FileOperator, FileTensor
 
 _EXPANDERS = {"DENSIFY": 1, "DEQUANTIZE": 1, DECODE: 2}
 """The operators that expand a constant's small form, with how many inputs each output has."""

@@ -1,6 +1,6 @@
 """What no compiler that places every byte can take, and what to change in the export."""
 
-from snugnet.importers.tflite.file import FileOperator
+from snugnet.importers.tflite.records import FileOperator
 
 _FIXED_SIZE = "its output's size depends on the data"
 _BY_NAME = {

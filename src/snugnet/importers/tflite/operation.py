@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tflite import ActivationFunctionType, Padding
 
+from snugnet import limits
 from snugnet.graph.graph import Node, Origin, State
 from snugnet.graph.operator import Operator
 from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
-from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
+from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.ir import Expr
 from snugnet.ops.activation import Clamp
 from snugnet.ops.formula import Formula
@@ -219,8 +220,10 @@ class Operation:
             )
 
         span = Window(size, stride, dilation).span
-        if max(span, stride) > LONGEST_WINDOW:
-            raise NotSupportedError(f"a window or stride over {LONGEST_WINDOW:,} is not supported")
+        if max(span, stride) > limits.WINDOW.most:
+            raise NotSupportedError(
+                f"a window or stride over {limits.WINDOW.most:,} is not supported"
+            )
         if self.options.get("Padding") == Padding.VALID:
             return Window(size, stride, dilation)
 
@@ -241,6 +244,8 @@ class Rule:
 
 def _check_activation(tensor: Tensor) -> None:
     name, quantization = quoted(tensor.name), tensor.quantization
+    if tensor.dtype.kind not in "iu":
+        raise NotSupportedError(f"{name} is {tensor.dtype}, where quantized integers are needed")
     if quantization is None:
         raise NotSupportedError(f"{name} is an integer tensor with no scale")
     if len(quantization.scales) > 1:

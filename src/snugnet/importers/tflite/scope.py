@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from snugnet.graph.graph import Node, Origin, State
 from snugnet.graph.structure import View
-from snugnet.graph.tensor import Shape, Tensor, describe_type
-from snugnet.importers.refusals import MalformedError, NotSupportedError
-from snugnet.importers.tflite.file import ABSENT, FileOperator, TfliteFile
+from snugnet.graph.tensor import Shape, Tensor
+from snugnet.importers.growth import Growth
+from snugnet.importers.refusals import MalformedError, NotSupportedError, varying_shape
+from snugnet.importers.tflite.records import ABSENT, FileOperator, TfliteFile
 from snugnet.importers.tflite.tensors import import_quantization, import_tensor
 from snugnet.importers.tflite.values import Values, Variable
 from snugnet.text import quoted
-
-_DEEPEST, _MOST_CALLS = 16, 1000
 
 Value = Tensor | Variable
 """A tensor of the type "resource" stands for a variable."""
@@ -27,7 +26,7 @@ class Model:
     import_operators: Callable[["Scope"], object]
     unsupported: list[str] = field(default_factory=list)
     own_state: list[State] = field(default_factory=list)
-    calls: int = 0
+    growth: Growth = field(default_factory=Growth)
     _variables: dict[Hashable, Variable] = field(default_factory=dict)
 
     def variable(self, key: Hashable, name: str) -> Variable:
@@ -173,12 +172,6 @@ class Scope:
         callers = (*self._callers, self.number)
         if not 0 <= number < len(self.model.file.subgraphs) or number in callers:
             raise MalformedError(f"there is no subgraph {number} to call")
-        self.model.calls += 1
-        if len(callers) > _DEEPEST or self.model.calls > _MOST_CALLS:
-            raise NotSupportedError(
-                f"subgraphs may nest {_DEEPEST} deep, and be called from {_MOST_CALLS:,} places"
-            )
-
         return Scope(self.model, number, values, callers)
 
 
@@ -188,8 +181,4 @@ Handler = Callable[[Scope, FileOperator, Origin], None]
 
 def check_fits(value: Tensor, place: Tensor) -> None:
     if (value.count, value.dtype) != (place.count, place.dtype):
-        given, wanted = (describe_type(tensor.dtype, tensor.shape) for tensor in (value, place))
-        raise NotSupportedError(
-            f"{quoted(place.name)} is {wanted}, but is given {given}; every value of a branch or "
-            "a loop needs one fixed shape, so fix the batch size and preallocate what grows"
-        )
+        raise varying_shape(place.name, (place.dtype, place.shape), (value.dtype, value.shape))

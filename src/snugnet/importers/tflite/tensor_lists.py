@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from snugnet.importers.tflite.file import FileOperator, FileSubgraph
+from snugnet.importers.tflite.records import FileOperator, FileSubgraph
 
 _UPDATE = "DYNAMIC_UPDATE_SLICE"
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from snugnet.graph.tensor import Quantization, Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError, check_size
 from snugnet.importers.tflite.compressed import DECODE, decode
-from snugnet.importers.tflite.file import FileTensor
+from snugnet.importers.tflite.records import FileTensor
 from snugnet.text import quoted
 
 _TYPES = (

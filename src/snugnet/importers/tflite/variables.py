@@ -8,7 +8,7 @@ from snugnet.graph.graph import Origin
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError
 from snugnet.importers.tflite.control import branch_between
-from snugnet.importers.tflite.file import FileOperator
+from snugnet.importers.tflite.records import FileOperator
 from snugnet.importers.tflite.scope import Handler, Scope
 from snugnet.importers.tflite.values import Values, Variable
 

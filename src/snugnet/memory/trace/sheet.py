@@ -10,15 +10,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from snugnet import limits
 from snugnet.errors import InputError
 from snugnet.files import read_file
 from snugnet.memory.decoding import decode_text
 from snugnet.memory.packing.native import Ints, filled
 from snugnet.sizes import parse_size
 from snugnet.text import counted, printable, quoted
-
-MOST_UNPACKED_BYTES = 256 * 2**20
-MOST_ROWS = 5_000_000
 
 _SYNONYMS = {
     "buffer": "id",
@@ -31,6 +29,8 @@ _REQUIRED = ("id", "lower", "upper", "size")
 _OPTIONAL = ("end", "alignment", "gaps", "offset", "hint", "pool", "pools", "reads", "writes")
 _DELIMITERS = ",;\t| "
 _LINES_ABOVE_HEADER = 100
+_HEADER_WITHIN = 2**18
+_SPLIT = "Split the trace in time"
 _TOTALS = ("total", "sum", "grand total")
 
 # What a spreadsheet would calculate. Negative numbers, gaps and names such as @main are harmless.
@@ -85,7 +85,8 @@ def _as_text(cells: Sequence[str]) -> list[str]:
 
 
 def read_sheet(path: Path) -> Sheet:
-    text = decode_text(path, _unpacked(path, read_file(path)))
+    with limits.of_file(path):
+        text = decode_text(path, _unpacked(path, read_file(path)))
     try:
         return _parse(text)
     except InputError as error:
@@ -97,19 +98,27 @@ def _unpacked(path: Path, content: bytes) -> bytes:
         raise InputError(f"{path}: this is a workbook or a zip file. Save the sheet as CSV.")
     if content.startswith(b"\x1f\x8b"):
         try:
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_UNPACKED_BYTES + 1)
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limits.FILE_BYTES.most + 1)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{path}: the gzip data is damaged: {error}. Copy it again.") from None
-    if len(content) > MOST_UNPACKED_BYTES:
-        raise InputError(f"{path}: the trace is larger than 256 MiB of text. Split it in time.")
+    limits.FILE_BYTES.check(len(content), "unpacked, it has", _SPLIT)
+    limits.TRACE_LINES.check(max(content.count(b"\n"), content.count(b"\r")), "it has", _SPLIT)
     return content
 
 
 def _parse(text: str) -> Sheet:
-    csv.field_size_limit(MOST_UNPACKED_BYTES)  # One cell may list thousands of gaps.
-    lines = io.StringIO(text, newline="")
-    header_line, delimiter, header = _find_header(lines)
+    csv.field_size_limit(limits.FILE_BYTES.most)  # One cell may list thousands of gaps.
+    header_line, delimiter, header = _find_header(io.StringIO(text[:_HEADER_WITHIN], newline=""))
     known = _known_columns(header, header_line)
+
+    # Short rows are filled up, and long ones are split before they are refused.
+    filled_up = len(header) * max(text.count("\n"), text.count("\r"))
+    split = 0 if delimiter == " " else text.count(delimiter)
+    limits.TRACE_CELLS.check(max(filled_up, split), "it has", "Remove the unused columns")
+
+    lines = io.StringIO(text, newline="")
+    for _ in range(header_line):
+        next(lines)
 
     if '"' in text:
         _refuse_open_quotes(lines, header_line, delimiter)
@@ -126,8 +135,6 @@ def _parse(text: str) -> Sheet:
             row = _fitted(row, width, header_line + rows.line_num)
         cells += row
         numbers.append(header_line + rows.line_num)
-        if len(numbers) > MOST_ROWS:
-            raise InputError(f"the trace has more than {MOST_ROWS:,} buffers. Split it in time.")
 
     sheet = Sheet(header, known, [cells[at::width] for at in range(width)], numbers)
     if _ends_with_total(sheet):

@@ -46,6 +46,7 @@ def count_up(op: Operation) -> Value:
         raise MalformedError(f"it cannot count from {start} to {stop} by {step}")
     count = max(math.ceil((stop.item() - start.item()) / step.item()), 0)
     check_size("its result", (count,), start.dtype)
+    op.interpreter.growth.expect_folded(count * start.dtype.itemsize)
     return Value.constant((start + np.arange(count) * step).astype(start.dtype), op.net.name)
 
 

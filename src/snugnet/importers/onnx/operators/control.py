@@ -69,7 +69,10 @@ def repeat(op: Operation) -> Imported:
         return Trip(as_condition(goes_on), results[: len(carried)], scanned)
 
     untouched = _untouched(graph, first_input=2, first_output=1, count=len(initials))
-    return Repetition(op, body, as_condition(starts), limit, initials, untouched).results()
+    only_counts = bool(_untouched(graph, first_input=1, first_output=0, count=1))
+    return Repetition(
+        op, body, as_condition(starts), limit, initials, untouched, only_counts
+    ).results()
 
 
 def scan(op: Operation) -> Imported:
@@ -80,6 +83,7 @@ def scan(op: Operation) -> Imported:
     if op.optional_input(0) is not None:
         raise NotSupportedError("sequence lengths are not supported. Export with opset 9 or later")
     inputs = list(map(as_tensor, op.items[1:]))
+    op.interpreter.growth.expect_operators(op.input(1).shape[0])
     results = (
         _scanned(op, [picked(op.net, value, 0, item) for value in inputs], "directions")
         for item in range(op.input(1).shape[0])
@@ -115,7 +119,7 @@ def _scanned(op: Operation, inputs: Sequence[Value], directions: str) -> list[Va
 
     length = Value.constant(np.int64(sequences[0].shape[0]))
     untouched = _untouched(graph, first_input=0, first_output=0, count=states)
-    repetition = Repetition(op, body, _TRUE, length, inputs[:states], untouched)
+    repetition = Repetition(op, body, _TRUE, length, inputs[:states], untouched, only_counts=True)
     results = list(map(as_tensor, repetition.results()))
 
     for number, value in enumerate(results[states:]):

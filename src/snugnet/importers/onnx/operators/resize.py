@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet import limits
 from snugnet.graph.tensor import Quantization
 from snugnet.importers.onnx.lookahead import byte_coding
 from snugnet.importers.onnx.moves import remapped
@@ -14,7 +15,7 @@ from snugnet.importers.onnx.operation import Operation, Rule
 from snugnet.importers.onnx.types import FLOAT, INT8, INT32, UINT8
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.onnx.windows import as_image, from_image
-from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
+from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.ops.resample import Resample
 from snugnet.ops.resize import ResizeBilinear
 from snugnet.text import quoted
@@ -104,7 +105,7 @@ def _axes(op: Operation) -> dict[int, _Axis]:
     else:
         scales = np.array(op.attributes.get("scales", op.constant(1 if is_old else 2)), FLOAT)
         after = np.floor(scales * before.astype(FLOAT))
-    if not np.all((after > 0) & (after <= LONGEST_WINDOW)):
+    if not np.all((after > 0) & (after <= limits.WINDOW.most)):
         raise MalformedError(f"it cannot resize {before.tolist()} to {after.tolist()}")
 
     regions = [(0.0, 1.0)] * len(numbers)

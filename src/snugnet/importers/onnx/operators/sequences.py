@@ -39,6 +39,8 @@ def erase(op: Operation) -> Imported:
 def split(op: Operation) -> Imported:
     source, axis, sizes = op.input(), op.axis(), op.constant(1)
     extent = source.shape[axis]
+    parts = extent if sizes is None else sizes.size if sizes.ndim else extent // max(int(sizes), 1)
+    op.interpreter.growth.add_operators(parts)
     if sizes is None and not op.attributes["keepdims"]:
         return [[picked(op.net, source, axis, position) for position in range(extent)]]
 

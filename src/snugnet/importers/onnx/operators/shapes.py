@@ -10,7 +10,7 @@ from snugnet.importers.onnx.moves import concatenated, padded, remapped, sliced
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.types import BOOL
 from snugnet.importers.onnx.value import Value
-from snugnet.importers.refusals import MalformedError, check_size
+from snugnet.importers.refusals import MalformedError, check_size, check_tabulated
 from snugnet.text import quoted
 
 _NUMPY_MODES: dict[str, Any] = {"edge": "edge", "reflect": "reflect", "wrap": "wrap"}
@@ -76,6 +76,7 @@ def pad(op: Operation) -> Value:
     if mode not in _NUMPY_MODES:
         raise MalformedError(f"there is no mode {quoted(mode)}")
 
+    check_tabulated(tuple(extents))
     sources = {}
     for axis in axes:
         before, after = amounts[axis]
@@ -98,6 +99,7 @@ def _padded_with_value(op: Operation, amounts: Sequence[tuple[int, int]]) -> Val
 def repeat(op: Operation) -> Value:
     """Both broadcasting and tiling go round and round each axis."""
     source, shape = op.input(), op.shape
+    check_tabulated(shape)
     source = op.net.reshaped(source, (*[1] * (len(shape) - source.rank), *source.shape))
     tables = (np.arange(after) % before for before, after in zip(source.shape, shape, strict=True))
     return remapped(op.net, source, {axis: table.tolist() for axis, table in enumerate(tables)})

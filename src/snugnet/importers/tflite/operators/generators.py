@@ -55,7 +55,9 @@ def sequence(op: Operation) -> Imported:
         if count != op.output.count:
             raise MalformedError(f"going from {start} to {limit} by {step} does not fit the output")
         # Adding step by step rounds floats as LiteRT does.
-        return np.cumsum([start, *[step] * (op.output.count - 1)], dtype=op.output.dtype)
+        steps = np.full(op.output.count, step)
+        steps[0] = start
+        return np.cumsum(steps, out=steps)
 
 
 def one_hot(op: Operation) -> list[Node]:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from snugnet import limits
 from snugnet.errors import InputError
 from snugnet.graph.graph import Node, State
 from snugnet.graph.structure import Copy, Join, View, as_shape, reshaped
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
-from snugnet.importers.refusals import LONGEST_WINDOW, MalformedError, NotSupportedError
+from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.custom import read_attributes
 from snugnet.importers.tflite.operation import INT8_ONLY, Operation, Rule
 from snugnet.importers.tflite.recurrent_inputs import checked, expect_modest_scales, state, weights
@@ -112,8 +113,8 @@ def _stride(op: Operation) -> int:
         stride = read_attributes(op.custom_options).get("cycles_max", 0)
     except InputError:
         raise MalformedError("its options are not a FlexBuffers map") from None
-    if not isinstance(stride, int) or stride > LONGEST_WINDOW:
-        raise MalformedError(f"cycles_max is not an integer up to {LONGEST_WINDOW:,}")
+    if not isinstance(stride, int) or stride > limits.WINDOW.most:
+        raise MalformedError(f"cycles_max is not an integer up to {limits.WINDOW.most:,}")
     return stride if stride > 0 else 1 if op.output.shape[1] in _LENGTHS_WITHOUT_STRIDE else 2
 
 

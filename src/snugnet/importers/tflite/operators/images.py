@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from snugnet.graph.graph import Node
-from snugnet.importers.refusals import MalformedError
+from snugnet.importers.refusals import MalformedError, check_tabulated
 from snugnet.importers.tflite.operation import FLOAT, QUANTIZED, Operation, Rule
 from snugnet.ir import libm
 from snugnet.ops.activation import Clamp
@@ -43,6 +43,7 @@ def root_mean_square(op: Operation) -> list[Node]:
 def resize(kind: type[Resize], op: Operation) -> list[Node]:
     source, size = op.input(0, rank=4), op.integers(1)
     op.expect_stored_type(source, types=_ALL)
+    check_tabulated(op.output.shape)
     if len(size) != 2:
         raise MalformedError(f"{size} is not a height and a width")
     op.expect_output_shape((source.shape[0], *size, source.shape[3]))

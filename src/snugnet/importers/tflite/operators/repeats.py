@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import View, reshaped
 from snugnet.graph.tensor import Tensor
-from snugnet.importers.refusals import MalformedError
+from snugnet.importers.refusals import MalformedError, check_tabulated
 from snugnet.importers.tflite.operation import ANY, Operation, Rule
 from snugnet.ops.remap import Remap
 
@@ -14,6 +14,7 @@ _SYMMETRIC = 1
 
 def _remapped(op: Operation, source: Tensor, sources: Iterable[Iterable[int]]) -> list[Node]:
     op.expect_unchanged_type(source)
+    check_tabulated(op.output.shape)
     positions = tuple(map(tuple, sources))
     is_unmoved = positions == tuple(tuple(range(extent)) for extent in source.shape)
     return [op.node(View() if is_unmoved else Remap(positions), source)]
@@ -54,6 +55,7 @@ def reverse(op: Operation) -> list[Node]:
 
 def mirror_pad(op: Operation) -> list[Node]:
     source, skips_edge = op.input(0), op.options.get("Mode") != _SYMMETRIC
+    check_tabulated(source.shape)
     sources = []
     for extent, (before, after) in zip(source.shape, op.paddings(), strict=True):
         if max(before, after) + skips_edge > extent:

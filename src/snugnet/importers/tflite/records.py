@@ -1,0 +1,83 @@
+"""What a .tflite file holds, as plain records."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snugnet import limits
+from snugnet.importers.tflite.sparse import Sparsity
+
+ABSENT = -1
+"""The index of an optional input that was left out."""
+
+
+@dataclass(frozen=True, eq=False)
+class FileTensor:
+    name: str
+    type: str
+    """The schema's name in lower case, such as "int8"."""
+    shape: tuple[int, ...]
+    data: memoryview | None
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+    is_variable: bool
+    sparsity: Sparsity | None
+    quantized_axis: int = 0
+    free_axes: frozenset[int] = frozenset()
+    """Those for which `shape` holds a placeholder, which an interpreter would replace."""
+    expander: str | None = None
+    """The operator that computes this tensor by expanding the constants in `small_form`."""
+    small_form: tuple["FileTensor", ...] = ()
+
+    @property
+    def unpacked_bytes(self) -> int:
+        """Of a constant. One that is too large by itself is refused by name if it is used."""
+        if (self.data is None and self.expander is None) or len(self.shape) > limits.RANK.most:
+            return 0
+        bits = int("".join(filter(str.isdigit, self.type)) or 8)
+        size = max(math.prod(self.shape), 0) * -(-bits // 8)
+        return size if size <= limits.TENSOR_BYTES.most else 0
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether the shape differs from the stored one in no more than its placeholders."""
+        return len(shape) == len(self.shape) and all(
+            extent == stored or (axis in self.free_axes and extent > 0)
+            for axis, (extent, stored) in enumerate(zip(shape, self.shape, strict=True))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FileOperator:
+    name: str
+    """The schema's name, such as "CONV_2D", or "CUSTOM:" and the operator's own."""
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Mapping[str, Any]
+    """The scalar options, under the schema's accessor names, such as "StrideW"."""
+    custom_options: bytes = b""
+    intermediates: tuple[int, ...] = ()
+
+    @property
+    def subgraphs(self) -> list[int]:
+        """The numbers of those that it calls."""
+        return [value for name, value in self.options.items() if name.endswith("SubgraphIndex")]
+
+
+@dataclass(frozen=True, eq=False)
+class FileSubgraph:
+    tensors: tuple[FileTensor, ...]
+    operators: tuple[FileOperator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class TfliteFile:
+    path: Path
+    content: bytes
+    subgraphs: tuple[FileSubgraph, ...]

@@ -1,0 +1,30 @@
+"""Refuse a graph whose rows would take too long to schedule, before any of them is visited."""
+
+from snugnet import limits
+from snugnet.graph.graph import Graph, Node
+from snugnet.graph.structure import is_layout
+from snugnet.schedule.cost import taps_of
+from snugnet.schedule.steps import steady_rows
+
+REMEDY = "Make the batch, the input or the windows smaller"
+
+
+def check_rows(graph: Graph) -> None:
+    nodes = [node for node in graph.nodes if not is_layout(node)]
+    tensors = {node.output for node in nodes} | {
+        tensor
+        for node in nodes
+        for operand, tensor in enumerate(node.inputs)
+        if node.row_access(operand) is not None
+    }
+    limits.ROWS.check(sum(tensor.rows for tensor in tensors), "the model's tensors have", REMEDY)
+
+    pointers = sum(_fewest_calls(node) * taps_of(node) for node in nodes)
+    limits.ROW_POINTERS.check(pointers, "the model's layers need", REMEDY)
+
+
+def _fewest_calls(node: Node) -> int:
+    (steady, crosses_items), height = steady_rows(node), node.domain.height
+    if crosses_items and len(steady) == height:
+        return 1
+    return node.domain.rows // height * (height - len(steady) + bool(steady))
