@@ -49,7 +49,7 @@ conformance: .venv/dev
 
 SECONDS ?= 60
 fuzz: .venv/dev
-	PYTHONPATH=tests:tools $(BIN)/python -m support.damage --seconds $(SECONDS)
+	PYTHONPATH=tests:tools $(BIN)/python -m fuzz.damage --seconds $(SECONDS)
 
 example: .venv/dev
 	$(INSTALL) scikit-learn

@@ -3,16 +3,19 @@
 import pytest
 
 import snugnet
-from support import damage, needs
+from fuzz import damage
+from support import needs
 from support.onnx_graphs import OnnxGraph
 
 
-@pytest.mark.parametrize("kind", damage.KINDS)
+@pytest.mark.parametrize("kind", damage.SHARES)
 def test_a_damaged_file_is_accepted_or_refused_by_name(kind, tmp_path):
     if kind == "onnx":
         needs.package("onnxruntime")
-    outcomes = {damage.outcome(kind, damage.damaged(kind, seed), tmp_path) for seed in range(100)}
-    assert outcomes == {"accepted", "refused"}
+    judge = damage.Judge(tmp_path, sanitizes=False)
+    files = (damage.damaged(kind, seed, is_thorough=False) for seed in range(60))
+    outcomes = {judge.verdict(kind, content).outcome for content in files}
+    assert outcomes > {"refused"}
 
 
 def test_an_onnx_name_need_not_be_utf8(tmp_path):

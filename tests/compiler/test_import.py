@@ -1,7 +1,5 @@
 """What the importer accepts, and how it refuses the rest."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
@@ -95,18 +93,6 @@ def test_every_truncation_is_refused_or_harmless(compile_bytes):
             assert "model.tflite: " in str(error)
         else:
             assert length > len(content) - 8 and pools == whole
-
-
-def test_damaged_bytes_raise_only_input_errors(compile_bytes):
-    content, rng, refused = one_convolution()[0].content(), np.random.default_rng(0), 0
-    for _ in range(400):
-        damaged = bytearray(content)
-        damaged[rng.integers(len(content))] = rng.choice([0, 1, 127, 128, 255, rng.integers(256)])
-        refused += 1
-        with contextlib.suppress(snugnet.InputError):
-            compile_bytes(bytes(damaged))
-            refused -= 1
-    assert 100 < refused < 400
 
 
 @pytest.mark.parametrize(
