@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 import snugnet
 from snugnet.boards import read_board
 from support import needs
-from support.builds import STRICT_C99, WARNINGS, assert_matches_micro, check
+from support.builds import STRICT_C99, WARNINGS, assert_matches_micro, check, compile_model
 from support.models import Model
 
 TWO_BANKS = """
@@ -64,6 +64,14 @@ def test_a_model_runs_from_two_pools_of_each_kind(board, target, stream_input):
     assert 0 < near.used_bytes <= 2500
     assert slow.used_bytes and far.used_bytes
     assert fast.moved_bytes / fast.used_bytes > slow.moved_bytes / slow.used_bytes
+
+
+def test_an_address_chooses_only_among_the_pools_that_it_can_lie_in(board):
+    """GCC warns of a branch that would be out of its pool's bounds."""
+    pools = read_board(board(TWO_BANKS.format(fast=40, slow=30000)))
+    code = compile_model(residual().content(), "generic", board=pools, stream_input=True).code
+    row = code.files["net.c"].partition("net_input_0_row(void)")[2].partition("}")[0]
+    assert "net_slow[" in row and "net_fast[" not in row.rpartition("return")[2]
 
 
 def test_the_fastest_schedule_is_one_that_stays_in_the_fast_pool(board, tmp_path):

@@ -66,7 +66,7 @@ def _tried(file_format, seed, folder):
         _keep(specimen, setup, _place(error), folder / f"{file_format}-{seed}")
         return None
     toolchain = [] if setup.target in ("opencl", "cuda") else [setup.toolchain.name]
-    return [file_format, setup.target, *toolchain], len(specimen.operators)
+    return [file_format, setup.target, *toolchain], specimen.operators
 
 
 def _keep(specimen, setup, place, folder):
@@ -75,7 +75,7 @@ def _keep(specimen, setup, place, folder):
 
     specimen, setup = shrunk(specimen, setup, fails)
     error = failure_of(specimen, setup) or "it does not fail every time"
-    summary = f"{' '.join(specimen.operators)}\n{setup.changes()}"
+    summary = f"{' '.join(specimen.operators)}\n{setup}"
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"net{specimen.suffix}").write_bytes(specimen.content)
@@ -97,7 +97,7 @@ def main():
 
     seeds = itertools.count(arguments.first_seed)
     trials = ((file_format, seed) for seed in seeds for file_format in arguments.formats)
-    counts, end = Counter(), time.monotonic() + arguments.seconds
+    counts, operators, end = Counter(), Counter(), time.monotonic() + arguments.seconds
 
     # A reference may abort its process, and so may generated code that goes astray.
     worker = ProcessPoolExecutor(1)
@@ -111,9 +111,10 @@ def main():
                 print(f"{file_format} {seed}: the process died\n", flush=True)
                 result, worker = None, ProcessPoolExecutor(1)
             counts.update(["graphs", *(result[0] if result else ["FAILED"])])
-            counts["operators"] += result[1] if result else 0
+            operators.update(result[1] if result else [])
     finally:
         print(", ".join(f"{count:,} {name}" for name, count in counts.most_common()))
+        print(f"{operators.total():,} operators of {len(operators)} kinds")
     raise SystemExit(counts["FAILED"] > 0)
 
 

@@ -39,16 +39,28 @@ class Setup:
     saves: bool = False
     """Write the reports too."""
 
-    def changes(self):
-        """How it differs from the plainest setup."""
-        values = {field: getattr(self, field.name) for field in fields(self)}
-        return {field.name: value for field, value in values.items() if value != field.default}
+    @property
+    def programs(self):
+        """Those that must be installed."""
+        return {"opencl": ["oclgrind"], "cuda": ["g++"]}.get(self.target, self.toolchain.programs)
+
+    def __str__(self):
+        changes = _changes(self)
+        if self.board:
+            changes["board"] = list(map(_changes, self.board.pools))
+        return str(changes)
 
     def simpler(self):
         """Each setup with one change less."""
-        for name in self.changes():
+        for name in _changes(self):
             related = {"cpu": None, "threads": 1, "toolchain": PLAIN} if name == "target" else {}
             yield replace(self, **{name: getattr(Setup, name)}, **related)
+
+
+def _changes(record):
+    """The fields of a dataclass that do not have their defaults."""
+    values = {field: getattr(record, field.name) for field in fields(record)}
+    return {field.name: value for field, value in values.items() if value != field.default}
 
 
 def draw_setup(seed, input_count):

@@ -1,6 +1,5 @@
 """The compilers and flags that users build with."""
 
-import shutil
 from dataclasses import dataclass
 
 from snugnet.targets.names import FAMILIES
@@ -29,13 +28,11 @@ class Toolchain:
     flags: tuple[str, ...]
 
     @property
-    def missing(self):
-        """The programs that it needs and that are not installed."""
+    def programs(self):
         if self.name in EMULATED:
-            programs = ["arm-none-eabi-gcc", "qemu-system-arm"]
-        else:
-            programs = [command[0] for command in PROGRAMS[self.name] if command]
-        return [program for program in programs if not shutil.which(program)]
+            return ["arm-none-eabi-gcc", "qemu-system-arm"]
+        linker = ["ld.lld"] if "-fuse-ld=lld" in self.flags else []
+        return [command[0] for command in PROGRAMS[self.name] if command] + linker
 
 
 PLAIN = Toolchain("gcc", ("-O0",))

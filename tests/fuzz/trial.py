@@ -15,7 +15,7 @@ from fuzz.toolchains import EMULATED, SANITIZERS
 from snugnet.importers import import_model
 from snugnet.options import Options
 from snugnet.pipeline import compile_for_gpu, compile_graph
-from snugnet.runners import start_emulator
+from snugnet.runners.qemu import QemuRunner
 from snugnet.runners.toolchain import arm_gcc, zig
 from snugnet.targets.host import host_target
 from snugnet.targets.host.cpu import CPUS
@@ -25,6 +25,8 @@ from support.builds import WARNINGS
 from support.gpu import run_cuda_program, run_under_oclgrind
 
 _FLAGS = [*WARNINGS, "-Wvla"]
+_TRAP_UNALIGNED = "void net_trap_unaligned(void) { *(volatile unsigned *)0xE000ED14 |= 8; }\n"
+"""It sets UNALIGN_TRP in the core's Configuration and Control Register."""
 
 
 def try_specimen(specimen, setup):
@@ -99,10 +101,20 @@ def _runner(guards, toolchain):
 
     if toolchain.name in EMULATED:
         compiler = (arm_gcc if toolchain.name == "arm-gcc" else zig)(code.target)
-        kept = [f"-Wl,-u,net_{function}" for function in functions]
-        return nullcontext(start_emulator(code, compiler, [*flags, *kept]))
+        return nullcontext(_on_strict_core(code, compiler, flags, functions))
     poisons = ["-DPOISONS"] if SANITIZERS[0] in flags else []
     return ProgramRunner(code, toolchain.name, [*flags, *poisons], functions)
+
+
+def _on_strict_core(code, compiler, flags, functions):
+    """QEMU's Cortex-M55 runs every core's code, and unlike Unicorn faults on bad alignment."""
+    kept = [f"-Wl,-u,net_{function}" for function in (*functions, "trap_unaligned")]
+    runner = QemuRunner(
+        replace(code, files={**code.files, "trap.c": _TRAP_UNALIGNED}), compiler, [*flags, *kept]
+    )
+    if code.target.name == "cortex-m0plus":
+        runner.call("trap_unaligned")
+    return runner
 
 
 def _compare(number, actual, expected, tolerance):

@@ -72,6 +72,7 @@ def binary(m, name, a, b, options=None, *, dtype=None, scale=None, **values):
 def sums_and_products(m):
     a, b = numbers(m), numbers(m, (3, 1, 5))
     m.add(a, b)
+    m.add(a, b, activation="relu")
     m.add(b, a, name="Sub", activation="relu6")
     m.multiply(a, b, activation="relu")
     for name in ("MAXIMUM", "MINIMUM"):

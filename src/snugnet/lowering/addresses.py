@@ -1,6 +1,6 @@
 """The pools of a program, and pointers to what lies in them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise
@@ -81,12 +81,15 @@ class Addresses:
     def of_constant(self, constant: Constant, type: Type, offset: Operand = 0) -> Expr:
         return _typed(_address(self._flash, self._constants.offsets[constant], offset), type)
 
-    def of_workspace(self, offset: Operand, type: Type) -> Expr:
-        """With several pools, an offset that varies is written several times."""
-        *earlier, last = self._ram
+    def of_workspace(self, offset: Operand, type: Type, among: Iterable[int] = ()) -> Expr:
+        """An offset that varies lies in a pool of those `among`, and is written once for each.
+
+        A branch for any other pool would be out of its bounds, and GCC would warn of it.
+        """
         if (known := known_value(as_expr(offset))) is not None:
             return _typed(_address(self._ram, int(known)), type)
 
+        *earlier, last = sorted({_pool_start(self._ram, known) for known in among})
         address = self._ram[last].address(offset - last)
         for start, stop in reversed(list(pairwise([*earlier, last]))):
             address = select(
@@ -94,14 +97,16 @@ class Addresses:
             )
         return _typed(address, type)
 
-    def of_rows(self, tensor: Tensor, offset: Operand, type: Type) -> Expr:
+    def of_rows(
+        self, tensor: Tensor, offset: Operand, type: Type, among: Iterable[int] = ()
+    ) -> Expr:
         """`offset` is what `Workspace.row_offset` gave."""
         region = self._workspace.regions.span(tensor).region
         if region in self._borrowed:
             return _typed(self._borrowed[region].address(offset), type)
         if region in self._tensors:
             return self.of_constant(self._tensors[region], type, offset)
-        return self.of_workspace(offset, type)
+        return self.of_workspace(offset, type, among)
 
     def of_tensor(self, tensor: Tensor, type: Type) -> Expr:
         if not tensor.count:
@@ -127,8 +132,12 @@ def _starts(banks: Sequence[Bank], arrays: Sequence[PoolArray]) -> dict[int, Buf
     return {bank.start: array.buffer for bank, array in pairs if bank.used_bytes}
 
 
+def _pool_start(pools: Mapping[int, Buffer], offset: int) -> int:
+    return max(start for start in pools if start <= offset)
+
+
 def _address(pools: Mapping[int, Buffer], known: int, further: Operand = 0) -> Expr:
-    start = max(start for start in pools if start <= known)
+    start = _pool_start(pools, known)
     return pools[start].address(further + (known - start))
 
 

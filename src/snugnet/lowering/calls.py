@@ -103,7 +103,7 @@ class PhaseWriter:
 
         field = self.phase.layouts[layer].fields[argument]
         if isinstance(argument, Scratch) or argument.role is Role.OUTPUT:
-            return self.addresses.of_workspace(field_value(field, record), type)
+            return self.addresses.of_workspace(field_value(field, record), type, field.values)
         if not isinstance(type, Pointer):
             return field_value(field, record)
         if not isinstance(type.element, Pointer):
@@ -128,6 +128,8 @@ class PhaseWriter:
         tap: Operand = 0,
     ) -> Expr:
         b = self.b
+        if not field.values:
+            return self.addresses.of_padding(layer.node, operand, type)
         if field.is_split:
             assert record is not None and field.tap_pitch is not None
             first, split, second = (record[field.position + at].cast(INT32) for at in range(3))
@@ -138,7 +140,7 @@ class PhaseWriter:
         else:
             start = offset = b.bind("offset", field_value(field, record, tap))
 
-        row = self.addresses.of_rows(layer.node.inputs[operand], offset, type)
+        row = self.addresses.of_rows(layer.node.inputs[operand], offset, type, field.values)
         if not field.has_padding:
             return row
         padding = self.addresses.of_padding(layer.node, operand, type)

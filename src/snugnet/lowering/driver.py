@@ -14,7 +14,7 @@ from snugnet.lowering.hooks import NO_HOOKS, LayerHooks
 from snugnet.lowering.memories import Memories
 from snugnet.lowering.placed import PlacedSchedule
 from snugnet.lowering.state import write_reset, write_update
-from snugnet.lowering.step_table import Phase
+from snugnet.lowering.step_table import Field, Phase
 from snugnet.schedule.storage import CURSOR
 from snugnet.targets.kernel import Port, Role
 from snugnet.targets.program import Program, PushedRows
@@ -108,7 +108,8 @@ class _Driver:
             cursor = self._cursor(b)
             (block,) = self._arrival(b, cursor, Role.OUTPUT)
             offset = block + cursor[_ROWS_PUSHED] * rows.row_bytes
-            b.give(self._addresses.of_workspace(offset, Pointer(DType.of(rows.dtype))))
+            blocks = self._arrival_field(Role.OUTPUT).values
+            b.give(self._addresses.of_workspace(offset, Pointer(DType.of(rows.dtype)), blocks))
         return b.result
 
     def _push(self) -> Function:
@@ -142,11 +143,12 @@ class _Driver:
         )
         return b.view("cursor", pointer, [2])
 
+    def _arrival_field(self, role: Role) -> Field:
+        return next(iter(self._phases[0].layouts.values())).fields[Port(role)]
+
     def _arrival(self, b: Builder, cursor: Buffer, *roles: Role) -> list[Expr]:
         """Fields of the record for the rows that are now arriving."""
-        phase = self._phases[0]
-        layout = next(iter(phase.layouts.values()))
-        fields = [layout.fields[Port(role)] for role in roles]
+        phase, fields = self._phases[0], list(map(self._arrival_field, roles))
         is_needed = any(field.fixed is None for field in fields)
         record = self._writer(b, phase).record(cursor[_POSITION]) if is_needed else None
         return [field_value(field, record) for field in fields]

@@ -24,6 +24,8 @@ tap's row, where None is padding."""
 class Field:
     """How the driver finds one argument of a layer's kernel."""
 
+    values: frozenset[int]
+    """All that it takes, in any step and at any tap."""
     fixed: int | None = None
     """The number, if every step has the same."""
     position: int = 0
@@ -161,14 +163,15 @@ def _layout(
 
 def _field(seen: set[Numbers], pitch: int, position: int) -> Field:
     """The shortest form that holds every value seen."""
+    values = frozenset(number for numbers in seen for number in numbers if number is not None)
     has_padding = any(None in numbers for numbers in seen)
     runs, first = max(len(_breaks(numbers, pitch)) for numbers in seen), next(iter(seen))
 
     if runs == 1 and not has_padding:
-        return Field(first[0] if len(seen) == 1 else None, position, pitch)
+        return Field(values, first[0] if len(seen) == 1 else None, position, pitch)
     if runs <= 2 and len(first) > _SPLIT_ENTRIES:
-        return Field(None, position, pitch, has_padding, is_split=True)
-    return Field(None, position, None, has_padding)
+        return Field(values, None, position, pitch, has_padding, is_split=True)
+    return Field(values, None, position, None, has_padding)
 
 
 def _breaks(numbers: Numbers, pitch: int) -> list[int]:

@@ -25,7 +25,7 @@ class TfliteSpecimen(Specimen):
         """Its outputs are what nothing reads, and whichever of the `shown` values it computes."""
         self._operators, self._shown = operators, shown
         made = [value for operator in operators for value in operator.outputs]
-        read = dict.fromkeys(value for operator in operators for value in operator.inputs)
+        read = {value for op in operators if op.variable is None for value in op.inputs}
         inputs = list(dict.fromkeys(v for op in operators for v in op.operands if v not in made))
         outputs = [value for value in made if value not in read or value in shown]
 
@@ -45,13 +45,13 @@ class TfliteSpecimen(Specimen):
 
 
 def generate(seed):
+    """Every third graph starts with the next step in turn, so that rare ones get their share."""
     d = Drawing(seed)
     d.takes_inputs = d.chance(0.4)
-    (dtype,) = d.random.choices(list(_TYPES), list(_TYPES.values()))
-    d.values.append(latest := d.fed(d.coded(_input_shape(d), dtype, d.between(0.3, 12))))
+    latest = begin(d, list(STEPS)[seed // 3 % len(STEPS)] if seed % 3 == 2 else None)
 
-    # Half of the graphs are like real networks. In the others, rare operators are as likely as any.
-    bias, steps = d.one_of(0, 1), d.random.randint(3, 9)
+    # Most graphs are like real networks. In the others, rare operators are nearly as likely as any.
+    bias, steps = d.one_of(0.3, 1, 2), d.random.randint(3, 9)
     for _ in range(_MOST_ATTEMPTS):
         x = latest if d.chance(0.8) else d.one_of(*d.values)
         suited = {f: weight**bias for f, (types, weight) in STEPS.items() if x.dtype in types}
@@ -63,6 +63,17 @@ def generate(seed):
         if steps == 0:
             break
     return TfliteSpecimen(d.operators, [value for value in d.values if d.chance(0.08)])
+
+
+def begin(d, function):
+    """Draws an input, and takes the step on it, if there is one."""
+    for _ in range(_MOST_ATTEMPTS):
+        (dtype,) = d.random.choices(list(_TYPES), list(_TYPES.values()))
+        dtype = d.one_of(*STEPS[function][0]) if function else dtype
+        d.values = [x := d.fed(d.coded(_input_shape(d), dtype, d.between(0.3, 12)))]
+        if result := d.attempt(function, x) if function else x:
+            return result
+    return x
 
 
 def _input_shape(d):

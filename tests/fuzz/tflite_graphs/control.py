@@ -21,6 +21,7 @@ def _changed(d, x, *, may_nest=False):
         else:
             nested = [branch, loop] * may_nest
             y = d.take(d.one_of(arithmetic, clamp, residual, sigmoid, reverse, *nested), y)
+    require(y.shape == x.shape)
     return d.apply("QUANTIZE", [y], x.like()) if x.is_quantized else y
 
 

@@ -31,6 +31,13 @@ def require(condition):
         raise UnfitError
 
 
+def _has_sane_scales(values):
+    """Where the ranges of activations are thousands of times apart, the references overflow."""
+    coded = [v for v in values if v and v.is_quantized and v.data is None and not v.is_variable]
+    ranges = [value.scale * 256 ** np.dtype(value.dtype).itemsize for value in coded]
+    return not ranges or max(ranges) < 2000 * min(ranges)
+
+
 class Drawing:
     def __init__(self, seed, *, takes_inputs=True):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
@@ -54,6 +61,7 @@ class Drawing:
         """Takes one output or a list, and gives one of them."""
         outputs = outputs if isinstance(outputs, list) else [outputs]
         require(all(0 < value.size <= MOST_ELEMENTS and value.rank <= 5 for value in outputs))
+        require(_has_sane_scales([*inputs, *outputs]))
         operator = Operator(name, inputs, outputs, table, options or {}, **details)
         evaluate(operator)
 
@@ -108,6 +116,7 @@ class Drawing:
 
     def suiting(self, real, dtype):
         """For a result that is about `real`, which has the axis of runs."""
+        require(dtype not in QUANTIZED.split() or np.abs(real).max() < 1000)
         return self.coded(real.shape[1:], dtype, np.abs(real).max())
 
     def noise(self, shape, dtype, within=None):

@@ -40,7 +40,7 @@ def _without_overflow(x, real):
 
 def _positive(d, x):
     """The value, raised to at least a little over zero."""
-    least = 0.1 if x.dtype == "float32" else x.zero_point + d.one_of(1, 9)
+    least = 0.1 if x.dtype == "float32" else x.zero_point + d.one_of(1, 9, 60)
     require(x.dtype == "float32" or least < limits(x.dtype)[1])
     floor = d.filled(x.like(()), (least, least))
     return d.apply("MAXIMUM", [x, floor], x.like(), is_exact=True)
@@ -92,7 +92,7 @@ def division(d, x):
     real = _combined(np.divide, x, divisor)
     y = d.suiting(real, x.dtype)
     # Under one step, the references shift by more bits than a word has.
-    require(not x.is_quantized or np.abs(real).min() > y.scale / 64)
+    require(not x.is_quantized or np.abs(real).min() > y.scale)
     return d.apply("DIV", [x, divisor], y, "DivOptions", d.activation())
 
 
@@ -119,7 +119,7 @@ def angle(d, x):
 
 @step(REAL, weight=2)
 def slopes(d, x):
-    require(x.rank)
+    require(0 < x.rank <= 4)
     alpha = d.filled(d.coded(x.shape[-d.one_of(1, 1, 2) :], x.dtype.replace("16", "8"), 0.5))
     return d.apply("PRELU", [x, alpha], d.suiting(x.real, x.dtype))
 
@@ -174,7 +174,7 @@ def step_function(d, x):
 @step(NUMBERS)
 def comparison(d, x):
     require(x.shadow is None)
-    inputs = _either_way(d, x, d.partner(x, is_exact=True))
+    inputs = _either_way(d, x, d.partner(x, is_coded_alike=x.dtype == "int16", is_exact=True))
     require(x.rank <= 4 and all((value.scale or 0) < 1 for value in inputs))
     mask = d.apply(d.one_of(*_COMPARISONS), inputs, Value(x.shape, "bool"))
     return selection(d, x, mask) if d.chance(0.6) else mask

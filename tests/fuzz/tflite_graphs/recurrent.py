@@ -133,5 +133,6 @@ def circular_buffer(d, x):
     require(x.size <= 400)
     shape = (1, 1, x.size // x.shape[-1], x.shape[-1]) if x.rank else (1, 1, 1, 1)
     x = move(d, "RESHAPE", [x, d.integers(shape)], x, shape)
-    history = _variable(x, (1, d.one_of(2, 3, 5), *shape[2:]), None, x.scale, x.zero_point)
+    history = x.like((1, d.one_of(2, 3, 5), *shape[2:]))
+    history.stored = {"isVariable": True}
     return d.apply("CUSTOM:CIRCULAR_BUFFER", [x], history, custom={"cycles_max": 1})

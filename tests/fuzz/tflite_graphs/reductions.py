@@ -65,7 +65,10 @@ def softmax(d, x):
         y.dtype = "int16" if x.dtype == "int8" and d.chance(0.2) else x.dtype
         low, high = limits(y.dtype)
         y.scale, y.zero_point = 1 / (high - low + 1), low
-    return d.apply("SOFTMAX", [x], y, "SoftmaxOptions", {"beta": d.one_of(1.0, 1.0, 0.3, 2.5)})
+    d.apply("SOFTMAX", [x], y, "SoftmaxOptions", {"beta": d.one_of(1.0, 1.0, 0.3, 2.5)})
+    if y.dtype != x.dtype:
+        d.values.remove(y)  # No other operator takes int16 with a zero point.
+    return y if y in d.values else x
 
 
 @step("float32 int8 uint8")

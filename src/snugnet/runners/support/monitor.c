@@ -52,6 +52,7 @@ MONITOR __attribute__((naked)) static void timed_call(
     __attribute__((unused)) volatile uint32_t *reply)
 {
     __asm__(
+        ".syntax unified\n"
         "push {r4-r7, lr}\n"
         "mov r4, sp\n"
         "mov r5, r2\n"
@@ -60,8 +61,8 @@ MONITOR __attribute__((naked)) static void timed_call(
         "ldr r7, [r5]\n"
         "blx r0\n"
         "ldr r1, [r5]\n"
-        "sub r1, r1, r7\n"
-        "stm r6, {r0, r1}\n"
+        "subs r1, r1, r7\n"
+        "stm r6!, {r0, r1}\n"
         "mov sp, r4\n"
         "pop {r4-r7, pc}\n");
 }

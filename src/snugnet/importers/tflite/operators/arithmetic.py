@@ -1,6 +1,7 @@
 """Import rules for arithmetic on several inputs, which broadcast."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from snugnet.graph.graph import Node
@@ -64,6 +65,8 @@ def plain(function: Binary, op: Operation, types: Sequence[str] = NUMBERS) -> li
 
 
 def add(op: Operation, *, subtracts: bool = False) -> list[Node]:
+    if op.output.dtype.name == "int32" and not subtracts:
+        op = replace(op, options={})  # Micro leaves out the fused activation.
     if op.output.dtype.name in INTEGERS:
         return plain(arithmetic.subtract if subtracts else arithmetic.add, op)
     nodes = _scaled(Add(op.clamp(), subtracts), op)
@@ -133,7 +136,12 @@ def prelu(op: Operation) -> list[Node]:
 
 
 RULES = {
-    "ADD": Rule(add, NUMBERS, "It broadcasts, as all arithmetic does. Plain integers wrap."),
+    "ADD": Rule(
+        add,
+        NUMBERS,
+        "It broadcasts, as all arithmetic does. Plain integers wrap. "
+        "As in Micro, int32 ignores a fused activation.",
+    ),
     "ADD_N": Rule(
         add_many,
         (*FLOAT, *INT8_ONLY, *INTEGERS),
