@@ -1,0 +1,189 @@
+"""Plants one fault at a time in a copy of the compiler, and checks that the tests catch each."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    summary: str
+    file: str
+    right: str
+    wrong: str
+    nearest_tests: str
+    """They run first, which only saves time. If they pass, so must the rest of the suite."""
+
+
+FAULTS = (
+    Fault(
+        "rounding",
+        "negative ties round upward in the portable kernel",
+        "ops/fixed_point.py",
+        "(mask >> 1) - (product >> 31)",
+        "mask >> 1",
+        "compiler/test_edges.py",
+    ),
+    Fault(
+        "rounding",
+        "negative ties round upward on the Cortex-M0+",
+        "targets/thumb1/requantize.py",
+        "asm.shift_right(spare, value, 31, signed=True)",
+        "asm.set(spare, 0)",
+        "kernels/test_thumb1.py",
+    ),
+    Fault(
+        "rounding",
+        "the first rounding truncates under a ReLU on the Cortex-M4",
+        "targets/cortex_m/requantize.py",
+        "np.where(shifts > 0, 1 << (left_shifts - 2), 0)",
+        "np.where(shifts > 0, 0, 0)",
+        "kernels/test_dsp_filters.py",
+    ),
+    Fault(
+        "padding",
+        "the odd element of padding goes before",
+        "importers/tflite/operation.py",
+        "total // 2, total - total // 2",
+        "total - total // 2, total // 2",
+        "compiler/test_operators.py",
+    ),
+    Fault(
+        "padding",
+        "an average counts the padding on its left",
+        "ops/pooling.py",
+        "- maximum(first, 0)",
+        "- first",
+        "compiler/test_operators.py",
+    ),
+    Fault(
+        "padding",
+        "a convolution absorbs padding of any value",
+        "ops/pad.py",
+        "self.fill == source.zero_point and ",
+        "",
+        "fuzz/test_differential.py",
+    ),
+    Fault(
+        "row addresses",
+        "the second run of a window's rows starts a tap late",
+        "lowering/calls.py",
+        "select(tap < split, first, second)",
+        "select(tap <= split, first, second)",
+        "schedule",
+    ),
+    Fault(
+        "row addresses",
+        "the first byte of a pool is taken for the pool before",
+        "lowering/addresses.py",
+        "as_expr(offset) < stop",
+        "as_expr(offset) <= stop",
+        "boards/test_board_builds.py",
+    ),
+    Fault(
+        "row addresses",
+        "every item of a batch reads the first one's rows",
+        "schedule/steps.py",
+        "item * height + row if",
+        "row if",
+        "compiler/test_operators.py",
+    ),
+    Fault(
+        "lifetimes",
+        "part of a block dies a turn early",
+        "schedule/lifetimes.py",
+        "= time + 1",
+        "= max(time, 1)",
+        "schedule",
+    ),
+    Fault(
+        "lifetimes",
+        "a result takes the place of an input that the next turn reads",
+        "schedule/in_place.py",
+        "(times > step.time)",
+        "(times > step.time + 1)",
+        "schedule",
+    ),
+    Fault(
+        "lifetimes",
+        "a streamed input's cursor lives only in the first turn",
+        "schedule/storage.py",
+        "add_scratch(CURSOR, CURSOR, 0, end)",
+        "add_scratch(CURSOR, CURSOR, 0, 1)",
+        "schedule",
+    ),
+    Fault(
+        "alignment",
+        "scratch is not aligned",
+        "schedule/storage.py",
+        "alignment=size.alignment",
+        "alignment=1",
+        "fuzz/test_differential.py",
+    ),
+    Fault(
+        "alignment",
+        "constants are aligned to two bytes at most",
+        "lowering/constants.py",
+        "alignment=max(constant.alignment for constant in group)",
+        "alignment=min(group[0].alignment, 2)",
+        "fuzz/test_differential.py",
+    ),
+    Fault(
+        "alignment",
+        "a short block is not aligned to its elements",
+        "schedule/storage.py",
+        "block.region.dtype.itemsize,",
+        "1,",
+        "fuzz/test_differential.py",
+    ),
+)
+
+
+def planted(fault: Fault, text: str) -> str:
+    if text.count(fault.right) != 1:
+        raise ValueError(f"{fault.file} no longer has {fault.right!r} exactly once")
+    return text.replace(fault.right, fault.wrong)
+
+
+def first_failure(fault: Fault) -> str | None:
+    """The test that catches it."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = shutil.copytree(ROOT / "src", Path(folder, "src")) / "snugnet" / fault.file
+        path.write_text(planted(fault, path.read_text(encoding="utf-8")), encoding="utf-8")
+
+        for tests in ([f"tests/{fault.nearest_tests}"], ["-n", "auto"]):
+            done = subprocess.run(
+                [sys.executable, "-m", "pytest", "-x", "-q", "--tb=no", *tests],
+                cwd=ROOT,
+                env=os.environ | {"PYTHONPATH": str(Path(folder, "src"))},
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            if failure := re.search(r"^FAILED (\S+)", done.stdout, re.MULTILINE):
+                return failure[1]
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", nargs="*", type=int, default=range(len(FAULTS)))
+    failures = []
+    for number in parser.parse_args().numbers:
+        fault = FAULTS[number]
+        failures.append(first_failure(fault))
+        print(f"{number}. {fault.kind}: {fault.summary}: {failures[-1] or 'MISSED'}", flush=True)
+    raise SystemExit(None in failures)
+
+
+if __name__ == "__main__":
+    main()
