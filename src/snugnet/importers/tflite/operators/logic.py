@@ -52,8 +52,8 @@ def choose(op: Operation, *, by_first_axis: bool) -> list[Node]:
 
 
 def _comparison(symbol: str, types: tuple[str, ...] = NUMBERS) -> Rule:
-    note = "As in Micro, 8-bit values are rounded to multiples of 1/256 first, "
- "and so is int16 by EQUAL, NOT_EQUAL and GREATER."
+    rounded = "quantized" if symbol in _SCALED_IN_INT16 else "8-bit"
+    note = f"As in Micro, {rounded} values are rounded to multiples of 1/256 first."
     return Rule(partial(compare, symbol, types), types, note)
 
 
