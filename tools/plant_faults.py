@@ -37,8 +37,8 @@ FAULTS = (
         "rounding",
         "negative ties round upward on the Cortex-M0+",
         "targets/thumb1/requantize.py",
-        "asm.shift_right(spare, value, 31, signed=True)",
-        "asm.set(spare, 0)",
+        "asm.add(value, spare)",
+        "pass",
         "kernels/test_thumb1.py",
     ),
     Fault(

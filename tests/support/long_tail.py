@@ -232,15 +232,8 @@ def comparisons(m):
     scale = 0.002 if m.dtype == "int16" else None
     a, b = (m.input(shape, scale, 1, within=(0, 5)) for shape in (SHAPE, (4, 1)))
     for name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
-        if (name, m.dtype) != ("GREATER", "int16"):
-            binary(m, name, a, b, dtype="bool")
+        binary(m, name, a, b, dtype="bool")
     binary(m, "LESS", m.input(SHAPE, scale), m.input(SHAPE, scale), dtype="bool")
-
-
-@case("int16")
-def greater_in_coarse_steps(m):
-    a, b = (m.input(SHAPE, scale, within=(-60, 60)) for scale in (1e-4, 2e-4))
-    binary(m, "GREATER", a, b, dtype="bool")
 
 
 @case("bool")

@@ -5,6 +5,7 @@ import numpy as np
 from fuzz.tflite_graphs.drawing import ANY, NUMBERS, QUANTIZED, REAL, require, step
 from fuzz.tflite_graphs.filters import convolution, depthwise
 from fuzz.tflite_graphs.records import Value
+from fuzz.tflite_graphs.references import by_litert
 from support.models import limits
 
 PLAIN = "float32 int32 int64"
@@ -176,7 +177,8 @@ def comparison(d, x):
     require(x.shadow is None)
     inputs = _either_way(d, x, d.partner(x, is_coded_alike=x.dtype == "int16", is_exact=True))
     require(x.rank <= 4 and all((value.scale or 0) < 1 for value in inputs))
-    mask = d.apply(d.one_of(*_COMPARISONS), inputs, Value(x.shape, "bool"))
+    reference = by_litert if x.dtype == "int16" else None  # Micro's GREATER is always false.
+    mask = d.apply(d.one_of(*_COMPARISONS), inputs, Value(x.shape, "bool"), reference=reference)
     return selection(d, x, mask) if d.chance(0.6) else mask
 
 

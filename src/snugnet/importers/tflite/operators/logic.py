@@ -12,8 +12,6 @@ from snugnet.ir import Expr
 from snugnet.ir.expr import binary, select
 from snugnet.ops.compare import QuantizedComparison
 
-_SCALED_IN_INT16 = ("==", "!=", ">")
-
 
 def compare(symbol: str, types: tuple[str, ...], op: Operation) -> list[Node]:
     left, right = op.input(0), op.input(1)
@@ -21,9 +19,9 @@ def compare(symbol: str, types: tuple[str, ...], op: Operation) -> list[Node]:
     op.expect_broadcast(left, right)
     if left.dtype.name in QUANTIZED and (left.quantization or right.quantization):
         op.expect_quantized(left, right)
-        if left.dtype.name in BYTES or symbol in _SCALED_IN_INT16:
+        if left.dtype.name in BYTES or symbol in ("==", "!="):
             return [op.node(QuantizedComparison(symbol), left, right)]
-        # Only LiteRT has the others, and it orders int16 by its stored values.
+        # LiteRT orders int16 by its stored values.
         if not left.is_coded_like(right):
             raise NotSupportedError("int16 inputs must have the same scale")
     return [op.node(op.formula(partial(binary, symbol)), left, right)]
@@ -52,8 +50,7 @@ def choose(op: Operation, *, by_first_axis: bool) -> list[Node]:
 
 
 def _comparison(symbol: str, types: tuple[str, ...] = NUMBERS) -> Rule:
-    rounded = "quantized" if symbol in _SCALED_IN_INT16 else "8-bit"
-    note = f"As in Micro, {rounded} values are rounded to multiples of 1/256 first."
+    note = "As in Micro, 8-bit values are rounded to multiples of 1/256 first."
     return Rule(partial(compare, symbol, types), types, note)
 
 
