@@ -290,12 +290,26 @@ def process(line, **options):
     return done.returncode, done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_a_command_quietly_even_if_a_library_hides_it(out, number):
-    Path("plugin.py").write_text(
-        f"import signal\ntry:\n    signal.raise_signal({number:d})\n"
-        "except BaseException:\n    raise ImportError"
-    )
+HIDDEN = """
+try:
+    signal.raise_signal(signal.SIGTERM)
+except BaseException:
+    raise ImportError
+"""
+DROPPED = """
+ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+for _ in range(3000):
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "library"),
+    [(signal.SIGTERM, HIDDEN), (signal.SIGINT, DROPPED)],
+    ids=["hidden", "dropped"],
+)
+def test_a_signal_ends_a_command_quietly_whatever_a_library_makes_of_it(out, number, library):
+    Path("plugin.py").write_text(f"import ctypes, signal, time{library}")
     line = "plan old.csv -o out/plan.csv --plugin plugin.py"
     ended = process(line, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     assert ended == (128 + number, "") and not out.exists()

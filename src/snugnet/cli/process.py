@@ -4,8 +4,9 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePath
 
 import click
@@ -20,6 +21,7 @@ _EXIT_BUG = 70
 _EXIT_BY_SIGNAL = 128
 """As in a shell, the signal's number is added."""
 EXIT_CLOSED_PIPE = _EXIT_BY_SIGNAL + 13
+_RETRY_SECONDS = 0.02
 
 
 class _Stopped(BaseException):
@@ -30,13 +32,8 @@ def exit_code(command: Callable[[], int | None], arguments: Sequence[str]) -> in
     """Run it. `arguments` are the words of the command line, which messages may repeat."""
     _prepare_streams()
     arrived: list[int] = []
-
-    def stop(number: int) -> None:
-        arrived.append(number)
-        raise _Stopped
-
     try:
-        with handling_stop_signals(stop):
+        with _stopping_on_signals(arrived):
             code = command() or 0
             sys.stdout.flush()
             return code
@@ -57,6 +54,27 @@ def exit_code(command: Callable[[], int | None], arguments: Sequence[str]) -> in
         return code
     finally:
         _drop_what_cannot_be_printed()
+
+
+@contextmanager
+def _stopping_on_signals(arrived: list[int]) -> Iterator[None]:
+    def stop(number: int) -> None:
+        arrived.append(number)
+        raise _Stopped
+
+    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception at the edge of a callback from C, such as the emulator's."""
+        if lost.exc_type is not _Stopped:
+            earlier_hook(lost)
+            return
+        retry = threading.Timer(_RETRY_SECONDS, signal.raise_signal, arrived[:1])
+        stack.callback(retry.cancel)
+        retry.start()
+
+    with handling_stop_signals(stop), ExitStack() as stack:
+        earlier_hook, sys.unraisablehook = sys.unraisablehook, stop_again
+        stack.callback(setattr, sys, "unraisablehook", earlier_hook)
+        yield
 
 
 def _described(error: SnugnetError | click.ClickException | OSError) -> tuple[int, str]:
