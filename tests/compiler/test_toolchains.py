@@ -1,10 +1,13 @@
 """The generated C builds without a warning, and is right, however users build it."""
 
 import platform
+import re
 from functools import cache
+from graphlib import TopologicalSorter
 
 import pytest
 
+from fuzz.toolchains import PROGRAMS, Toolchain
 from snugnet.runners import toolchain
 from snugnet.runners.arrays import run_all
 from snugnet.targets.host import host_target
@@ -158,6 +161,40 @@ def test_other_compilers(command, target, dtype):
     code, samples, expected = network(dtype, target)
     flags = ["-O2", *([] if code.target.is_emulated else code.target.cpu_flags)]
     assert_same(run_program(code, samples, flags, command), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("riscv64", "-std=c99 -pedantic -O2"),
+        ("i686", "-std=c99 -pedantic -Os -funsigned-char"),
+        ("aarch64", "-std=c99 -pedantic -O1 -fsigned-char"),
+        ("gcc", "-std=c99 -pedantic -O3 -flto"),
+        ("clang++", "-pedantic -O2 -flto -fuse-ld=lld"),
+    ],
+)
+def test_generic_code_on_other_machines_and_with_link_time_optimization(name, flags, dtype):
+    for program in Toolchain(name, tuple(flags.split())).programs:
+        needs.program(program)
+    code, samples, expected = network(dtype, "generic")
+    assert_same(run_program(code, samples, flags.split(), *PROGRAMS[name]), expected)
+
+
+def test_the_code_has_no_allocator_no_recursion_and_frames_of_a_fixed_size(target, dtype):
+    code, _, _ = network(dtype, target)
+    compiler = needs.program("arm-none-eabi-gcc" if code.target.is_emulated else "gcc")
+    flags = [*code.target.cpu_flags, *WARNINGS, "-Wvla", "-Walloca", "-fcallgraph-info"]
+    with toolchain.source_folder(code) as folder:
+        check([compiler, *flags, "-O0", "-S", "net.c"], folder)
+        graph = (folder / "net.ci").read_text()
+
+    order = TopologicalSorter()
+    calls = re.findall(r'sourcename: "(\S+)" targetname: "(\S+)"', graph)
+    for caller, callee in calls:
+        order.add(caller, callee)
+    assert "net_run" in order.static_order()  # It raises an error on a cycle.
+    foreign = {callee for _, callee in calls if "net_" not in callee}
+    assert foreign <= {"memcpy", "memmove", "memset", "expf", "fmaf"}
 
 
 @pytest.mark.parametrize(

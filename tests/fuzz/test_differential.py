@@ -28,6 +28,8 @@ def fuzzer():
 @pytest.mark.parametrize("file_format", ["tflite", "onnx"])
 def test_a_random_graph_equals_its_reference(fuzzer, file_format, seed):
     specimen, setup = fuzzer.drawn(file_format, seed)
+    if setup.toolchain.name == "riscv32":  # Zig takes a minute to build its C library.
+        setup = replace(setup, toolchain=replace(setup.toolchain, name="riscv64"))
     for program in setup.programs:
         needs.program(program)
     fuzzer.try_specimen(specimen, setup)

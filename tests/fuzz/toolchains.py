@@ -1,5 +1,6 @@
 """The compilers and flags that users build with."""
 
+import sys
 from dataclasses import dataclass
 
 from snugnet.targets.names import FAMILIES
@@ -9,6 +10,7 @@ SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 EMULATED = ("arm-gcc", "arm-clang")
 """These build for the target's own Cortex-M."""
 
+_ZIG = (sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined")
 PROGRAMS = {
     "gcc": (["gcc"], []),
     "clang": (["clang"], []),
@@ -16,6 +18,7 @@ PROGRAMS = {
     "clang++": (["clang++", "-x", "c++", "-std=c++17"], []),
     "i686": (["i686-linux-gnu-gcc", "-static", "-msse2", "-mfpmath=sse"], ["qemu-i386"]),
     "riscv64": (["riscv64-linux-gnu-gcc", "-static"], ["qemu-riscv64"]),
+    "riscv32": ([*_ZIG, "-target", "riscv32-linux-musl"], ["qemu-riscv32"]),
     "aarch64": (["aarch64-linux-gnu-gcc", "-static", "-march=armv8.2-a+dotprod"], ["qemu-aarch64"]),
 }
 """For the others: the command that builds a program, and the one that launches it."""
@@ -50,7 +53,7 @@ def draw_toolchain(rng, target, cpu):
     flags = [rng.choice(LEVELS), rng.choice(["-fsigned-char", "-funsigned-char"])]
     if name in ("gcc", "clang") and rng.random() < 0.6:
         flags = [rng.choice(["-O0", "-O0", "-O1"]), flags[1], *SANITIZERS]
-    elif name != "arm-clang" and rng.random() < 0.2:
+    elif name not in ("arm-clang", "riscv32") and rng.random() < 0.2:
         flags += ["-flto", *["-fuse-ld=lld"] * name.startswith("clang")]
 
     if target == "generic":
