@@ -11,8 +11,8 @@ import snugnet
 
 @pytest.fixture
 def save(tmp_path):
-    def save(text, **constants):
-        header = '<ir_version: 10, opset_import: ["": 17, "com.microsoft": 1]>'
+    def save(text, opset=17, **constants):
+        header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
         model = parser.parse_model(header + text)
         for name, data in constants.items():
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(data), name))
@@ -141,3 +141,59 @@ def test_a_scale_for_each_position_stays_before_a_streamed_reshape(save):
     path = save(text, factors=factors, shape=[1, 4, 3, 2])
     (y,) = snugnet.compile(path, stream_input=True).run(x)
     np.testing.assert_allclose(y.ravel(), np.tanh(x * factors).ravel(), atol=1e-6)
+
+
+def test_a_uint8_is_read_both_as_integers_and_as_floats(save):
+    path = save(
+        """graph (float[2, 3] x) => (uint8[2, 3] whole, float[2, 3] real) {
+            whole = QuantizeLinear(x, scale, zero)
+            real = DequantizeLinear(whole, scale, zero)
+        }""",
+        scale=np.float32(0.01),
+        zero=np.uint8(120),
+    )
+    check(path, noise(2, 3), 0)
+
+
+def test_operators_of_constants_that_the_reference_implementation_gets_wrong(save):
+    path = save(
+        """graph (float[1] x) => (float[1] y, float[2, 4, 3] shares, int64[2, 4, 3] places,
+                float[2, 4, 2] means, float[2, 1, 4, 2] states, float[2, 6, 3] spread) {
+            y = Neg(x)
+            shares = Softmax<axis = 1>(c)
+            largest, places = MaxPool<kernel_shape = [1]>(c)
+            means = AveragePool<kernel_shape = [3], pads = [1, 0], strides = [2], ceil_mode = 1,
+                count_include_pad = 1>(c)
+            states = RNN<hidden_size = 2, clip = 0.3>(c, w, r)
+            spread = ConvTranspose<group = 2>(c, taps, bias)
+        }""",
+        opset=12,
+        c=noise(2, 4, 3),
+        w=noise(1, 2, 3),
+        r=noise(1, 2, 2),
+        taps=noise(4, 3, 1),
+        bias=noise(6),
+    )
+    check(path, noise(1), 1e-6)
+
+
+def test_an_affine_grid_of_one_image(save):
+    path = save(
+        "graph (float[1, 2, 3] x) => (float[1, 4, 5, 2] y) { y = AffineGrid(x, size) }",
+        opset=20,
+        size=[1, 3, 4, 5],
+    )
+    check(path, noise(1, 2, 3), 1e-6)
+
+
+def test_a_map_over_a_sequence(save):
+    path = save(
+        """graph (float[3, 2] x) => (float[9, 2] y) {
+            rows = SplitToSequence(x)
+            sums = SequenceMap<body = each (float[1, 2] row, float[3, 2] all) => (float[3, 2] sum) {
+                sum = Add(row, all)
+            }>(rows, x)
+            y = ConcatFromSequence<axis = 0>(sums)
+        }"""
+    )
+    check(path, noise(3, 2), 0)

@@ -25,10 +25,14 @@ _LARGEST_SHAPE_INPUT = 1024
 _POOLS, _POOLS_MENDED = ("AveragePool", "LpPool", "MaxPool"), 22
 """Before this opset, inference counts a window that starts in the padding. No runtime does."""
 
-_LOOPING = re.compile(
-    "Conv|[Pp]ool$|Resize|Upsample|Sample|Roi|LRN|Col2Im|Scatter|[DT]FT|LSTM|GRU|RNN"
-)
+_LOOPING = re.compile("Conv|[Pp]ool$|Resize|Upsample|Sample|Roi|LRN|Col2Im|Scatter|[DT]FT")
 """The operators whose reference implementation visits each element in Python."""
+
+_MISREAD_BEFORE = {
+    **dict.fromkeys([*_POOLS, "ConvTranspose", "GRU", "LSTM", "QLinearConv", "RNN"], math.inf),
+    **dict.fromkeys(["Hardmax", "LogSoftmax", "Softmax"], 13),
+}
+"""Before these opsets, the reference implementation ignores or mistakes some of the arguments."""
 
 
 class Inferred(NamedTuple):
@@ -133,6 +137,8 @@ def evaluate(
     node: NodeProto, arrays: Sequence[NDArray[Any] | None], opsets: Mapping[str, int]
 ) -> list[NDArray[Any]] | None:
     """A node's results by the reference implementation, or None if that cannot give them."""
+    if opsets.get("", 1) < _MISREAD_BEFORE.get(node.op_type, 0):
+        return None
     from onnx.reference import ReferenceEvaluator  # It takes a while to load.
 
     feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}

@@ -29,7 +29,8 @@ class Network:
         self.name = ""
         """What new tensors are called."""
         self._transposed: dict[tuple[Tensor, Axes], Tensor] = {}
-        self._converted: dict[Tensor, Tensor] = {}
+        self._decoded: dict[tuple[Tensor, np.dtype[Any]], Tensor] = {}
+        """One int8 tensor may stand for a uint8 and for the float that this dequantizes to."""
 
     def tensor(
         self, shape: Sequence[int], dtype: np.dtype[Any], coding: Quantization | None = None
@@ -94,13 +95,13 @@ class Network:
         stored = value.stored
         if stored.dtype == value.dtype:
             return value
-        if stored not in self._converted:
+        if (key := (stored, value.dtype)) not in self._decoded:
             if value.is_float:
                 result = replace(stored, dtype=value.dtype, quantization=None, data=None)
-                self._converted[stored] = self.add(Dequantize(), [stored], result)
+                self._decoded[key] = self.add(Dequantize(), [stored], result)
             else:
-                self._converted[stored] = self.with_other_sign(stored)
-        return value.holding(self._converted[stored])
+                self._decoded[key] = self.with_other_sign(stored)
+        return value.holding(self._decoded[key])
 
     def plain(self, value: Value) -> Value:
         """Stored in its own type, as mere numbers."""

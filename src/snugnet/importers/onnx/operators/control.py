@@ -130,6 +130,22 @@ def _scanned(op: Operation, inputs: Sequence[Value], directions: str) -> list[Va
     return results
 
 
+def map_sequences(op: Operation) -> Imported:
+    """The body runs once for each position. An input that is a tensor goes to every run."""
+    graph = _graph(op, "body")
+    lengths = {len(item) for item in op.items if isinstance(item, list)}
+    if len(lengths) != 1:
+        raise MalformedError("its inputs are not sequences of one length")
+
+    results: list[list[Value]] = [[] for _ in graph.output]
+    for at in range(lengths.pop()):
+        inputs = [item[at] if isinstance(item, list) else as_tensor(item) for item in op.items]
+        given = op.interpreter.run_graph(graph, inputs, op.scope)
+        for sequence, item in zip(results, given, strict=True):
+            sequence.append(as_tensor(item))
+    return results
+
+
 def _graph(op: Operation, name: str) -> GraphProto:
     if not isinstance(graph := op.attributes.get(name), GraphProto):
         raise MalformedError(f"it has no graph {name}")
@@ -156,4 +172,5 @@ RULES = {
         repeat, "Scan outputs and growing values need a fixed number of trips", is_checked=False
     ),
     "Scan": Rule(scan, is_checked=False),
+    "SequenceMap": Rule(map_sequences, "Inside a model", is_checked=False),
 }

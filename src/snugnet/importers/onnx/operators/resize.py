@@ -193,4 +193,20 @@ def _cubic(x: Floats, a: float) -> Floats:
     return np.where(x <= 1, near, np.where(x < 2, far, 0))
 
 
-RULES = {"Resize": Rule(resize), "Upsample": Rule(resize)}
+def affine_grid(op: Operation) -> Value:
+    """ONNX's own body fails on a batch of one."""
+    theta, (batch, _, *extents) = op.input(), op.integers(1) or []
+    if min(extents) < 1 or theta.shape != (batch, len(extents), len(extents) + 1):
+        raise MalformedError(f"its matrices do not fit a grid of {[batch, *extents]}")
+
+    def centres(extent: int) -> Floats:
+        edge = 1 if op.attributes["align_corners"] else 1 - 1 / extent
+        return np.linspace(-edge, edge, extent)
+
+    places = np.meshgrid(*map(centres, extents), indexing="ij")
+    points = np.stack([*reversed(places), np.ones(extents)], -1).reshape(-1, len(extents) + 1)
+    moved = op.call("MatMul", points.astype(FLOAT), theta.transposed((0, 2, 1)))
+    return op.net.reshaped(moved, (batch, *extents, len(extents)))
+
+
+RULES = {"AffineGrid": Rule(affine_grid), "Resize": Rule(resize), "Upsample": Rule(resize)}
