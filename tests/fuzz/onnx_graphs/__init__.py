@@ -15,6 +15,7 @@ from fuzz.onnx_graphs import (
     quantized,
     recurrent,
     reductions,
+    resizing,
     sequences,
     windows,
 )
@@ -27,7 +28,7 @@ from fuzz.onnx_graphs.tensor import FLOAT
 
 _FAMILIES = (
     *(composites, control, elementwise, indexing, matrices, moves, normalization),
-    *(quantized, recurrent, reductions, sequences, windows),
+    *(quantized, recurrent, reductions, resizing, sequences, windows),
 )
 STEPS = {name: step for family in _FAMILIES for name, step in family.STEPS.items()}
 
@@ -39,7 +40,14 @@ _OF_IMAGES = [
     *("Resize", "Sigmoid", "Slice", "Softmax", "Split", "Sub", "Transpose"),
 ]
 _OF_QOPERATORS = [*quantized.STEPS, *["QLinearConv"] * 3]
-_RICH = [*windows.STEPS, *matrices.STEPS, *recurrent.STEPS, *control.STEPS, *moves.STEPS]
+_RICH = [
+    *windows.STEPS,
+    *resizing.STEPS,
+    *matrices.STEPS,
+    *recurrent.STEPS,
+    *control.STEPS,
+    *moves.STEPS,
+]
 _MOST_ATTEMPTS = 200
 _OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 16, 17, 18, 19, 20, 21, 21, 22, 23, 24, 26, 28, 29, 29)
 
@@ -78,6 +86,6 @@ def _start(g, featured):
 
 
 def _image_shape(g):
-    height = g.between(12, 40) if g.chance(0.5) else g.between(3, 9)
+    batch, height = (1, g.between(12, 40)) if g.chance(0.5) else (g.between(1, 2), g.between(3, 9))
     width = [] if g.chance(0.15) else [g.between(2, 10)]
-    return (g.one_of(1, 1, 1, 2), g.one_of(1, 2, 3, 4, 8), height, *width)
+    return (batch, g.one_of(1, 2, 3, 4, 8), height, *width)

@@ -42,7 +42,8 @@ def accuracies(node, known):
     if name == "DequantizeLinear" and not any(other.error for other in given[1:]):
         scale = node.reads[1]
         step = scale.high if scale.low == scale.high else None
-        return [Accuracy(given[0].error * scale.high, step, True)]
+        rounding = ROUNDING * node.writes[0].magnitude if given[0].error else 0
+        return [Accuracy(given[0].error * scale.high + rounding, step, True)]
     return [_of_result(node, known, number) for number in range(len(node.writes))]
 
 

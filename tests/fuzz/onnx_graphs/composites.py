@@ -1,4 +1,4 @@
-"""Operators that snugnet takes from ONNX's function bodies."""
+"""Operators that ONNX defines in terms of simpler ones."""
 
 import numpy as np
 
@@ -67,9 +67,11 @@ def multiply_by_groups(g, name):
 
 
 def affine_grid(g, name):
-    theta = operand(g, (batch := g.between(1, 2), 2, 3), share=0.9)
-    size = [batch, 1, g.between(2, 5), g.between(2, 5)]
-    return g.node(name, theta, size, align_corners=g.maybe(1))
+    batch, rank = g.between(1, 2), g.between(2, 3)
+    theta = operand(g, (batch, rank, rank + 1), share=0.9)
+    aligns = g.maybe(1)
+    extents = g.each(rank, 2 if aligns else 1, 2, 3, 5)  # One point cannot lie on both corners.
+    return g.node(name, theta, [batch, 1, *extents], align_corners=aligns)
 
 
 def loss(g, name):

@@ -6,7 +6,7 @@ from fuzz.onnx_graphs.growth import grow
 from fuzz.onnx_graphs.model import sources_of
 from fuzz.onnx_graphs.operands import SOME_AXES, fitted, given, operand, pick_float
 from fuzz.onnx_graphs.reference import NEWEST_IN_RUNTIME, graph_of
-from fuzz.onnx_graphs.tensor import FLOAT, RUNS
+from fuzz.onnx_graphs.tensor import FLOAT, RUNS, code_of
 
 _DEEPEST = 2
 _IN_LOOPS = (
@@ -95,7 +95,7 @@ def repeat(g, name):
     goes_on = g.tensor("condition", [np.array(True)] * RUNS)
 
     ending = g.one_of("count", "count", "input", "condition")
-    others = [inner.node("Cast", number, to=1)] if g.chance(0.3) else []
+    others = [inner.node("Cast", number, to=code_of(FLOAT))] if g.chance(0.3) else []
     following, scanned = _trip(g, inner, carried, others, g.between(0, 2) * (ending == "count"))
     limit, starts, next_condition = np.int64(trips), g.maybe(np.True_), goes_on
     if ending != "count":
@@ -104,9 +104,15 @@ def repeat(g, name):
         next_condition = inner.node("Less", number, limit)
         limit, starts = g.maybe(np.int64(3)), _condition(g)
 
+    if scanned and g.chance(0.3):
+        # PyTorch exports a list that a loop appends to in this way.
+        initials.append(g.node("SequenceEmpty"))
+        carried += _stand_ins(g, initials[-1:])
+        following.append(inner.node("SequenceInsert", carried[-1], scanned.pop()))
+
     outputs = [next_condition, *following, *scanned]
     body, borrowed, error = _subgraph(inner, [number, goes_on, *carried], outputs)
-    return g.node(
+    results = g.node(
         name,
         *(limit, starts, *initials),
         body=body,
@@ -114,6 +120,10 @@ def repeat(g, name):
         borrowed=borrowed,
         inner_error=error * (trips + 1),
     )
+    return [
+        g.node("ConcatFromSequence", result, axis=0, new_axis=1) if result.is_sequence else result
+        for result in results
+    ]
 
 
 def scan(g, name):

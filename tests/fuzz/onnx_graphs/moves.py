@@ -67,6 +67,8 @@ def concatenate(g, name):
         shape = list(x.shape)
         shape[axis] = g.one_of(shape[axis], shape[axis], 1, 3)
         parts.append(operand(g, shape, x.dtype))
+    if g.chance(0.1):
+        parts.append(x.runs[0].take([], axis))
     return g.node(name, *g.shuffled(parts), axis=axis)
 
 

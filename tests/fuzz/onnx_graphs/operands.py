@@ -53,7 +53,8 @@ def new_source(g, shape=None, types=TYPES):
         dtype = g.one_of("int8", "uint8")
         whole = g.input(noise(g, (RUNS, *shape), dtype, -255, 255))
         return dequantize(g, whole, *coding_for(g, -g.random.uniform(0.5, 2), 2, dtype))
-    return as_the_graph_has_it(g, g.input(noise(g, (RUNS, *shape), dtype)))
+    bounds = g.one_of((-120, 120), (0, 1), (0, 255)) if is_float and g.chance(0.2) else ()
+    return as_the_graph_has_it(g, g.input(noise(g, (RUNS, *shape), dtype, *bounds)))
 
 
 def pick(g, types, ranks=ANY_RANK, where=None, shape=None):
@@ -140,6 +141,12 @@ def weights(g, shape, terms, axis=None):
     if g.chance(0.08):
         return g.node("Cast", data.astype("float16"), to=code_of(FLOAT))
     return result
+
+
+def bias(g, count):
+    if g.is_qdq and g.chance(0.6):
+        return g.node("DequantizeLinear", noise(g, (count,), "int32", -9000, 9000), 1e-4)
+    return g.maybe(operand(g, [count], share=0.1))
 
 
 def broadcast_shape(g, shape, may_grow=True):

@@ -8,6 +8,16 @@ _GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
 _ACTIVATIONS = {"GRU": 2, "LSTM": 3, "RNN": 1}
 
 
+def _activations(g, count):
+    if g.chance(0.5):
+        return {"activations": g.each(count, "Tanh", "Sigmoid", "Softsign")}
+    return {
+        "activations": g.each(count, "HardSigmoid", "ScaledTanh"),
+        "activation_alpha": g.numbers.uniform(0.2, 1, count),
+        "activation_beta": g.numbers.uniform(0.2, 1, count),
+    }
+
+
 def recur(g, name):
     x = pick_float(g, [3], lambda t: t.shape[0] <= 12)
     moments, batch, depth = x.shape
@@ -28,7 +38,7 @@ def recur(g, name):
         "clip": g.one_of(None, None, 0.8),
     }
     if g.chance(0.3):
-        arguments["activations"] = g.each(count * _ACTIVATIONS[name], "Tanh", "Sigmoid", "Softsign")
+        arguments |= _activations(g, count * _ACTIVATIONS[name])
     if name == "GRU":
         arguments["linear_before_reset"] = g.maybe(1)
     if name == "LSTM":

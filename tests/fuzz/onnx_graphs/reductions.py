@@ -8,6 +8,9 @@ def reduce(g, name):
         x = pick_float(g, SOME_AXES)
     else:
         x = pick(g, name, SOME_AXES, None if name in ("ReduceMax", "ReduceMin") else is_small)
+    if name == "ReduceLogSumExp" and g.chance(0.3):
+        total = g.node("ReduceSum", g.node("Exp", within(g, x, -3, 3)), axes=g.axes(x.rank))
+        return g.node("Log", total)
     if name == "ReduceLogSum":
         x = within(g, x, 0.2, 20)
 

@@ -1,12 +1,11 @@
-"""Convolutions, pools and resizing."""
+"""Convolutions and pools."""
 
 import math
 
 import numpy as np
 
 from fuzz.onnx_graphs.moves import divisors
-from fuzz.onnx_graphs.operands import SOME_AXES, operand, pick, pick_float, weights
-from fuzz.onnx_graphs.tensor import FLOAT
+from fuzz.onnx_graphs.operands import bias, pick, pick_float, weights
 
 IMAGES = (4, 3, 5)
 """Their ranks."""
@@ -49,7 +48,7 @@ def convolve(g, name):
     x = pick_float(g, IMAGES)
     shape, attributes = filter_for(g, x)
     taps = weights(g, shape, math.prod(shape[1:]), axis=0)
-    return g.node(name, x, taps, g.maybe(operand(g, shape[:1], share=0.1)), **attributes)
+    return g.node(name, x, taps, bias(g, shape[0]), **attributes)
 
 
 def spread(g, name):
@@ -73,8 +72,9 @@ def spread(g, name):
             attributes = {"output_shape": (full - g.each(rank, 0, 1, 2)).clip(x.shape[2:])}
 
     taps = weights(g, (channels, count, *sizes), channels // groups * max(sizes), axis=1)
-    bias = g.maybe(operand(g, [groups * count], share=0.1))
-    return g.node(name, x, taps, bias, group=groups, strides=strides, **attributes)
+    return g.node(
+        name, x, taps, bias(g, groups * count), group=groups, strides=strides, **attributes
+    )
 
 
 def pool_attributes(g, x, may_dilate):
@@ -118,46 +118,8 @@ def global_pool(g, name):
     return g.node(name, pick_float(g, IMAGES), **power)
 
 
-def resize(g, name):
-    mode = g.one_of("nearest", "linear", "linear", "cubic" if g.opset > 10 else "nearest")
-    if mode == "nearest":
-        x = pick(g, [FLOAT, *map(np.dtype, ("int8", "uint8", "int32"))], SOME_AXES)
-    else:
-        x = pick_float(g, [4, 2])
-    g.require(x.is_float or g.opset > 8)
-    axes = list(range(x.rank)[-2:]) if mode != "nearest" or g.chance(0.6) else g.axes(x.rank, 2)
-
-    # These are exact in float32, where a position's rounding could choose another element.
-    factors = (1, 2, 2, 2, 4) if name == "Upsample" else (0.5, 1, 2, 2, 2, 4)
-    factors += () if mode == "nearest" else (1.5, 3)
-    scales = np.ones(x.rank, FLOAT)
-    scales[axes] = g.each(len(axes), *factors) if g.chance(0.5) else g.one_of(*factors)
-    if g.opset < 11:
-        return g.node(name, x, scales=scales, mode=mode)
-
-    sizes = scales * x.shape
-    transforms = ["half_pixel", "asymmetric", "pytorch_half_pixel"]
-    transforms += ["half_pixel_symmetric"] * (g.opset >= 19 and mode != "nearest")
-    transforms += ["align_corners"] * (mode != "nearest")
-    attributes = {"mode": mode, "coordinate_transformation_mode": g.one_of(None, *transforms)}
-    if mode == "nearest":
-        attributes["nearest_mode"] = g.one_of(None, "round_prefer_ceil", "floor", "ceil")
-    else:
-        attributes["antialias"] = g.one_of(None, None, 1)
-    if mode == "cubic":
-        attributes |= {"cubic_coeff_a": g.maybe(-0.5), "exclude_outside": g.maybe(1)}
-
-    is_sized = g.chance(0.4) and (mode != "nearest" or not np.any(sizes % 1))
-    target = np.int64(sizes) if is_sized else scales
-    if g.opset >= 18 and g.chance(0.3):
-        target, attributes["axes"] = target[axes], axes
-    nothing = np.float32([]) if g.opset < 13 else None
-    return g.node(name, x, nothing, *([nothing, target] if is_sized else [target]), **attributes)
-
-
 STEPS = {
     **dict.fromkeys(["GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"], global_pool),
-    **dict.fromkeys(["Resize", "Upsample"], resize),
     "AveragePool": average_pool,
     "Conv": convolve,
     "ConvTranspose": spread,
