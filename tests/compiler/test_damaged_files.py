@@ -1,10 +1,15 @@
 """A short, seeded part of `make fuzz`, and what longer runs have found."""
 
 import pytest
+from ai_edge_litert import schema_py_generated as schema
+from onnx import TensorProto
 
 import snugnet
+from compiler.test_weights import behind_dequantize, records
 from fuzz import damage
-from support import needs
+from support import needs, oversized
+from support.builds import compile_model
+from support.models import Model
 from support.onnx_graphs import OnnxGraph
 
 
@@ -24,3 +29,45 @@ def test_an_onnx_name_need_not_be_utf8(tmp_path):
     path = graph.save(tmp_path / "net.onnx")
     path.write_bytes(path.read_bytes().replace(b"cafe", "café".encode("latin-1")))
     assert snugnet.compile(path).report["inputs"][0]["name"] == r"caf\xe9"
+
+
+SCAN = """y = Scan (x) <num_scan_inputs = 1, scan_input_directions = 0.0,
+    body = s (float a) => (float b) { b = Neg (a) }>"""
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Range ()", "input 0 is missing"),
+        ('s = Constant <value_string = "a"> ()  y = Range (s, s, s)', "input 0 cannot be string"),
+        ('y = Constant <value_string = "a"> ()', "has the type string"),
+        ('y = Constant <value_float = "a"> ()', "attribute 'value_float' of that type"),
+        (SCAN, "attribute 'scan_input_directions' of that type"),
+        ("y = Swish (x)", "opset does not have this operator"),
+    ],
+)
+def test_a_node_that_inference_skips_is_held_to_its_schema(body, message, tmp_path):
+    with pytest.raises(snugnet.InputError, match=message):
+        snugnet.compile(oversized.parsed(tmp_path, f"g (float[2] x) => (float[2] y) {{ {body} }}"))
+
+
+@pytest.mark.parametrize(
+    ("tensor", "message"),
+    [
+        (TensorProto(), "does not fit its type and shape"),
+        (TensorProto(data_type=TensorProto.FLOAT, dims=[-1], raw_data=bytes(8)), r"shape \[-1\]"),
+    ],
+)
+def test_a_tensor_in_an_attribute_is_checked_like_any_other(tensor, message, tmp_path):
+    graph = OnnxGraph()
+    graph.add("Constant", value=tensor)
+    with pytest.raises(snugnet.InputError, match=message):
+        snugnet.compile(graph.save(tmp_path / "net.onnx"))
+
+
+def test_a_bool_is_never_quantized():
+    m = Model("float32")
+    m.conv(m.input((1, 4, 4, 2)), 3)
+    records(behind_dequantize(m, zero_point=0), "small")[0].type = schema.TensorType.BOOL
+    with pytest.raises(snugnet.InputError, match="bool"):
+        compile_model(m.content(), "generic")

@@ -4,14 +4,17 @@ Run as a module, it goes on for as long as asked, and keeps each file that break
 """
 
 import argparse
+import gc
 import gzip
 import hashlib
 import itertools
 import logging
+import math
 import multiprocessing
 import random
 import resource
 import signal
+import sys
 import tempfile
 import time
 import traceback
@@ -31,11 +34,13 @@ from snugnet.options import Options
 from snugnet.pipeline import compile_graph
 from snugnet.targets.registry import find_target
 
-SHARES = {"tflite": 8, "onnx": 6, "cc": 1, "csv": 3, "csv.gz": 1, "toml": 3, "npz": 1}
+SHARES = {"tflite": 10, "onnx": 7, "cc": 1, "csv": 3, "csv.gz": 1, "toml": 4, "npz": 1}
 """The kinds of file by their suffix, and how many of each are made in a round."""
-TARGETS = ["generic"] * 12 + ["host", "cortex-m0plus", "cortex-m4", "cortex-m55"]
+TARGETS = ["generic"] * 20 + ["host", "cortex-m0plus", "cortex-m4", "cortex-m55"]
 MOST_SECONDS, MOST_BYTES = 20, 4 << 30
-REPORTED_SHARE, SANITIZED_SHARE, SANITIZED_SHARE_IN_DOUBT = 0.03, 0.01, 0.1
+PLANNING_SECONDS = 0.01
+BYTES_SHARE, STREAMED_SHARE, REPORTED_SHARE = 0.4, 0.3, 0.02
+SANITIZED_SHARE, SANITIZED_SHARE_IN_DOUBT = 0.005, 0.05
 
 
 def damaged(kind, seed, is_thorough=True):
@@ -51,7 +56,7 @@ def damaged(kind, seed, is_thorough=True):
         content = rng.choice(rng.choice(groups))
         if kind == "cc":
             return repeatedly(mutations.damage_text, as_c_array(content).encode())
-        if rng.random() < 0.3:
+        if rng.random() < BYTES_SHARE:
             return repeatedly(mutations.damage_bytes, content)
         return (mutations.damage_messages if kind == "onnx" else mutations.damage_tables)(
             content, rng
@@ -111,7 +116,7 @@ class Judge:
         elif kind == "npz":
             InputFiles.load([path])
         elif kind.startswith("csv"):
-            plan_trace(path, self.folder / "plan.csv", self._pools)
+            plan_trace(path, self.folder / "plan.csv", self._pools, time_limit=PLANNING_SECONDS)
         else:
             return self._compile(import_model(path).require_graph(), rng)
         return Verdict()
@@ -122,7 +127,8 @@ class Judge:
             return Verdict("accepted, as a graph already compiled")
 
         soundness.check_extents(graph)
-        compilation = compile_graph(graph, find_target(rng.choice(TARGETS)), "net", Options())
+        options = Options("balanced" if rng.random() < STREAMED_SHARE else "speed")
+        compilation = compile_graph(graph, find_target(rng.choice(TARGETS)), "net", options)
         if rng.random() < REPORTED_SHARE:
             snugnet.Build(compilation).save(self.folder / "out")
 
@@ -155,6 +161,7 @@ class Sweep:
         for kind in self._arguments.kinds:
             damaged(kind, 0)  # The children then share the originals.
 
+        gc.freeze()
         context = multiprocessing.get_context("fork")
         while not self._is_over():
             receiver, sender = context.Pipe(duplex=False)
@@ -172,8 +179,7 @@ class Sweep:
             child.join()
 
     def _is_over(self):
-        count = self._arguments.count
-        return len(self._seen) >= count if count else time.monotonic() > self._end
+        return len(self._seen) >= self._arguments.count or time.monotonic() > self._end
 
     def _file(self, seed):
         kind = self._round[seed % len(self._round)]
@@ -203,6 +209,9 @@ class Sweep:
         """A result is a verdict, the place and text of a failure, or None for a repeated file."""
         self._seed, kind = seed + 1, self._round[seed % len(self._round)]
         self._seen.add(digest)
+        if result is not None and len(self._seen) % 5000 == 0:
+            print(f"{len(self._seen):,} files", file=sys.stderr)
+
         if isinstance(result, Verdict):
             self._judge.remember(result)
             self.counts[kind, result.outcome] += 1
@@ -231,11 +240,13 @@ def _place_of(error):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(SHARES), help=", ".join(SHARES))
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--count", type=int, help="go on until so many distinct files are judged")
+    parser.add_argument("--seconds", type=float, default=math.inf)
+    parser.add_argument("--count", type=int, default=math.inf, help="of distinct files")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, default=Path("build/fuzz"))
     arguments = parser.parse_args()
+    if arguments.seconds == arguments.count == math.inf:
+        parser.error("give --seconds or --count")
 
     logging.disable()
     with tempfile.TemporaryDirectory() as folder:

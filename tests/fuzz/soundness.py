@@ -20,8 +20,11 @@ TIMED_OUT = 124
 MOST_BYTES, MOST_MULTIPLIES = 2**20, 10**7
 FEWEST_WEIGHTS = 17
 
+_FINDINGS = {}
+"""By kernel. Damage leaves most of a model's as they were."""
 
-def structure_of(graph):
+
+def structure_of(part):
     """A digest of all that the back end sees, but names and the values of weights."""
     numbers = {}
 
@@ -54,7 +57,7 @@ def structure_of(graph):
             return type(thing).__name__, described([getattr(thing, name) for name in names])
         return repr(thing)
 
-    return hashlib.sha256(repr(described(graph)).encode()).digest()[:12]
+    return hashlib.sha256(repr(described(part)).encode()).digest()[:12]
 
 
 def check_extents(graph):
@@ -78,11 +81,17 @@ def doubts(compilation):
     """The kernels in which the bounds check cannot prove every access, with its first finding."""
     steps = [step for each in compilation.schedule.with_subgraphs() for step in each.steps]
     calls = dict.fromkeys((step.layer, step.count) for step in steps)
-    return {
-        f"{layer.node.operator.name} ({layer.kernel.name})": str(found[0])
-        for layer, count in calls
-        if not isinstance(layer.node.operator, Control) and (found := doubts_about(layer, count))
-    }
+    found = {}
+    for layer, count in calls:
+        node, kernel = layer.node, layer.kernel.name
+        if isinstance(node.operator, Control):
+            continue
+        key = structure_of((node, kernel, count, compilation.code.target.name))
+        if key not in _FINDINGS:
+            _FINDINGS[key] = list(map(str, doubts_about(layer, count)))
+        if _FINDINGS[key]:
+            found[f"{node.operator.name} ({kernel})"] = _FINDINGS[key][0]
+    return found
 
 
 def run_sanitized(compilation, rng):

@@ -9,8 +9,7 @@ from snugnet import limits
 from snugnet.files import read_file
 from snugnet.graph.tensor import Shape
 from snugnet.importers.model import ImportedModel
-from snugnet.importers.tflite.convert import convert
-from snugnet.importers.tflite.file import read_tflite
+from snugnet.importers.onnx.wire import check_encoding
 
 _ONNX_START = b"\x08"
 """The tag of `ir_version`, the first field of the message."""
@@ -23,14 +22,18 @@ def import_model(path: Path, shapes: Mapping[str, Shape] = MappingProxyType({}))
 
 
 def _imported(path: Path, shapes: Mapping[str, Shape]) -> ImportedModel:
+    # Each importer takes a while to load.
     if not is_onnx(path):
+        from snugnet.importers.tflite.convert import convert
+        from snugnet.importers.tflite.file import read_tflite
+
         return convert(read_tflite(path), shapes)
 
-    # The onnx package takes a while to load.
+    check_encoding(content := read_file(path))
     from snugnet.importers.onnx.convert import convert as convert_onnx
     from snugnet.importers.onnx.file import read_onnx
 
-    return convert_onnx(path, read_onnx(path, read_file(path)), shapes)
+    return convert_onnx(path, read_onnx(path, content), shapes)
 
 
 def is_onnx(path: Path) -> bool:

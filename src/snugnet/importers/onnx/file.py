@@ -11,13 +11,11 @@ from onnx import SparseTensorProto, TensorProto
 from snugnet import limits
 from snugnet.importers.onnx.external import load_external_data
 from snugnet.importers.onnx.types import declared_type, working_type
-from snugnet.importers.onnx.wire import check_encoding
 from snugnet.importers.refusals import MalformedError, damaged
 from snugnet.text import brief
 
 
 def read_onnx(path: Path, content: bytes) -> onnx.ModelProto:
-    check_encoding(content)
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError:

@@ -5,35 +5,29 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, NodeProto, SparseTensorProto, numpy_helper
+from onnx import GraphProto, NodeProto, SparseTensorProto
 
 from snugnet.importers.onnx.scope import Scope
+from snugnet.importers.onnx.types import array_of
 from snugnet.importers.onnx.value import Value
-from snugnet.importers.refusals import MalformedError, check_size
+from snugnet.importers.refusals import MalformedError
 from snugnet.text import brief
 
 
 def read_initializers(graph: GraphProto) -> dict[str, Value]:
-    values, name = {}, ""
-    try:
-        for tensor in graph.initializer:
-            name = tensor.name
-            values[name] = Value.constant(numpy_helper.to_array(tensor), name)
-        for sparse in graph.sparse_initializer:
-            name = sparse.values.name
-            values[name] = Value.constant(densified(sparse), name)
-    except (IndexError, KeyError, TypeError, ValueError):
-        raise MalformedError(f"the data of {brief(name)} does not fit its type and shape") from None
-    return values
+    arrays = {tensor.name: array_of(tensor) for tensor in graph.initializer}
+    arrays |= {sparse.values.name: densified(sparse) for sparse in graph.sparse_initializer}
+    return {name: Value.constant(array, name) for name, array in arrays.items()}
 
 
 def densified(sparse: SparseTensorProto) -> NDArray[Any]:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
-    check_size(brief(sparse.values.name), tuple(sparse.dims), values.dtype)
+    values, indices = array_of(sparse.values), array_of(sparse.indices)
     dense = np.zeros(sparse.dims, values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = (
-        values
-    )
+    try:
+        places = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
+        dense.reshape(-1)[places] = values
+    except (IndexError, TypeError, ValueError):
+        raise MalformedError(f"the indices of {brief(sparse.values.name)} do not fit it") from None
     return dense
 
 

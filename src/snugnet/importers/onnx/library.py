@@ -10,11 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    defs,
+    helper,
+    numpy_helper,
+)
 
 from snugnet import limits
 from snugnet.graph.tensor import Shape
-from snugnet.importers.onnx.types import declared_type, type_code, working_type
+from snugnet.importers.onnx.scope import Item
+from snugnet.importers.onnx.types import array_of, declared_type, type_code, type_name, working_type
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError
 from snugnet.text import brief, printable
@@ -52,14 +62,39 @@ def attribute_value(attribute: AttributeProto) -> Any:
     """Text as `str`, and a tensor as an array."""
     value = helper.get_attribute_value(attribute)
     if attribute.type == AttributeProto.TENSOR:
-        return numpy_helper.to_array(value)
+        return array_of(value)
     if attribute.type == AttributeProto.STRINGS:
         return [text.decode(errors="replace") for text in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def check_attributes(schema: defs.OpSchema, node: NodeProto) -> None:
+def check_signature(
+    schema: defs.OpSchema | None, node: NodeProto, items: Sequence[Item | None]
+) -> None:
     """For a node that inference does not check."""
+    for position, item in enumerate(items):
+        if isinstance(item, Value) and not _admits(schema, position, item.dtype):
+            raise MalformedError(f"its input {position} cannot be {type_name(item.dtype)}")
+    if schema is None:
+        return
+
+    _check_attributes(schema, node)
+    for position, formal in enumerate(schema.inputs):
+        is_given = position < len(items) and items[position] is not None
+        if formal.option == defs.OpSchema.FormalParameterOption.Single and not is_given:
+            raise MalformedError(f"input {position} is missing")
+
+
+def _admits(schema: defs.OpSchema | None, position: int, dtype: np.dtype[Any]) -> bool:
+    if schema is None:
+        return dtype.kind not in "OSUc"
+    if position >= schema.max_input:
+        return False
+    name = TensorProto.DataType.Name(type_code(dtype)).lower()
+    return f"tensor({name})" in schema.inputs[min(position, len(schema.inputs) - 1)].types
+
+
+def _check_attributes(schema: defs.OpSchema, node: NodeProto) -> None:
     declared: Any = schema.attributes  # Its type stubs lack the numbers of types.
     for given in node.attribute:
         if given.name.startswith("__"):

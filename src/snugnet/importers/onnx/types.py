@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.text import brief
 
 FLOAT, INT8, UINT8, INT32, INT64 = map(np.dtype, ("float32", "int8", "uint8", "int32", "int64"))
 BOOL = np.dtype("bool")
@@ -21,6 +22,15 @@ def declared_type(code: int) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
         raise MalformedError(f"there is no element type {code}") from None
+
+
+def array_of(tensor: TensorProto) -> NDArray[Any]:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise MalformedError(
+            f"the data of {brief(tensor.name)} does not fit its type and shape"
+        ) from None
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -95,8 +95,8 @@ class Walker:
             self._check_sizes(op)
             if known := _known_results(op, rule):
                 return self._counted(op, known)
-        elif op.schema is not None:
-            library.check_attributes(op.schema, op.node)
+        elif rule is not None:
+            library.check_signature(op.schema, op.node, op.items)
         if reason := self.refusal(op.node, op.scope):
             raise NotSupportedError(reason)
 

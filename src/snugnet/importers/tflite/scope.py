@@ -128,7 +128,7 @@ class Scope:
             value.shape,
             value.dtype.name,
         ):
-            quantization = None if value.is_float else import_quantization(source)
+            quantization = import_quantization(source) if value.dtype.kind in "iu" else None
             self._known[index] = replace(value, quantization=quantization or value.quantization)
             return
 

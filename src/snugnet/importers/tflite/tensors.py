@@ -70,7 +70,7 @@ def import_tensor(source: FileTensor, name: str) -> Tensor:
     if source.expander == "DEQUANTIZE":
         (stored,) = source.small_form
         storage = replace(storage, dequantized_from=import_tensor(stored, stored.name or name))
-    quantization = None if dtype.kind == "f" else import_quantization(source)
+    quantization = import_quantization(source) if dtype.kind in "iu" else None
     return _StoredTensor(name, source.shape, dtype, quantization, data, storage)
 
 
