@@ -4,6 +4,7 @@ PYTHONPATH=tests:tools python benchmarks/scale.py [chains] [rows] [weights] [lim
 """
 
 import argparse
+import itertools
 import os
 import shutil
 import subprocess
@@ -145,8 +146,8 @@ def wide_images(folder: Path, rows: int) -> Path:
     return m.save(folder / "net.tflite")
 
 
-def dense_layer(folder: Path, weights: int) -> Path:
-    m = Model()
+def dense_layer(folder: Path, weights: int, dtype: str) -> Path:
+    m = Model(dtype)
     m.dense(m.input((1, 3000)), weights // 3000)
     return m.save(folder / "net.tflite")
 
@@ -168,10 +169,10 @@ def rows(folder: Path) -> None:
 
 
 def weights(folder: Path) -> None:
-    for count in (600_000, 6_000_000):
-        model = dense_layer(folder, count)
+    for dtype, count in itertools.product(("int8", "float32"), (600_000, 6_000_000)):
+        model = dense_layer(folder, count, dtype)
         for target, compilers in COMPILERS.items():
-            print(f"{count:>9,} weights, {target:<10} {'snugnet':<18}", compiled(model, target))
+            print(f"{count:>9,} {dtype:<8} {target:<10} {'snugnet':<18}", compiled(model, target))
             sources = sorted((folder / target).glob("*.c"))
             for program, *flags in map(str.split, compilers):
                 if shutil.which(program):

@@ -1,5 +1,6 @@
 """What is past a limit is refused by that limit's name, and what is just within one compiles."""
 
+import onnx
 import pytest
 import tflite
 from click.testing import CliRunner
@@ -7,11 +8,14 @@ from click.testing import CliRunner
 import snugnet
 from snugnet import limits
 from snugnet.cli import main
+from snugnet.importers.onnx.wire import PARTS
 from snugnet.limits import Limit
+from snugnet.targets.c import files
 from support import needs, oversized
-from support.builds import assert_matches_micro, compile_model
+from support.builds import assert_matches_micro, compile_model, run_program
 from support.models import Model
 from support.onnx_graphs import OnnxGraph
+from support.reference import assert_same, micro_outputs
 
 
 @pytest.mark.parametrize("case", oversized.CASES)
@@ -80,3 +84,26 @@ def test_a_large_constant_is_resized_at_run_time(side, layers, tmp_path):
     resized = g.add("Resize", g.weights(1, 1, 2, 2), "", "", shape, mode="linear")
     g.add("Add", g.input(shape), resized)
     assert len(snugnet.compile(g.save(tmp_path / "net.onnx")).report["layers"]) == layers
+
+
+def test_the_count_of_fields_enters_every_message_of_onnx():
+    waiting, seen = [(onnx.ModelProto.DESCRIPTOR, "model")], set()
+    while waiting:
+        seen.add(pair := waiting.pop())
+        inner = (field for field in pair[0].fields if field.message_type)
+        waiting += {(f.message_type, PARTS[pair[1]][f.number]) for f in inner} - seen
+    assert {kind for _, kind in seen} == set(PARTS)
+
+
+@pytest.mark.parametrize("compiler", ["gcc -std=c99", "clang -std=c99", "g++ -std=c++17"])
+def test_long_constants_are_a_string(compiler, monkeypatch):
+    program, standard = compiler.split()
+    needs.program(program)
+    monkeypatch.setattr(files, "_MOST_NUMBERS", 5000)
+    m = Model("float32")
+    m.dense(m.input((1, 100)), 20)
+
+    code, samples = compile_model(m.content(), "generic").code, m.samples(2)
+    assert '"\\' in code.files["net-constants.c"]
+    outputs = run_program(code, samples, [standard, "-pedantic"], [program])
+    assert_same(outputs, micro_outputs(m.content(), samples))

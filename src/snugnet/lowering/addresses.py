@@ -20,6 +20,7 @@ from snugnet.lowering.step_table import Phase
 from snugnet.schedule.banks import Bank
 from snugnet.schedule.storage import NOWHERE
 from snugnet.schedule.traffic import elements_loaded
+from snugnet.targets.c.files import quick_to_build
 from snugnet.targets.kernel import Port
 from snugnet.targets.program import PoolArray
 
@@ -122,7 +123,9 @@ class Addresses:
 
 def _array(bank: Bank, alignment: int, image: bytes | None = None) -> PoolArray:
     pointer = Pointer(UINT8, readonly=image is not None)
-    buffer = Buffer.declare(bank.pool.name, pointer, [bank.used_bytes])
+    if image is not None and bank.used_bytes != bank.pool.size_bytes:
+        image = quick_to_build(image)
+    buffer = Buffer.declare(bank.pool.name, pointer, [len(image or b"") or bank.used_bytes])
     return PoolArray(buffer, alignment, image, bank.pool, bank.moved_bytes)
 
 
