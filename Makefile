@@ -12,7 +12,8 @@ FIRMWARE := build/firmware
 # A module that Cython has compiled hides its source, so a change to one must rebuild it.
 COMPILED := $(shell grep -rl --include='*.py' '^import cython' src)
 
-.PHONY: demo firmware test lint bench check-install docs conformance fuzz example lock clean
+.PHONY: demo firmware test lint bench check-install docs conformance example lock clean
+.PHONY: fuzz fuzz-graphs fuzz-files faults
 
 demo: .venv/base
 	$(BIN)/snugnet compile examples/digits/digits.tflite -o $(DEMO)
@@ -25,7 +26,7 @@ firmware: .venv/base
 	cmake --build $(FIRMWARE) --target run
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -48,8 +49,19 @@ conformance: .venv/dev
 	$(BIN)/python tools/onnx_conformance.py
 
 SECONDS ?= 60
-fuzz: .venv/dev
-	PYTHONPATH=tests:tools $(BIN)/python -m fuzz.damage --seconds $(SECONDS)
+SEED ?= 0
+FUZZ = PYTHONPATH=tests:tools $(BIN)/python -m fuzz.$(1) --seconds $(SECONDS) --first-seed $(SEED)
+
+fuzz: fuzz-graphs fuzz-files
+
+fuzz-graphs: .venv/dev
+	$(call FUZZ,differential)
+
+fuzz-files: .venv/dev
+	$(call FUZZ,damage)
+
+faults: .venv/dev
+	$(BIN)/python tools/plant_faults.py
 
 example: .venv/dev
 	$(INSTALL) scikit-learn

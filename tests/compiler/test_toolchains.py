@@ -27,7 +27,7 @@ from support.reference import assert_same, micro_outputs
 
 TUNED_CASES = [cases.convolutions, cases.depthwise_convolutions, cases.dense_layers]
 LEVELS = ["-O0", "-O3", "-Os"]
-"""Other tests build at -O1 and -O2."""
+"""Other tests build at -O2, and the fuzzer's at every level."""
 UNDEFINED_TRAPS = ["-fsanitize=undefined", "-fsanitize-trap=all"]
 CPU_BY_NAME = {cpu.name: cpu for cpu in CPUS}
 

@@ -17,8 +17,8 @@ TARGETS = {
     "cortex-m7": 3,
     "cortex-m33": 3,
     "cortex-m55": 13,
-    "opencl": 3,
-    "cuda": 3,
+    "opencl": 1,
+    "cuda": 1,
 }
 """How often each is drawn."""
 

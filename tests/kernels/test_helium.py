@@ -136,7 +136,7 @@ def test_kernels_and_their_portable_bodies_match_micro(family, dtype):
             assert layer.kernel.name.startswith("helium"), layer.node
 
     assert_runs_right(compilation, samples, expected)
-    assert_same(run_program(compilation.code, samples, [*STRICT_C99, "-O0"]), expected)
+    assert_same(run_program(compilation.code, samples, STRICT_C99), expected)
 
 
 @pytest.mark.parametrize("find", [toolchain.arm_gcc, toolchain.zig])

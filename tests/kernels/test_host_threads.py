@@ -48,7 +48,7 @@ def test_threads_give_the_bits_of_one_thread(dtype):
 def test_threaded_code_is_right_without_openmp():
     code, samples = prepared("int8", 3)
     expected = micro_outputs(layers("int8").content(), samples)
-    assert_same(run_program(code, samples, [*SANITIZERS, "-O0"]), expected)
+    assert_same(run_program(code, samples, SANITIZERS), expected)
 
 
 def test_small_layers_stay_on_one_thread():

@@ -43,7 +43,7 @@ def check_model(model, kernels, runs=3, **options):
     )
     assert set(kernel_names(compilation)) == kernels
     assert_same(run_aligned(compilation.code, samples), expected)
-    assert_same(run_program(compilation.code, samples, [*STRICT_C99, "-O0"]), expected)
+    assert_same(run_program(compilation.code, samples, STRICT_C99), expected)
 
 
 def coding(case):

@@ -24,7 +24,7 @@ def run(sketch, *arrays):
     build = sketch.build("net")
     if build.kernels:
         return build.run(*arrays)
-    flags = [*STRICT_C99, "-O0", "-fsanitize=float-cast-overflow"]
+    flags = [*STRICT_C99, "-fsanitize=float-cast-overflow"]
     results = run_program(build._compilation.code, [array[None] for array in arrays], flags)
     return [result[0] for result in results]
 

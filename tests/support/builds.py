@@ -17,7 +17,7 @@ from support import needs
 from support.reference import assert_same, micro_outputs
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
-SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZERS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 STRICT_C99 = ["-std=c99", "-pedantic", *SANITIZERS]
 
 _MAIN = """\

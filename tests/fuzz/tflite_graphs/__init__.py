@@ -21,12 +21,13 @@ _MOST_ATTEMPTS = 60
 class TfliteSpecimen(Specimen):
     suffix = ".tflite"
 
-    def __init__(self, operators, shown):
+    def __init__(self, operators, shown, inputs=()):
         """Its outputs are what nothing reads, and whichever of the `shown` values it computes."""
         self._operators, self._shown = operators, shown
         made = [value for operator in operators for value in operator.outputs]
         read = {value for op in operators if op.variable is None for value in op.inputs}
-        inputs = list(dict.fromkeys(v for op in operators for v in op.operands if v not in made))
+        loose = (value for op in operators for value in op.operands if value not in made)
+        inputs = list(dict.fromkeys([*inputs, *loose]))
         outputs = [value for value in made if value not in read or value in shown]
 
         self.content = file_of(Graph(operators, inputs, outputs))
@@ -62,7 +63,7 @@ def generate(seed):
             latest = x if is_dull else result
         if steps == 0:
             break
-    return TfliteSpecimen(d.operators, [value for value in d.values if d.chance(0.08)])
+    return TfliteSpecimen(d.operators, [v for v in d.values if d.chance(0.08)], d.values[:1])
 
 
 def begin(d, function):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from snugnet.targets.c import preamble
 from snugnet.targets.c.header import header_text, helper_names
-from snugnet.targets.c.identifiers import TYPE_NAMES
 from snugnet.targets.c.linker import linker_fragment
 from snugnet.targets.c.spelling import string_literal
 from snugnet.targets.c.statements import INDENT
@@ -32,7 +31,7 @@ def print_program(program: Program, prefix: str, target: Target) -> dict[str, st
         prefix,
         [pool.buffer.data for pool in pools],
         target.natives,
-        public_names=[*(function.name for function in public), *helper_names(program), *TYPE_NAMES],
+        public_names=[*(function.name for function in public), *helper_names(program)],
         members={pool.buffer.data: name for name, pool in program.callers_pools.items()} or None,
     )
     for function in public:
