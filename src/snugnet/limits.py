@@ -50,6 +50,8 @@ OPERATORS = Limit(20_000, "operators")
 IMPORTED_OPERATORS = Limit(60_000, "operators")
 """With unrolled trips, and the simpler operators that others are built from."""
 TENSORS = Limit(100_000, "tensors")
+LIST_ENTRIES = Limit(100_000, "entries")
+"""Of any other list in a .tflite file, such as its buffers or an operator's inputs."""
 CONSTANT_BYTES = Limit(256 * _MIB)
 """All that the file holds, unpacked."""
 FOLDED_BYTES = Limit(256 * _MIB)

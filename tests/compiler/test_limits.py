@@ -1,5 +1,8 @@
 """What is past a limit is refused by that limit's name, and what is just within one compiles."""
 
+import tracemalloc
+
+import numpy as np
 import onnx
 import pytest
 import tflite
@@ -9,6 +12,7 @@ import snugnet
 from snugnet import limits
 from snugnet.cli import main
 from snugnet.importers.onnx.wire import PARTS
+from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.limits import Limit
 from snugnet.targets.c import files
 from support import needs, oversized
@@ -107,3 +111,14 @@ def test_long_constants_are_a_string(compiler, monkeypatch):
     assert '"\\' in code.files["net-constants.c"]
     outputs = run_program(code, samples, [standard, "-pedantic"], [program])
     assert_same(outputs, micro_outputs(m.content(), samples))
+
+
+def test_a_sparse_tree_is_not_grown_beyond_its_values():
+    levels = tuple(Level(4096, None, np.empty(0, np.int64)) for _ in range(2))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError):
+            Sparsity((0, 1), (), levels).expand(np.zeros(3, "int8"), (4096, 4096))
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()

@@ -132,6 +132,12 @@ def tflite_tensors(folder):
     return tflite_of_equal_tables(folder, tflite.SubGraphAddTensors, limits.TENSORS.most + 1)
 
 
+@past(limits.LIST_ENTRIES)
+def tflite_list(folder):
+    shape = [1] * (limits.LIST_ENTRIES.most + 1)
+    return tflite_of_equal_tables(folder, tflite.SubGraphAddTensors, 1, shape)
+
+
 def nested_branches(folder, depth, *, doubles):
     def arm(depth, s, x, go):
         if not depth:

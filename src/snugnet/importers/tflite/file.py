@@ -109,7 +109,7 @@ class _Reader:
     def _each(
         self, length: int, table: Callable[[int], Any], read: Callable[[Any], _T]
     ) -> tuple[_T, ...]:
-        limits.TENSORS.check(self._length(length), "one of its lists is as long as")
+        limits.LIST_ENTRIES.check(self._length(length), "one of its lists has")
         self._spend(length * _OFFSET_BYTES * _REREADS)  # No writer shares tables.
         return tuple(read(table(index)) for index in range(length))
 
@@ -122,7 +122,7 @@ class _Reader:
 
     def _integers(self, vector: object) -> tuple[int, ...]:
         array = self._array(vector, np.int32)
-        limits.TENSORS.check(len(array), "one of its lists is as long as")
+        limits.LIST_ENTRIES.check(len(array), "one of its lists has")
         return tuple(array.tolist())
 
     def _text(self, value: bytes | None) -> str:
@@ -200,7 +200,10 @@ class _Reader:
         )
         custom = self._array(operator.CustomOptionsAsNumpy(), np.uint8).tobytes()
         inner = self._integers(operator.IntermediatesAsNumpy())
-        return FileOperator(self._names[code], inputs, outputs, _options(operator), custom, inner)
+
+        options = _options(operator)
+        self._spend(sum(len(value) for value in options.values() if isinstance(value, bytes)))
+        return FileOperator(self._names[code], inputs, outputs, options, custom, inner)
 
     def _level(self, table: Any) -> Level:
         segments = self._index_vector(table.ArraySegmentsType(), table.ArraySegments())

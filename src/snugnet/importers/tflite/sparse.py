@@ -33,7 +33,10 @@ class Sparsity:
         if sorted(self.order) != list(range(len(shape) + len(self.blocked_axes))):
             raise ValueError(self.order)
 
-        by_axis = dict(zip(self.order, self._leaves(math.prod(shape)), strict=True))
+        # Each node has a value below it, or a place among the segments of a later level.
+        listed = [len(level.segments) for level in self.levels if level.segments is not None]
+        most = min(math.prod(shape), max([len(values), *listed]))
+        by_axis = dict(zip(self.order, self._leaves(most), strict=True))
         index = [by_axis[axis] for axis in range(len(shape))]
         for within, axis in enumerate(self.blocked_axes, len(shape)):
             index[axis] = index[axis] * self.levels[self.order.index(within)].size + by_axis[within]
