@@ -197,3 +197,12 @@ def test_a_map_over_a_sequence(save):
         }"""
     )
     check(path, noise(3, 2), 0)
+
+
+def test_a_function_body_keeps_a_scalar_a_scalar(save):
+    check(save("graph (float x) => (float y) { y = Celu(x) }"), np.array(-0.5, "float32"), 1e-6)
+
+
+def test_an_old_squeeze_of_unsorted_axes(save):
+    text = "graph (float[1, 2, 1, 1] x) => (float[1, 2] y) { y = Squeeze<axes = [3, 2]>(x) }"
+    check(save(text, opset=9), noise(1, 2, 1, 1), 0)

@@ -32,8 +32,10 @@ from snugnet.text import brief, printable
 _LARGEST_SHAPE_INPUT = 1024
 """In elements. Larger constants decide no shape, so inference need not copy them."""
 
-_POOLS, _POOLS_MENDED = ("AveragePool", "LpPool", "MaxPool"), 22
-"""Before this opset, inference counts a window that starts in the padding. No runtime does."""
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+
+_INFERENCE_MENDED = {**dict.fromkeys(_POOLS, 22), "Squeeze": 11}
+"""Before these opsets, it counts a window that starts in the padding, and skips unsorted axes."""
 
 _LOOPING = re.compile("Conv|[Pp]ool$|Resize|Upsample|Sample|Roi|LRN|Col2Im|Scatter|[DT]FT")
 """The operators whose reference implementation visits each element in Python."""
@@ -110,8 +112,8 @@ def infer(
     opsets: Mapping[str, int],
 ) -> list[Inferred]:
     """Check a node against its schema, and tell what follows for each output."""
-    if schema.name in _POOLS and schema.since_version < _POOLS_MENDED:
-        schema = defs.get_schema(schema.name, _POOLS_MENDED)
+    if schema.since_version < (mended := _INFERENCE_MENDED.get(schema.name, 0)):
+        schema = defs.get_schema(schema.name, mended)
 
     present = {name: value for name, value in zip(node.input, inputs, strict=True) if value}
     known = {

@@ -157,7 +157,7 @@ class Operation:
         assert isinstance(result, Value)
         return result
 
-    def expand(self) -> Imported:
+    def expand(self) -> list[Item | None]:
         """Through the function body that the standard gives."""
         return self.interpreter.expand(self)
 

@@ -68,6 +68,13 @@ def _table_or(convert: Convert, op: Operation) -> Imported:
     return op.net.elementwise(LookUp(table), [source], FLOAT, coding)
 
 
+def _from_body(op: Operation) -> Value:
+    """A body may hold its constants as vectors, which would make one of a scalar."""
+    result = op.expand()[0]
+    assert isinstance(result, Value)
+    return op.net.reshaped(result, op.shape)
+
+
 def _formula(function: Callable[[Expr], Expr], op: Operation) -> Value:
     return op.net.formula(op.node.op_type.lower(), function, [op.input()], op.dtype)
 
@@ -192,7 +199,7 @@ def dropout(op: Operation) -> Imported:
 
 RULES = {
     **{name: _curve(partial(_from_libm, function)) for name, function in _OF_LIBM.items()},
-    **{name: _curve(Operation.expand) for name in _OF_THEIR_BODIES},
+    **{name: _curve(_from_body) for name in _OF_THEIR_BODIES},
     "Abs": _of(arithmetic.absolute),
     "BitCast": Rule(bit_cast),
     "BitwiseNot": Rule(partial(_formula, operator.invert)),
