@@ -46,7 +46,7 @@ def random_shape(g, rank):
 
 def new_source(g, shape=None, types=TYPES):
     """An input of the model, or a float that was dequantized from one."""
-    shape = random_shape(g, g.one_of(1, 2, 2, 3, 3, 4, 4, 4, 5)) if shape is None else shape
+    shape = random_shape(g, g.one_of(0, 1, 2, 2, 3, 3, 4, 4, 4, 5)) if shape is None else shape
     is_float = FLOAT in types and (g.is_qdq or g.chance(0.1 if g.prefers_integers else 0.95))
     dtype = FLOAT if is_float else g.one_of(*types)
     if is_float and g.is_qdq and g.chance(0.5):

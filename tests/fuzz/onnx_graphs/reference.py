@@ -1,7 +1,7 @@
 """Run one node: by onnxruntime, or by ONNX's own evaluator where that has no kernel."""
 
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -53,27 +53,39 @@ def runner(node, reads, opset):
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     model = model_of(graph_of([node], reads, outputs, []), opset)
     try:
-        session = session_of(model) if opset <= NEWEST_IN_RUNTIME else _evaluator(model)
+        evaluate = _by_runtime(model) if opset <= NEWEST_IN_RUNTIME else _by_evaluator(model)
     except Exception as error:
         has_subgraph = any(given.HasField("g") for given in node.attribute)
         if "NOT_IMPLEMENTED" not in str(error) or node.domain or has_subgraph:
             raise UnfitError(error) from None
-        session = _evaluator(model)
+        evaluate = _by_evaluator(model)
 
     def run(feeds):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                results = session.run(None, feeds)
+            return evaluate(feeds)
         except Exception as error:  # Each has its own limits, and no common class for them.
             raise UnfitError(error) from None
-        return [r if isinstance(r, list) else np.asarray(r) for r in results]
 
     return run
 
 
-def _evaluator(model):
+def _by_runtime(model):
+    return partial(session_of(model).run, None)
+
+
+def _by_evaluator(model):
     try:
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        return ReferenceEvaluator(model)
+        typed = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        codes = [output.type.tensor_type.elem_type for output in typed.graph.output]
+        dtypes = list(map(helper.tensor_dtype_to_np_dtype, codes))
+        evaluator = ReferenceEvaluator(model)
     except Exception as error:
         raise UnfitError(error) from None
+
+    def evaluate(feeds):
+        with warnings.catch_warnings(action="ignore"):
+            results = evaluator.run(None, feeds)
+        # It lets NumPy widen some results.
+        return [np.asarray(r).astype(dtype) for r, dtype in zip(results, dtypes, strict=True)]
+
+    return evaluate
