@@ -84,7 +84,7 @@ ROWS = Limit(4_000_000, "rows")
 """Of all layers together."""
 ROW_READS = Limit(16_000_000, "reads of rows")
 """Each row of a layer reads one for each tap of its windows."""
-ROW_POINTERS = Limit(400_000, "pointers to rows")
+ROW_POINTERS = Limit(250_000, "pointers to rows")
 """Of the rows that need a call of their own, as those at an edge do."""
 POOL_BYTES = Limit(2047 * _MIB)
 """Offsets are int32."""

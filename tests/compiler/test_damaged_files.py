@@ -1,5 +1,6 @@
 """A short, seeded part of `make fuzz`, and what longer runs have found."""
 
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from onnx import TensorProto
@@ -71,3 +72,29 @@ def test_a_bool_is_never_quantized():
     records(behind_dequantize(m, zero_point=0), "small")[0].type = schema.TensorType.BOOL
     with pytest.raises(snugnet.InputError, match="bool"):
         compile_model(m.content(), "generic")
+
+
+@pytest.mark.parametrize("kind", ["GlobalLpPool", "LpPool"])
+def test_a_norm_has_a_positive_order(kind, tmp_path):
+    graph, window = OnnxGraph(), {"kernel_shape": [2]} if kind == "LpPool" else {}
+    graph.add(kind, graph.input((1, 1, 4)), p=0, **window)
+    with pytest.raises(snugnet.InputError, match="no norm of the order 0"):
+        snugnet.compile(graph.save(tmp_path / "net.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("coding", "message"),
+    [((np.nan, 0), "scale nan"), ((-1, 0), "scale -1"), ((1, 2**40), "zero point 1099")],
+)
+def test_a_scale_that_no_operator_uses_is_checked_too(coding, message):
+    m = Model()
+    m.reshape(m.input((1, 4), *coding), (4,))
+    with pytest.raises(snugnet.InputError, match=message):
+        compile_model(m.content(), "generic")
+
+
+def test_the_header_tells_no_scale_that_is_not_a_number(tmp_path):
+    graph = OnnxGraph()
+    graph.add("DequantizeLinear", graph.input((4,), "int8"), np.float32("nan"), np.int8(0))
+    snugnet.compile(graph.save(tmp_path / "net.onnx")).save(tmp_path)
+    assert "NAN" not in (tmp_path / "net.h").read_text()

@@ -40,7 +40,7 @@ TARGETS = ["generic"] * 20 + ["host", "cortex-m0plus", "cortex-m4", "cortex-m55"
 MOST_SECONDS, MOST_BYTES = 20, 4 << 30
 PLANNING_SECONDS = 0.01
 BYTES_SHARE, STREAMED_SHARE, REPORTED_SHARE = 0.4, 0.3, 0.02
-SANITIZED_SHARE, SANITIZED_SHARE_IN_DOUBT = 0.005, 0.05
+SANITIZED_SHARE, SANITIZED_SHARE_IN_DOUBT = 0.01, 0.1
 
 
 def damaged(kind, seed, is_thorough=True):

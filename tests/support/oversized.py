@@ -252,7 +252,7 @@ def reads_of_rows(folder):
 @past(limits.ROW_POINTERS)
 def pointers_to_rows(folder):
     m = Model()
-    m.conv(m.input((limits.ROW_POINTERS.most // 9 + 1, 3, 3, 1)), 1, 3)
+    m.conv(m.input((limits.ROW_POINTERS.most // 12 + 1, 3, 3, 1)), 1, 3)
     return m.save(folder / "net.tflite")
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, starmap
+from itertools import islice
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions
@@ -23,6 +23,7 @@ class _Partial:
     live: int
     done: int
     ready: int
+    """Before its last node. Few partial orders are kept, so only theirs are brought up to date."""
     last: int = -1
     before: "_Partial | None" = None
 
@@ -41,14 +42,14 @@ def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
 
     given = costs.start
     for number in range(len(nodes)):
-        given = costs.extended(given, number)
+        given = costs.extended(given, number, ready=0)
 
     # Partial orders that have run the same nodes differ only in their peak so far.
     beam, trials = [costs.start], max(_EFFORT // max(len(nodes), 1), _FEWEST_TRIALS)
     for _ in nodes:
         best: dict[int, _Partial] = {}
-        ways = ((partial, number) for partial in beam for number in _members(partial.ready))
-        for longer in starmap(costs.extended, islice(ways, trials)):
+        ways = (longer for partial in beam for longer in costs.extensions(partial))
+        for longer in islice(ways, trials):
             if longer.done not in best or longer.peak < best[longer.done].peak:
                 best[longer.done] = longer
         beam = sorted(best.values(), key=lambda p: (p.peak, p.live))[:_BEAM_WIDTH]
@@ -86,12 +87,15 @@ class _Costs:
         ready = sum(1 << number for number, before in enumerate(self._before) if not before)
         self.start = _Partial(live, live, 0, ready)
 
-    def extended(self, partial: _Partial, number: int) -> _Partial:
-        done, ready = partial.done | 1 << number, partial.ready & ~(1 << number)
-        for follower in _members(self._after[number]):
-            if not self._before[follower] & ~done:
+    def extensions(self, partial: _Partial) -> Iterator[_Partial]:
+        ready = partial.ready & ~partial.done
+        for follower in _members(self._after[partial.last] if partial.done else 0):
+            if not self._before[follower] & ~partial.done:
                 ready |= 1 << follower
+        return (self.extended(partial, number, ready) for number in _members(ready))
 
+    def extended(self, partial: _Partial, number: int, ready: int) -> _Partial:
+        done = partial.done | 1 << number
         during = partial.live + self._outputs[number]
         dying = (
             r for r in self._reads[number] if not (self._readers[r] & ~done or r in self._kept)

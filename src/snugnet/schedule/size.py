@@ -19,7 +19,7 @@ def check_rows(graph: Graph) -> None:
     }
     limits.ROWS.check(sum(tensor.rows for tensor in tensors), "the model's tensors have", REMEDY)
 
-    pointers = sum(_fewest_calls(node) * taps_of(node) for node in nodes)
+    pointers = sum(_fewest_calls(node) * (taps_of(node) + 1) for node in nodes)
     limits.ROW_POINTERS.check(pointers, "the model's layers need", REMEDY)
 
 

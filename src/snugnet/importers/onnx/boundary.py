@@ -1,5 +1,6 @@
 """A model's inputs and outputs, which keep the layout and the type that the file declares."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -109,5 +110,7 @@ def _coding_of_input(name: str, scope: Scope) -> Quantization | None:
             scale, zero_point = (scope.constant(other) for other in node.input[1:3])
             if scale and zero_point and scale.count == zero_point.count == 1:
                 assert scale.data is not None and zero_point.data is not None
-                return coding_of(scale.data.item(), zero_point.data.item())
+                is_sound = scale.is_float and 0 < scale.data.item() < math.inf
+                if is_sound and zero_point.dtype.kind in "iu" and zero_point.dtype.itemsize <= 4:
+                    return coding_of(scale.data.item(), zero_point.data.item())
     return None

@@ -137,6 +137,11 @@ class Operation:
             raise MalformedError(f"there is no axis {axis} among {rank}")
         return axis % rank
 
+    def order_of_norm(self) -> np.float32:
+        if (p := self.attributes["p"]) <= 0:
+            raise MalformedError(f"there is no norm of the order {p}")
+        return np.float32(p)
+
     def call(
         self, name: str, *arguments: Argument, coding: Quantization | None = None, **attributes: Any
     ) -> Value:

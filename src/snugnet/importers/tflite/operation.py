@@ -252,10 +252,5 @@ def _check_activation(tensor: Tensor) -> None:
         raise NotSupportedError(f"{name} has a scale for each channel, which only weights may have")
 
     # Converters give a constant of all zeros the scale zero.
-    is_zeros = quantization.scale == 0 and tensor.data is not None
-    if not (0 < quantization.scale < math.inf or is_zeros):
+    if quantization.scale == 0 and tensor.data is None:
         raise MalformedError(f"{name} has the scale {quantization.scale}")
-
-    limits = np.iinfo(tensor.dtype)
-    if not limits.min <= quantization.zero_point <= limits.max:
-        raise MalformedError(f"{name} has the zero point {quantization.zero_point}")

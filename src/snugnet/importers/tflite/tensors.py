@@ -103,4 +103,15 @@ def import_quantization(source: FileTensor) -> Quantization | None:
     if not len(source.scales):
         return None
     zero_points = source.zero_points if len(source.zero_points) else np.zeros(1, np.int64)
+    if source.type in _TYPES and "int" in source.type:
+        _check_coding(source, zero_points)
     return Quantization(source.scales, zero_points)
+
+
+def _check_coding(source: FileTensor, zero_points: NDArray[np.int64]) -> None:
+    """Even where no operator uses them, they reach the header, or pad."""
+    scales, stored = source.scales, np.iinfo(source.type.replace("int4", "int8"))
+    if len(faulty := scales[~(np.isfinite(scales) & (scales >= 0))]):
+        raise MalformedError(f"{quoted(source.name)} has the scale {faulty[0]}")
+    if len(outside := zero_points[(zero_points < stored.min) | (zero_points > stored.max)]):
+        raise MalformedError(f"{quoted(source.name)} has the zero point {outside[0]}")

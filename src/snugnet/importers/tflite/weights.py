@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import as_shape, reshaped
 from snugnet.graph.tensor import Shape, Tensor
@@ -83,16 +81,11 @@ def check_weight_scales(weights: Tensor, channel_axis: int) -> None:
         )
     if len(scales) not in (1, channels):
         raise MalformedError(f"{name} has {len(scales)} scales for {channels} channels")
-    if not np.all((scales >= 0) & (scales < np.inf)):
-        raise MalformedError(f"{name} has a scale that is negative or not a number")
 
-    limits, zero_points = np.iinfo(weights.dtype), set(quantization.zero_points.tolist())
-    if len(zero_points) > 1:
+    if len(set(quantization.zero_points.tolist())) > 1:
         raise NotSupportedError(
             f"the weights {name} have several zero points, and are not symmetric"
         )
-    if not limits.min <= weights.zero_point <= limits.max:
-        raise MalformedError(f"{name} has the zero point {weights.zero_point}")
 
 
 def rearranged(

@@ -138,7 +138,7 @@ def average_pool(op: Operation) -> Value:
 
 
 def lp_pool(op: Operation) -> Value:
-    p, (_, windows) = np.float32(op.attributes["p"]), _windows(op)
+    p, (_, windows) = op.order_of_norm(), _windows(op)
     powers = op.call("Pow", op.call("Abs", op.input()), p)
     means = _pooled(op.net, AveragePool, *_with_zeros(op.net, powers, windows, windows))
     taps = np.float32(math.prod(window.size for window in windows))

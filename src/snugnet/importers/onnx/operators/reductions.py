@@ -137,7 +137,7 @@ def over_space(reduction: Axed, op: Operation) -> Value:
 
 
 def _lp_norm(op: Operation, source: Value, axes: list[int]) -> Value:
-    p = np.float32(op.attributes["p"])
+    p = op.order_of_norm()
     return op.call("Pow", _total(op, op.call("Pow", op.call("Abs", source), p), axes), 1 / p)
 
 
