@@ -21,7 +21,7 @@ class Fault:
     right: str
     wrong: str
     nearest_tests: str
-    """They run first, which only saves time. If they pass, so must the rest of the suite."""
+    """They run first, which only saves time. If they pass, the whole suite runs."""
 
 
 FAULTS = (
@@ -31,7 +31,7 @@ FAULTS = (
         "ops/fixed_point.py",
         "(mask >> 1) - (product >> 31)",
         "mask >> 1",
-        "compiler/test_edges.py",
+        "compiler/test_graphs.py",
     ),
     Fault(
         "rounding",
@@ -71,7 +71,7 @@ FAULTS = (
         "ops/pad.py",
         "self.fill == source.zero_point and ",
         "",
-        "fuzz/test_differential.py",
+        "compiler/test_operators.py",
     ),
     Fault(
         "row addresses",

@@ -113,6 +113,7 @@ def rearrangements(dtype="int8"):
     m.pad(x, [(0, 0), (2, 1), (0, 3), (1, 0)])
     m.pad(x, [(1, 0), (0, 1), (0, 0), (0, 0)], value=7)
     m.conv(m.pad(x, [(0, 0), (4, 1), (3, 2), (0, 0)]), 4, 2, stride=2, padding="valid")
+    m.conv(m.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], value=99), 2, 3, padding="valid")
     m.conv(m.pad(x, [(0, 0), (0, 0), (1, 0), (0, 0)]), 2, 1, stride=(1, 3))
     m.pool(
         "max", m.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], -128 if dtype == "int8" else -np.inf), 3
