@@ -7,6 +7,9 @@ import pytest
 from onnx import numpy_helper, parser
 
 import snugnet
+from snugnet.job import Job
+from support.builds import run_program
+from support.onnx_graphs import OnnxGraph
 
 
 @pytest.fixture
@@ -206,3 +209,12 @@ def test_a_function_body_keeps_a_scalar_a_scalar(save):
 def test_an_old_squeeze_of_unsorted_axes(save):
     text = "graph (float[1, 2, 1, 1] x) => (float[1, 2] y) { y = Squeeze<axes = [3, 2]>(x) }"
     check(save(text, opset=9), noise(1, 2, 1, 1), 0)
+
+
+def test_nan_is_found_even_with_fast_math(tmp_path):
+    g = OnnxGraph()
+    g.add("IsNaN", g.input([6]))
+    code = Job(g.save(tmp_path / "net.onnx"), "generic").compile().code
+    values = np.float32([[np.nan, -np.nan, np.inf, -np.inf, 0, -1]])
+    (found,) = run_program(code, [values], ["-O2", "-ffast-math"])
+    assert found.tolist() == np.isnan(values).tolist()

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from snugnet.graph.structure import View
 from snugnet.importers.onnx import library
 from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.operators.reductions import log_of_summed_exponentials
-from snugnet.importers.onnx.types import BOOL, FLOAT, INT8, declared_type, type_code
+from snugnet.importers.onnx.types import BOOL, FLOAT, INT8, INT32, declared_type, type_code
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.ir import Expr, libm
@@ -158,6 +159,18 @@ def is_infinite(op: Operation) -> Value:
     return _formula(lambda x: reduce(operator.or_, map(x.equals, wanted)), op)
 
 
+def is_not_a_number(op: Operation) -> Value:
+    """By its bits. `x != x` is lost to -ffast-math, and to Clang's Helium code under QEMU 7."""
+    bits = _bits(op, INT32)
+    return op.net.formula("isnan", lambda x: (x & 0x7FFFFFFF) > 0x7F800000, [bits], BOOL)
+
+
+def _bits(op: Operation, dtype: np.dtype[Any]) -> Value:
+    source = op.net.plain(op.input())
+    result = op.net.add(View(), [source.stored], op.net.tensor(source.stored.shape, dtype))
+    return Value.of(result, source.axes)
+
+
 def _converted(op: Operation) -> Value:
     source, dtype = op.input(), op.dtype
     if source.dtype == dtype:
@@ -179,11 +192,10 @@ def cast(op: Operation) -> Value:
 
 
 def bit_cast(op: Operation) -> Value:
-    source = op.net.plain(op.input())
+    source = op.input()
     if declared_type(op.attributes["to"]) != op.dtype or op.dtype.itemsize != source.dtype.itemsize:
         raise NotSupportedError("the bits of a float other than float32 are not kept")
-    result = op.net.add(View(), [source.stored], op.net.tensor(source.stored.shape, op.dtype))
-    return Value.of(result, source.axes)
+    return _bits(op, op.dtype)
 
 
 def dropout(op: Operation) -> Imported:
@@ -215,7 +227,7 @@ RULES = {
     "HardSwish": _of(lambda x: x * _hard_sigmoid(x)),
     "Identity": Rule(lambda op: op.items[:1], is_checked=False),
     "IsInf": Rule(is_infinite),
-    "IsNaN": Rule(partial(_formula, arithmetic.is_nan)),
+    "IsNaN": Rule(is_not_a_number),
     "LeakyRelu": _curve(leaky_relu),
     "Log": _curve(lambda op: log_of_summed_exponentials(op) or _from_libm("log", op)),
     "Neg": _of(arithmetic.negate),
