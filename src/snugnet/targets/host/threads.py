@@ -19,7 +19,8 @@ _GAP_BYTES = 512
 """Between the threads' scratch, so that no core shares or prefetches another's lines."""
 _ROWS_THAT_BALANCE = 8
 """With this many for each thread, split the rows: they mostly stay in one core's cache.
-With fewer, the weights outweigh them, and it is better that each core fetches only its own."""
+With fewer, the weights outweigh them, and it is better that each core fetches only its own.
+The input's rows count, since the layer before left them where its own split put them."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
         most = min(threads, int(2 * kernel.cycles(rows) / _LEAST_SHARED_CYCLES))
         if most < 2 or node.operator.accumulates:
             return 1, 1
-        if isinstance(kernel, BlockedKernel) and rows < _ROWS_THAT_BALANCE * most:
+        if isinstance(kernel, BlockedKernel) and _rows_read(node, rows) < _ROWS_THAT_BALANCE * most:
             # The last block may overlap the one before it, so the same thread must have both.
             parts = min(most, kernel.blocks(rows) // 2)
             if parts > 1 and parts >= min(most, rows):
@@ -86,6 +87,10 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
         return (own + _GAP_BYTES) * parts if own and parts > 1 else own
 
     return Kernel(kernel.name, write, cycles, scratch_bytes)
+
+
+def _rows_read(node: Node, rows: int) -> float:
+    return rows * node.inputs[0].rows / node.output.rows
 
 
 def _own_rows(frame: RowFrame, part: Part) -> RowFrame:
