@@ -205,7 +205,7 @@ ONNX_TEXTS = [
 
 @functools.cache
 def onnx_models(is_thorough):
-    from support.random_chains import Chain, model_of  # It needs onnxruntime.
+    from fuzz.onnx_graphs import generate  # It needs onnxruntime.
 
     groups = defaultdict(list)
     for number, text in enumerate(ONNX_TEXTS):
@@ -215,11 +215,9 @@ def onnx_models(is_thorough):
     for share in range(6 if is_thorough else 2):
         groups["stored", share].append(_stored_in_other_ways())
 
-    for seed in range(120 if is_thorough else 8):
-        chain = Chain(seed, is_quantized=seed % 2 == 0)
-        groups["chain", seed % 30].append(
-            model_of(chain.nodes, chain.constants, chain.feeds, [chain.name])
-        )
+    for seed in range(240 if is_thorough else 8):
+        if len(content := generate(seed).content) <= MOST_BYTES:
+            groups["random", seed % 40].append(onnx.load_from_string(content))
     for model in _node_tests() if is_thorough else []:
         groups[model.graph.node[-1].op_type].append(model)
     return [[model.SerializeToString() for model in group] for group in groups.values()]
