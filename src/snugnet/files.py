@@ -2,23 +2,23 @@
 
 import os
 import shutil
-import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from snugnet import limits
 from snugnet.errors import InputError
+from snugnet.signals import stop_signals_deferred
 
 if sys.platform != "win32":
     import fcntl
 
-_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _DRAFT = ".snugnet-{}.draft"
 _LOCK_SECONDS = 10
+_MOST_LINKS = 40
 _TOO_LARGE = "Check the path, or split the file"
 
 
@@ -66,8 +66,8 @@ def write_files(
     places = {path: _place_of(path) for path in contents}
     with ExitStack() as stack:
         for path in [path for path in contents if _is_stream(path)]:
-            with _blaming(path):
-                path.write_bytes(contents[path])
+            with _blaming(path), _opened_stream(path) as stream:
+                stream.write(contents[path])
             del places[path]
         for path, place in places.items():
             with _blaming(path):
@@ -81,7 +81,7 @@ def write_files(
             changes.sort(key=lambda change: change[0] == meanwhile[0])
             changes.insert(0, meanwhile)
 
-        with _signals_deferred(), ExitStack() as drafts:
+        with stop_signals_deferred(), ExitStack() as drafts:
             _apply([_Change(path, content, drafts) for path, content in changes])
 
 
@@ -153,9 +153,26 @@ def _place_of(path: Path) -> Path:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device, which is written to and never replaced."""
+    """A pipe, a device or an open file, which is written to and never replaced."""
     with _blaming(path):
-        return path.is_fifo() or path.is_char_device()
+        return path.is_fifo() or path.is_char_device() or _descriptor_of(path) is not None
+
+
+def _opened_stream(path: Path) -> BinaryIO:
+    """Opening /dev/stdout anew would empty the file that a shell appends it to."""
+    descriptor = _descriptor_of(path)
+    return path.open("wb") if descriptor is None else os.fdopen(descriptor, "wb", closefd=False)
+
+
+def _descriptor_of(path: Path) -> int | None:
+    """For /dev/fd/1, and any link to such a name."""
+    for _ in range(_MOST_LINKS):
+        if path.name.isdecimal() and _place_of(path.parent) == _place_of(Path("/dev/fd")):
+            return int(path.name) if path.exists() else None
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
 
 
 def _prepare(path: Path, place: Path, stack: ExitStack) -> None:
@@ -217,26 +234,3 @@ def _blaming(path: Path) -> Iterator[None]:
         raise InputError(f"{path.parent}: a file is in the way of this folder.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}.") from None
-
-
-@contextmanager
-def _signals_deferred() -> Iterator[None]:
-    arrived: list[int] = []
-    try:
-        with handling_stop_signals(arrived.append):
-            yield
-    finally:
-        for number in arrived:
-            signal.raise_signal(number)
-
-
-@contextmanager
-def handling_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
-    """Only the main thread can handle signals, and those that are ignored stay so."""
-    is_main = threading.current_thread() is threading.main_thread()
-    with ExitStack() as stack:
-        for number in _STOP_SIGNALS:
-            if is_main and (earlier := signal.getsignal(number)) not in (None, signal.SIG_IGN):
-                stack.callback(signal.signal, number, earlier)
-                signal.signal(number, lambda arrived, _: handler(arrived))
-        yield

@@ -301,12 +301,20 @@ ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
 for _ in range(3000):
     time.sleep(0.01)
 """
+STUCK = """
+from pathlib import Path
+from subprocess import run
+Path("spin.c").write_text("#include <signal.h>\\nvoid spin(int n) { raise(n); for (;;); }")
+run(["cc", "-shared", "-fPIC", "spin.c", "-o", "spin.so"], check=True)
+signal.alarm(60)
+ctypes.CDLL("./spin.so").spin(signal.SIGHUP)
+"""
 
 
 @pytest.mark.parametrize(
     ("number", "library"),
-    [(signal.SIGTERM, HIDDEN), (signal.SIGINT, DROPPED)],
-    ids=["hidden", "dropped"],
+    [(signal.SIGTERM, HIDDEN), (signal.SIGINT, DROPPED), (signal.SIGHUP, STUCK)],
+    ids=["hidden", "dropped", "stuck"],
 )
 def test_a_signal_ends_a_command_quietly_whatever_a_library_makes_of_it(out, number, library):
     Path("plugin.py").write_text(f"import ctypes, signal, time{library}")
@@ -327,3 +335,15 @@ def test_output_that_cannot_be_printed_gives_no_traceback():
     with Path("log").open("w") as log, files_of_at_most(10):
         code, message = process("boards", stdout=log)
     assert code == 2 and message.startswith("error: cannot write") and message.count("\n") == 1
+
+
+@pytest.mark.parametrize("mode", ["a", "r+"])
+def test_a_log_behind_standard_output_is_continued(out, mode):
+    run("plan old.csv -o plan.csv")
+    Path("log").write_text("earlier\n")
+    with Path("log").open(mode) as log:
+        log.seek(0, os.SEEK_END)
+        assert process("plan old.csv -o /dev/stdout", stdout=log) == (0, "")
+
+    start, text = f"earlier\n{Path('plan.csv').read_text()}", Path("log").read_text()
+    assert text.startswith(start) and "bytes" in text.removeprefix(start)

@@ -12,15 +12,13 @@ from pathlib import PurePath
 import click
 
 from snugnet.errors import DoesNotFitError, InternalError, SnugnetError
-from snugnet.files import handling_stop_signals
+from snugnet.signals import EXIT_BY_SIGNAL, exiting_if_stuck, handling_stop_signals
 from snugnet.text import printable
 
 _EXIT_NEGATIVE_ANSWER = 1
 _EXIT_BAD_INPUT = 2
 _EXIT_BUG = 70
-_EXIT_BY_SIGNAL = 128
-"""As in a shell, the signal's number is added."""
-EXIT_CLOSED_PIPE = _EXIT_BY_SIGNAL + 13
+EXIT_CLOSED_PIPE = EXIT_BY_SIGNAL + 13
 _RETRY_SECONDS = 0.02
 
 
@@ -40,9 +38,9 @@ def exit_code(command: Callable[[], int | None], arguments: Sequence[str]) -> in
     except BaseException as error:
         # A library may have turned the interruption into an error of its own.
         if arrived:
-            return _EXIT_BY_SIGNAL + arrived[0]
+            return EXIT_BY_SIGNAL + arrived[0]
         if isinstance(error, click.Abort):
-            return _EXIT_BY_SIGNAL + signal.SIGINT
+            return EXIT_BY_SIGNAL + signal.SIGINT
         if isinstance(error.__context__, BrokenPipeError) and isinstance(error, SystemExit):
             return EXIT_CLOSED_PIPE  # That is how rich ends on a closed pipe.
         if not isinstance(error, SnugnetError | click.ClickException | OSError):
@@ -71,7 +69,7 @@ def _stopping_on_signals(arrived: list[int]) -> Iterator[None]:
         stack.callback(retry.cancel)
         retry.start()
 
-    with handling_stop_signals(stop), ExitStack() as stack:
+    with exiting_if_stuck(lambda: bool(arrived)), handling_stop_signals(stop), ExitStack() as stack:
         earlier_hook, sys.unraisablehook = sys.unraisablehook, stop_again
         stack.callback(setattr, sys, "unraisablehook", earlier_hook)
         yield
