@@ -166,15 +166,15 @@ def test_pools_may_have_any_name(tmp_path, kind, prefix, owner):
 
 @pytest.mark.parametrize("linker", ["ld", "ld.lld"])
 def test_pools_and_sections_may_be_named_like_the_linkers_words(tmp_path, linker):
-    names = ["memory", "origin", "a-b", "a.b", "語", "文", "2nd", HOSTILE]
-    sections = [".a", "SECTIONS", "COMMON", "KEEP", "org", "ALIGN", "plain", ".b"]
+    names = ["memory", "origin", "a-b", "a.b", "default", "_sram", "語", "文", "2nd", HOSTILE]
+    sections = [".a", "SECTIONS", "COMMON", "KEEP", "org", "ALIGN", "plain", ".b", ".c", ".d"]
     pools = [{"name": n, "size": 64, "section": s} for n, s in zip(names, sections, strict=True)]
     board = write_board(tmp_path, "workspace", pools)
     snugnet.compile(chain(tmp_path, len(pools)), board=board, optimize="speed").save(tmp_path)
 
     # Each region has room for one pool only.
     regions = re.findall(r"} > (.*)", (tmp_path / "net.ld").read_text())
-    assert regions[:4] == ["MEMORY_POOL", "ORIGIN_POOL", "A_B", "A_B_2"]
+    assert regions[:6] == ["MEMORY_POOL", "ORIGIN_POOL", "A_B", "A_B_2", "DEFAULT", "_SRAM"]
     memory = [f"{name} : ORIGIN = {n + 1}M, LENGTH = 64" for n, name in enumerate(regions)]
     rest = "SECTIONS { .text : { *(.text*) *(.rodata*) *(.eh_frame) *(.note*) } > ROM }"
     script = ["MEMORY {", "ROM : ORIGIN = 0, LENGTH = 1M", *memory, "}", "INCLUDE net.ld", rest]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from snugnet.graph.tensor import Tensor, describe_type
 from snugnet.ir.types import DType
-from snugnet.targets.c.identifiers import Namespace, comment_text
+from snugnet.targets.c.identifiers import Namespace, comment_text, word
 from snugnet.targets.c.spelling import float_literal, scalar_name, string_literal
 from snugnet.targets.program import PoolArray, Program
 from snugnet.targets.target import Target
@@ -122,7 +122,7 @@ def usage_lines(program: Program, prefix: str) -> list[str]:
 def _pools_sections(program: Program, prefix: str) -> list[str]:
     macros, members, names = [], [], Namespace()
     for member, pool in program.callers_pools.items():
-        macro = names.claim(f"{prefix}_pool_{member}".lower()).upper()
+        macro = names.claim_as_spelled(word(f"{prefix}_pool_{pool.name}").upper())
         macros += [
             f"#define {macro}_BYTES {pool.used_bytes}",
             f"#define {macro}_ALIGNMENT {pool.alignment}",

@@ -112,7 +112,11 @@ class Namespace:
         self._taken.add(name)
 
     def claim(self, hint: str) -> str:
-        name = stem = _identifier(hint)
+        return self.claim_as_spelled(_identifier(hint))
+
+    def claim_as_spelled(self, stem: str) -> str:
+        """For a name that is already fit for its use."""
+        name = stem
         while name in self:
             self._repeats[stem] = self._repeats.get(stem, 1) + 1
             name = f"{stem}_{self._repeats[stem]}"
@@ -120,9 +124,14 @@ class Namespace:
         return name
 
 
+def word(text: str) -> str:
+    """Letters, digits and underscores, of which the first is no digit."""
+    return re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", text)
+
+
 def _identifier(hint: str) -> str:
     """Any name in capitals may be a macro, as NULL is, or FLASH in a vendor's header."""
-    name = re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", hint)
+    name = word(hint)
     if len(name) > 1 and name.isupper():
         name = name.lower()
     if re.match(r"_[A-Za-z_]", name):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from snugnet.targets.c.identifiers import Namespace
+from snugnet.targets.c.identifiers import Namespace, word
 from snugnet.targets.program import PoolArray
 
 _ADVICE = """\
@@ -62,5 +62,5 @@ def _section(pool: PoolArray) -> str:
 
 def _region(pool: PoolArray, names: Namespace) -> str:
     """LLD takes no quotes around this name."""
-    name = pool.name.lower()
-    return names.claim(f"{name}_pool" if name.upper() in _KEYWORDS else name).upper()
+    name = word(pool.name).upper()
+    return names.claim_as_spelled(f"{name}_POOL" if name in _KEYWORDS else name)
