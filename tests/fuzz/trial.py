@@ -54,8 +54,10 @@ def _compiled(graph, setup):
     if setup.target in GPU_TARGETS:
         try:
             return setup, compile_for_gpu(graph, setup.target, "net", Options())
-        except snugnet.UnsupportedError:
-            return _compiled(graph, replace(setup, target="generic"))  # Such as control flow.
+        except snugnet.UnsupportedError as refusal:
+            reasons = str(refusal).splitlines()[1:]
+            assert reasons and all("branches and loops" in line for line in reasons), refusal
+            return _compiled(graph, replace(setup, target="generic"))
 
     cpu = next((cpu for cpu in CPUS if cpu.name == setup.cpu), None)
     target = (

@@ -28,11 +28,12 @@ def resize(g, name):
     is_sized = g.chance(0.4) and (mode != "nearest" or not np.any(sizes % 1))
     target, nothing = np.int64(sizes) if is_sized else scales, np.float32([])
     region = np.float32([[0] * x.rank, [1] * x.rank])
-    # Where the shape stays, onnxruntime copies its input and ignores the region.
     if is_sized and mode == "linear" and np.any(target != x.shape) and g.chance(0.3):
         attributes["coordinate_transformation_mode"] = "tf_crop_and_resize"
         attributes |= {"extrapolation_value": g.maybe(1.5), "antialias": None}
-        region[:, axes] += g.numbers.uniform(-0.3, 0.3, (2, len(axes)))
+        # Unlike the standard, onnxruntime ignores the region of an axis that keeps its length.
+        is_resized = (target != x.shape)[axes]
+        region[:, axes] += g.numbers.uniform(-0.3, 0.3, (2, len(axes))) * is_resized
     if g.opset >= 18 and g.chance(0.3):
         target, region, attributes["axes"] = target[axes], region[:, axes], axes
         if is_sized and mode != "nearest":
