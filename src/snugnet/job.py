@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from snugnet import limits
 from snugnet.errors import InputError
 from snugnet.gpu.compilation import GpuCompilation
 from snugnet.graph.graph import Graph
@@ -43,11 +44,13 @@ class Job:
         return target_name(given or DEFAULT_TARGET, self.options.threads)
 
     def compile(self, progress: Progress = lambda stage: None) -> Compilation | GpuCompilation:
-        return self._compile(self.read().require_graph(), progress)
+        with limits.of_file(self.model):
+            return self._compile(self.read().require_graph(), progress)
 
     def inspect(self, progress: Progress) -> dict[str, Any]:
         model = self.read()
-        return inspection(model, self._compile(model.graph, progress) if model.graph else None)
+        with limits.of_file(self.model):
+            return inspection(model, self._compile(model.graph, progress) if model.graph else None)
 
     def read(self) -> ImportedModel:
         return import_model(self.model, dict(self.options.shapes))

@@ -58,6 +58,8 @@ FOLDED_BYTES = Limit(256 * _MIB)
 """All that is computed from constants."""
 SLOWLY_FOLDED = Limit(4096, "elements")
 """Of an ONNX operator whose reference loops in Python. A larger one is computed at run time."""
+FOLDED_CONVOLUTION = Limit(10_000_000, "multiplies")
+FOLDED_PRODUCT = Limit(250_000_000, "multiplies")
 PROTOBUF_FIELDS = Limit(1_000_000, "fields")
 
 # Nesting
@@ -84,8 +86,10 @@ ROWS = Limit(4_000_000, "rows")
 """Of all layers together."""
 ROW_READS = Limit(16_000_000, "reads of rows")
 """Each row of a layer reads one for each tap of its windows."""
-ROW_POINTERS = Limit(250_000, "pointers to rows")
-"""Of the rows that need a call of their own, as those at an edge do."""
+CALLS = Limit(100_000, "calls")
+"""A row at an edge needs one of its own."""
+ROW_POINTERS = Limit(5_000_000, "pointers to rows")
+"""A call takes one for each tap."""
 POOL_BYTES = Limit(2047 * _MIB)
 """Offsets are int32."""
 

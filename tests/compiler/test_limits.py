@@ -1,6 +1,8 @@
 """What is past a limit is refused by that limit's name, and what is just within one compiles."""
 
+import re
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -11,14 +13,20 @@ from click.testing import CliRunner
 import snugnet
 from snugnet import limits
 from snugnet.cli import main
+from snugnet.importers import import_model
+from snugnet.importers.onnx.data_files import data_files
 from snugnet.importers.onnx.wire import PARTS
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.limits import Limit
-from snugnet.targets.c import files
+from snugnet.options import Options
+from snugnet.pipeline import compile_for_gpu
+from snugnet.schedule.size import check_rows
+from snugnet.targets.c import byte_arrays
 from support import needs, oversized
 from support.builds import assert_matches_micro, compile_model, run_program
+from support.gpu import run_cuda_program
 from support.models import Model
-from support.onnx_graphs import OnnxGraph
+from support.onnx_graphs import OnnxGraph, assert_matches_runtime
 from support.reference import assert_same, micro_outputs
 
 
@@ -34,8 +42,9 @@ def test_past_a_limit_there_is_one_message(case, tmp_path):
 
 def test_the_manual_gives_every_limit():
     manual = (needs.ROOT / "docs/limits.md").read_text()
-    listed = [str(limit) for limit in vars(limits).values() if isinstance(limit, Limit)]
-    assert [limit for limit in listed if limit not in manual] == []
+    cells = " ".join(re.findall(r"^\| [^|]+ \| ([^|]+) \|$", manual, re.MULTILINE))
+    listed = Counter(str(limit) for limit in vars(limits).values() if isinstance(limit, Limit))
+    assert {text: len(re.findall(rf"(?<![\d,]){text}", cells)) for text in listed} == listed
 
 
 def test_the_deepest_nesting_compiles(tmp_path):
@@ -82,12 +91,84 @@ def test_a_view_at_an_odd_offset_does_not_cut_a_tensor_into_bytes():
     assert compile_model(m.content(), "generic").code.program.ram_bytes <= 2 * length
 
 
-@pytest.mark.parametrize(("side", "layers"), [(4, 1), (200, 2)])
-def test_a_large_constant_is_resized_at_run_time(side, layers, tmp_path):
-    g, shape = OnnxGraph(), [1, 1, side, side]
-    resized = g.add("Resize", g.weights(1, 1, 2, 2), "", "", shape, mode="linear")
+def layer_count(graph, folder):
+    return len(snugnet.compile(graph.save(folder / "net.onnx")).report["layers"])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_large_constant_is_resized_at_compile_time(mode, tmp_path):
+    g, shape = OnnxGraph(), [1, 8, 28, 31]
+    resized = g.add("Resize", g.weights(1, 8, 14, 14), "", "", shape, mode=mode)
     g.add("Add", g.input(shape), resized)
-    assert len(snugnet.compile(g.save(tmp_path / "net.onnx")).report["layers"]) == layers
+    assert layer_count(g, tmp_path) == 1
+    assert_matches_runtime(tmp_path / "net.onnx")
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes", "name", "multiplies"),
+    [
+        ("Conv", [(1, 32, 16, 16), (4, 32, 3, 3), (1, 4, 14, 14)], "FOLDED_CONVOLUTION", 225_792),
+        ("MatMul", [(10, 20), (20, 30), (10, 30)], "FOLDED_PRODUCT", 6000),
+    ],
+)
+def test_folding_is_limited_by_its_work(operator, shapes, name, multiplies, monkeypatch, tmp_path):
+    g = OnnxGraph()
+    g.add("Add", g.input(shapes[2]), g.add(operator, g.weights(*shapes[0]), g.weights(*shapes[1])))
+    monkeypatch.setattr(limits, name, Limit(multiplies, "multiplies"))
+    assert layer_count(g, tmp_path) == 1
+    monkeypatch.setattr(limits, name, Limit(multiplies - 1, "multiplies"))
+    assert layer_count(g, tmp_path) > 1
+
+
+def test_an_operator_that_only_folds_names_the_limit_that_stops_it(tmp_path):
+    g = OnnxGraph()
+    sampled = g.add("GridSample", g.weights(1, 32, 14, 14), g.weights(1, 2, 2, 2))
+    g.add("Add", g.input((1, 32, 2, 2)), sampled)
+    with pytest.raises(snugnet.InputError, match=f"only up to {limits.SLOWLY_FOLDED}"):
+        layer_count(g, tmp_path)
+
+
+def test_a_second_of_audio_can_be_resampled(tmp_path):
+    g = OnnxGraph()
+    g.add("Resize", g.input((1, 1, 48_000)), "", "", [1, 1, 96_000], mode="linear")
+    assert layer_count(g, tmp_path) == 1
+
+
+def test_counting_trips_imports_only_the_counter(monkeypatch, tmp_path):
+    chain = " ".join(f"v{n + 1} = Neg (v{n})" for n in range(20))
+    text = f"""g (float[2] x) => (float[?,2] all) <int64 zero = {{0}}, bool go = {{1}}> {{
+        n, y, all = Loop ("", go, zero, x) <body = b (int64 i, bool on, int64 count, float[2] v0)
+            => (bool more, int64 next, float[2] v20, float[2] item) {{
+            one = Constant <value_int = 1> ()
+            end = Constant <value_int = 50> ()
+            next = Add (count, one)
+            more = Less (next, end)
+            {chain}
+            item = Abs (v20)
+        }}>
+    }}"""
+    monkeypatch.setattr(limits, "IMPORTED_OPERATORS", Limit(300, "operators"))
+    build = snugnet.compile(oversized.parsed(tmp_path, text))
+    np.testing.assert_array_equal(build.run(np.float32([-1, 2])), [[[1, 2]] * 50])
+
+
+def test_a_long_padded_filter_is_within_the_limits(tmp_path):
+    m = Model()
+    m.conv(m.input((1, 4096, 1, 1)), 1, (2048, 1))
+    check_rows(import_model(m.save(tmp_path / "net.tflite")).require_graph())  # Or it raises.
+
+
+def test_a_limit_on_rows_names_the_file_and_the_operator(tmp_path):
+    m = Model()
+    m.conv(m.relu(m.input((limits.CALLS.most, 3, 3, 1))), 1, 3)
+    with pytest.raises(snugnet.InputError, match=r"net.tflite: .* operator 1 \(CONV_2D\)"):
+        snugnet.compile(m.save(tmp_path / "net.tflite"))
+
+
+def test_external_files_are_not_sought_in_a_model_past_a_limit(tmp_path):
+    _, arguments = oversized.CASES["onnx_operators"]
+    with pytest.raises(snugnet.InputError, match=str(limits.OPERATORS)):
+        data_files(arguments(tmp_path)[1])
 
 
 def test_the_count_of_fields_enters_every_message_of_onnx():
@@ -103,7 +184,7 @@ def test_the_count_of_fields_enters_every_message_of_onnx():
 def test_long_constants_are_a_string(compiler, monkeypatch):
     program, standard = compiler.split()
     needs.program(program)
-    monkeypatch.setattr(files, "_MOST_NUMBERS", 5000)
+    monkeypatch.setattr(byte_arrays, "_MOST_NUMBERS", 5000)
     m = Model("float32")
     m.dense(m.input((1, 100)), 20)
 
@@ -111,6 +192,17 @@ def test_long_constants_are_a_string(compiler, monkeypatch):
     assert '"\\' in code.files["net-constants.c"]
     outputs = run_program(code, samples, [standard, "-pedantic"], [program])
     assert_same(outputs, micro_outputs(m.content(), samples))
+
+
+def test_long_constants_of_a_gpu_are_a_string(monkeypatch, tmp_path):
+    monkeypatch.setattr(byte_arrays, "_MOST_NUMBERS", 5000)
+    m = Model("float32")
+    m.dense(m.input((1, 100)), 20)
+
+    graph = import_model(m.save(tmp_path / "net.tflite")).require_graph()
+    code, samples = compile_for_gpu(graph, "cuda", "net", Options()).code, m.samples(2)
+    assert '"\\' in code.files["net-constants.c"]
+    assert_same(run_cuda_program(code, samples), micro_outputs(m.content(), samples))
 
 
 def test_a_sparse_tree_is_not_grown_beyond_its_values():

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import zipfile
 from functools import partial
 
@@ -249,10 +250,17 @@ def reads_of_rows(folder):
     return m.save(folder / "net.tflite")
 
 
+@past(limits.CALLS)
+def calls(folder):
+    m = Model()
+    m.conv(m.input((limits.CALLS.most // 3 + 1, 3, 3, 1)), 1, 3)
+    return m.save(folder / "net.tflite")
+
+
 @past(limits.ROW_POINTERS)
 def pointers_to_rows(folder):
-    m = Model()
-    m.conv(m.input((limits.ROW_POINTERS.most // 12 + 1, 3, 3, 1)), 1, 3)
+    m, taps = Model(), math.isqrt(limits.ROW_POINTERS.most) + 1
+    m.conv(m.input((1, taps, 1, 1)), 1, (taps, 1))
     return m.save(folder / "net.tflite")
 
 
@@ -352,6 +360,20 @@ def onnx_elements(folder):
 def onnx_folded(folder):
     g = OnnxGraph()
     g.add("Neg", g.add("Neg", g.add("ConstantOfShape", [25 * MIB])))
+    return g.save(folder / "net.onnx")
+
+
+@past(limits.FOLDED_BYTES)
+def onnx_range(folder):
+    g = OnnxGraph()
+    g.add("Neg", g.add("Range", *np.float32([0, 60 * MIB, 1])))
+    return g.save(folder / "net.onnx")
+
+
+@past(limits.TENSOR_BYTES)
+def onnx_grid(folder):
+    g = OnnxGraph(opset=20)
+    g.add("AffineGrid", g.input((1, 2, 3)), [1, 1, 5700, 5700])
     return g.save(folder / "net.onnx")
 
 

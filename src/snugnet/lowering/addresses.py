@@ -20,7 +20,7 @@ from snugnet.lowering.step_table import Phase
 from snugnet.schedule.banks import Bank
 from snugnet.schedule.storage import NOWHERE
 from snugnet.schedule.traffic import elements_loaded
-from snugnet.targets.c.files import quick_to_build
+from snugnet.targets.c.byte_arrays import quick_to_build
 from snugnet.targets.kernel import Port
 from snugnet.targets.program import PoolArray
 

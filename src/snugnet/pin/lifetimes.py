@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from snugnet import limits
 from snugnet.errors import UnsupportedError
 from snugnet.importers.refusals import damaged
 from snugnet.importers.tflite.records import ABSENT, FileOperator, FileTensor, TfliteFile
@@ -24,8 +25,6 @@ _CALLS = {
     "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
     "WHILE": ("CondSubgraphIndex", "BodySubgraphIndex"),
 }
-_MOST_NESTED_CALLS = 64
-_MOST_STEPS = 1_000_000
 
 
 @dataclass
@@ -36,7 +35,8 @@ class _Span:
 
 def tensor_requests(model: TfliteFile) -> list[Request | None]:
     """One entry for each tensor of each subgraph; `None` for those left to the runtime."""
-    spans = _Replay(model).spans
+    with limits.of_file(model.path):
+        spans = _Replay(model).spans
     requests: list[Request | None] = []
     for graph, subgraph in enumerate(model.subgraphs):
         for index, tensor in enumerate(subgraph.tensors):
@@ -107,8 +107,8 @@ class _Replay:
         for callee in callees:
             if callee in callers or not 0 <= callee < len(self._model.subgraphs):
                 raise damaged(self._model.path, f"{operator.name} calls subgraph {callee}")
-            if len(callers) > _MOST_NESTED_CALLS or self._now > _MOST_STEPS:
-                raise damaged(self._model.path, "its subgraphs call each other too often")
+            limits.SUBGRAPH_DEPTH.check(len(callers), "its subgraphs nest")
+            limits.IMPORTED_OPERATORS.check(self._now, "with every call inlined, it has")
             self._now += 1
             self._run(callee, callers)
 

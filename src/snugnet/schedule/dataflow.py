@@ -16,7 +16,7 @@ from snugnet.graph.regions import Regions
 from snugnet.graph.tensor import Tensor
 from snugnet.schedule.in_place import overwritable_inputs
 from snugnet.schedule.order import order_nodes
-from snugnet.schedule.size import REMEDY, check_rows
+from snugnet.schedule.size import check_layers, check_rows
 
 Integers = NDArray[np.int64]
 
@@ -46,9 +46,7 @@ class Dataflow:
         for layer, node in enumerate(self.nodes):
             self._note_writes(layer, node)
 
-        limits.ROW_READS.check(
-            sum(map(self._most_reads, self.nodes)), "the model's layers make", REMEDY
-        )
+        check_layers(limits.ROW_READS, {node: self._most_reads(node) for node in self.nodes})
         self.reads = [self._reads(node) for node in self.nodes]
         self.last_reader = self.writer.copy()
         """The number of layers, for what outlives the run."""

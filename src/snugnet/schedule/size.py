@@ -1,12 +1,14 @@
 """Refuse a graph whose rows would take too long to schedule, before any of them is visited."""
 
+from collections.abc import Mapping
+
 from snugnet import limits
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.structure import is_layout
 from snugnet.schedule.cost import taps_of
 from snugnet.schedule.steps import steady_rows
 
-REMEDY = "Make the batch, the input or the windows smaller"
+_REMEDY = "Make the batch, the input or the windows smaller"
 
 
 def check_rows(graph: Graph) -> None:
@@ -17,10 +19,17 @@ def check_rows(graph: Graph) -> None:
         for operand, tensor in enumerate(node.inputs)
         if node.row_access(operand) is not None
     }
-    limits.ROWS.check(sum(tensor.rows for tensor in tensors), "the model's tensors have", REMEDY)
+    limits.ROWS.check(sum(tensor.rows for tensor in tensors), "the model's tensors have", _REMEDY)
 
-    pointers = sum(_fewest_calls(node) * (taps_of(node) + 1) for node in nodes)
-    limits.ROW_POINTERS.check(pointers, "the model's layers need", REMEDY)
+    calls = {node: _fewest_calls(node) for node in nodes}
+    check_layers(limits.CALLS, calls)
+    check_layers(limits.ROW_POINTERS, {node: calls[node] * (taps_of(node) + 1) for node in nodes})
+
+
+def check_layers(limit: limits.Limit, needs: Mapping[Node, float]) -> None:
+    if (total := sum(needs.values())) > limit.most:
+        worst = max(needs, key=needs.__getitem__)
+        limit.check(total, "the model's layers need", f"{_REMEDY}, above all in {worst.origin}")
 
 
 def _fewest_calls(node: Node) -> int:

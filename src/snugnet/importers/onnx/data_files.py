@@ -7,13 +7,17 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Message
 
+from snugnet import limits
 from snugnet.files import read_file
+from snugnet.importers.onnx.wire import check_encoding
 
 
 def data_files(path: Path) -> list[Path]:
     """None for a damaged model, which importing it reports."""
+    with limits.of_file(path):
+        check_encoding(content := read_file(path))
     try:
-        model = onnx.load_model_from_string(read_file(path))
+        model = onnx.load_model_from_string(content)
     except DecodeError:
         return []
     return [path.parent / name for name in dict.fromkeys(_locations(model)) if "\0" not in name]

@@ -37,8 +37,10 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _INFERENCE_MENDED = {**dict.fromkeys(_POOLS, 22), "Squeeze": 11}
 """Before these opsets, it counts a window that starts in the padding, and skips unsorted axes."""
 
-_LOOPING = re.compile("Conv|[Pp]ool$|Resize|Upsample|Sample|Roi|LRN|Col2Im|Scatter|[DT]FT")
+_LOOPING = re.compile("Conv|[Pp]ool$|Resize|Upsample|Sample|Roi|LRN|Col2Im|Scatter|STFT|Erf")
 """The operators whose reference implementation visits each element in Python."""
+
+_MULTIPLYING = re.compile("MatMul|Gemm|Einsum")
 
 _MISREAD_BEFORE = {
     **dict.fromkeys([*_POOLS, "ConvTranspose", "GRU", "LSTM", "QLinearConv", "RNN"], math.inf),
@@ -163,11 +165,22 @@ def function_body(
     return body if body.node else None
 
 
-def is_slow_to_evaluate(
+def passed_limit(
     node: NodeProto, inputs: Sequence[Value], results: Sequence[Inferred]
-) -> bool:
-    counts = [*(value.count for value in inputs), *(math.prod(r.shape or ()) for r in results)]
-    return bool(_LOOPING.search(node.op_type)) and max(counts) > limits.SLOWLY_FOLDED.most
+) -> limits.Limit | None:
+    """The limit, if any, by which the reference implementation would take too long."""
+    counts = [*(math.prod(r.shape or ()) for r in results), *(value.count for value in inputs)]
+    if node.op_type == "Conv":
+        limit, work = limits.FOLDED_CONVOLUTION, counts[0] * math.prod(inputs[1].shape[1:])
+    elif _MULTIPLYING.search(node.op_type):
+        # Of m x k and k x n, and their product, the sizes multiply to the square of mkn.
+        factors = counts if node.op_type == "Einsum" else sorted(counts)[-3:]
+        limit, work = limits.FOLDED_PRODUCT, math.isqrt(math.prod(factors))
+    elif _LOOPING.search(node.op_type):
+        limit, work = limits.SLOWLY_FOLDED, max(counts)
+    else:
+        return None
+    return limit if work > limit.most else None
 
 
 def evaluate(

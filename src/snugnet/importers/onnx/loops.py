@@ -39,6 +39,8 @@ class Repetition:
     """The carried values that the body only hands on."""
     only_counts: bool
     """The body hands on its condition too, so it never ends the loop early."""
+    partial_body: Callable[[Value, Sequence[Item], Sequence[int]], Trip] | None = None
+    """Imports only the condition and the carried values in these slots."""
 
     def results(self) -> list[Item]:
         """The last carried values, and then each scanned one with a first axis of trips."""
@@ -63,7 +65,9 @@ class Repetition:
             return None
         return max(int(self.limit.data.item()), 0)
 
-    def _known_trips(self, most: int) -> list[Trip] | None:
+    def _known_trips(
+        self, body: Callable[[Value, Sequence[Item]], Trip], most: int
+    ) -> list[Trip] | None:
         """Import every trip. None unless they are few, and constants decide their number."""
         if self.limit is not None and self.limit.data is None:
             return None
@@ -80,14 +84,14 @@ class Repetition:
             if last.goes_on.data is None or len(trips) == most:
                 return None
             earlier = growth.operators
-            last = self.body(Value.constant(np.int64(len(trips))), last.carried)
+            last = body(Value.constant(np.int64(len(trips))), last.carried)
             trips.append(last)
             growth.expect_operators((growth.operators - earlier) * (certain - len(trips)))
         return trips
 
     def _unrolled(self) -> list[Item] | None:
         net, earlier = self.op.net, len(self.op.net.nodes)
-        trips = self._known_trips(limits.UNROLLED_TRIPS.most)
+        trips = self._known_trips(self.body, limits.UNROLLED_TRIPS.most)
         if trips is None or len(net.nodes) - earlier > limits.UNROLLED_NODES.most:
             return None
 
@@ -154,13 +158,24 @@ class Repetition:
 
         # A loop from TensorFlow carries a counter of its own, and tests that.
         with apart(self.op):
-            trips = self._known_trips(limits.COUNTED_TRIPS.most)
+            trips = self._known_trips(self._count_trip, limits.COUNTED_TRIPS.most)
         if trips is None:
             raise NotSupportedError(
                 "the length of its scan outputs depends on the data. Export it with a fixed "
                 "number of trips, or carry a tensor of a fixed size"
             )
         return len(trips)
+
+    def _count_trip(self, number: Value, carried: Sequence[Item]) -> Trip:
+        """A value that depends on the data has no say in the count, so it is left as it is."""
+        if self.partial_body is None or not number.data:
+            return self.body(number, carried)
+        slots = [
+            slot
+            for slot, item in enumerate(carried)
+            if not isinstance(item, Value) or item.data is not None
+        ]
+        return self.partial_body(number, carried, slots)
 
     def _stack_of(self, item: Value, trips: int) -> Value:
         if not item.count:

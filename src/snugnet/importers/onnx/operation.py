@@ -37,7 +37,13 @@ class Interpreter(Protocol):
 
     def expand(self, op: "Operation") -> list[Item | None]: ...
 
-    def run_graph(self, graph: GraphProto, inputs: Sequence[Item], scope: Scope) -> list[Item]: ...
+    def run_graph(
+        self,
+        graph: GraphProto,
+        inputs: Sequence[Item],
+        scope: Scope,
+        wanted: Sequence[int] | None = None,
+    ) -> list[Item]: ...
 
 
 @dataclass

@@ -98,7 +98,7 @@ class Walker:
         elif rule is not None:
             library.check_signature(op.schema, op.node, op.items)
         if reason := self.refusal(op.node, op.scope):
-            raise NotSupportedError(reason)
+            raise NotSupportedError(reason + _why_not_folded(op))
 
         result = op.expand() if rule is None else rule.convert(op)
         results: list[Item | None] = [result] if isinstance(result, Value) else list(result)
@@ -130,14 +130,21 @@ class Walker:
             raise NotSupportedError("the operator is not supported with these types and attributes")
         return self._call(body, op)
 
-    def run_graph(self, graph: GraphProto, inputs: Sequence[Item], scope: Scope) -> list[Item]:
-        """Inline a subgraph, which sees the values around it."""
+    def run_graph(
+        self,
+        graph: GraphProto,
+        inputs: Sequence[Item],
+        scope: Scope,
+        wanted: Sequence[int] | None = None,
+    ) -> list[Item]:
+        """Inline a subgraph, which sees the values around it. `wanted` picks some outputs."""
         if len(inputs) != len(graph.input):
             raise MalformedError(f"its subgraph takes {len(graph.input)} inputs")
         scope = scope.inner()
         scope.items.update(read_initializers(graph))
         scope.items.update(zip((given.name for given in graph.input), inputs, strict=True))
-        results = self._run_all(graph.node, [output.name for output in graph.output], scope)
+        outputs = graph.output if wanted is None else [graph.output[at] for at in wanted]
+        results = self._run_all(graph.node, [output.name for output in outputs], scope)
         return [result for result in results if result is not None]
 
     def _call(self, function: FunctionProto, op: Operation) -> list[Item | None]:
@@ -233,7 +240,7 @@ def _known_results(op: Operation, rule: Rule | None) -> list[Value] | None:
         return None
     if rule is None and op.schema is not None and library.has_function_body(op.schema):
         return None  # The body folds too, and unlike the reference it is that of this version.
-    if library.is_slow_to_evaluate(op.node, op.present_inputs, op.inferred):
+    if library.passed_limit(op.node, op.present_inputs, op.inferred):
         return None
     arrays = [value.data if value else None for value in op.inputs]
     results = library.evaluate(op.node, arrays, op.scope.opsets)
@@ -243,6 +250,13 @@ def _known_results(op: Operation, rule: Rule | None) -> list[Value] | None:
         Value.constant(result if dtype is None else result.astype(dtype, copy=False), name)
         for result, (dtype, _) in zip(results, op.inferred, strict=True)
     ]
+
+
+def _why_not_folded(op: Operation) -> str:
+    if op.inferred and all(value.data is not None for value in op.present_inputs):
+        limit = library.passed_limit(op.node, op.present_inputs, op.inferred)
+        return f", and on constants it is folded only up to {limit}" if limit else ""
+    return ""
 
 
 def _check_results(op: Operation, results: Sequence[Item | None]) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.targets.c.files import BANNER, initializer
+from snugnet.targets.c.byte_arrays import initializer
+from snugnet.targets.c.files import BANNER
 from snugnet.targets.c.spelling import float_literal
 from snugnet.targets.c.statements import indented
 from snugnet.targets.program import Program

@@ -10,6 +10,8 @@ from snugnet.importers.onnx.types import INT64
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError, check_size
 
+_STEPS_AT_ONCE = 2**16
+
 
 def constant(op: Operation) -> Value:
     ((name, value),) = op.attributes.items()
@@ -47,7 +49,13 @@ def count_up(op: Operation) -> Value:
     count = max(math.ceil((stop.item() - start.item()) / step.item()), 0)
     check_size("its result", (count,), start.dtype)
     op.interpreter.growth.expect_folded(count * start.dtype.itemsize)
-    return Value.constant((start + np.arange(count) * step).astype(start.dtype), op.net.name)
+
+    # The steps are wider than the result, so they are not all made at once.
+    values = np.empty(count, start.dtype)
+    for first in range(0, count, _STEPS_AT_ONCE):
+        steps = np.arange(first, min(first + _STEPS_AT_ONCE, count))
+        values[first : first + len(steps)] = start + steps * step
+    return Value.constant(values, op.net.name)
 
 
 def only_of_constants(op: Operation) -> Value:

@@ -68,10 +68,18 @@ def repeat(op: Operation) -> Imported:
         scanned = list(map(as_tensor, results[len(carried) :]))
         return Trip(as_condition(goes_on), results[: len(carried)], scanned)
 
+    def count(number: Value, carried: Sequence[Item], slots: Sequence[int]) -> Trip:
+        wanted, following = [0, *(slot + 1 for slot in slots)], list(carried)
+        inputs = [number, _TRUE, *carried]
+        goes_on, *results = op.interpreter.run_graph(graph, inputs, op.scope, wanted)
+        for slot, result in zip(slots, results, strict=False):
+            following[slot] = result
+        return Trip(as_condition(goes_on), following, [])
+
     untouched = _untouched(graph, first_input=2, first_output=1, count=len(initials))
     only_counts = bool(_untouched(graph, first_input=1, first_output=0, count=1))
     return Repetition(
-        op, body, as_condition(starts), limit, initials, untouched, only_counts
+        op, body, as_condition(starts), limit, initials, untouched, only_counts, count
     ).results()
 
 

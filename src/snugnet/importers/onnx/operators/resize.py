@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet import limits
 from snugnet.graph.tensor import Quantization
 from snugnet.importers.onnx.lookahead import byte_coding
 from snugnet.importers.onnx.moves import remapped
@@ -15,7 +14,12 @@ from snugnet.importers.onnx.operation import Operation, Rule
 from snugnet.importers.onnx.types import FLOAT, INT8, INT32, UINT8
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.onnx.windows import as_image, from_image
-from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.importers.refusals import (
+    MalformedError,
+    NotSupportedError,
+    check_size,
+    check_tabulated,
+)
 from snugnet.ops.resample import Resample
 from snugnet.ops.resize import ResizeBilinear
 from snugnet.text import quoted
@@ -105,8 +109,9 @@ def _axes(op: Operation) -> dict[int, _Axis]:
     else:
         scales = np.array(op.attributes.get("scales", op.constant(1 if is_old else 2)), FLOAT)
         after = np.floor(scales * before.astype(FLOAT))
-    if not np.all((after > 0) & (after <= limits.WINDOW.most)):
+    if not np.all((after > 0) & np.isfinite(after)):
         raise MalformedError(f"it cannot resize {before.tolist()} to {after.tolist()}")
+    check_tabulated(tuple(map(int, (*before, *after))))
 
     regions = [(0.0, 1.0)] * len(numbers)
     if op.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
@@ -154,7 +159,7 @@ def _as_bilinear(
 ) -> Value | None:
     """The usual enlargement of an image streams, and has an int8 form."""
     is_usual = source.rank == 4 and op.attributes["mode"] == "linear" and set(axes) == {2, 3}
-    if not (is_usual and transform in _BILINEAR):
+    if not (is_usual and transform in _BILINEAR) or source.data is not None:
         return None
     if not all(a.scale > 1 and math.isclose(a.before * a.scale, a.after) for a in axes.values()):
         return None
@@ -182,9 +187,18 @@ def _interpolated(op: Operation, source: Value, number: int, axis: _Axis, at: Fl
     totals = weights.sum(axis=1, keepdims=True)
     weights /= np.where(totals == 0, 1, totals)
 
+    places, factors = taps.clip(0, axis.before - 1).astype(INT32), weights.astype(FLOAT)
+    if source.data is not None:
+        op.interpreter.growth.expect_folded(source.data.nbytes // axis.before * axis.after)
+        lines = np.moveaxis(source.data, number, -1)
+        total = np.zeros((*lines.shape[:-1], axis.after), FLOAT)
+        for place, factor in zip(places.T, factors.T, strict=True):
+            total += lines[..., place] * factor
+        return Value.constant(np.moveaxis(total, -1, number), op.net.name)
+
     stored, shape = source.axes.index(number), list(source.stored.shape)
     shape[stored] = axis.after
-    resample = Resample(stored, taps.clip(0, axis.before - 1).astype(INT32), weights.astype(FLOAT))
+    resample = Resample(stored, places, factors)
     return source.holding(op.net.add(resample, [source.stored], op.net.tensor(shape, FLOAT)))
 
 
@@ -203,9 +217,14 @@ def affine_grid(op: Operation) -> Value:
         edge = 1 if op.attributes["align_corners"] else 1 - 1 / extent
         return np.linspace(-edge, edge, extent)
 
-    places = np.meshgrid(*map(centres, extents), indexing="ij")
-    points = np.stack([*reversed(places), np.ones(extents)], -1).reshape(-1, len(extents) + 1)
-    moved = op.call("MatMul", points.astype(FLOAT), theta.transposed((0, 2, 1)))
+    check_tabulated(tuple(extents))
+    check_size("its grid", shape := (*extents, len(extents) + 1), FLOAT)
+    op.interpreter.growth.add_folded(math.prod(shape) * FLOAT.itemsize)
+    points = np.ones(shape, FLOAT)
+    for number, places in enumerate(reversed(np.ix_(*map(centres, extents)))):
+        points[..., number] = places
+
+    moved = op.call("MatMul", points.reshape(-1, shape[-1]), theta.transposed((0, 2, 1)))
     return op.net.reshaped(moved, (batch, *extents, len(extents)))
 
 
