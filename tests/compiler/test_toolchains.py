@@ -63,7 +63,15 @@ typedef float reals __attribute__((vector_size(64)));
     fused; })
 #define _mm256_fmadd_ps _mm_fmadd_ps
 #define _mm512_fmadd_ps _mm_fmadd_ps
-"""
+""" + "".join(
+    # And some forms with a mask, which here has to be whole.
+    f"#undef _mm512_maskz_{name}\n#define _mm512_maskz_{name}(mask, ...) "
+    f'({{ _Static_assert(mask == {mask}, ""); _mm512_{name}(__VA_ARGS__); }})\n'
+    for name, mask in [
+        *((name, 0xFFFF) for name in ("cvtepi8_epi32", "cvtepi32_ps", "cvttps_epi32")),
+        ("srli_epi64", 0xFF),
+    ]
+)
 
 
 def prepared(model, target):
@@ -259,3 +267,12 @@ def test_x86_code_builds_to_its_instructions(compiler, name, march, instruction)
             "-o-",
         ]
         assert instruction in check(command, folder)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs a compiler for x86")
+def test_avx512_as_cpp_draws_no_warning_when_it_is_linked(dtype):
+    """Link-time optimization forgets the pragmas that could silence one."""
+    target = host_target(CPU_BY_NAME["AVX-512 VNNI"])
+    flags = ["-O1", "-march=icelake-server", "-flto", "-shared", "-fPIC", *WARNINGS]
+    with toolchain.source_folder(compile_model(host_sampler(dtype).content(), target).code) as here:
+        check([needs.program("g++"), *flags, "net.c", "net-constants.c"], here)

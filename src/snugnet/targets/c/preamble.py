@@ -67,11 +67,6 @@ VECTOR_EXTENSIONS = """\
 #if defined(__GNUC__) || defined(__clang__)
 /* Vectors never cross this file's boundary, so how they are passed does not matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"
-#if defined(__cplusplus) && !defined(__clang__)
-/* GCC 12's own AVX-512 header draws these as C++. */
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 #else
 #error "This code needs the vector types of GCC or Clang. Compile the model for `generic`."
 #endif"""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from snugnet.ir.function import Native
 
@@ -40,10 +41,18 @@ def _x86(lanes: int) -> _Entries:
     def entry(name: str, *lines: str, guard: str = _X86_GUARDS[lanes]) -> tuple[str, Native]:
         return name, Native(guard, lines, header="immintrin.h")
 
+    def whole(name: str, operands: str, elements: int = lanes) -> str:
+        """GCC 12's plain AVX-512 forms start from an undefined vector, and as C++ it warns."""
+        if lanes < 16:
+            return f"{mm}_{name}({operands})"
+        return f"{mm}_maskz_{name}(0x{2**elements - 1:X}, {operands})"
+
     has_fma = "defined(__AVX512F__)" if lanes == 16 else "defined(__FMA__)"
     for name, op in (("minimum", "min"), ("maximum", "max")):
-        yield entry(f"{name}_{words}", f"return (${words}){mm}_{op}_epi32(({ints})a, ({ints})b);")
-        yield entry(f"{name}_{reals}", f"return (${reals}){mm}_{op}_ps(({floats})b, ({floats})a);")
+        of_words = whole(f"{op}_epi32", f"({ints})a, ({ints})b")
+        of_reals = whole(f"{op}_ps", f"({floats})b, ({floats})a")
+        yield entry(f"{name}_{words}", f"return (${words}){of_words};")
+        yield entry(f"{name}_{reals}", f"return (${reals}){of_reals};")
 
     yield entry(
         f"multiply_add_{reals}",
@@ -52,9 +61,9 @@ def _x86(lanes: int) -> _Entries:
     )
     yield entry(
         f"scale_in_floats_{words}",
-        f"const {floats} real = {mm}_cvtepi32_ps(({ints})total);",
+        f"const {floats} real = {whole('cvtepi32_ps', f'({ints})total')};",
         f"const {floats} scaled = {mm}_fmadd_ps(real, ({floats})factor, ({floats})addend);",
-        f"return (${words}){mm}_cvttps_epi32(scaled);",
+        f"return (${words}){whole('cvttps_epi32', 'scaled')};",
         guard=has_fma,
     )
     choices = f"({floats})other, ({floats})negative"
@@ -90,13 +99,15 @@ def _x86(lanes: int) -> _Entries:
         8: "_mm256_blend_epi32(even, odd, 0xAA)",
         16: "_mm512_mask_blend_epi32(0xAAAA, even, odd)",
     }
+    on_pairs = partial(whole, elements=lanes // 2)
     yield entry(
         f"high_product_{words}",
         f"const {ints} half = {mm}_set1_epi64{'' if lanes == 16 else 'x'}(0x80000000);",
-        f"{ints} even = {mm}_mul_epi32(({ints})a, ({ints})b);",
-        f"{ints} odd = {mm}_srli_epi64(({ints})a, 32);",
-        f"odd = {mm}_mul_epi32(odd, {mm}_srli_epi64(({ints})b, 32));",
-        f"even = {mm}_srli_epi64({mm}_add_epi64(even, half), 32);",
+        f"{ints} even = {on_pairs('mul_epi32', f'({ints})a, ({ints})b')};",
+        f"{ints} odd = {on_pairs('srli_epi64', f'({ints})a, 32')};",
+        f"const {ints} odd_factors = {on_pairs('srli_epi64', f'({ints})b, 32')};",
+        f"odd = {on_pairs('mul_epi32', 'odd, odd_factors')};",
+        f"even = {on_pairs('srli_epi64', f'{mm}_add_epi64(even, half), 32')};",
         f"odd = {mm}_add_epi64(odd, half);",
         f"return (${words}){blend[lanes]};",
     )
@@ -106,9 +117,8 @@ def _x86(lanes: int) -> _Entries:
         short = {4: "_mm_cvtsi32_si128((int)a)", 8: "_mm_set_epi64x(0, (long long)a)"}
         return short.get(size, f"(__m{8 * size}i)a")
 
-    yield entry(
-        f"to_int32_int8x{lanes}", f"return (${words}){mm}_cvtepi8_epi32({register_with(lanes)});"
-    )
+    extended = whole("cvtepi8_epi32", register_with(lanes))
+    yield entry(f"to_int32_int8x{lanes}", f"return (${words}){extended};")
     widened = f"{mm}_cvtepi8_epi16({register_with(2 * lanes)});"
     yield entry(f"to_int16_int8x{2 * lanes}", f"return ($int16x{2 * lanes}){widened}")
     yield entry(f"widen_pairs_int16x{lanes}", f"return (${words}){widened}")
@@ -123,7 +133,7 @@ def _x86(lanes: int) -> _Entries:
             "const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)a), upper);",
             "return ($int8x8)_mm_packs_epi16(halves, halves)[0];",
         ),
-        16: ("return ($int8x16)_mm512_cvtsepi32_epi8((__m512i)a);",),
+        16: (f"return ($int8x16){whole('cvtsepi32_epi8', '(__m512i)a')};",),
     }
     yield entry(f"saturate_to_int8_{words}", *narrowing[lanes])
 
