@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import pairwise
 from operator import index
 from typing import NoReturn
 
@@ -142,6 +143,11 @@ class Request:
             if gap.window is not None and gap.window[0] < gap.window[1]:
                 events.append((gap.lower, True, tuple(gap.window)))
                 events.append((gap.upper, False, tuple(gap.window)))
+
+        # Windows that never share a byte need no sweep, which is slow if very many are live.
+        windows = sorted(window for _, opens, window in events if opens)
+        if all(one[1] <= other[0] for one, other in pairwise(windows)):
+            return
 
         live: list[tuple[int, ...]] = []
         for time, opens, window in sorted(events):

@@ -65,9 +65,9 @@ def find_peak(
 
 
 def _next_readers(
-    alive: dict[Span, list[Piece]], steps: Sequence[Step], time: int, workspace: Workspace
+    alive: Mapping[Span, Sequence[Piece]], steps: Sequence[Step], time: int, workspace: Workspace
 ) -> dict[Tensor, Counter[Node | None]]:
-    """The live bytes by region and by the node that reads them next. It empties `alive`."""
+    """The live bytes by region and by the node that reads them next."""
     regions = workspace.regions
     reads = (
         (span, step.layer.node)
@@ -78,17 +78,20 @@ def _next_readers(
     )
 
     waiting: dict[Tensor, Counter[Node | None]] = defaultdict(Counter)
+    is_read = {block: bytearray(len(pieces)) for block, pieces in alive.items()}
     for span, node in reads:
         block, start = workspace.blocks.find(span)
         pieces = alive[block]
-        first = bisect_right(pieces, start, key=attrgetter("stop"))
+        at = bisect_right(pieces, start, key=attrgetter("stop"))
         stop = bisect_left(pieces, start + span.stop - span.start, key=attrgetter("start"))
-        for piece in pieces[first:stop]:
-            waiting[span.region][node] += piece.stop - piece.start
-        del pieces[first:stop]
+        while (at := is_read[block].find(False, at, stop)) >= 0:
+            waiting[span.region][node] += pieces[at].stop - pieces[at].start
+            is_read[block][at] = True
+
     for block, pieces in alive.items():
-        for piece in pieces:
-            waiting[block.region][None] += piece.stop - piece.start
+        for piece, has_reader in zip(pieces, is_read[block], strict=True):
+            if not has_reader:
+                waiting[block.region][None] += piece.stop - piece.start
     return waiting
 
 
