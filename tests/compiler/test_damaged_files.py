@@ -52,6 +52,21 @@ def test_a_node_that_inference_skips_is_held_to_its_schema(body, message, tmp_pa
         snugnet.compile(oversized.parsed(tmp_path, f"g (float[2] x) => (float[2] y) {{ {body} }}"))
 
 
+def test_an_operator_of_onnxruntime_has_attributes_of_the_right_types(tmp_path):
+    g, coding = OnnxGraph(), (np.float32(0.1), np.int8(0))
+    x = g.input((2, 3), "int8")
+    g.add("QLinearSoftmax", x, *coding, *coding, domain="com.microsoft", axis=0.0, opset=11)
+    with pytest.raises(snugnet.InputError, match="attribute 'axis' of that type"):
+        snugnet.compile(g.save(tmp_path / "net.onnx"))
+
+
+def test_nothing_cannot_be_resized_to_something(tmp_path):
+    g = OnnxGraph()
+    g.add("Resize", g.weights(0, 3), "", "", [2, 3], mode="linear")
+    with pytest.raises(snugnet.InputError, match=r"cannot resize \[0, 3\], which is empty"):
+        snugnet.compile(g.save(tmp_path / "net.onnx"))
+
+
 @pytest.mark.parametrize(
     ("tensor", "message"),
     [

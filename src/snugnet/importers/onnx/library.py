@@ -48,6 +48,16 @@ _MISREAD_BEFORE = {
 }
 """Before these opsets, the reference implementation ignores or mistakes some of the arguments."""
 
+_CONTRIB_ATTRIBUTES = {
+    **dict.fromkeys(["axis", "channels_last", "opset", "transA", "transB"], AttributeProto.INT),
+    **dict.fromkeys(["hidden_size", "input_forget", "layout"], AttributeProto.INT),
+    **dict.fromkeys(["alpha", "clip"], AttributeProto.FLOAT),
+    **dict.fromkeys(["activation_alpha", "activation_beta"], AttributeProto.FLOATS),
+    "activations": AttributeProto.STRINGS,
+    "direction": AttributeProto.STRING,
+}
+"""Those that the rules read. The others go on to a standard operator, whose schema checks them."""
+
 
 class Inferred(NamedTuple):
     dtype: np.dtype[Any] | None = None
@@ -96,6 +106,13 @@ def _admits(schema: defs.OpSchema | None, position: int, dtype: np.dtype[Any]) -
         return False
     name = TensorProto.DataType.Name(type_code(dtype)).lower()
     return f"tensor({name})" in schema.inputs[min(position, len(schema.inputs) - 1)].types
+
+
+def check_contrib_attributes(node: NodeProto) -> None:
+    """The package has no schemas for onnxruntime's own operators."""
+    for given in node.attribute:
+        if given.type != _CONTRIB_ATTRIBUTES.get(given.name, given.type):
+            raise MalformedError(f"it cannot have an attribute {brief(given.name)} of that type")
 
 
 def _check_attributes(schema: defs.OpSchema, node: NodeProto) -> None:

@@ -97,6 +97,8 @@ class Walker:
                 return self._counted(op, known)
         elif rule is not None:
             library.check_signature(op.schema, op.node, op.items)
+            if op.schema is None and _rule_name(op.node) in RULES:
+                library.check_contrib_attributes(op.node)
         if reason := self.refusal(op.node, op.scope):
             raise NotSupportedError(reason + _why_not_folded(op))
 

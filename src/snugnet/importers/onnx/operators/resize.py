@@ -99,6 +99,8 @@ def _axes(op: Operation) -> dict[int, _Axis]:
     shape, is_old = op.input().shape, op.opset < 11
     numbers = [op.axis(axis) for axis in op.attributes.get("axes", range(len(shape)))]
     before = np.array([shape[number] for number in numbers])
+    if not before.all():
+        raise MalformedError(f"it cannot resize {before.tolist()}, which is empty")
 
     if sizes := op.integers(3):
         after, policy = np.array(sizes), op.attributes.get("keep_aspect_ratio_policy", "stretch")
