@@ -40,6 +40,7 @@ SCAN = """y = Scan (x) <num_scan_inputs = 1, scan_input_directions = 0.0,
     ("body", "message"),
     [
         ("y = Range ()", "input 0 is missing"),
+        ('y = Max (x, "")', "input 1 is missing"),
         ('s = Constant <value_string = "a"> ()  y = Range (s, s, s)', "input 0 cannot be string"),
         ('y = Constant <value_string = "a"> ()', "has the type string"),
         ('y = Constant <value_float = "a"> ()', "attribute 'value_float' of that type"),

@@ -218,3 +218,23 @@ def test_nan_is_found_even_with_fast_math(tmp_path):
     values = np.float32([[np.nan, -np.nan, np.inf, -np.inf, 0, -1]])
     (found,) = run_program(code, [values], ["-O2", "-ffast-math"])
     assert found.tolist() == np.isnan(values).tolist()
+
+
+def test_gather_nd_may_give_a_scalar(tmp_path):
+    g = OnnxGraph()
+    g.add("GatherND", g.input((2, 3)), g.input((2,), "int64", "at"))
+    build = snugnet.compile(g.save(tmp_path / "net.onnx"))
+    (found,) = build.run(np.float32([[1, 2, 3], [4, 5, 6]]), np.int64([1, 0]))
+    assert (found.shape, found) == ((), 4)
+
+
+def test_a_bilinear_resize_is_as_accurate_at_the_far_end(tmp_path):
+    g, height = OnnxGraph(), 400
+    ends = {"coordinate_transformation_mode": "align_corners"}
+    g.add("Resize", g.input((1, 1, height, 2)), "", np.float32([1, 1, 3, 3]), mode="linear", **ends)
+    zigzag = np.float32(np.arange(height) % 2)
+
+    build = snugnet.compile(g.save(tmp_path / "net.onnx"))
+    (found,) = build.run(zigzag.repeat(2).reshape(1, 1, height, 2))
+    exact = np.interp(np.linspace(0, height - 1, 3 * height), np.arange(height), zigzag)
+    np.testing.assert_allclose(found[0, 0, :, 0], exact, rtol=0, atol=2e-7)

@@ -32,6 +32,8 @@ def _works_in_floats(node: Node) -> bool:
 class Resize(Operator):
     aligns_corners: bool
     has_half_pixel_centres: bool
+    position_type: type[np.floating[Any]] = np.float32
+    """Micro's. ONNX fixes none, and far along an axis a float32 is coarse."""
 
     @abstractmethod
     def sources(self, before: int, after: int, in_floats: bool) -> NDArray[np.int32]:
@@ -46,12 +48,12 @@ class Resize(Operator):
     def extents(self, node: Node, axis: int) -> tuple[int, int]:
         return node.inputs[0].shape[axis], node.output.shape[axis]
 
-    def positions(self, before: int, after: int) -> NDArray[np.float32]:
+    def positions(self, before: int, after: int) -> NDArray[np.floating[Any]]:
         """Where each output's centre falls in the input, measured from its edge."""
         trim = int(self.aligns_corners and after > 1)
-        scale = np.float32(before - trim) / np.float32(after - trim)
+        scale = self.position_type(before - trim) / self.position_type(after - trim)
         centres = np.arange(after) + 0.5 * self.has_half_pixel_centres
-        return centres.astype(np.float32) * scale
+        return np.asarray(centres.astype(self.position_type) * scale)
 
 
 @lru_cache(maxsize=64)

@@ -37,7 +37,7 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _INFERENCE_MENDED = {**dict.fromkeys(_POOLS, 22), "Squeeze": 11}
 """Before these opsets, it counts a window that starts in the padding, and skips unsorted axes."""
 
-_LOOPING = re.compile("Conv|[Pp]ool$|Resize|Upsample|Sample|Roi|LRN|Col2Im|Scatter|STFT|Erf")
+_LOOPING = re.compile("Conv|[Pp]ool$|Resize|Upsample|Sample|LRN|Col2Im|Scatter|STFT|Erf")
 """The operators whose reference implementation visits each element in Python."""
 
 _MULTIPLYING = re.compile("MatMul|Gemm|Einsum")
@@ -47,6 +47,9 @@ _MISREAD_BEFORE = {
     **dict.fromkeys(["Hardmax", "LogSoftmax", "Softmax"], 13),
 }
 """Before these opsets, the reference implementation ignores or mistakes some of the arguments."""
+
+_UNBOUNDED = ("MaxRoiPool", "RoiAlign")
+"""No size of a tensor bounds the time that the reference implementation takes for these."""
 
 _CONTRIB_ATTRIBUTES = {
     **dict.fromkeys(["axis", "channels_last", "opset", "transA", "transB"], AttributeProto.INT),
@@ -133,6 +136,10 @@ def infer(
     """Check a node against its schema, and tell what follows for each output."""
     if schema.since_version < (mended := _INFERENCE_MENDED.get(schema.name, 0)):
         schema = defs.get_schema(schema.name, mended)
+    if schema.inputs and schema.inputs[-1].option == defs.OpSchema.FormalParameterOption.Variadic:
+        for position in range(len(schema.inputs) - 1, len(inputs)):
+            if inputs[position] is None:
+                raise MalformedError(f"input {position} is missing")
 
     present = {name: value for name, value in zip(node.input, inputs, strict=True) if value}
     known = {
@@ -204,7 +211,7 @@ def evaluate(
     node: NodeProto, arrays: Sequence[NDArray[Any] | None], opsets: Mapping[str, int]
 ) -> list[NDArray[Any]] | None:
     """A node's results by the reference implementation, or None if that cannot give them."""
-    if opsets.get("", 1) < _MISREAD_BEFORE.get(node.op_type, 0):
+    if node.op_type in _UNBOUNDED or opsets.get("", 1) < _MISREAD_BEFORE.get(node.op_type, 0):
         return None
     from onnx.reference import ReferenceEvaluator  # It takes a while to load.
 

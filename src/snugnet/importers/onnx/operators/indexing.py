@@ -65,9 +65,13 @@ def gather_elements(op: Operation) -> Value:
 
 def gather_nd(op: Operation) -> Value:
     source, indices = map(op.net.numbers, op.present_inputs)
-    output, batch_axes = op.net.like(source, op.shape), op.attributes.get("batch_dims", 0)
+    batch_axes = op.attributes.get("batch_dims", 0)
     if source.shape[:batch_axes] != indices.shape[:batch_axes]:
         raise MalformedError("the data and the indices differ in their batch")
+
+    # ONNX's inference gives no shape where the result is a scalar.
+    is_one_element = indices.shape == (len(source.shape),) and not batch_axes
+    output = op.net.like(source, () if is_one_element else op.shape)
     return Value.of(
         op.net.extend(gather_points(source, indices, batch_axes, output, op.net.origin))
     )

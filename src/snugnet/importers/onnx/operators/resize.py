@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -171,7 +172,8 @@ def _as_bilinear(
     keeps_coding = is_exact and source.is_coded and coding and coding.scale >= source.stored.scale
     image = as_image(op.net, source if keeps_coding else op.net.plain(source))
     output = op.net.like(image, (image.shape[0], axes[2].after, axes[3].after, image.shape[3]))
-    return from_image(op.net, op.net.add(_BILINEAR[transform], [image], output), 4, FLOAT)
+    bilinear = replace(_BILINEAR[transform], position_type=np.float64)
+    return from_image(op.net, op.net.add(bilinear, [image], output), 4, FLOAT)
 
 
 def _interpolated(op: Operation, source: Value, number: int, axis: _Axis, at: Floats) -> Value:
