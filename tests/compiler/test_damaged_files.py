@@ -61,6 +61,23 @@ def test_an_operator_of_onnxruntime_has_attributes_of_the_right_types(tmp_path):
         snugnet.compile(g.save(tmp_path / "net.onnx"))
 
 
+def test_an_unpooled_shape_is_checked_before_it_is_filled(tmp_path):
+    g = OnnxGraph()
+    operands = g.input((1, 1, 1)), np.int64([[[0]]]), [1, 2**50, 2]
+    g.add("MaxUnpool", *operands, kernel_shape=[2])
+    with pytest.raises(snugnet.InputError, match="which is the limit"):
+        snugnet.compile(g.save(tmp_path / "net.onnx"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_factor_that_would_overflow_a_bias_is_not_folded_into_it(tmp_path):
+    g, huge = OnnxGraph(), np.float32([2.0**127])
+    total = g.add("Conv", g.input((1, 1, 1, 1)), np.ones((1, 1, 1, 1), "float32"), huge)
+    g.add("Mul", total, np.float32(2))
+    build = snugnet.compile(g.save(tmp_path / "net.onnx"))
+    assert build.run(-huge.reshape(1, 1, 1, 1))[0].item() == 0
+
+
 def test_nothing_cannot_be_resized_to_something(tmp_path):
     g = OnnxGraph()
     g.add("Resize", g.weights(0, 3), "", "", [2, 3], mode="linear")

@@ -43,7 +43,11 @@ class Affine(Elementwise, Clamping):
         if weights is None:
             return None
 
-        data = earlier.float_filter()[1] * factors + offsets
+        with np.errstate(all="ignore"):
+            data = earlier.float_filter()[1] * factors + offsets
+        if not np.isfinite(data).all():
+            return None
+
         bias = Tensor("bias", data.shape, data.dtype, data=data)
         folded = replace(earlier, weights=weights, bias=bias, clamp=self.clamp)
         return [replace(producer, operator=folded, output=node.output)]

@@ -98,7 +98,7 @@ class _Converter:
             reason = str(error)
         except MalformedError as error:
             raise MalformedError(f"in {place}, {error}") from None
-        except (IndexError, KeyError, ValueError) as error:
+        except (ArithmeticError, LookupError, ValueError) as error:
             # ONNX's inference checks little beyond types and ranks. NumPy notices the rest.
             cause = f"its inputs and attributes do not fit each other ({printable(str(error))})"
             raise MalformedError(f"in {place}, {cause}") from None

@@ -182,9 +182,12 @@ def function_body(
         content = library.get_function_with_opset_version(version)
     else:
         types = [_type_of(value) if value else TypeProto() for value in inputs]
-        content = library.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), [type.SerializeToString() for type in types]
-        )
+        try:
+            content = library.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), [type.SerializeToString() for type in types]
+            )
+        except RuntimeError:  # It writes the body as text, which a name of the model's can spoil.
+            return None
     body = FunctionProto.FromString(content)
     return body if body.node else None
 

@@ -39,7 +39,7 @@ def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def in_working_type(array: NDArray[Any]) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         return array.astype(working_type(array.dtype), copy=False)
 
 

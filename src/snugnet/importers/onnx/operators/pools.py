@@ -14,7 +14,7 @@ from snugnet.importers.onnx.operation import Imported, Operation, Rule
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value, channels_last, coding_of
 from snugnet.importers.onnx.windows import as_image, from_image, missing, slid_over, windows_of
-from snugnet.importers.refusals import NotSupportedError
+from snugnet.importers.refusals import NotSupportedError, check_size
 from snugnet.ops.pooling import AveragePool, MaxPool, Pool
 
 
@@ -97,6 +97,7 @@ def max_unpool(op: Operation) -> Value:
         for w, extent in zip(windows, source.shape[2:], strict=True)
     ]
     shape = op.integers(2) or (*source.shape[:2], *space)
+    check_size("its result", tuple(shape), FLOAT)
     indices, updates = (net.reshaped(value, [value.count]) for value in (op.input(1), source))
     flat = op.call("ScatterElements", np.zeros(math.prod(shape), FLOAT), indices, updates)
     return net.reshaped(flat, shape)
