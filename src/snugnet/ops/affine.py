@@ -39,13 +39,13 @@ class Affine(Elementwise, Clamping):
             next(operands) if term is None else np.array([term], np.float32)
             for term in (self.factor, self.offset)
         )
-        weights = _scaled(earlier.weights, factors)
-        if weights is None:
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                weights = _scaled(earlier.weights, factors)
+                data = earlier.float_filter()[1] * factors + offsets
+        except FloatingPointError:
             return None
-
-        with np.errstate(all="ignore"):
-            data = earlier.float_filter()[1] * factors + offsets
-        if not np.isfinite(data).all():
+        if weights is None:
             return None
 
         bias = Tensor("bias", data.shape, data.dtype, data=data)

@@ -184,10 +184,9 @@ class Convolution(Clamping):
         """The weights, expanded to float32, and the bias."""
         assert self.weights.data is not None
         weights = self.weights.data.astype(np.float32, copy=False)
-        if self.weights.quantization is not None:
-            weights = (weights - self.weights.zero_point) * self.weights.quantization.scales[
-                :, None, None, None
-            ]
+        if (coding := self.weights.quantization) is not None:
+            with np.errstate(over="ignore"):
+                weights = (weights - self.weights.zero_point) * coding.scales[:, None, None, None]
         if self.bias is None or self.bias.data is None:
             return weights, np.zeros(len(weights), np.float32)
         return weights, self.bias.data.reshape(-1)
