@@ -30,6 +30,8 @@ _OF_SHAPES = {"Constant", "ConstantOfShape", "EyeLike", "SequenceLength", "Shape
 _OF_EXACT_JUMPS = {"BitCast", "Ceil", "Floor", "Hardmax", "Round", "Sign"}
 _WITH_JUMPS = {"DynamicQuantizeLinear", "Mod", "Shrink", "ThresholdedRelu"}
 _FINE = 1e-3
+_POSITION_ROUNDING = 2**-23
+"""As a share of an axis: onnxruntime works out in float32 where it interpolates."""
 
 
 def accuracies(node, known):
@@ -76,6 +78,8 @@ def _of_result(node, known, number):
     error = _spread(node, known, number, has_jumps=name in _WITH_JUMPS) + node.inner_error
     if name in _WITH_JUMPS and error > _FINE * result.magnitude:
         raise UnfitError("rounding could cross a jump")
+    if name in ("Resize", "Upsample"):
+        error += _POSITION_ROUNDING * max(node.reads[0].shape) * 2 * node.reads[0].magnitude
     floats = [t for t in (*node.reads, result) if t.is_sequence or t.is_float]
     return Accuracy(error + ROUNDING * max(0.5, *(t.magnitude for t in floats)), None, True)
 
