@@ -30,6 +30,8 @@ _OF_SHAPES = {"Constant", "ConstantOfShape", "EyeLike", "SequenceLength", "Shape
 _OF_EXACT_JUMPS = {"BitCast", "Ceil", "Floor", "Hardmax", "Round", "Sign"}
 _WITH_JUMPS = {"DynamicQuantizeLinear", "Mod", "Shrink", "ThresholdedRelu"}
 _FINE = 1e-3
+_OUTWARD = "away from zero"
+"""That is how a result that is rounded differs from one that onnxruntime truncates."""
 _POSITION_ROUNDING = 2**-23
 """As a share of an axis: onnxruntime works out in float32 where it interpolates."""
 
@@ -106,7 +108,7 @@ def _spread(node, known, number, has_jumps=False):
         changes = []
         for run, expected in enumerate(node.writes[number].runs):
             feeds = {t.name: t.runs[run] for t in node.reads}
-            for sign in (1, -1, *[None] * (8 if has_jumps else 2)):
+            for sign in (1, -1, _OUTWARD, *[None] * (8 if has_jumps else 2)):
                 feeds[tensor.name] = _disturbed(tensor.runs[run], error, sign, numbers)
                 changes.append(_distance(node.run(feeds)[number], expected))
         total += np.max(changes)
@@ -118,7 +120,8 @@ def _spread(node, known, number, has_jumps=False):
 def _disturbed(array, error, sign, numbers):
     if isinstance(array, list):
         return [_disturbed(item, error, sign, numbers) for item in array]
-    moved = array + float(error) * (sign or numbers.integers(0, 2, array.shape) * 2.0 - 1)
+    signs = sign or numbers.integers(0, 2, array.shape) * 2.0 - 1
+    moved = array + float(error) * (np.sign(array * 1.0) if sign == _OUTWARD else signs)
     if array.dtype.kind != "f":
         moved = np.clip(moved, np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
     return np.asarray(moved).astype(array.dtype)

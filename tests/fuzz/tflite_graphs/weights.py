@@ -11,6 +11,8 @@ from fuzz.tflite_graphs.references import by_litert
 from support.models import limits
 
 _MOST_MULTIPLIES = 250_000
+_MOST_FACTOR = 127
+"""Micro asserts that it shifts a 64-bit sum left by less than eight bits."""
 
 
 def draw_layer(d, x, shape, axis, output_shape, *, may_be_packed=True):
@@ -34,6 +36,7 @@ def draw_layer(d, x, shape, axis, output_shape, *, may_be_packed=True):
     bias = d.rng.standard_normal(channels) * typical_sum * d.one_of(0.1, 0.5, 2)
     if d.chance(0.2):
         factors = 2 ** np.round(np.log2(factors))  # These make ties.
+    require(factors.max() < _MOST_FACTOR)
     if count > 1 and x.dtype == "int8" and d.chance(0.25):
         _deaden_channels(d, factors, bias)
 
