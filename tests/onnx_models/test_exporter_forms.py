@@ -238,3 +238,15 @@ def test_a_bilinear_resize_is_as_accurate_at_the_far_end(tmp_path):
     (found,) = build.run(zigzag.repeat(2).reshape(1, 1, height, 2))
     exact = np.interp(np.linspace(0, height - 1, 3 * height), np.arange(height), zigzag)
     np.testing.assert_allclose(found[0, 0, :, 0], exact, rtol=0, atol=2e-7)
+
+
+@pytest.mark.parametrize(("scale", "stored"), [(0.1, "int8"), (0.11, "float32")])
+def test_a_quantized_bilinear_resize_rounds_once(scale, stored, tmp_path):
+    g, zero = OnnxGraph(), np.int8(0)
+    real = g.add("DequantizeLinear", g.input((1, 2, 6, 6), "int8"), np.float32(0.1), zero)
+    large = g.add("Resize", real, "", np.float32([1, 1, 4, 4]), mode="linear")
+    g.add("QuantizeLinear", large, np.float32(scale), zero)
+
+    layers = snugnet.compile(g.save(tmp_path / "net.onnx")).report["layers"]
+    resized = [layer["writes"] for layer in layers if layer["operator"] == "Resize"]
+    assert resized[-1] == f"{stored}[1,24,24,2]"

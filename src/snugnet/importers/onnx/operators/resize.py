@@ -169,7 +169,8 @@ def _as_bilinear(
 
     # The int8 form holds positions in ten bits, which is exact for these factors.
     is_exact = transform != "align_corners" and all(a.scale in (2, 4, 8, 16) for a in axes.values())
-    keeps_coding = is_exact and source.is_coded and coding and coding.scale >= source.stored.scale
+    # For another scale, it would round twice.
+    keeps_coding = is_exact and source.is_coded and coding and coding.scale == source.stored.scale
     image = as_image(op.net, source if keeps_coding else op.net.plain(source))
     output = op.net.like(image, (image.shape[0], axes[2].after, axes[3].after, image.shape[3]))
     bilinear = replace(_BILINEAR[transform], position_type=np.float64)
