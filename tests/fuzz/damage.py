@@ -153,13 +153,14 @@ class Sweep:
     def __init__(self, arguments, judge):
         self._arguments, self._judge = arguments, judge
         self._round = [kind for kind in arguments.kinds for _ in range(SHARES[kind])]
-        self._seed, self._end = arguments.first_seed, time.monotonic() + arguments.seconds
+        self._seed, self._end = arguments.first_seed, math.inf
         self._seen = set()
         self.counts, self.places = Counter(), set()
 
     def run(self):
         for kind in self._arguments.kinds:
             damaged(kind, 0)  # The children then share the originals.
+        self._end = time.monotonic() + self._arguments.seconds
 
         gc.freeze()
         context = multiprocessing.get_context("fork")
