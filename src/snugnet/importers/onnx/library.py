@@ -115,7 +115,7 @@ def check_contrib_attributes(node: NodeProto) -> None:
     """The package has no schemas for onnxruntime's own operators."""
     for given in node.attribute:
         if given.type != _CONTRIB_ATTRIBUTES.get(given.name, given.type):
-            raise MalformedError(f"it cannot have an attribute {brief(given.name)} of that type")
+            raise _wrong_attribute(given)
 
 
 def _check_attributes(schema: defs.OpSchema, node: NodeProto) -> None:
@@ -124,7 +124,11 @@ def _check_attributes(schema: defs.OpSchema, node: NodeProto) -> None:
         if given.name.startswith("__"):
             continue  # The standard leaves these to each tool.
         if given.name not in declared or given.type != int(declared[given.name].type):
-            raise MalformedError(f"it cannot have an attribute {brief(given.name)} of that type")
+            raise _wrong_attribute(given)
+
+
+def _wrong_attribute(given: AttributeProto) -> MalformedError:
+    return MalformedError(f"it cannot have an attribute {brief(given.name)} of that type")
 
 
 def infer(

@@ -60,7 +60,7 @@ def code_file(prefix: str) -> str:
 
 def code_text(unit: UnitPrinter, opening: list[str], storage: list[str]) -> str:
     """A file of all that a unit has printed, after what that needs."""
-    return _joined(
+    return joined(
         *opening,
         preamble.WIDE_INT_ONLY,
         preamble.VECTOR_EXTENSIONS if unit.types.uses_vectors else "",
@@ -90,7 +90,7 @@ def _constants_text(
         for pool, name in zip(pools, map(images.get, pools), strict=True)
         if pool.image is not None
     ]
-    return _joined(
+    return joined(
         BANNER,
         "#include <stdint.h>",
         preamble.LITTLE_ENDIAN_ONLY,
@@ -118,5 +118,5 @@ def _array(unit: UnitPrinter, pool: PoolArray, name: str | None) -> str:
     return f"{aligned} {element} {name or unit.global_name(pool.buffer.data)}[{pool.used_bytes}]"
 
 
-def _joined(*sections: str) -> str:
+def joined(*sections: str) -> str:
     return "\n\n".join(section for section in sections if section) + "\n"

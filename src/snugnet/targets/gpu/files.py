@@ -7,7 +7,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.ir.types import DType
 from snugnet.targets.c import preamble
 from snugnet.targets.c.byte_arrays import initialized, pragmas_for, quick_to_build
-from snugnet.targets.c.files import BANNER
+from snugnet.targets.c.files import BANNER, joined
 from snugnet.targets.c.header import guarded_header, tensor_section
 from snugnet.targets.c.spelling import scalar_name, string_literal
 from snugnet.targets.c.statements import indented
@@ -126,11 +126,10 @@ def _constants_text(program: GpuProgram, prefix: str) -> str:
     parts = [program.constants, *(state.initial.tobytes() for state in program.state)]
     image = quick_to_build(b"".join(parts) or b"\0")
     array = f"const uint8_t {prefix}_constants[{len(image)}]"
-    sections = [
+    return joined(
         BANNER,
         "#include <stdint.h>",
         preamble.LITTLE_ENDIAN_ONLY,
         pragmas_for([image]),
         f"extern {array};\n{initialized(array, image)};",
-    ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    )
