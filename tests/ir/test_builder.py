@@ -5,7 +5,7 @@ import pytest
 
 from ir.harness import interpreted
 from snugnet.ir import Builder, build
-from snugnet.ir.expr import maximum, minimum, select
+from snugnet.ir.expr import maximum, minimum, ramp, select
 from snugnet.ir.types import FLOAT32, INT8, INT32, IRError
 from snugnet.ops.fixed_point import Scaling, rescale, rescale_small
 
@@ -63,6 +63,26 @@ def test_each_form_of_scaling_agrees(factor):
         return select(general.equals(rescale_small(builder, value, scaling)), general, 2**31 - 1)
 
     assert evaluate(formula, pairs) == expected
+
+
+@pytest.mark.parametrize("multiplier", [0, 1, 2**30 - 1, 2**30, 1_518_500_250, 2**31 - 1])
+def test_vectors_scale_any_sum_as_scalars_do(multiplier):
+    values = np.random.default_rng(1).integers(-(2**31), 2**31, 64).astype(np.int32)
+    values[:8] = [-(2**31), 2**31 - 1, -3, -2, -1, 1, 2, 3]
+    shifts = (0, 1, 7, 31)
+
+    b = Builder()
+    with b.function("apply"):
+        inputs, outputs = b.input("in", INT32, [64]), b.output("out", INT32, [len(shifts), 64])
+        for row, shift in enumerate(shifts):
+            with b.serial("i", 16) as i:
+                lanes = ramp(4 * i, 4)
+                b.store(outputs, (row, lanes), rescale(inputs[lanes], multiplier, shift))
+
+    results = np.zeros((len(shifts), 64), np.int32)
+    build(b.result)(values, results)
+    expected = [list(map(Scaling(multiplier, shift), values.tolist())) for shift in shifts]
+    assert results.tolist() == expected
 
 
 def test_scaling_rounds_twice():

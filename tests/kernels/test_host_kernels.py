@@ -69,6 +69,17 @@ def test_dense_layers_skip_only_zeros():
     assert kernel_names(compilation) == ["sparse", "sparse"]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_reductions_that_keep_the_channels_take_vectors_of_them(dtype):
+    m = Model(dtype, seed=6)
+    x = m.input((2, 7, 7, 19))
+    for axes in ([1, 2], [0], [3]):
+        m.mean(x, axes)
+    m.mean(x, [1], name="SUM")
+    kernels = kernel_names(assert_matches_micro(m, AVX2))
+    assert sorted(kernels) == ["portable", "vector", "vector", "vector"]
+
+
 def winograd_layers(dtype):
     """Whole and cut groups, odd depths, overlapping vectors, several bands, and few rows."""
     m = Model(dtype, seed=3)

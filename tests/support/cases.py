@@ -158,6 +158,9 @@ def reductions(dtype="int8"):
         )
     m.mean(m.input((1, 1, 50, 4)), [1, 2])
     m.mean(m.input((1, 40, 3)), [1], keep_dims=False)
+    wide = m.input((1, 3, 2, 37))  # Whole vectors of channels, and some left over.
+    for name, axes in (("MEAN", [1, 2]), ("SUM", [2]), ("REDUCE_MAX", [1])):
+        m.mean(wide, axes, name=name)
     return m
 
 

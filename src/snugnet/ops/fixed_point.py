@@ -6,6 +6,7 @@ shift to nearest with ties away from zero. One rounding would differ on about on
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import SupportsFloat, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, maximum, minimum
 from snugnet.ir.function import Function
 from snugnet.ir.intrinsics import high_product
-from snugnet.ir.types import INT32, INT64
+from snugnet.ir.types import INT32, INT64, DType
 
 INT32_MAX = INT32.limits[1]
 
@@ -65,15 +66,26 @@ def rounding_shift(value: int, shift: int) -> int:
     return (value + (1 << (shift - 1)) - (value < 0)) >> shift if shift else value
 
 
-def _define_rescale() -> Function:
+def _doubling_product(b: Builder, value: Expr, multiplier: Expr) -> Expr:
+    if value.dtype.lanes == 1:
+        return ((value.cast(INT64) * multiplier.cast(INT64) + 2**30) >> 31).cast(INT32)
+
+    # A vector of int64 would outgrow a register. A multiplier that wraps is 2**32 short.
+    doubled = b.bind("doubled", multiplier << 1)
+    return high_product(value, doubled.broadcast(value.dtype.lanes)) + (value & (doubled >> 31))
+
+
+@cache
+def _rescale(dtype: DType) -> Function:
     b = Builder()
     summary = "Scale by multiplier / 2^31 / 2^shift, rounding as TensorFlow Lite Micro does."
-    with b.function("rescale", linkage="inline", summary=summary):
-        value, multiplier, shift = (b.parameter(n, INT32) for n in ("value", "multiplier", "shift"))
+    name = "rescale" if dtype.lanes == 1 else f"rescale_{dtype}"
+    with b.function(name, linkage="inline", summary=summary):
+        value = b.parameter("value", dtype)
+        multiplier, shift = (b.parameter(n, INT32) for n in ("multiplier", "shift"))
         right = b.bind("right", maximum(shift, 0))
         shifted = b.bind("shifted", value << (right - shift))
-        wide = shifted.cast(INT64) * multiplier.cast(INT64)
-        product = b.bind("product", ((wide + 2**30) >> 31).cast(INT32))
+        product = b.bind("product", _doubling_product(b, shifted, multiplier))
 
         mask = b.bind("mask", INT32_MAX >> (31 - right))
         threshold = b.bind("threshold", (mask >> 1) - (product >> 31))
@@ -81,12 +93,9 @@ def _define_rescale() -> Function:
     return b.result
 
 
-_RESCALE = _define_rescale()
-
-
 def rescale(value: Expr, multiplier: Operand, shift: Operand) -> Expr:
-    """Apply a scaling to any int32."""
-    return _RESCALE(value, multiplier, shift)
+    """Apply a scaling to any int32, or to a vector of them."""
+    return _rescale(INT32.with_lanes(value.dtype.lanes))(value, multiplier, shift)
 
 
 def rescale_wide(value: Expr, multiplier: Operand, shift: Operand) -> Expr:

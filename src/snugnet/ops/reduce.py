@@ -45,6 +45,9 @@ class Fold(Reduction):
     @abstractmethod
     def finish(self, node: Node, total: Expr) -> Expr: ...
 
+    def is_channelwise(self, node: Node) -> bool:
+        return len(node.output.shape) - 1 not in self.axes
+
     def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
         # The reduced axes must be the height and those straight after it.
         shape, last = node.inputs[0].shape, max(self.axes, default=0)
@@ -56,9 +59,9 @@ class Fold(Reduction):
 
     def define(self, node: Node, site: Site) -> Element:
         b, (source,), read = site.builder, node.inputs, reader(node, site, 0)
-        dtype = self.total_type(source)
 
         def element(channel: Expr) -> Expr:
+            dtype = self.total_type(source).with_lanes(channel.dtype.lanes)
             total, index = b.variable("total", self.neutral(source), dtype), [*site.index, channel]
             with ExitStack() as loops:
                 for axis in sorted(self.axes):
@@ -121,6 +124,9 @@ class PlainFold(Fold):
 
     def finish(self, node: Node, total: Expr) -> Expr:
         return total
+
+    def is_channelwise(self, node: Node) -> bool:
+        return False
 
     def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
         return super().row_by_row(node, produced) if node.output.is_float else None
