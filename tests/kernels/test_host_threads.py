@@ -1,5 +1,7 @@
 """Threads change no output bit, with OpenMP or without."""
 
+import re
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -9,7 +11,13 @@ import pytest
 import snugnet
 from snugnet.programs import host_compiler
 from snugnet.targets.host import OPENMP_FLAG, host_target
-from support.builds import SANITIZERS, compile_model, run_on_target, run_program
+from support.builds import (
+    SANITIZERS,
+    assert_matches_micro,
+    compile_model,
+    run_on_target,
+    run_program,
+)
 from support.models import Model, small_network
 from support.reference import assert_same, micro_outputs
 
@@ -45,10 +53,39 @@ def test_threads_give_the_bits_of_one_thread(dtype):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_threads_share_layers_that_take_turns():
+    m = Model("int8", seed=3)
+    m.conv(m.depthwise(m.conv(m.input((1, 48, 16, 8)), 64, 3), 3), 8, 1)
+    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+        code = assert_matches_micro(m, host_target(threads=2), optimize="balanced").code
+    assert re.search(r"case \d+:[^;]*omp parallel", code.files["net.c"])
+
+
+def test_one_team_computes_the_edges_and_the_middle_of_a_padded_layer():
+    m = Model("int8", seed=2)
+    m.conv(m.input((1, 33, 32, 16)), 32, 5)
+    source = assert_matches_micro(m, host_target(threads=2)).code.files["net.c"]
+    assert source.count("omp parallel") == 1
+    assert re.search(r"thread < 2; thread\+\+\) {\s+for \(int32_t step = 0; step < 5;", source)
+
+
 def test_threaded_code_is_right_without_openmp():
     code, samples = prepared("int8", 3)
     expected = micro_outputs(layers("int8").content(), samples)
     assert_same(run_program(code, samples, SANITIZERS), expected)
+
+
+def test_no_thread_needs_an_earlier_one_to_have_run():
+    code, samples = prepared("int8", 3)
+    backwards, loops = re.subn(
+        r"thread = 0; thread < (\d); thread\+\+",
+        r"thread = \1 - 1; thread >= 0; thread--",
+        code.files["net.c"],
+    )
+    assert loops >= 9
+    code = replace(code, files={**code.files, "net.c": backwards})
+    expected = micro_outputs(layers("int8").content(), samples)
+    assert_same(run_program(code, samples, ["-O1"]), expected)
 
 
 def test_small_layers_stay_on_one_thread():

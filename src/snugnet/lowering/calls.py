@@ -1,11 +1,12 @@
 """Write the calls of one phase, with their arguments taken from its table."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, select
-from snugnet.ir.types import INT32, DType, Pointer, Type
+from snugnet.ir.types import INT32, DType, Pointer, Type, size_of
 from snugnet.lowering.addresses import Addresses
 from snugnet.lowering.byte_runs import BYTES, READ_ONLY_BYTES
 from snugnet.lowering.control import ControlWriter
@@ -30,8 +31,7 @@ class PhaseWriter:
         b, phase, layers = self.b, self.phase, list(self.phase.layouts)
         if len(layers) == 1:
             b.comment(_caption(layers[0]))
-            with b.serial("step", phase.steps) as step:
-                self._call(layers[0], self.record(step * phase.layouts[layers[0]].length))
+            self._write_alone(layers[0])
             return
 
         b.comment(f"These {len(layers)} layers take turns, a few rows at a time.")
@@ -60,18 +60,46 @@ class PhaseWriter:
         pointer = self.addresses.of_constant(table, Pointer(entry, True), position * entry.bytes)
         return self.b.view("record", pointer, [max(x.length for x in self.phase.layouts.values())])
 
+    def _write_alone(self, layer: Layer) -> None:
+        steps, length = self.b.serial("step", self.phase.steps), self.phase.layouts[layer].length
+        if self.kernels[layer].threads > 1 and self.phase.is_one_turn:
+            # One team makes all the calls, so that the rows at the edges are computed side by side.
+            with self.hooks.around(self.b, layer), self._team(layer) as thread, steps as step:
+                self._kernel(layer, self.record(step * length), thread)
+        else:
+            with steps as step:
+                self._call(layer, self.record(step * length))
+
     def _call(self, layer: Layer, record: Buffer | None) -> None:
         with self.hooks.around(self.b, layer):
             if isinstance(layer.kernel, ControlKernel):
                 self._control(layer, layer.kernel, record)
             else:
-                self._kernel(layer, record)
+                with self._team(layer) as thread:
+                    self._kernel(layer, record, thread)
 
-    def _kernel(self, layer: Layer, record: Buffer | None) -> None:
+    def _team(self, layer: Layer) -> AbstractContextManager[Expr]:
+        threads = self.kernels[layer].threads
+        if threads == 1:
+            return nullcontext(as_expr(0))
+        return self.b.parallel("thread", threads, annotations={"threads": threads})
+
+    def _kernel(self, layer: Layer, record: Buffer | None, thread: Expr) -> None:
         kernel = self.kernels[layer]
+
+        def value(argument: Argument, type: Type) -> Expr:
+            if argument == Port(Role.THREAD):
+                return thread
+            shared = self._argument(layer, argument, type, record)
+            if isinstance(argument, Scratch) and kernel.threads > 1:
+                assert isinstance(type, Pointer)
+                return shared.advanced(
+                    thread * (argument.bytes // kernel.threads // size_of(type.element))
+                )
+            return shared
+
         pairs = zip(kernel.function.parameters, kernel.arguments, strict=True)
-        arguments = [self._argument(layer, argument, var.type, record) for var, argument in pairs]
-        self.b.call(kernel.function, *arguments)
+        self.b.call(kernel.function, *(value(argument, var.type) for var, argument in pairs))
 
     def _control(self, layer: Layer, kernel: ControlKernel, record: Buffer | None) -> None:
         b, node = self.b, layer.node

@@ -19,7 +19,7 @@ from snugnet.ir.stmt import AllocateConst
 from snugnet.ir.types import DType
 from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.storage import Scratch
-from snugnet.targets.kernel import Kernel, Port, Role, RowFrame
+from snugnet.targets.kernel import Kernel, Port, Role, RowFrame, scratch_for_each
 
 if TYPE_CHECKING:
     from snugnet.lowering.placed import PlacedSchedule
@@ -39,6 +39,8 @@ class LoweredKernel:
     function: Function
     arguments: tuple[Argument, ...]
     """What each parameter stands for."""
+    threads: int = 1
+    """Each of them calls the function, and has an equal part of every scratch to itself."""
 
     @property
     def scratch(self) -> list[Scratch]:
@@ -90,14 +92,15 @@ def _lower(layer: Layer, counts: frozenset[int]) -> LoweredKernel:
 
     function, allocations = hoist_allocations(b.result)
     meanings: dict[Var, Argument] = dict(frame.ports)
+    threads = layer.kernel.threads(max(counts))
     for allocation in allocations:
-        buffer = allocation.buffer
+        buffer, alignment = allocation.buffer, allocation.alignment
         assert isinstance(buffer.element, DType)
-        meanings[buffer.data] = (
-            Constant(allocation.data, allocation.alignment)
-            if isinstance(allocation, AllocateConst)
-            else Scratch(buffer.count * buffer.element.bytes, allocation.alignment)
-        )
+        if isinstance(allocation, AllocateConst):
+            meanings[buffer.data] = Constant(allocation.data, alignment)
+        else:
+            size = scratch_for_each(threads, buffer.count * buffer.element.bytes, alignment)
+            meanings[buffer.data] = Scratch(size, alignment)
 
     function = prune_unused(function)
-    return LoweredKernel(function, tuple(meanings[var] for var in function.parameters))
+    return LoweredKernel(function, tuple(meanings[var] for var in function.parameters), threads)

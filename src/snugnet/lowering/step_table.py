@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from snugnet.errors import InternalError
 from snugnet.graph.graph import Node
 from snugnet.ir.types import INT32, UINT16
 from snugnet.lowering.kernels import Argument, Constant, LoweredKernel
@@ -65,6 +66,8 @@ class Phase:
     layouts: Mapping[Layer, RecordLayout]
     steps: int
     table: Constant | None
+    is_one_turn: bool
+    """Then all that the steps touch is alive throughout, and threads need not wait between them."""
 
     @property
     def padding_mark(self) -> int:
@@ -95,7 +98,7 @@ def _phase(
         {
             argument: _numbers(steps, number, argument, workspace)
             for argument in kernels[step.layer].arguments
-            if not isinstance(argument, Constant)
+            if not isinstance(argument, Constant) and argument != Port(Role.THREAD)
         }
         for number, step in enumerate(steps)
     ]
@@ -112,7 +115,8 @@ def _phase(
         entries += [layer_numbers[step.layer]] * header
         for argument, numbers in step_values.items():
             entries += layouts[step.layer].fields[argument].entries(numbers)
-    return Phase(layouts, len(steps), _table(entries) if entries else None)
+    table = _table(entries) if entries else None
+    return Phase(layouts, len(steps), table, is_one_turn=steps[0].time == steps[-1].time)
 
 
 def _numbers(
@@ -142,6 +146,7 @@ def _numbers(
             return (
                 next((n for n in after if steps[n].layer == step.layer), len(steps)) - after.start,
             )
+    raise InternalError(f"no table holds the {argument.role.name} of {node.origin}")
 
 
 def _layout(

@@ -14,6 +14,8 @@ from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, Var, const
 from snugnet.ir.types import INT32, DType, Pointer
 
+_GAP_BYTES = 512
+
 
 class Role(Enum):
     OUTPUT = auto()
@@ -23,6 +25,7 @@ class Role(Enum):
     COUNT = auto()
     FIRST_ROW = auto()
     ROWS_INSIDE = auto()
+    THREAD = auto()
     STEPS_AFTER = auto()
     """For rows that the caller pushes: how many steps can run before more are needed."""
 
@@ -53,6 +56,8 @@ class RowFrame:
         if len(self.counts) > 1:
             self.count = self._declare("count", Port(Role.COUNT))
         self.first_row = self._declare("first_row", Port(Role.FIRST_ROW))
+        self.thread = self._declare("thread", Port(Role.THREAD))
+        """Which share of the call to do, if the kernel has several `threads`."""
         self.rows_inside = [self._declare_inside(operand) for operand in range(len(node.inputs))]
 
     def row_pointer(self, operand: int, tap: Operand, row: Operand) -> Expr:
@@ -115,3 +120,12 @@ class Kernel:
     write: Callable[[RowFrame], None]
     cycles: Callable[[int], float]
     scratch_bytes: Callable[[int], int] = lambda rows: 0
+    threads: Callable[[int], int] = lambda rows: 1
+    """How many make each call together, in a layer whose calls have at most some rows."""
+
+
+def scratch_for_each(threads: int, size: int, alignment: int = 1) -> int:
+    """The bytes of a copy for each thread, so far apart that no core prefetches another's."""
+    if threads == 1 or not size:
+        return size
+    return threads * -(-(size + _GAP_BYTES) // alignment) * alignment

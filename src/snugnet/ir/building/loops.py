@@ -51,7 +51,7 @@ class Loops(FrameStack):
     ) -> Loop:
         """Independent iterations, which OpenMP shares among threads.
 
-        The annotation "threads" says how many, and "gap_bytes" parts their copies of storage.
+        The annotation "threads" says how many.
         """
         return self._loop("parallel", name, start, stop, annotations)
 

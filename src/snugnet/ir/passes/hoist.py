@@ -204,9 +204,7 @@ class _Flattener:
         """Declare a copy of some storage for each iteration, and point at this iteration's."""
         buffer = allocation.buffer
         step = max(allocation.alignment // size_of(buffer.element), 1)
-        gap = loop.annotations.get("gap_bytes")
-        spare = gap // size_of(buffer.element) if isinstance(gap, int) and gap > 0 else 0
-        pitch = (buffer.shape[0] + (spare + step - 1)) // step * step
+        pitch = (buffer.shape[0] + (step - 1)) // step * step
         copies = Buffer(
             [self._most(loop.stop - loop.start, allocation) * pitch],
             buffer.element,

@@ -3,6 +3,7 @@
 Each thread computes its outputs exactly as one thread would, with scratch of its own.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,12 +12,10 @@ from snugnet.ir import Builder
 from snugnet.ir.building.loops import Loop
 from snugnet.ir.expr import Operand, as_expr, select
 from snugnet.targets.host.slices import RowSlice
-from snugnet.targets.kernel import Kernel, RowFrame
+from snugnet.targets.kernel import Kernel, RowFrame, scratch_for_each
 
 _LEAST_SHARED_CYCLES = 12_000
 """Waking threads and waiting for them takes a few thousand."""
-_GAP_BYTES = 512
-"""Between the threads' scratch, so that no core shares or prefetches another's lines."""
 _ROWS_THAT_BALANCE = 8
 """With this many for each thread, split the rows: they mostly stay in one core's cache.
 With fewer, the weights outweigh them, and it is better that each core fetches only its own.
@@ -62,20 +61,15 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
 
     def write(frame: RowFrame) -> None:
         by_rows, by_channels = division(max(frame.counts))
-        parts = by_rows * by_channels
-        if parts == 1:
-            kernel.write(frame)
-            return
-
-        team = {"threads": parts, "gap_bytes": _GAP_BYTES}
-        with frame.builder.parallel("thread", parts, annotations=team) as thread:
-            if isinstance(kernel, BlockedKernel) and by_channels > 1:
-                kernel.write_part(frame, Part(thread, parts))
-                return
-            share = _own_rows(frame, Part(thread, parts))
-            may_be_idle = min(frame.counts) < parts
+        if isinstance(kernel, BlockedKernel) and by_channels > 1:
+            kernel.write_part(frame, Part(frame.thread, by_channels))
+        elif by_rows > 1:
+            share = _own_rows(frame, Part(frame.thread, by_rows))
+            may_be_idle = min(frame.counts) < by_rows
             with frame.builder.when(share.count > 0) if may_be_idle else frame.builder.scope():
                 kernel.write(share)
+        else:
+            kernel.write(frame)
 
     def cycles(rows: int) -> float:
         by_rows, by_channels = division(rows)
@@ -83,10 +77,9 @@ def threaded(kernel: Kernel, node: Node, threads: int) -> Kernel:
 
     def scratch_bytes(rows: int) -> int:
         by_rows, by_channels = division(rows)
-        own, parts = kernel.scratch_bytes(-(-rows // by_rows)), by_rows * by_channels
-        return (own + _GAP_BYTES) * parts if own and parts > 1 else own
+        return scratch_for_each(by_rows * by_channels, kernel.scratch_bytes(-(-rows // by_rows)))
 
-    return Kernel(kernel.name, write, cycles, scratch_bytes)
+    return Kernel(kernel.name, write, cycles, scratch_bytes, lambda rows: math.prod(division(rows)))
 
 
 def _rows_read(node: Node, rows: int) -> float:
@@ -97,7 +90,7 @@ def _own_rows(frame: RowFrame, part: Part) -> RowFrame:
     """An odd row goes to the thread that had its neighbours in the layer before."""
     lean = as_expr(0)
     if any(count % part.total for count in frame.counts):
-        is_upper = 2 * frame.first_row < frame.node.output.rows
+        is_upper = 2 * frame.first_row + frame.count < frame.node.output.rows
         lean = frame.builder.bind("lean", select(is_upper, part.total - 1, 0))
     start, stop = ((frame.count * (part.number + n) + lean) / part.total for n in (0, 1))
     counts = {(count + up) // part.total for count in frame.counts for up in (0, part.total - 1)}
