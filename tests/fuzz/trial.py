@@ -5,6 +5,7 @@ import tempfile
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -29,6 +30,8 @@ _TRAP_UNALIGNED = "void net_trap_unaligned(void) { *(volatile unsigned *)0xE000E
 """It sets UNALIGN_TRP in the core's Configuration and Control Register."""
 
 
+# Few random layers are large enough to be worth a second thread.
+@mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1)
 def try_specimen(specimen, setup):
     """Raises whatever goes wrong. Gives the setup that ran, which is another after a refusal."""
     with tempfile.TemporaryDirectory() as folder:
