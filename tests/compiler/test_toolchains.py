@@ -1,10 +1,12 @@
 """The generated C builds without a warning, and is right, however users build it."""
 
+import itertools
 import platform
 import re
 from functools import cache
 from graphlib import TopologicalSorter
 
+import numpy as np
 import pytest
 
 from fuzz.toolchains import PROGRAMS, Toolchain
@@ -22,7 +24,7 @@ from support.builds import (
     emulator,
     run_program,
 )
-from support.models import small_network
+from support.models import Model, small_network
 from support.reference import assert_same, micro_outputs
 
 TUNED_CASES = [cases.convolutions, cases.depthwise_convolutions, cases.dense_layers]
@@ -228,6 +230,27 @@ def test_neon_under_qemu(name, flag, dtype):
     compiler, qemu = needs.program("aarch64-linux-gnu-gcc"), needs.program("qemu-aarch64")
     code, samples, expected = prepared(host_sampler(dtype), host_target(CPU_BY_NAME[name]))
     assert_same(run_program(code, samples, ["-O2", flag, "-static"], [compiler], [qemu]), expected)
+
+
+@pytest.mark.parametrize("machine", ["gcc", "aarch64"])
+def test_vectors_treat_nan_and_signed_zeros_as_scalars_do(machine):
+    m = Model("float32")
+    x = m.input((1, 1, 3, 19))
+    m.mean(x, [2], name="REDUCE_MAX")
+    m.add(x, x, activation="relu6")
+    columns = np.array(list(itertools.product([np.nan, -0.0, 0.0, 7], repeat=3)), np.float32)
+    samples = [np.repeat(columns.reshape(-1, 1, 1, 3, 1), 19, axis=-1)]
+
+    target, flags = host_target(), ["-O2", "-march=native"]
+    if machine == "aarch64":
+        target, flags = host_target(CPU_BY_NAME["NEON"]), ["-O2"]
+    for program in Toolchain(machine, ()).programs:
+        needs.program(program)
+    code = compile_model(m.content(), target).code
+
+    found = run_program(code, samples, flags, *PROGRAMS[machine])
+    for actual, expected in zip(found, micro_outputs(m.content(), samples), strict=True):
+        assert actual.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(

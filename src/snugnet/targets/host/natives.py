@@ -142,9 +142,10 @@ def _neon() -> _Entries:
     def entry(name: str, *lines: str, guard: str = "defined(__aarch64__)") -> tuple[str, Native]:
         return name, Native(guard, lines, header="arm_neon.h")
 
-    for name, op in (("minimum", "min"), ("maximum", "max")):
+    # NEON's own least and greatest of floats differ from C's for NaN and for zeros of both signs.
+    for name, op, test in (("minimum", "min", "lt"), ("maximum", "max", "gt")):
         yield entry(f"{name}_int32x4", f"return v{op}q_s32(a, b);")
-        yield entry(f"{name}_float32x4", f"return v{op}q_f32(a, b);")
+        yield entry(f"{name}_float32x4", f"return vbslq_f32(vc{test}q_f32(b, a), b, a);")
     yield entry("multiply_add_float32x4", "return vfmaq_f32(total, inputs, weights);")
     yield entry(
         "scale_in_floats_int32x4",
