@@ -28,7 +28,7 @@ class Options:
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     board: Board | None = None
     layer_hooks: bool = False
-    """The driver calls two functions of the user's around each call of a kernel."""
+    """The driver calls two functions of the user's around each stretch of a layer's work."""
     self_test: bool = False
     drops_channels: bool = True
     """Only benchmarks turn this off, to tell what it gains."""

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import snugnet
+from ir.test_builtin_kernels import doubts_about
 from snugnet.programs import host_compiler
 from snugnet.targets.host import OPENMP_FLAG, host_target
 from support.builds import (
@@ -19,6 +20,7 @@ from support.builds import (
     run_program,
 )
 from support.models import Model, small_network
+from support.random_models import random_model
 from support.reference import assert_same, micro_outputs
 
 
@@ -61,6 +63,19 @@ def test_threads_share_layers_that_take_turns():
     assert re.search(r"case \d+:[^;]*omp parallel", code.files["net.c"])
 
 
+def test_threads_wait_for_each_other_between_the_turns_of_one_layer():
+    """A later turn may write where an earlier one read, as the first thread would here."""
+    model = random_model(7)
+    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+        compilation = compile_model(model.content(), host_target(threads=2), optimize="balanced")
+    schedule, samples = compilation.schedule, model.samples(2)
+    alone = [x for x in schedule.phases if len(x.layouts) == 1 and not x.is_one_turn]
+    assert any(schedule.kernels[layer].threads > 1 for x in alone for layer in x.layouts)
+
+    found = run_program(compilation.code, samples, ["-O1"])
+    assert_same(found, micro_outputs(model.content(), samples))
+
+
 def test_one_team_computes_the_edges_and_the_middle_of_a_padded_layer():
     m = Model("int8", seed=2)
     m.conv(m.input((1, 33, 32, 16)), 32, 5)
@@ -86,6 +101,18 @@ def test_no_thread_needs_an_earlier_one_to_have_run():
     code = replace(code, files={**code.files, "net.c": backwards})
     expected = micro_outputs(layers("int8").content(), samples)
     assert_same(run_program(code, samples, ["-O1"]), expected)
+
+
+def test_no_thread_can_leave_its_buffers(dtype):
+    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+        steps = compile_model(layers(dtype).content(), host_target(threads=3)).schedule.steps
+        calls = dict.fromkeys((step.layer, step.count) for step in steps)
+        shared = [(layer, count) for layer, count in calls if layer.kernel.threads(count) > 1]
+        doubted = {layer.node.origin.name for layer, count in shared if doubts_about(layer, count)}
+
+    # Quantized softmax and sparse dense layers take indices from memory, which no proof follows.
+    assert len(shared) >= 9
+    assert doubted == {"SOFTMAX" if dtype == "int8" else "FULLY_CONNECTED"}
 
 
 def test_small_layers_stay_on_one_thread():

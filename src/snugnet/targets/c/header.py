@@ -16,7 +16,7 @@ _SELF_TEST = """\
 int {prefix}_self_test{call};"""
 
 _HOOKS = """\
-/* Define these two, to time the layers. One that streams is announced for each of its turns. */
+/* Define these two, to time the layers. One may be announced several times in a run. */
 #define {macro}_LAYER_COUNT {count}
 #define {macro}_LAYER_NAMES {{ \\
     {names}}}
