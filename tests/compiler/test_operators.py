@@ -6,6 +6,7 @@ import pytest
 from support import cases
 from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
 from support.models import Model
+from support.reference import micro_outputs
 
 
 @pytest.mark.parametrize("case", cases.IN_BOTH_TYPES)
@@ -129,3 +130,19 @@ def test_layers_wider_than_an_instruction_can_reach(target):
     m.conv(m.input((1, 1, 7, 2100)), 2, (1, 3), dilation=2)
     m.depthwise(m.input((1, 2, 4, 2200)), 3)
     assert_matches_micro(m, target, samples=m.samples(3))
+
+
+@pytest.mark.parametrize("target", ["generic", "host", "cortex-m4", "cortex-m55"])
+def test_no_activation_hides_a_nan(target):
+    m = Model("float32", seed=1)
+    x = m.input((1, 4, 4, 7))
+    m.conv(x, 9, 2, activation="relu")
+    m.depthwise(x, 3, activation="relu6")
+    m.dense(x, 5, depth=7, activation="relu6")
+    samples = m.samples(1)
+    samples[0][0, 0, 1, 1, 3] = np.nan
+
+    found = run_on_target(compile_model(m.content(), target).code, samples)
+    for actual, expected in zip(found, micro_outputs(m.content(), samples), strict=True):
+        assert 0 < np.isnan(expected).sum() < expected.size
+        np.testing.assert_allclose(actual, expected, atol=1e-5, equal_nan=True)

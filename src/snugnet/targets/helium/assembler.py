@@ -192,7 +192,10 @@ class VectorRoutine(Routine):
         self._emit("vfma.f32", total, a, b)
 
     def limit_floats(self, operation: Literal["max", "min"], value: Vector, bound: Vector) -> None:
-        self._emit(f"v{operation}nm.f32", value, value, bound)
+        """VMAXNM and VMINNM would save an instruction, but turn a NaN into the bound."""
+        greater, lesser = (bound, value) if operation == "max" else (value, bound)
+        self._emit("vpt.f32", "gt", greater, lesser)
+        self._emit("vorrt", value, bound, bound)
 
     def _access(
         self,
