@@ -18,12 +18,13 @@ from snugnet.cli.progress import progress
 def compile_command(folder: Path, as_json: bool, **options: Any) -> None:
     """Write C for a .tflite or .onnx model."""
     with progress("Reading the model") as stage:
+        job = job_from(**options)
+        compilation = job.compile(stage)
+
+        # Only now, so that a refusal does not wait for them.
         from snugnet.api import Build
         from snugnet.report.terminal import show_build
         from snugnet.runners.code_size import measure_code
-
-        job = job_from(**options)
-        compilation = job.compile(stage)
 
         stage("Measuring the code")
         code = None if as_json else measure_code(compilation.code)
