@@ -72,7 +72,7 @@ def _doubling_product(b: Builder, value: Expr, multiplier: Expr) -> Expr:
 
     # A vector of int64 would outgrow a register. A multiplier that wraps is 2**32 short.
     doubled = b.bind("doubled", multiplier << 1)
-    return high_product(value, doubled.broadcast(value.dtype.lanes)) + (value & (doubled >> 31))
+    return high_product(value, doubled) + (value & (doubled >> 31))
 
 
 @cache
