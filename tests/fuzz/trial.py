@@ -5,7 +5,6 @@ import tempfile
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from snugnet.targets.host import host_target
 from snugnet.targets.host.cpu import CPUS
 from snugnet.targets.names import GPU_TARGETS
 from snugnet.targets.registry import find_target
-from support.builds import WARNINGS
+from support.builds import WARNINGS, sharing_small_layers
 from support.gpu import run_cuda_program, run_under_oclgrind
 
 _FLAGS = [*WARNINGS, "-Wvla"]
@@ -30,8 +29,7 @@ _TRAP_UNALIGNED = "void net_trap_unaligned(void) { *(volatile unsigned *)0xE000E
 """It sets UNALIGN_TRP in the core's Configuration and Control Register."""
 
 
-# Few random layers are large enough to be worth a second thread.
-@mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1)
+@sharing_small_layers()
 def try_specimen(specimen, setup):
     """Raises whatever goes wrong. Gives the setup that ran, which is another after a refusal."""
     with tempfile.TemporaryDirectory() as folder:

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from functools import cache
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from support.builds import (
     compile_model,
     run_on_target,
     run_program,
+    sharing_small_layers,
 )
 from support.models import Model, small_network
 from support.random_models import random_model
@@ -38,7 +38,7 @@ def layers(dtype):
 @cache
 def prepared(dtype, threads):
     model = layers(dtype)
-    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+    with sharing_small_layers():
         code = compile_model(model.content(), host_target(threads=threads)).code
     return code, model.samples(2)
 
@@ -58,7 +58,7 @@ def test_threads_give_the_bits_of_one_thread(dtype):
 def test_threads_share_layers_that_take_turns():
     m = Model("int8", seed=3)
     m.conv(m.depthwise(m.conv(m.input((1, 48, 16, 8)), 64, 3), 3), 8, 1)
-    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+    with sharing_small_layers():
         code = assert_matches_micro(m, host_target(threads=2), optimize="balanced").code
     assert re.search(r"case \d+:[^;]*omp parallel", code.files["net.c"])
 
@@ -66,7 +66,7 @@ def test_threads_share_layers_that_take_turns():
 def test_threads_wait_for_each_other_between_the_turns_of_one_layer():
     """A later turn may write where an earlier one read, as the first thread would here."""
     model = random_model(7)
-    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+    with sharing_small_layers():
         compilation = compile_model(model.content(), host_target(threads=2), optimize="balanced")
     schedule, samples = compilation.schedule, model.samples(2)
     alone = [x for x in schedule.phases if len(x.layouts) == 1 and not x.is_one_turn]
@@ -104,7 +104,7 @@ def test_no_thread_needs_an_earlier_one_to_have_run():
 
 
 def test_no_thread_can_leave_its_buffers(dtype):
-    with mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1):
+    with sharing_small_layers():
         steps = compile_model(layers(dtype).content(), host_target(threads=3)).schedule.steps
         calls = dict.fromkeys((step.layer, step.count) for step in steps)
         shared = [(layer, count) for layer, count in calls if layer.kernel.threads(count) > 1]

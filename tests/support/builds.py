@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -50,6 +51,11 @@ def compile_model(content, target, **options):
         graph = import_model(path).require_graph()
     target = find_target(target) if isinstance(target, str) else target
     return compile_graph(graph, target, "net", Options(**options))
+
+
+def sharing_small_layers():
+    """A context or a decorator. Few layers of a test are large enough for a second thread."""
+    return mock.patch("snugnet.targets.host.threads._LEAST_SHARED_CYCLES", 1)
 
 
 def run_program(code, samples, flags, compiler=None, launcher=()):
