@@ -99,6 +99,7 @@ def compile(
     shape: Shapes = (),
     keep_inputs: bool = False,
     stream_input: bool = False,
+    integer_io: bool = False,
     hop: int | None = None,
     state: Iterable[str] = (),
     threads: int = 1,
@@ -119,6 +120,7 @@ def compile(
         shape: Fixes free dimensions of inputs: `{"x": (1, 3, 96, 96)}`, or as "x=1x3x96x96".
         keep_inputs: Do not overwrite the inputs during a run.
         stream_input: The caller pushes the input a row at a time.
+        integer_io: Leave out the conversions from and to float at a quantized model's ends.
         hop: The input is so many new rows of a signal, and the model sees its latest window.
         state: Pairs such as "1:0" or "h_out:h_in". Each feeds an output back to an input.
         threads: How many the host uses, through OpenMP. Another CPU can use 2, through hooks.
@@ -143,6 +145,7 @@ def compile(
         self_test,
         signature,
         hop,
+        integer_io,
     )
     for keyword, given in (("target", target), ("name", name)):
         if given is not None:

@@ -38,6 +38,7 @@ class Options:
     """Only references turn this off, so that they share no fault with the build."""
     hop: int | None = None
     """The input is so many new rows of a signal, along which the model's window slides."""
+    integer_io: bool = False
 
     @staticmethod
     def checked(
@@ -53,6 +54,7 @@ class Options:
         self_test: bool = False,
         signature: str | None = None,
         hop: int | None = None,
+        integer_io: bool = False,
     ) -> "Options":
         goal = optimize if optimize is None else expect.text("optimize", optimize).strip().lower()
         if goal is not None and goal not in GOALS:
@@ -99,6 +101,7 @@ class Options:
             expect.flag("self_test", self_test),
             signature=None if signature is None else expect.text("signature", signature),
             hop=None if hop is None else int(hop),
+            integer_io=expect.flag("integer_io", integer_io),
         )
 
 

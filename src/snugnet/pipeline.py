@@ -1,8 +1,8 @@
 """The stages in order, from a model file to the generated code."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,11 @@ from snugnet.codegen.stack import other_core_stack_bound, stack_bound
 from snugnet.gpu.compilation import compile_kernels
 from snugnet.gpu.placement import PlacedKernels
 from snugnet.graph.graph import Graph
-from snugnet.graph.passes.feed_back import feed_back
 from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
+from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import Options
-from snugnet.preparation import PreparedModel, prepare, schedulable, streamable
+from snugnet.preparation import PreparedModel, prepare, schedulable, streamable, with_interface
 from snugnet.runners.code_size import check_code_fits
 from snugnet.runners.self_test import record_self_test
 from snugnet.schedule.choice import Chooser
@@ -48,6 +48,8 @@ class Compilation:
 
     code: CompiledCode[Any]
     options: Options
+    source: Graph
+    """The model as it was imported, with the inputs and outputs of the build."""
     model: PreparedModel
     graph: Graph
     """What a run computes. With a hop, it takes the newest rows and has state."""
@@ -59,6 +61,20 @@ class Compilation:
     @property
     def signal(self) -> Signal | None:
         return self.model.signal
+
+    def ram_with_integer_ends(self) -> int | None:
+        """Where floats at the ends are half of the RAM, and `--integer-io` would save some."""
+        schedule = self.schedule
+        if isinstance(schedule, PlacedKernels):
+            return None
+        ends = (*schedule.graph.filled_before, *schedule.graph.outputs)
+        holds_peak = 2 * sum(end.bytes for end in ends if end.is_float) >= schedule.ram_bytes
+        if not holds_peak or (source := _integer_source(self.source)) is None:
+            return None
+        with suppress(DoesNotFitError):
+            ram = _ram_of(source, self.code.target, self.memories, self.options)
+            return ram if ram < schedule.ram_bytes else None
+        return None
 
     def code_to_profile(self, *, layer_hooks: bool) -> CompiledCode[Any]:
         """The same schedule, without a self-test. A GPU times its launches, and needs no hooks."""
@@ -117,7 +133,7 @@ def compile_graph(
     auxiliary: int = 0,
 ) -> Compilation:
     """`fuses` and `auxiliary` matter only on a GPU: see `compile_kernels`."""
-    source = feed_back(graph, options.state)
+    source = with_interface(graph, options)
     model = prepare(source, target, options, folds=fuses or not target.gpu_dialect)
     signal, provenance = model.signal, Provenance.of(model_sha256, options)
 
@@ -134,16 +150,15 @@ def compile_graph(
             auxiliary=auxiliary,
             signal=signal,
         )
-        return Compilation(gpu_code, options, model, graph, kernels)
+        return Compilation(gpu_code, options, source, model, graph, kernels)
 
     # Choosing searches for steps, writes their kernels, and plans the workspace.
     memories = Memories.of(options.board, options.ram, target.name)
     target = replace(target, flash_cache=flash_cache_of(target, options.board))
-    schedule_with = partial(_scheduled, model.variants(target), target, memories, progress)
     try:
-        chooser, schedule = schedule_with(options)
+        chooser, schedule = _scheduled(model.variants(target), target, memories, progress, options)
     except ShortOfRamError as error:
-        hints = _other_options(model.untrimmed, options, schedule_with, error.need)
+        hints = _other_options(source, target, memories, options, error.need)
         raise DoesNotFitError("\n".join([str(error), *hints])) from None
 
     progress("Checking the plan")
@@ -163,7 +178,7 @@ def compile_graph(
         program = replace(roomy, self_test=program.self_test, signal=signal)
     code = print_program(program, name, target, provenance)
     graph = schedule.graph if signal else model.trimmed
-    return Compilation(code, options, model, graph, schedule, chooser, memories)
+    return Compilation(code, options, source, model, graph, schedule, chooser, memories)
 
 
 def _self_test(graph: Graph, program: Program) -> SelfTest:
@@ -194,18 +209,30 @@ def _scheduled(
 
 
 def _other_options(
-    graph: Graph, options: Options, schedule_with: Callable[[Options], _Choice], need: int
+    source: Graph, target: Target, memories: Memories, options: Options, need: int
 ) -> Iterator[str]:
     """For a model that does not fit: what each option that saves RAM would do."""
     least = replace(options, optimize="ram", keep_inputs=False)
-    changes = {"Without --keep-inputs": least} if options.keep_inputs else {}
-    if len(graph.inputs) == 1 and not options.stream_input and options.hop is None:
-        changes["With --stream-input"] = replace(least, stream_input=True)
+    changes = {"Without --keep-inputs": (source, least)} if options.keep_inputs else {}
+    if integers := _integer_source(source):
+        changes["With --integer-io"] = integers, replace(options, optimize="ram")
+    if len(source.inputs) == 1 and not options.stream_input and options.hop is None:
+        changes["With --stream-input"] = source, replace(least, stream_input=True)
 
-    for change, changed in changes.items():
+    for change, (graph, changed) in changes.items():
         try:
-            size = schedule_with(changed)[1].ram_bytes
-            yield f"{change} it fits, in {size:,} bytes."
+            yield f"{change} it fits, in {_ram_of(graph, target, memories, changed):,} bytes."
         except ShortOfRamError as error:
             if error.need < need:
                 yield f"{change} it would need {error.need:,} bytes."
+
+
+def _ram_of(source: Graph, target: Target, memories: Memories, options: Options) -> int:
+    variants = prepare(source, target, options, folds=True).variants(target)
+    return _scheduled(variants, target, memories, lambda stage: None, options)[1].ram_bytes
+
+
+def _integer_source(source: Graph) -> Graph | None:
+    """What `--integer-io` makes of a model, unless that changes none of its ends."""
+    graph = with_integer_ends(source).graph
+    return None if (graph.inputs, graph.outputs) == (source.inputs, source.outputs) else graph

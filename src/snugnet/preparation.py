@@ -1,11 +1,13 @@
 """The graph passes in order, from an imported model to the graphs that get scheduled."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from snugnet.graph.control import in_subgraphs
 from snugnet.graph.graph import Graph, Node
+from snugnet.graph.passes.feed_back import feed_back
 from snugnet.graph.passes.fold_neighbours import fold_neighbours
 from snugnet.graph.passes.patch_state import patch_state
 from snugnet.graph.passes.protect_carried import protect_carried
@@ -18,6 +20,7 @@ from snugnet.graph.passes.time_as_rows import long_filters_as_one_row, time_as_r
 from snugnet.graph.tensor import Shape
 from snugnet.ops.channels.dropping import drop_constant_channels
 from snugnet.ops.elementwise.fusion import fuse_elementwise
+from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.ops.linear.bands import keep_bands
 from snugnet.ops.linear.covering_filters import flatten_covering_filters
 from snugnet.ops.linear.fold_into_products import fold_into_products
@@ -32,6 +35,7 @@ from snugnet.options import Options
 from snugnet.sliding.signal import Signal, signal_of, taking_rows
 from snugnet.sliding.trimming import trim_rows
 from snugnet.sliding.variants import keeping_window, sharing_rows
+from snugnet.support.errors import InputError
 from snugnet.targets.target import Target
 
 
@@ -65,6 +69,24 @@ class PreparedModel:
         if self.trimmed is self.untrimmed:
             return sharing
         return [keeping_window(_fused(self.trimmed, target), self.signal), *sharing]
+
+
+def with_interface(graph: Graph, options: Options) -> Graph:
+    """The model with the inputs and outputs that the options give it."""
+    graph = feed_back(graph, options.state)
+    if not options.integer_io:
+        return graph
+
+    graph, left = with_integer_ends(graph)
+    if left and not any(end.quantization for end in (*graph.inputs, *graph.outputs)):
+        reasons = "".join(f"\n  {reason}" for reason in left)
+        raise InputError(
+            f"--integer-io finds no conversion at the model's ends:{reasons}\n"
+            "Leave the option out, or make an integer model with `snugnet quantize`."
+        )
+    for reason in left:
+        logging.getLogger("snugnet").warning("note: %s", reason)
+    return graph
 
 
 def prepare(source: Graph, target: Target, options: Options, *, folds: bool) -> PreparedModel:

@@ -39,6 +39,8 @@ class Setup:
     board: Board | None = None
     keep_inputs: bool = False
     stream_input: bool = False
+    integer_io: bool = False
+    """Left out with a hop, and where the model has no conversion at its ends."""
     hop: int | None = None
     """The nearest that suits the model is used, and none if its window cannot slide."""
     threads: int = 1
@@ -94,6 +96,7 @@ def draw_setup(seed, input_count, only_target=None):
         stream_input=inputs == "streamed" and input_count == 1,
         threads=rng.choice([1, 2, 3]) if target == "host" else rng.choice([1, 1, 2]),
         saves=rng.random() < 0.1,
+        integer_io=rng.random() < 0.5,
     )
 
 

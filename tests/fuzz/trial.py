@@ -16,6 +16,8 @@ from fuzz.program import ProgramRunner
 from fuzz.toolchains import EMULATED, SANITIZERS
 from snugnet.codegen.program import RunError
 from snugnet.importers import import_model
+from snugnet.ops.elementwise.quantize import dequantized, quantized
+from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import Options
 from snugnet.pipeline import compile_graph
 from snugnet.targets.host import host_target
@@ -47,7 +49,11 @@ def try_specimen(specimen, setup):
         wholes = WholeWindows(graph) if setup.hop and can_slide(graph) else None
         is_emulated = setup.toolchain.name in EMULATED or setup.target in GPU_TARGETS
         setup = replace(setup, hop=wholes and wholes.hop_near(setup.hop, is_emulated))
-        setup, compilation = _compiled(graph, setup)
+        ends = with_integer_ends(graph).graph
+        converts = not setup.hop and any(end.quantization for end in (*ends.inputs, *ends.outputs))
+        setup, compilation = _compiled(
+            graph, replace(setup, integer_io=setup.integer_io and converts)
+        )
         if setup.saves:
             snugnet.Build(compilation).save(folder)
 
@@ -57,11 +63,22 @@ def try_specimen(specimen, setup):
         hops, expected = wholes.along(compilation.signal, *samples)
         samples, tolerances = [hops], list(map(tolerance_along, expected, tolerances))
 
+    program, ties_to_even = compilation.code.program, specimen.suffix == ".onnx"
+    samples = [
+        quantized(x, end, ties_to_even=ties_to_even)
+        if x.dtype.kind == "f" and not end.is_float
+        else x
+        for x, end in zip(samples, program.inputs, strict=True)
+    ]
     if setup.target in GPU_TARGETS:
         run = run_cuda_program if setup.target == "cuda" else run_under_oclgrind
         outputs = run(compilation.code, samples)
     else:
         outputs = _run_between_guards(compilation.code, samples, setup.toolchain)
+    outputs = [
+        dequantized(y, end) if own.is_float and not end.is_float else y
+        for y, end, own in zip(outputs, program.outputs, graph.outputs, strict=True)
+    ]
     _compare_all(outputs, expected, tolerances)
     return setup
 
@@ -88,6 +105,7 @@ def _compiled(graph, setup):
         setup.stream_input,
         board=setup.board,
         hop=setup.hop,
+        integer_io=setup.integer_io,
     )
     try:
         compilation = compile_graph(graph, target, "net", options)

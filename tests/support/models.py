@@ -172,7 +172,7 @@ class Model:
         shape = [extent + sum(pair) for extent, pair in zip(x.shape, amounts, strict=True)]
         if value is None:
             return self.unchanged("PAD", [x, self.integers(amounts)], shape)
-        fill = self.tensor((1,), x.scale, x.zero_point, data=[value])
+        fill = self.tensor((1,), x.scale, x.zero_point, dtype=x.dtype, data=[value])
         return self.unchanged("PADV2", [x, self.integers(amounts), fill], shape)
 
     def transpose(self, x, order):

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,15 +51,17 @@ def check(
 
     with tempfile.TemporaryDirectory(prefix="snugnet-") as folder:
         harness = Harness(job, build, format_of(job.read()), Path(folder), progress)
+        given = given and Runs(harness.as_file_inputs(given.arrays), given.count)
         if build.signal:
-            evidence = gather_along_signal(harness, build.signal, given)
+            signal = replace(build.signal, window=harness.graph.inputs[0])
+            evidence = gather_along_signal(harness, signal, given)
         else:
             evidence = gather_evidence(harness, given)
         actual = harness.ours(code, evidence.inputs)
         verdict = _verdict(harness, evidence, actual)
 
     right = [
-        None if wanted is None else count_right(outputs[0][:own], scores, wanted)
+        None if wanted is None else count_right(outputs[0][:own], harness.graph.outputs[0], wanted)
         for outputs in (actual, evidence.expected)
     ]
     differs = verdict.first_layer or not all(output["agrees"] for output in verdict.outputs)

@@ -83,7 +83,8 @@ def _searched(harness: Harness, evidence: Evidence, given: Runs | None) -> Evide
 
 
 def _extended(harness: Harness, before: Evidence | None, spread: Spread, runs: int) -> Evidence:
-    inputs = Runs(generated_inputs(harness.graph, runs, int(spread == "wide"), spread), runs)
+    generated = generated_inputs(harness.graph, runs, int(spread == "wide"), spread)
+    inputs = Runs(harness.as_file_inputs(generated), runs)
     if before is None:
         return Evidence(inputs, harness.theirs(inputs, harness.format.frameworks))
 

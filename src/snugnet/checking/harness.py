@@ -16,6 +16,8 @@ from snugnet.checking.reference import Framework, Reference, first_answer
 from snugnet.codegen.program import CompiledCode
 from snugnet.graph.graph import Graph
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
+from snugnet.graph.tensor import Tensor
+from snugnet.ops.elementwise.quantize import dequantized, quantized
 from snugnet.pipeline import Compilation, Job, Progress
 from snugnet.runners import start_runner
 from snugnet.runners.arrays import run_all
@@ -86,17 +88,26 @@ class Harness:
         return 1 + self.graph.multiplies + sum(math.prod(tensor.shape) for tensor in tensors)
 
     def ours(self, code: CompiledCode[Any], inputs: Runs) -> Arrays:
+        """The inputs and the results have the file's types, even where the build's are integers."""
         self.progress(f"Running on {self.job.target_name}")
-        runner = start_runner(code)
-        if isinstance(inputs, Windows) and code.program.signal:
-            every = (runner.run([hop]) for hop in inputs.hops[: inputs.positions[-1] + 1])
+        runner, program = start_runner(code), code.program
+        if isinstance(inputs, Windows) and program.signal:
+            hops = _as_stored([inputs.hops[: inputs.positions[-1] + 1]], program.inputs)[0]
+            every = (runner.run([hop]) for hop in hops)
             wanted = set(inputs.positions)
             runs = [outputs for position, outputs in enumerate(every) if position in wanted]
         elif inputs.arrays:
-            return run_all(code.program, inputs.arrays, lambda: runner)
+            outputs = run_all(program, _as_stored(inputs.arrays, program.inputs), lambda: runner)
+            return _as_in_file(outputs, program.outputs, self.graph.outputs)
         else:
             runs = [runner.run([]) for _ in range(inputs.count)]
-        return [np.stack(output) for output in zip(*runs, strict=True)]
+        outputs = [np.stack(output) for output in zip(*runs, strict=True)]
+        return _as_in_file(outputs, program.outputs, self.graph.outputs)
+
+    def as_file_inputs(self, arrays: Arrays) -> Arrays:
+        """Where only the build takes integers: the floats that convert to those exactly."""
+        own = self.build.code.program.inputs
+        return _as_in_file(_as_stored(arrays, own), own, self.graph.inputs)
 
     def theirs(self, inputs: Runs, frameworks: Sequence[Framework]) -> Reference:
         """Run the whole model in the first of the frameworks that can."""
@@ -123,3 +134,19 @@ class Harness:
         """The value, as one run, with which an input that `--state` feeds starts."""
         state = self.format.model.require_graph().inputs[file_input]
         return np.full((1, *state.shape), state.zero_point, state.dtype)
+
+
+def _as_stored(arrays: Arrays, ends: Sequence[Tensor]) -> Arrays:
+    return [
+        quantized(array, end) if array.dtype.kind == "f" and not end.is_float else array
+        for array, end in zip(arrays, ends, strict=True)
+    ]
+
+
+def _as_in_file(arrays: Arrays, ends: Sequence[Tensor], declared: Sequence[Tensor]) -> Arrays:
+    """A build that shows its layers has more outputs than the file."""
+    converted = [
+        dequantized(array, end) if own.is_float and not end.is_float else array
+        for array, end, own in zip(arrays, ends, declared, strict=False)
+    ]
+    return [*converted, *arrays[len(converted) :]]

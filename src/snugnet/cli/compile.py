@@ -27,8 +27,9 @@ def compile_command(folder: Path, as_json: bool, **options: Any) -> None:
 
         stage("Measuring the code")
         code = None if as_json else measure_code(compilation.code)
+        integer_ram = None if as_json else compilation.ram_with_integer_ends()
 
         build = Build(compilation, job)
         files = build.save(folder)
 
-    print_report(build.report, as_json, lambda report: show_build(report, code, files))
+    print_report(build.report, as_json, lambda report: show_build(report, code, files, integer_ram))

@@ -93,6 +93,11 @@ def model_options(command: _Command) -> _Command:
         click.option("--keep-inputs", is_flag=True, help="Do not overwrite the inputs in a run."),
         click.option("--stream-input", is_flag=True, help="Push the input a row at a time."),
         click.option(
+            "--integer-io",
+            is_flag=True,
+            help="Leave out the conversions from and to float at a quantized model's ends.",
+        ),
+        click.option(
             "--hop",
             type=int,
             metavar="N",

@@ -43,6 +43,7 @@ def _inspection(model: ImportedModel, compilation: Compilation | None) -> dict[s
         ],
         "unsupported": list(model.unsupported),
         "build": build,
+        "integer_io_ram_bytes": compilation and compilation.ram_with_integer_ends(),
         "schedules": _schedules(compilation) if compilation else [],
     }
 

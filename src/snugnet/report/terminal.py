@@ -36,7 +36,12 @@ _PROFILE_COLUMNS = (
 )
 
 
-def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Path] = ()) -> None:
+def show_build(
+    report: dict[str, Any],
+    code: CodeSize | None,
+    files: Sequence[Path] = (),
+    integer_ram: int | None = None,
+) -> None:
     console = open_console()
     console.print(Text(f"{report['name']} for {report['target']}", "bold"))
     totals = _device_rows(report) if "auxiliary_bytes" in report else _memory_rows(report, code)
@@ -56,6 +61,11 @@ def show_build(report: dict[str, Any], code: CodeSize | None, files: Sequence[Pa
     print_table(console, _boundary_rows(report), "<", "<", "<")
     _show_kernel_notes(console, report)
     _show_flash_note(console, report)
+    if integer_ram is not None:
+        console.print(
+            "\nFloats at the model's ends hold the peak. "
+            f"With --integer-io it takes {integer_ram:,} bytes of RAM."
+        )
     if files:
         names = ", ".join(path.name for path in files)
         console.print(f"\nWrote {names} in {printable(str(files[0].parent))}", soft_wrap=True)
@@ -79,7 +89,7 @@ def show_inspection(report: dict[str, Any]) -> None:
     console.print()
 
     if report["build"] is not None:
-        show_build(report["build"], None)
+        show_build(report["build"], None, integer_ram=report["integer_io_ram_bytes"])
         if report["schedules"]:
             _show_declined(console, report["build"]["layers"])
             _show_schedules(console, report["schedules"], slides=bool(report["build"]["window"]))

@@ -54,7 +54,9 @@ def generate(seed):
     """Every third graph starts with the next step in turn, so that rare ones get their share."""
     d = Drawing(seed)
     d.takes_inputs = d.chance(0.4)
-    latest = begin(d, list(STEPS)[seed // 3 % len(STEPS)] if seed % 3 == 2 else None)
+    has_float_ends = seed % 12 == 7
+    usual = elementwise.quantize if has_float_ends else None
+    latest = begin(d, list(STEPS)[seed // 3 % len(STEPS)] if seed % 3 == 2 else usual)
 
     # Most graphs are like real networks. In the others, rare operators are nearly as likely as any.
     bias, steps = d.one_of(0.3, 1, 2), d.random.randint(3, 9)
@@ -68,6 +70,8 @@ def generate(seed):
             latest = x if is_dull else result
         if steps == 0:
             break
+    if has_float_ends and latest.is_quantized:
+        d.attempt(elementwise.dequantize, latest)
     return TfliteSpecimen(d.operators, [v for v in d.values if d.chance(0.08)], d.values[:1])
 
 

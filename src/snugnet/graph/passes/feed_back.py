@@ -23,7 +23,7 @@ def feed_back(graph: Graph, pairs: Sequence[str]) -> Graph:
         value, current = graph.outputs[out], graph.inputs[into]
         if sum(into == other for _, other in found) > 1:
             raise InputError(f"--state feeds the input {brief(current.name)} twice. Keep one.")
-        if value.count != current.count or value.steps_off_in(current) >= _ROUNDS_BACK:
+        if value.count != current.count or not rounds_back(value, current):
             raise InputError(
                 f"--state {quoted(pair)} feeds {_described(value)} to {_described(current)}. "
                 "Both need the same size, type, scale and zero point."
@@ -37,6 +37,11 @@ def feed_back(graph: Graph, pairs: Sequence[str]) -> Graph:
     if not outputs:
         raise InputError("--state leaves the model with no output. Keep one out of it.")
     return replace(graph, inputs=(*inputs,), outputs=(*outputs,), state=(*graph.state, *state))
+
+
+def rounds_back(value: Tensor, current: Tensor) -> bool:
+    """Whether a state's next value can become its current one without any conversion."""
+    return value.steps_off_in(current) < _ROUNDS_BACK
 
 
 def resolve_pair(graph: Graph, pair: str) -> tuple[int, int]:

@@ -1,8 +1,10 @@
 """Conversions between floats and quantized integers, and from one quantization to another."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
@@ -49,6 +51,21 @@ def real(stored: Expr, tensor: Tensor) -> Expr:
     if tensor.is_float:
         return stored
     return (stored.cast(INT32) - tensor.zero_point).cast(FLOAT32) * tensor.scale
+
+
+def quantized(reals: ArrayLike, like: Tensor, *, ties_to_even: bool = False) -> NDArray[Any]:
+    """What `Quantize` gives for an array."""
+    with np.errstate(over="ignore"):
+        steps = np.nan_to_num(np.asarray(reals, np.float32) / np.float32(like.scale)).astype(float)
+    whole = np.rint(steps) if ties_to_even else np.trunc(steps + np.copysign(0.5, steps))
+    limits = np.iinfo(like.dtype)
+    return np.asarray(np.clip(whole + like.zero_point, limits.min, limits.max), like.dtype)
+
+
+def dequantized(stored: NDArray[Any], like: Tensor) -> NDArray[np.float32]:
+    """What `Dequantize` gives for an array."""
+    steps = (stored.astype(np.int64) - like.zero_point).astype(np.float32)
+    return np.asarray(steps * np.float32(like.scale))
 
 
 class Requantize(Elementwise):
