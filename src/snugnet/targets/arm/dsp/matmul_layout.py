@@ -30,7 +30,7 @@ LARGEST_TILE = 3
 MERGE_SHIFT = 8
 NIBBLE_BITS = 4
 SLIDING_TAPS = 3
-_UNROLL, _SLIDING_UNROLL = 16, 6 * SLIDING_TAPS
+_UNROLL, _SLIDING_UNROLL, _NIBBLE_UNROLLS = 16, 6 * SLIDING_TAPS, (6, 4)
 _WORDS_PER_LOAD = {(1, 2): (4, 4), (1, 4): (2, 4), (2, 2): (4, 2), (3, 2): (3, 2)}
 """By a tile's pixels and channels: how many words of inputs, and of weights, the registers hold."""
 _LEAST_LONG_PAIRS = 12
@@ -71,6 +71,9 @@ class MatmulLayout:
 
     @property
     def unrolled_pairs(self) -> int:
+        if self.form is WeightForm.NIBBLES and self.pixels > 1:
+            # Whoever chose int4 is short of flash, so the loop is short and leaves little over.
+            return min(_NIBBLE_UNROLLS, key=lambda unroll: self.pairs % unroll)
         return _SLIDING_UNROLL if self.slides else _UNROLL
 
     @property
@@ -132,7 +135,8 @@ class MatmulLayout:
         if self.slides:
             reading = (self.pixels + 3.5) / SLIDING_TAPS
         per_couple = 2 * self.pixels + _CYCLES_TO_SEPARATE[self.form] + 1 + 1 / weights
-        per_pair = reading + self.block_size / 2 * per_couple + _CYCLES_PER_PASS / _UNROLL
+        looping = _CYCLES_PER_PASS / min(self.unrolled_pairs, _UNROLL)
+        per_pair = reading + self.block_size / 2 * per_couple + looping
         per_channel = self.scaling_words + 2 + self.pixels * (self.requantizer.cycles + 1.5)
         per_block = self.pairs * per_pair + self.block_size * per_channel + _CYCLES_PER_BLOCK
         return self.blocks * per_block
