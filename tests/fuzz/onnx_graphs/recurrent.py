@@ -6,6 +6,10 @@ from fuzz.onnx_graphs.operands import operand, pick_float, weights
 
 _GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
 _ACTIVATIONS = {"GRU": 2, "LSTM": 3, "RNN": 1}
+_ONLY_IN_FLOATS = {
+    *("activations", "activation_alpha", "activation_beta"),
+    *("clip", "input_forget", "P", "sequence_lens"),
+}
 
 
 def _activations(g, count):
@@ -31,8 +35,8 @@ def recur(g, name):
         return g.maybe(operand(g, (count, batch, units)))
 
     arguments = {
-        "W": weights(g, (count, rows, depth), depth),
-        "R": weights(g, (count, rows, units), 2 * units),
+        "W": weights(g, (count, rows, depth), depth, axis=1),
+        "R": weights(g, (count, rows, units), 2 * units, axis=1),
         "B": g.maybe(weights(g, (count, 2 * rows), 4)),
         "sequence_lens": g.one_of(None, None, operand(g, [batch], np.dtype("int32"), 1, moments)),
         "initial_h": state(),
@@ -47,6 +51,8 @@ def recur(g, name):
     if name == "LSTM":
         peepholes = g.maybe(weights(g, (count, 3 * units), 4))
         arguments |= {"initial_c": state(), "P": peepholes, "input_forget": g.one_of(None, None, 1)}
+    if g.is_qdq and g.chance(0.7):
+        arguments = {key: value for key, value in arguments.items() if key not in _ONLY_IN_FLOATS}
 
     wanted = g.each(3 if name == "LSTM" else 2, True, True, False)
     return g.node(name, x, **arguments, outputs=wanted if any(wanted) else 1)

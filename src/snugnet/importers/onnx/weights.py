@@ -24,7 +24,7 @@ def constant_layer(
     assert weights.data is not None
     offsets = np.zeros(1) if bias is None or bias.data is None else bias.data.ravel()
     offsets = np.broadcast_to(offsets, weights.shape[0])
-    whole = _as_integers(weights)
+    whole = as_integers(weights)
     if whole and result and result.quantization and source.stored.dtype == result.dtype:
         sums = _integer_bias(source.stored, whole, offsets, result.quantization)
         if sums is not None:
@@ -40,7 +40,7 @@ def _tensor(name: str, data: NDArray[Any], coding: Quantization | None = None) -
     return Tensor.constant(name, np.ascontiguousarray(data), coding)
 
 
-def _as_integers(weights: Value) -> Tensor | None:
+def as_integers(weights: Value) -> Tensor | None:
     """The quantized weights."""
     if weights.steps is None or weights.data is None:
         return None

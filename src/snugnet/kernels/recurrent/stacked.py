@@ -42,7 +42,8 @@ class StackedLayers:
     @property
     def takes_vectors(self) -> bool:
         """Whether the finishers do."""
-        return self._source.dtype != np.int16 or all(map(_wide_factor, self.layers))
+        scaled = (layer for layer in self.layers if not layer.gives_accumulators)
+        return self._source.dtype != np.int16 or all(map(_wide_factor, scaled))
 
     def problem(self, units: int) -> MatvecProblem:
         """For so many units of every layer."""
@@ -68,7 +69,7 @@ class StackedLayers:
 
     def finishers(self, b: Builder, saturates: bool) -> list[Finish]:
         """For each layer, from an accumulator and its unit to a float32 or an int32."""
-        if self.is_plain_sum:
+        if self.is_plain_sum or self.layers[0].gives_accumulators:
             return [lambda total, unit: total] * len(self.layers)
         if self._source.is_float:
             return [_dequantizer(b, layer) for layer in self.layers]

@@ -23,6 +23,10 @@ class Dense(Filter):
         tensors = (self.weights,) if self.bias is None else (self.weights, self.bias)
         return tensors if any(tensor.data is None for tensor in tensors) else ()
 
+    @property
+    def gives_accumulators(self) -> bool:
+        return not self.result.is_float and self.result.quantization is None
+
     def arithmetic(self, b: Builder, whole: Callable[[Tensor], Buffer]) -> Arithmetic:
         source, weights, bias = self.source, self.weights, self.bias
         if self.operands:
@@ -33,7 +37,7 @@ class Dense(Filter):
                 lambda total, unit: total,
             )
         stored = halved(weights) if source.is_float else weights
-        is_wide = source.dtype == np.int16
+        is_wide = source.dtype == np.int16 and not self.gives_accumulators
         return arithmetic_of(b, replace(self, weights=stored, has_wide_sums=is_wide))
 
 

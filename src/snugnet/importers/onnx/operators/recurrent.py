@@ -4,12 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 
 from onnx import defs
 
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.importers.onnx.moves import picked, stacked
 from snugnet.importers.onnx.operation import CALLED_OPSET, Imported, OnnxOp, OnnxRule
+from snugnet.importers.onnx.operators.recurrent_integers import (
+    Direction,
+    fine_cells,
+    fine_finals,
+    fine_initial,
+)
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError, NotSupportedError
@@ -26,6 +33,7 @@ from snugnet.support.text import brief
 
 _WEIGHTS, _RECURRENT_WEIGHTS, _BIAS, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(1, 8)
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_IN_INTEGERS = "In integers between quantizers, with int8 weights and results and no options"
 _LSTM_ROLES = ("input", "output", "forget", "candidate")
 
 _FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
@@ -75,7 +83,8 @@ def _lstm(
 
     # As in ONNX Runtime, the clip bounds the gates' sums and not the cell state.
     first, second = (_clipping(op, function) for function in functions[:2])
-    peepholes = dict(zip(_LSTM_ROLES, _blocks(op, _PEEPHOLES, direction), strict=False))
+    blocks = map(op.net.numbers, _blocks(op, _PEEPHOLES, direction))
+    peepholes = dict(zip(_LSTM_ROLES, blocks, strict=False))
     return Lstm(by_role, first, second, functions[2], peepholes=peepholes)
 
 
@@ -88,18 +97,26 @@ def _recurrent(kind: _Kind, op: OnnxOp) -> Imported:
     # Time and batch stay in the order in which they are stored.
     sequence = _time_first(op, op.input())
     axes = sequence.with_last(2)
-    source, given = net.numbers(sequence, axes), op.optional_input(_LENGTHS)
+    given, functions = op.optional_input(_LENGTHS), _activations(op, kind, len(directions))
     lengths = None if given is None else net.numbers(given)
-    functions = _activations(op, kind, len(directions))
+    parts = [_direction(op, kind, number) for number in range(len(directions))]
+    fine = fine_cells(op, sequence, parts) if _is_usual(op, kind) else None
+    source = net.arranged(sequence, axes) if fine else net.numbers(sequence, axes)
 
     histories, states = [], []
-    for number, is_reversed in enumerate(directions):
-        initial = tuple(_initial(op, at, number) for at in (_HIDDEN, _CELL)[: kind.states])
-        cell = kind.cell(op, _gates(op, source, number), functions[number], number)
+    for number, (part, is_reversed) in enumerate(zip(parts, directions, strict=True)):
+        cell: Cell
+        if fine:
+            cell, initial = fine[number], fine_initial(op, fine[number], part)
+        else:
+            cell = kind.cell(op, _gates(op, source, part), functions[number], number)
+            initial = tuple(value and net.numbers(value) for value in part.initial)
+
         loop = Recurrence(cell, source, initial, axes[0] == 0, is_reversed, op.wants(0), lengths)
         results = loop.add_to(net)
-        histories += [Value.of(history, axes) for history in results[kind.states :]]
-        states.append([Value.of(final) for final in results[: kind.states]])
+        finals = results[: len(initial)]
+        histories += [Value(history, axes, FLOAT) for history in results[len(initial) :]]
+        states.append(fine_finals(op, finals) if fine else list(map(Value.of, finals)))
 
     # Exporters go on to merge the directions with the units, so these are stored side by side.
     order = (1, 0, 2, 3) if op.attributes.get("layout") else (0, 2, 1, 3)
@@ -136,26 +153,46 @@ def _check_shapes(op: OnnxOp, kind: _Kind, directions: int) -> None:
             raise MalformedError(f"{name} has the shape {[*value.shape]}, not {[*shape]}")
 
 
-def _initial(op: OnnxOp, position: int, direction: int) -> Tensor | None:
+def _is_usual(op: OnnxOp, kind: _Kind) -> bool:
+    """Whether the layer has none of the options that only the float cells have."""
+    names = op.attributes.get("activations", ())
+    return not (
+        any(name != usual for name, usual in zip(names, cycle(kind.activations)))
+        or "clip" in op.attributes
+        or op.attributes.get("input_forget")
+        or any(map(op.optional_input, (_LENGTHS, _PEEPHOLES)))
+    )
+
+
+def _direction(op: OnnxOp, kind: _Kind, number: int) -> Direction:
+    return Direction(
+        _blocks(op, _WEIGHTS, number) + _blocks(op, _RECURRENT_WEIGHTS, number),
+        _blocks(op, _BIAS, number),
+        [_initial(op, position, number) for position in (_HIDDEN, _CELL)[: kind.states]],
+    )
+
+
+def _initial(op: OnnxOp, position: int, direction: int) -> Value | None:
     value = op.optional_input(position)
     if value is None or (value.data is not None and not value.data.any()):
         return None
-    return op.net.numbers(picked(op.net, _time_first(op, value), 0, direction))
+    return picked(op.net, _time_first(op, value), 0, direction)
 
 
-def _blocks(op: OnnxOp, position: int, direction: int) -> list[Tensor]:
+def _blocks(op: OnnxOp, position: int, direction: int) -> list[Value]:
     """An input's blocks of one row for each unit."""
     if (value := op.optional_input(position)) is None:
         return []
     net, units = op.net, op.input(_RECURRENT_WEIGHTS).shape[2]
     count = value.shape[1] // units
     blocks = net.reshaped(value, (value.shape[0] * count, units, *value.shape[2:]))
-    return [net.numbers(picked(net, blocks, 0, direction * count + k)) for k in range(count)]
+    return [picked(net, blocks, 0, direction * count + k) for k in range(count)]
 
 
-def _gates(op: OnnxOp, source: Tensor, direction: int) -> list[Gate]:
-    matrices = _blocks(op, _WEIGHTS, direction) + _blocks(op, _RECURRENT_WEIGHTS, direction)
-    biases: Sequence[Tensor | None] = _blocks(op, _BIAS, direction) or [None] * len(matrices)
+def _gates(op: OnnxOp, source: Tensor, part: Direction) -> list[Gate]:
+    """Weights that come as int8 stay so."""
+    matrices = part.int8_matrices() or list(map(op.net.numbers, part.matrices))
+    biases: Sequence[Tensor | None] = [*map(op.net.numbers, part.biases)] or [None] * len(matrices)
     layers = [Dense(source, w, bias, source) for w, bias in zip(matrices, biases, strict=True)]
     count = len(layers) // 2
     return [Gate(layers[k], layers[count + k]) for k in range(count)]
@@ -206,7 +243,7 @@ RULES = {
     "com.microsoft::DynamicQuantizeLSTM": OnnxRule(
         dynamic_lstm, "In float32 throughout, without onnxruntime's rounding of the inputs"
     ),
-    "GRU": OnnxRule(partial(_recurrent, _Kind(3, 1, ("Sigmoid", "Tanh"), _gru))),
-    "LSTM": OnnxRule(partial(_recurrent, _LSTM)),
-    "RNN": OnnxRule(partial(_recurrent, _Kind(1, 1, ("Tanh",), _rnn))),
+    "GRU": OnnxRule(partial(_recurrent, _Kind(3, 1, ("Sigmoid", "Tanh"), _gru)), _IN_INTEGERS),
+    "LSTM": OnnxRule(partial(_recurrent, _LSTM), _IN_INTEGERS),
+    "RNN": OnnxRule(partial(_recurrent, _Kind(1, 1, ("Tanh",), _rnn)), _IN_INTEGERS),
 }

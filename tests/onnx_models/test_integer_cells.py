@@ -1,0 +1,97 @@
+"""Recurrent layers between quantizers run in integers, within a step of their float meaning."""
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from snugnet.ops.recurrent.fine_cells import FineCell
+from snugnet.ops.recurrent.recurrence import Recurrence
+from snugnet.options import Options
+from snugnet.pipeline import Job
+from support.builds import run_on_target
+from support.onnx_graphs import OnnxGraph, runtime_outputs
+
+DEPTH, UNITS = 7, 10
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+class Layers(OnnxGraph):
+    def __init__(self, steps=6, batch=2, source=None):
+        super().__init__(21)
+        self.batch, self.results = batch, []
+        self.source = self.given((steps, batch, DEPTH), *(source or (1 / 64, np.int8(5))))
+        self.cell_grid = (1 / 16, np.int8(0)) if steps > 1 else (2**-9, np.int16(0))
+
+    def given(self, shape, scale, zero_point):
+        name = self.input(shape, zero_point.dtype, f"x{len(self.inputs)}")
+        return self.add("DequantizeLinear", name, np.float32(scale), zero_point)
+
+    def matrix(self, *shape):
+        scales = self.rng.uniform(0.001, 0.004, shape[1]).astype("float32")
+        whole = self.rng.integers(-127, 128, shape).astype("int8")
+        return self.add("DequantizeLinear", whole, scales, axis=1)
+
+    def layer(self, kind, *, has_state=False, bias=0, step=1 / 128, **attributes):
+        ways, rows = 1 + (attributes.get("direction") == "bidirectional"), GATES[kind] * UNITS
+        grids = [(step, np.int8(-3)), (1 / 100, np.int8(0)), self.cell_grid]
+        grids = grids[: 2 + (kind == "LSTM")]
+        state = [self.given((ways, self.batch, UNITS), *grid) for grid in grids[1:] if has_state]
+        weights = self.matrix(ways, rows, DEPTH), self.matrix(ways, rows, UNITS)
+        biases = self.weights(ways, 2 * rows) + np.float32(bias)
+        name = self.add(
+            kind, self.source, *weights, biases, "", *state, hidden_size=UNITS, **attributes
+        )
+        node = self.nodes[-1]
+        node.output.extend(f"{name}_{at}" for at in range(1, len(grids)))
+        for result, (scale, zero_point) in zip(node.output, grids, strict=True):
+            self.results.append(self.add("QuantizeLinear", result, np.float32(scale), zero_point))
+
+    def cells(self, folder, target="generic"):
+        """Compiles the model, and compares it with onnxruntime."""
+        path = self.save(folder / "net.onnx", *self.results)
+        compilation = Job(path, target, "net", Options()).compile()
+        samples = []
+        for info in self.inputs:
+            tensor = info.type.tensor_type
+            limits = np.iinfo(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+            shape = (3, *(extent.dim_value for extent in tensor.shape.dim))
+            samples.append(self.rng.integers(limits.min, limits.max, shape, limits.dtype))
+
+        actual = run_on_target(compilation.code, samples)
+        for ours, theirs in zip(actual, runtime_outputs(path, samples), strict=True):
+            assert np.abs(ours.astype(int) - theirs).max() <= 1
+        operators = (layer.node.operator for layer in compilation.schedule.kernels)
+        return [each.cell for each in operators if isinstance(each, Recurrence)]
+
+
+@pytest.mark.sweep
+def test_every_kind_on_every_target(tmp_path, target):
+    m = Layers()
+    m.layer("LSTM", has_state=True)
+    m.layer("GRU", linear_before_reset=1, direction="reverse")
+    m.layer("GRU", has_state=True)
+    m.layer("RNN")
+    assert [isinstance(cell, FineCell) for cell in m.cells(tmp_path, target)] == [True] * 4
+
+
+@pytest.mark.sweep
+def test_long_memories_do_not_drift(tmp_path):
+    m = Layers(steps=600, batch=1)
+    m.layer("LSTM", bias=3, direction="bidirectional")
+    m.layer("GRU", bias=3, linear_before_reset=1, has_state=True)
+    assert [isinstance(cell, FineCell) for cell in m.cells(tmp_path)] == [True] * 3
+
+
+def test_one_step_takes_and_gives_int16(tmp_path):
+    m = Layers(steps=1, batch=20, source=(2**-14, np.int16(0)))
+    m.layer("LSTM", has_state=True)
+    assert [isinstance(cell, FineCell) for cell in m.cells(tmp_path)] == [True]
+
+
+def test_options_and_fine_grids_keep_float_cells_with_int8_weights(tmp_path):
+    m = Layers()
+    m.layer("GRU", step=2**-13)
+    m.layer("RNN", activations=["Relu"])
+    cells = m.cells(tmp_path)
+    assert [isinstance(cell, FineCell) for cell in cells] == [False] * 2
+    assert all(cell.of_hidden.weights.dtype == np.int8 for cell in cells)
