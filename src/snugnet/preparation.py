@@ -23,6 +23,7 @@ from snugnet.ops.elementwise.fusion import fuse_elementwise
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.ops.linear.bands import keep_bands
 from snugnet.ops.linear.covering_filters import flatten_covering_filters
+from snugnet.ops.linear.flash_price import price_flash
 from snugnet.ops.linear.fold_into_products import fold_into_products
 from snugnet.ops.linear.history_filters import histories_as_rows
 from snugnet.ops.linear.hops import hops_as_rows
@@ -112,7 +113,7 @@ def schedulable(variant: Graph, options: Options) -> Graph:
     graph = patch_state(protect_from_updates(replace(variant, keeps_inputs=options.keep_inputs)))
     if options.stream_input:
         graph = stream_input(graph)
-    return stack_volumes(histories_as_rows(flatten_covering_filters(graph)))
+    return price_flash(stack_volumes(histories_as_rows(flatten_covering_filters(graph))))
 
 
 def streamable(graph: Graph) -> Graph:

@@ -30,7 +30,6 @@ from support.builds import (
     eager_to_share,
     looking_ahead_in_short_sequences,
     sharing_small_layers,
-    sharing_small_weights,
 )
 from support.gpu import run_cuda_program, run_under_oclgrind
 
@@ -39,7 +38,6 @@ _FLAGS = [*WARNINGS, "-Wvla"]
 
 @looking_ahead_in_short_sequences()
 @sharing_small_layers()
-@sharing_small_weights()
 def try_specimen(specimen, setup):
     """Raises whatever goes wrong. Gives the setup that ran, which is another after a refusal."""
     with tempfile.TemporaryDirectory() as folder:

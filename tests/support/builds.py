@@ -74,11 +74,6 @@ def looking_ahead_in_short_sequences():
     return mock.patch("snugnet.kernels.recurrent.ahead._SHARE_OF_RAM", 2)
 
 
-def sharing_small_weights():
-    """A context or a decorator. Few cells of a test repeat enough weights to store them once."""
-    return mock.patch("snugnet.ops.linear.shared_weights._LEAST_REPEATED_BYTES", 0)
-
-
 def run_program(code, samples, flags, compiler=None, launcher=()):
     """Build a program around the code and run it, so that sanitizers and QEMU can watch."""
     program, runs = code.program, len(samples[0])

@@ -29,6 +29,8 @@ class Filter:
     """Accumulators may have 64 bits, and are then requantized with a single rounding."""
     has_packed_weights: bool = False
     """The weights are int4, and only a target that wants speed alone may widen them."""
+    shares_weights: bool = False
+    """Other filters have them too, so how they are stored should depend on nothing else."""
 
     def of_channels(self, channels: slice) -> "Filter":
         """The filter that computes only some of the output channels."""
@@ -55,9 +57,8 @@ class Filter:
 
     @cached_property
     def integer(self) -> IntegerFilter:
-        return analyze_filter(
-            self.source, self.weights, self.bias, self.result, self.clamp, self.has_wide_sums
-        )
+        tensors = self.source, self.weights, self.bias, self.result
+        return analyze_filter(*tensors, self.clamp, self.has_wide_sums, self.shares_weights)
 
     @property
     def float_weights(self) -> NDArray[np.float32]:

@@ -15,6 +15,7 @@ from snugnet.numerics.activation import Clamp
 from snugnet.numerics.fixed_point import INT32_MAX, Scaling
 
 _LARGEST_STAND_IN_SHIFT = 12
+_LARGEST_TAME_SUM, _LARGEST_TAME_SHIFT = 2**23, 16
 _TIELESS_MULTIPLIER = 2**21
 """A byte's result can be a tie of one rounding only if the multiplier is a multiple of this."""
 
@@ -84,6 +85,10 @@ class IntegerFilter:
         return np.ascontiguousarray((self.weights.T + self.weight_zero_points).T, np.int8)
 
     @property
+    def has_one_scale(self) -> bool:
+        return not np.ptp(self.multipliers) and not np.ptp(self.shifts)
+
+    @property
     def rounds_once(self) -> bool:
         return self.rounding in (Rounding.ONCE, Rounding.ONCE_AWAY_FROM_ZERO)
 
@@ -137,11 +142,13 @@ def analyze_filter(
     output: Tensor,
     clamp: Clamp,
     has_wide_sums: bool = False,
+    shares_weights: bool = False,
 ) -> IntegerFilter:
     """Find each accumulator's range, and give tame constants to the channels that never change.
 
     Training leaves dead channels with huge biases and shifts, which would rule out every
-    kernel that relies on a narrow range.
+    kernel that relies on a narrow range. Taming clears a channel's weights, so a filter that
+    shares those tames only the channels that need it.
     """
     assert weights.data is not None
     values, channels = weights.data.astype(np.int32) - weights.zero_point, weights.shape[0]
@@ -165,7 +172,10 @@ def analyze_filter(
 
     constants = {}
     for channel, ends in enumerate(zip(least.tolist(), greatest.tolist(), strict=True)):
-        may_wrap = max(map(abs, ends)) << max(-scalings[channel].shift, 0) > INT32_MAX
+        magnitude, own_shift = max(map(abs, ends)), scalings[channel].shift
+        if shares_weights and magnitude < _LARGEST_TAME_SUM and own_shift <= _LARGEST_TAME_SHIFT:
+            continue
+        may_wrap = magnitude << max(-own_shift, 0) > INT32_MAX
         if not may_wrap and result(channel, ends[0]) == result(channel, ends[1]):
             constants[channel] = result(channel, ends[0])
 
@@ -177,10 +187,16 @@ def analyze_filter(
 
     usual_shift = median_low([scaling.shift for scaling in live] or [1])
     shift = min(max(usual_shift, 1), _LARGEST_STAND_IN_SHIFT)
+    has_one_scale = len(set(live)) == 1
     for channel, constant in constants.items():
-        values[channel] = 0
-        scalings[channel] = Scaling(2**30, shift)
-        offsets[channel] = (constant - output.zero_point) << (shift + 1)
+        values[channel], steps = 0, constant - output.zero_point
+        if has_one_scale and 1 <= live[0].shift <= _LARGEST_STAND_IN_SHIFT:
+            # A step is at least two sums wide, so the nearest to its middle lies within it.
+            scalings[channel] = live[0]
+            offsets[channel] = round(steps * 2 ** (31 + live[0].shift) / live[0].multiplier)
+        else:
+            scalings[channel] = Scaling(2**30, shift)
+            offsets[channel] = steps << (shift + 1)
 
     least, greatest = sum_range(source, values, offsets)
     return IntegerFilter(

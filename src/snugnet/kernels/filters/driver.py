@@ -30,6 +30,7 @@ def pose_filter(node: Node) -> FilterProblem | None:
         row_stride=row_stride(node, 0),
         rows=node.output.rows,
         row_dilation=operator.rows.dilation,
+        price=operator.price,
     )
 
 

@@ -11,6 +11,7 @@ from snugnet.ir.types import INT32, DType
 from snugnet.kernels.kernel import require
 from snugnet.numerics.filter import Filter
 from snugnet.numerics.integer_filter import IntegerFilter
+from snugnet.ops.linear.convolution import FlashPrice
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class FilterProblem:
     rows: int = 1
     """The output rows of the whole layer."""
     row_dilation: int = 1
+    price: FlashPrice = FlashPrice()
 
     @property
     def channels(self) -> int:

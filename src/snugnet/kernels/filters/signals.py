@@ -37,6 +37,7 @@ def turned_kernels(
         if length <= most_rows and problem.joins_rows(length):
             width = window.input_extent(length)
             with suppress(Declined):
-                several = factory(FilterProblem(numbers, window, width, problem.groups))
+                turned = FilterProblem(numbers, window, width, problem.groups, price=problem.price)
+                several = factory(turned)
                 if several.turns:
                     yield several, type(several)(problem)

@@ -6,6 +6,7 @@ Depthwise convolution is the case of one group for each input channel, and a den
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -33,6 +34,13 @@ _ONE_SIDED = 0.9
 """By what share of a channel's weights those of one sign must lead, for it to be like a mean."""
 
 
+class FlashPrice(NamedTuple):
+    """The cycles that a kernel may add to each output pixel, for each byte that it saves."""
+
+    code: float = 0
+    constants: float = 0
+
+
 class Convolution(Clamping):
     """The weights are constant, and shaped [output channel, row, column, channel in the group]."""
 
@@ -47,7 +55,13 @@ class Convolution(Clamping):
     has_packed_weights: bool = False
     """`Filter` explains these two."""
     shares_weights: bool = False
-    """Whether several other layers have equal weights."""
+    """Whether another layer has equal weights."""
+    price: FlashPrice = FlashPrice()
+
+    @property
+    def weight_data(self) -> bytes:
+        assert self.weights.data is not None
+        return self.weights.data.tobytes()
 
     def kernel_name(self, node: Node) -> str:
         window = f"{self.rows.size}x{self.columns.size}"
@@ -78,6 +92,7 @@ class Convolution(Clamping):
                 self.clamp,
                 self.has_wide_sums,
                 self.has_packed_weights,
+                self.shares_weights,
             )
         return _FILTERS[node]
 

@@ -66,7 +66,6 @@ _KERNELS = KernelSet(
     fold=[DspMaxPool],
     ring=[lambda problem: PairedRing(problem, block=4)],
     fft=[dsp_fft, fpu_fft],
-    interleaves_constants=True,
     fallback=PLAIN_C,
 )
 

@@ -96,6 +96,10 @@ class Thumb2Routine(Routine):
         """Load a word of stack and the next."""
         self._emit("ldrd", first, second, address(SP, slot))
 
+    def load_first_slots(self, to: Sequence[Register]) -> None:
+        """Load the lowest words of stack, into two or more registers in rising order."""
+        self._emit("ldmia", SP, listed(to))
+
     def store_slots(self, first: Register, second: Register, slot: int) -> None:
         self._emit("strd", first, second, address(SP, slot))
 
@@ -265,6 +269,12 @@ class Thumb2Routine(Routine):
         self, to: Register, a: Register, b: Register, addend: Register, half: Half = "b"
     ) -> None:
         self._emit(f"smla{half}{half}", to, a, b, addend)
+
+    def multiply_by_half(
+        self, to: Register, word: Register, b: Register, addend: Register, half: Half
+    ) -> None:
+        """Add the upper 32 bits of a product of 48."""
+        self._emit(f"smlaw{half}", to, word, b, addend)
 
     def multiply_long(self, low: Register, high: Register, a: Register, b: Register) -> None:
         self._emit("smlal", low, high, a, b)

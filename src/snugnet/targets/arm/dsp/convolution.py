@@ -30,8 +30,9 @@ from snugnet.targets.arm.dsp.matmul_layout import (
     choose_form,
     form_for,
     pack_constants,
+    pack_weights,
 )
-from snugnet.targets.arm.dsp.requantize import scaling_of
+from snugnet.targets.arm.dsp.matmul_scaling import couple_scaling
 from snugnet.targets.arm.dsp.widen import Offsets, checked_widening, in_pair_order, widening
 
 _LONGEST_WIDENED_PIXEL = 1024
@@ -48,9 +49,10 @@ class DspMatmul(GemmMicroKernel):
 
     def __init__(self, problem: FilterProblem) -> None:
         super().__init__(problem)
-        self._scaling = scaling_of(problem)
+        problem.require_bytes(INT8, INT16)
         self._element = problem.input_type
         self._form = choose_form(problem.filter, problem.groups)
+        self._scaling = couple_scaling(problem, self._form.excess_bits)
         self._pairs = problem.taps_y * ((problem.columns.size * problem.depth + 1) // 2)
         self._is_whole_words = problem.depth * self._element.bytes % 4 == 0
 
@@ -86,7 +88,7 @@ class DspMatmul(GemmMicroKernel):
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
         constants = self.problem.filter.integer
-        weights, bias = constants.weight_bytes[channels], self._bias[channels]
+        weights = constants.weight_bytes[channels]
         if self._slides:
             pairs = in_pair_order(weights, self._element).reshape(*weights.shape[:3], -1, 2)
             weights = pairs.swapaxes(2, 3)
@@ -98,14 +100,25 @@ class DspMatmul(GemmMicroKernel):
             assert constants.weight_zero_points is not None
             zero_points = constants.weight_zero_points[channels].astype(np.int8)
             matrix = np.column_stack([matrix, *[zero_points] * (2 * self._sum_pairs)])
-        return {"constants": pack_constants(layout, matrix, bias, self._scaling.of(channels))}
+        return {
+            "weights": pack_weights(layout, matrix),
+            "constants": pack_constants(layout, self._bias, self._scaling, channels),
+        }
 
     def multiply_cycles(self, pixels: int) -> float:
-        return _CYCLES_PER_CALL + self._layout(pixels).cycles
+        return _CYCLES_PER_CALL + self._unrolled(pixels).cycles
 
     def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
         is_aligned = not self.reads_in_place or self._is_aligned
-        b.call(multiplication(self._layout(pixels), is_aligned), output, panel, *packed)
+        function, (weights, constants) = multiplication(self._unrolled(pixels), is_aligned), packed
+        b.call(function, output, constants, panel, weights)
+
+    def _unrolled(self, pixels: int) -> MatmulLayout:
+        """A size of tile that is seldom called gets less code."""
+        total = self.call.pixels
+        calls = total // pixels if pixels == self.tile_pixels else 1
+        price = self.problem.price.code * total / (calls * self.problem.groups)
+        return self._layout(pixels).with_unrolling(price)
 
     def _layout(self, pixels: int) -> MatmulLayout:
         channels, pairs = self.problem.group_channels, self._pairs + self._sum_pairs
@@ -115,7 +128,9 @@ class DspMatmul(GemmMicroKernel):
             pairs,
             channels,
             form_for(self._form, block_size, pairs),
-            self._scaling.requantizer,
+            self._scaling.endings,
+            len(self._scaling.layer_words),
+            self._scaling.has_one_scale and channels > 2 * block_size,
             self._element,
             self.reads_in_place,
             block_size,

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.expr import Operand
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT8, INT16, INT32, INT64, UINT32
 from snugnet.support.text import counted
@@ -14,14 +15,13 @@ from snugnet.targets.arm.dsp.matmul_layout import (
     SLIDING_TAPS,
     MatmulLayout,
     WeightForm,
-    left_shift_of,
 )
 
 
 @lru_cache(maxsize=256)
 def multiplication(shape: MatmulLayout, is_aligned: bool) -> Function:
-    """The function `(output, inputs, constants)`, whose inputs may be aligned to a word."""
-    b, element = Builder(), shape.requantizer.element
+    """The function `(output, constants, inputs, weights)`, whose inputs may start on a word."""
+    b, element = Builder(), shape.element
     summary = (
         f"GEMM: {'accumulators' if element == INT32 else 'requantized outputs'} for "
         f"{shape.channels} channels of {counted(shape.pixels, 'pixel')}, "
@@ -34,11 +34,12 @@ def multiplication(shape: MatmulLayout, is_aligned: bool) -> Function:
     with b.function("matmul_tile", summary=summary, natives=natives):
         pitch = shape.groups * shape.channels
         output = b.output("output", element, ((shape.pixels - 1) * pitch + shape.channels,))
+        constants = b.input("constants", INT32, (shape.constant_words,))
         if shape.reads_bytes:
             inputs = b.input("inputs", INT8, (2 * shape.pairs,))
         else:
             inputs = b.input("inputs", INT16, (*shape.input_words, 2))
-        constants = b.input("constants", INT32, (shape.blocks, shape.block_words))
+        weights = b.input("weights", INT32, (shape.blocks, shape.weight_words))
 
         couples = shape.block_size // 2
         with b.grid(block=shape.blocks, couple=couples, pixel=shape.pixels) as (
@@ -46,21 +47,40 @@ def multiplication(shape: MatmulLayout, is_aligned: bool) -> Function:
             couple,
             pixel,
         ):
-            words = b.view("words", constants.address((block, 0)), (shape.block_words,))
-            for side, total in enumerate(_define_sums(b, shape, words, inputs, couple, pixel)):
+            biases, scaling = _block_constants(b, shape, constants, block)
+            layout = (shape.weight_words // couples, couples, 2)
+            halves = b.view("halves", weights.address((block, 0)), layout, INT16)
+            totals = _define_sums(b, shape, biases, halves, inputs, couple, pixel)
+            for side, total in enumerate(totals):
                 channel = block * shape.block_size + couple * 2 + side
                 with b.when(channel < shape.channels):
-                    value = _define_result(b, shape, words, couple, side, total)
+                    first = scaling + couple * shape.couple_words
+                    value = _define_result(b, shape, constants, first, side, total)
                     b.store(output, pixel * pitch + channel, value)
     return b.result
 
 
+def _block_constants(
+    b: Builder, shape: MatmulLayout, constants: Buffer, block: Expr
+) -> tuple[Buffer, Operand]:
+    """A block's biases, and where its scaling starts."""
+    if shape.has_one_scale:
+        first = block * shape.bias_words + (shape.layer_words + shape.scaling_words)
+    else:
+        first = block * (shape.bias_words + shape.scaling_words) + shape.layer_words
+    biases = b.view("biases", constants.address(first), (shape.bias_words,))
+    return biases, shape.layer_words if shape.has_one_scale else first + shape.bias_words
+
+
 def _define_sums(
-    b: Builder, shape: MatmulLayout, words: Buffer, inputs: Buffer, couple: Expr, pixel: Expr
+    b: Builder,
+    shape: MatmulLayout,
+    words: Buffer,
+    halves: Buffer,
+    inputs: Buffer,
+    couple: Expr,
+    pixel: Expr,
 ) -> tuple[Expr, Expr]:
-    couples = shape.block_size // 2
-    layout = (shape.weight_words // couples, couples, 2)
-    halves = b.view("halves", words.address(shape.bias_words), layout, INT16)
     first = b.variable("first", words[couple * 2], UINT32)
     bias, is_long = words[couple * 2 + 1].cast(UINT32), shape.form is WeightForm.LONG
     if is_long:
@@ -81,24 +101,26 @@ def _define_sums(
             both = halves[pair, couple, half]
         x, both = b.bind("x", value.cast(INT32)), b.bind("both", both.cast(INT32))
         b.assign(first, first.value + (x * both.cast(INT8).cast(INT32)).cast(UINT32))
-        weight = both if shape.merged or is_long else both >> 8
+        weight = both if shape.shares_halves else both >> 8
         b.assign(second, second.value + (x * weight).cast(bias.dtype))
 
     if is_long:
         lower = first.value.cast(INT32)
         return lower, ((second.value - lower.cast(INT64)) >> MERGE_SHIFT).cast(INT32)
     upper = second.value - first.value if shape.merged else second.value
-    totals = first.value.cast(INT32), upper.cast(INT32)
-    if shape.form is WeightForm.NIBBLES:
-        return totals[0] >> NIBBLE_BITS, totals[1] >> NIBBLE_BITS
-    return totals
+    return first.value.cast(INT32), upper.cast(INT32)
 
 
 def _define_result(
-    b: Builder, shape: MatmulLayout, words: Buffer, couple: Expr, side: int, total: Expr
+    b: Builder, shape: MatmulLayout, constants: Buffer, first: Expr, side: int, total: Expr
 ) -> Expr:
-    first = (couple * 2 + side) * shape.scaling_words + (shape.bias_words + shape.weight_words)
-    constants = [words[first + at] for at in range(shape.scaling_words)]
-    goes_right, shared = left_shift_of(shape, side)
-    shift = constants[-1] if shared is None else shared
-    return shape.requantizer.define(b, total >> shift if goes_right else total << shift, constants)
+    """The couple's words start at `first`."""
+    ending, earlier = shape.endings[side], shape.endings[0]
+    own = [constants[first + (side * earlier.words + at)] for at in range(ending.words)]
+    total = total << ending.shift if ending.shift >= 0 else total >> -ending.shift
+    if ending.has_own_shift:
+        total <<= own.pop(0)
+
+    kept = [constants[first + at] for at in range(ending.loads, earlier.loads)]
+    shared = [constants[at] for at in range(shape.layer_words)]
+    return ending.requantizer.define(b, total, [*own, *kept, *shared])

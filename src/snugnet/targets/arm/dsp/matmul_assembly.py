@@ -12,24 +12,28 @@ from snugnet.targets.arm.dsp.matmul_layout import (
     SLIDING_TAPS,
     MatmulLayout,
     WeightForm,
-    left_shift_of,
 )
 
 
 class MatmulAssembly:
-    """The pointers to the input and to the output wait on the stack while the other is in use."""
+    """Only the weights' pointer keeps its register. The others wait on the stack in turn."""
 
     def __init__(self, shape: MatmulLayout, is_piecewise: bool, is_aligned: bool) -> None:
         self._shape, self._is_aligned = shape, is_aligned
-        self._asm = asm = Thumb2Routine("output", "inputs", "constants", is_piecewise=is_piecewise)
-        self._output, self._input, self._constants = asm.arguments
+        self._asm = asm = Thumb2Routine(
+            "output", "constants", "inputs", "next weights", is_piecewise=is_piecewise
+        )
+        self._output, self._constants, self._input, self._stream = asm.arguments
 
         values, weights = shape.words_per_load
-        self._values = [self._output, *asm.take("", values - 1)]
+        self._values = [self._output, self._constants, *asm.take("", values - 2)]
         self._weights = asm.take("weights", weights)
         self._temporaries = [*self._values, *self._weights]
-        self._scaling = [self._input, *self._temporaries[1:]][: shape.scaling_words]
-        asm.name(pairs_of_inputs=self._values, requantization_constants=self._scaling)
+        free = [self._input, *self._temporaries[2:]]
+        self._layer_words = free[: shape.layer_words]
+        self._scaling = free[shape.layer_words :][: shape.endings[0].loads]
+        asm.name(pairs_of_inputs=self._values)
+        asm.name(requantization_constants=[*self._layer_words, *self._scaling])
         self._totals = [
             asm.take(f"accumulators of pixel {pixel}", shape.block_size)
             for pixel in range(shape.pixels)
@@ -38,9 +42,13 @@ class MatmulAssembly:
 
         # A tile of three leaves no register for a counter, so its loop watches the input's pointer.
         self._counter = None if shape.pixels == LARGEST_TILE else asm.take("loop counter", 1)[0]
-        self._passes = shape.pairs // shape.unrolled_pairs
-        self._has_loop = shape.pairs > 2 * shape.unrolled_pairs
-        watches_input = self._has_loop and self._counter is None
+
+        # One LDM takes the first slots.
+        self._output_slot, self._constants_slot = asm.slot("output"), asm.slot("constants")
+        self._layer_slots = [asm.slot(f"layer's word {n}") for n in range(shape.layer_words)]
+        self._end_slot, self._input_slot = asm.slot("end of output"), asm.slot("inputs")
+        self._bias_slot = asm.slot("biases") if shape.has_one_scale else 0
+        watches_input = shape.unrolled_pairs and self._counter is None
         self._loop_end_slot = asm.slot("end of the loop's inputs") if watches_input else 0
 
         self._spare = self._weights[-1]
@@ -53,35 +61,47 @@ class MatmulAssembly:
 
     def native(self) -> Native:
         asm, shape, end = self._asm, self._shape, self._spare
-        output_slot, end_slot, input_slot = map(asm.slot, ("output", "end of output", "inputs"))
-        asm.store(self._output, SP, output_slot)
-        asm.store(self._input, SP, input_slot)
-        asm.add(end, self._output, shape.channels * shape.requantizer.element.bytes)
-        asm.store(end, SP, end_slot)
-        if self._has_loop and self._counter is None:
-            asm.add(end, self._input, self._passes * shape.input_bytes(shape.unrolled_pairs))
-            asm.store(end, SP, self._loop_end_slot)
-
+        self._enter()
         with asm.repeat_while("ne", f"block of {shape.block_size} channels"):
             self._accumulate()
-            if shape.merged or self._uppers:
+            if shape.shares_halves:
                 self._separate()
 
-            asm.load(self._output, SP, output_slot)
+            asm.load_first_slots([self._output, self._constants, *self._layer_words])
             in_last_block = (shape.channels - 1) % shape.block_size + 1
             for channel in range(in_last_block):
                 self._finish_channel(channel)
             if in_last_block < shape.block_size:
-                asm.load(end, SP, end_slot)
-                asm.compare(self._output, end)
+                spent = self._totals[0][0]
+                asm.load(spent, SP, self._end_slot)
+                asm.compare(self._output, spent)
                 with asm.skip_if("eq"):
                     for channel in range(in_last_block, shape.block_size):
                         self._finish_channel(channel)
 
-            asm.store(self._output, SP, output_slot)
-            asm.load_slots(end, self._input, end_slot)
+            asm.load_slots(end, self._input, self._end_slot)
             asm.compare(self._output, end)
         return asm.finish()
+
+    def _enter(self) -> None:
+        asm, shape, spare = self._asm, self._shape, self._spare
+        words = self._temporaries[2:][: shape.layer_words]
+        asm.load_next(words, self._constants)
+        if len(words) == 2:
+            asm.store_slots(words[0], words[1], self._layer_slots[0])
+        elif words:
+            asm.store(words[0], SP, self._layer_slots[0])
+        if shape.has_one_scale:
+            asm.store(self._constants, SP, self._constants_slot)
+            asm.add(spare, self._constants, 4 * shape.scaling_words)
+            asm.store(spare, SP, self._bias_slot)
+
+        asm.add(spare, self._output, shape.channels * shape.element.bytes)
+        asm.store_slots(spare, self._input, self._end_slot)
+        if shape.unrolled_pairs and self._counter is None:
+            passes = shape.pairs // shape.unrolled_pairs
+            asm.add(spare, self._input, passes * shape.input_bytes(shape.unrolled_pairs))
+            asm.store(spare, SP, self._loop_end_slot)
 
     def _separate(self) -> None:
         asm = self._asm
@@ -97,19 +117,26 @@ class MatmulAssembly:
     def _accumulate(self) -> None:
         asm, bias = self._asm, self._totals[-1]
         asm.phase("Start from the biases, and accumulate the products")
-        asm.load_next([*bias, *self._uppers], self._constants)
+        if self._shape.has_one_scale:
+            asm.load(self._constants, SP, self._bias_slot)
+            asm.load_next([*bias, *self._uppers], self._constants)
+            asm.store(self._constants, SP, self._bias_slot)
+            asm.store(self._output, SP, self._output_slot)
+        else:
+            asm.load_next([*bias, *self._uppers], self._constants)
+            asm.store_slots(self._output, self._constants, self._output_slot)
         if not self._shape.slides:
             self._add_pairs(bias, self._multiply)
             return
 
         # Sliding keeps one weight word ahead, and so ends by loading a word that is no weight.
-        asm.load_next([self._spare], self._constants)
+        asm.load_next([self._spare], self._stream)
         self._add_pairs(bias, self._slide)
-        asm.add(self._constants, self._constants, -4)
+        asm.add(self._stream, self._stream, -4)
 
     def _add_pairs(self, bias: list[Register], multiply: Callable[[int], None]) -> None:
         asm, pairs, unrolled = self._asm, self._shape.pairs, self._shape.unrolled_pairs
-        if not self._has_loop:
+        if not unrolled:
             # The biases enter as the first addends. The last pixel overwrites them last.
             self._addends = [bias] * len(self._totals)
             multiply(pairs)
@@ -127,7 +154,7 @@ class MatmulAssembly:
                 asm.load(self._values[0], SP, self._loop_end_slot)
                 asm.compare(self._input, self._values[0])
         else:
-            with asm.repeat(self._passes, self._counter, item):
+            with asm.repeat(pairs // unrolled, self._counter, item):
                 multiply(unrolled)
         multiply(pairs % unrolled)
 
@@ -155,24 +182,24 @@ class MatmulAssembly:
             # The columns that have been used up make room for the fifth, and for more weights.
             if pixels == LARGEST_TILE:
                 asm.load_next([first], self._input)
-            asm.load_next([word], self._constants)
+            asm.load_next([word], self._stream)
             self._multiply_word(word, columns[1:][:pixels], 0)
-            asm.load_next([second, word], self._constants)
+            asm.load_next([second, word], self._stream)
             self._multiply_word(second, [*rest, first][:pixels], 0)
 
     def _load_weights(self, number: int, count: int) -> Register:
         asm = self._asm
         if self._shape.form is not WeightForm.NIBBLES:
             if number % len(self._weights) == 0:
-                asm.load_next(self._weights[: count - number], self._constants)
+                asm.load_next(self._weights[: count - number], self._stream)
             return self._weights[number % len(self._weights)]
 
         # No register is free to keep the word for its second pair, so it is loaded twice.
         word = self._weights[0]
         if number % 2 == 0:
-            asm.load_next([word], self._constants)
+            asm.load_next([word], self._stream)
         else:
-            asm.load(word, self._constants, -4)
+            asm.load(word, self._stream, -4)
             asm.shift_left(word, NIBBLE_BITS)
         asm.keep_upper_nibbles(word)
         return word
@@ -212,19 +239,20 @@ class MatmulAssembly:
 
     def _finish_channel(self, channel: int) -> None:
         asm, shape = self._asm, self._shape
-        size, constants = shape.requantizer.element.bytes, self._scaling
+        size, ending = shape.element.bytes, shape.endings[channel % 2]
         asm.phase(f"Requantize and store the block's channel {channel}")
-        asm.load_next(constants, self._constants)
-        goes_right, shared = left_shift_of(shape, channel)
-        shift = asm.shift_right if goes_right else asm.shift_left
+        if ending.has_own_shift:
+            asm.load_next([self._last_spare], self._constants)
+        for totals in self._totals:
+            shift = asm.shift_left if ending.shift >= 0 else asm.shift_right
+            shift(totals[channel], abs(ending.shift))
+            asm.shift_left(totals[channel], self._last_spare if ending.has_own_shift else 0)
 
+        asm.load_next(self._scaling[: ending.loads], self._constants)
+        constants = [*self._scaling, *self._layer_words]
         for pixel in reversed(range(shape.pixels)):
             total = self._totals[pixel][channel]
-            if shape.form is WeightForm.NIBBLES:
-                asm.shift_right(total, NIBBLE_BITS)
-            shift(total, constants[-1] if shared is None else shared)
-
-            result = shape.requantizer.assemble(asm, total, constants, self._last_spare)
+            result = ending.requantizer.assemble(asm, total, constants, self._last_spare)
             if pixel:
                 offset = pixel * shape.groups * shape.channels * size
                 asm.store_narrow(result, self._output, offset, size)

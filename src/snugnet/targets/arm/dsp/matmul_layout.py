@@ -1,7 +1,8 @@
 """How a tile of up to three pixels is multiplied, by a block of two or four channels at a time.
 
-The constants are one stream of words. For each block it holds the biases, a word of four weights
-for each pair of inputs and of channels, and each channel's multiplier, addend and shifts.
+The weights are a stream of their own, so that layers can share them. For each block it holds a
+word of four weights for each pair of inputs and of channels. The constants start with the layer's
+own words. Then come each block's biases and scaling, or with one scale that once and all biases.
 
 A weight word holds both channels' weights for one input in each half. Plainly, those are two
 bytes, and two SXTB16 separate them. Merged, a half is `256 * second + first`, which SMLAD takes as
@@ -13,7 +14,7 @@ The sums of int16 inputs are too large to merge in 32 bits. A lone pixel has the
 long form instead, in which SMLALD adds the merged halves up in 64.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -23,14 +24,15 @@ from snugnet.ir.types import INT8, DType
 from snugnet.kernels.kernel import require
 from snugnet.numerics.filter import Filter
 from snugnet.numerics.integer_filter import IntegerFilter
-from snugnet.targets.arm.dsp.requantize import ChannelScaling, DspRequantizer
+from snugnet.targets.arm.dsp.matmul_scaling import ChannelEnding, CoupleScaling
 
 LARGEST_TILE = 3
 
 MERGE_SHIFT = 8
 NIBBLE_BITS = 4
 SLIDING_TAPS = 3
-_UNROLL, _SLIDING_UNROLL, _NIBBLE_UNROLLS = 16, 6 * SLIDING_TAPS, (6, 4)
+_UNROLL, _SLIDING_UNROLL = 16, 6 * SLIDING_TAPS
+_UNROLL_STEP, _BYTES_PER_CYCLE = 2, 3
 _WORDS_PER_LOAD = {(1, 2): (4, 4), (1, 4): (2, 4), (2, 2): (4, 2), (3, 2): (3, 2)}
 """By a tile's pixels and channels: how many words of inputs, and of weights, the registers hold."""
 _LEAST_LONG_PAIRS = 12
@@ -42,6 +44,13 @@ class WeightForm(Enum):
     MERGED = auto()
     LONG = auto()
     NIBBLES = auto()
+
+    @property
+    def excess_bits(self) -> tuple[int, int]:
+        """How far left the accumulators of a couple's two channels end up."""
+        if self is WeightForm.NIBBLES:
+            return NIBBLE_BITS, NIBBLE_BITS
+        return 0, MERGE_SHIFT * (self is WeightForm.MERGED)
 
 
 _CYCLES_TO_SEPARATE = {
@@ -58,7 +67,9 @@ class MatmulLayout:
     pairs: int
     channels: int
     form: WeightForm
-    requantizer: DspRequantizer
+    endings: tuple[ChannelEnding, ChannelEnding]
+    layer_words: int
+    has_one_scale: bool
     input_type: DType
     reads_in_place: bool = False
     """One pixel may be read where it lies instead of widened first, which needs no scratch."""
@@ -68,13 +79,25 @@ class MatmulLayout:
     slides: bool = False
     """Each three pairs are one pair of input channels under three neighbouring taps. The pixels
     share their inputs, of which the tile holds two more columns than it has pixels."""
+    unrolled_pairs: int = 0
+    """The pairs of one pass of the inner loop, or zero for no loop."""
+
+    def with_unrolling(self, cycles_per_byte: float) -> "MatmulLayout":
+        """The loop of least cost, where a byte of code counts as so many cycles of one call."""
+        step, most = (SLIDING_TAPS, _SLIDING_UNROLL) if self.slides else (_UNROLL_STEP, _UNROLL)
+        lengths = [0] * (self.pairs <= 2 * most)
+        lengths += range(step, min(most, self.pairs // 2) + 1, step)
+
+        def cost(layout: MatmulLayout) -> float:
+            unrolled = layout.unrolled_pairs
+            pairs = unrolled + self.pairs % unrolled if unrolled else self.pairs
+            return layout.cycles + cycles_per_byte * _BYTES_PER_CYCLE * pairs * self._pair_cycles
+
+        return min((replace(self, unrolled_pairs=length) for length in lengths), key=cost)
 
     @property
-    def unrolled_pairs(self) -> int:
-        if self.form is WeightForm.NIBBLES and self.pixels > 1:
-            # Whoever chose int4 is short of flash, so the loop is short and leaves little over.
-            return min(_NIBBLE_UNROLLS, key=lambda unroll: self.pairs % unroll)
-        return _SLIDING_UNROLL if self.slides else _UNROLL
+    def element(self) -> DType:
+        return self.endings[0].requantizer.element
 
     @property
     def input_words(self) -> tuple[int, int]:
@@ -91,6 +114,10 @@ class MatmulLayout:
     @property
     def merged(self) -> bool:
         return self.form is WeightForm.MERGED
+
+    @property
+    def shares_halves(self) -> bool:
+        return self.form in (WeightForm.MERGED, WeightForm.LONG)
 
     @property
     def reads_bytes(self) -> bool:
@@ -115,31 +142,41 @@ class MatmulLayout:
         return per_couple * self.block_size // 2
 
     @property
-    def scaling_words(self) -> int:
-        """A channel's requantization constants. The channel's own left shift comes last."""
-        return self.requantizer.words + (self.requantizer.left_shift is None)
+    def couple_words(self) -> int:
+        """The words that requantize two channels."""
+        return sum(ending.words for ending in self.endings)
 
     @property
-    def block_words(self) -> int:
-        return self.bias_words + self.weight_words + self.block_size * self.scaling_words
+    def scaling_words(self) -> int:
+        return self.couple_words * self.block_size // 2
+
+    @property
+    def constant_words(self) -> int:
+        scalings = 1 if self.has_one_scale else self.blocks
+        return self.layer_words + self.blocks * self.bias_words + scalings * self.scaling_words
 
     @property
     def blocks(self) -> int:
         return -(-self.channels // self.block_size)
 
     @property
-    def cycles(self) -> float:
-        """About how many cycles one call takes."""
+    def _pair_cycles(self) -> float:
         inputs, weights = self.words_per_load
         reading = 2 if self.reads_bytes else self.pixels * (1 + 1 / inputs)
         if self.slides:
             reading = (self.pixels + 3.5) / SLIDING_TAPS
         per_couple = 2 * self.pixels + _CYCLES_TO_SEPARATE[self.form] + 1 + 1 / weights
-        looping = _CYCLES_PER_PASS / min(self.unrolled_pairs, _UNROLL)
-        per_pair = reading + self.block_size / 2 * per_couple + looping
-        per_channel = self.scaling_words + 2 + self.pixels * (self.requantizer.cycles + 1.5)
-        per_block = self.pairs * per_pair + self.block_size * per_channel + _CYCLES_PER_BLOCK
-        return self.blocks * per_block
+        return reading + self.block_size / 2 * per_couple
+
+    @property
+    def cycles(self) -> float:
+        """About how many cycles one call takes."""
+        per_block = self.pairs * self._pair_cycles + self.scaling_words + _CYCLES_PER_BLOCK
+        if self.unrolled_pairs:
+            per_pass = _CYCLES_PER_PASS + 2 * (self.pixels == LARGEST_TILE)
+            per_block += self.pairs // self.unrolled_pairs * per_pass + 2 * self.pixels
+        per_channel = 2 + self.pixels * (self.endings[0].requantizer.cycles + 1)
+        return self.blocks * (per_block + self.block_size * per_channel)
 
 
 def choose_block_size(largest_tile: int, channels: int, form: WeightForm) -> int:
@@ -177,39 +214,32 @@ def _halves_fit(constants: IntegerFilter, groups: int) -> bool:
     return bool(np.all(256 * weights[:, 1::2] + weights[:, 0:-1:2] >= -(2**15)))
 
 
-def pack_constants(
-    shape: MatmulLayout, weights: NDArray[np.int8], bias: NDArray[np.int64], scaling: ChannelScaling
-) -> NDArray[np.int32]:
+def pack_weights(shape: MatmulLayout, weights: NDArray[np.int8]) -> NDArray[np.int32]:
     """`weights` are [channel, input], with the inputs in the order of the widened pairs."""
     if shape.form is WeightForm.NIBBLES:
         fours = np.pad(weights, ((0, 0), (0, -weights.shape[1] % 4))).reshape(len(weights), -1, 4)
         weights = (fours[..., :2] << NIBBLE_BITS | fours[..., 2:] & 15).reshape(len(weights), -1)
-        bias = bias << NIBBLE_BITS
 
-    spare_channels = (0, -shape.channels % shape.block_size)
-    shares_halves = shape.form in (WeightForm.MERGED, WeightForm.LONG)
-    wide = np.pad(weights.astype(np.int16), (spare_channels, (0, 0)))
-    halves = 256 * wide[1::2] + (wide[0::2] if shares_halves else wide[0::2] & 0xFF)
+    wide = np.pad(weights.astype(np.int16), ((0, -shape.channels % shape.block_size), (0, 0)))
+    halves = 256 * wide[1::2] + (wide[0::2] if shape.shares_halves else wide[0::2] & 0xFF)
     words = halves.astype("<i2").view("<i4").reshape(shape.blocks, shape.block_size // 2, -1)
+    # Sliding loads one word ahead.
+    return np.pad(words.swapaxes(1, 2).ravel(), (0, int(shape.slides)))
 
-    bias, left_shifts = np.pad(bias, spare_channels), np.pad(scaling.left_shifts, spare_channels)
-    if shares_halves:
+
+def pack_constants(
+    shape: MatmulLayout, bias: NDArray[np.int64], scaling: CoupleScaling, channels: slice
+) -> NDArray[np.int32]:
+    bias = np.pad(bias[channels], (0, -shape.channels % shape.block_size))
+    if shape.form is WeightForm.NIBBLES:
+        bias <<= NIBBLE_BITS
+    if shape.shares_halves:
         bias[1::2] = 256 * bias[1::2] + bias[0::2]
-    if shape.merged:
-        left_shifts[1::2] = MERGE_SHIFT - left_shifts[1::2]
-    columns = [*(np.pad(column, spare_channels) for column in scaling.columns), left_shifts]
-
-    parts = [bias, words.swapaxes(1, 2)]
+    biases = bias.reshape(shape.blocks, -1)
     if shape.form is WeightForm.LONG:
-        parts.insert(1, bias[1::2] >> 32)
-    if shape.scaling_words:
-        parts.append(np.column_stack(columns[: shape.scaling_words]))
-    return np.hstack([part.astype(np.int32).reshape(shape.blocks, -1) for part in parts])
+        biases = np.hstack([biases, biases[:, 1::2] >> 32])
 
-
-def left_shift_of(shape: MatmulLayout, channel: int) -> tuple[bool, int | None]:
-    """Whether an accumulator is 256 times too large and so shifts right, and any shared shift."""
-    shift = shape.requantizer.left_shift
-    if shape.merged and channel % 2:
-        return True, None if shift is None else MERGE_SHIFT - shift
-    return False, shift
+    scalings = scaling.of_couples(channels, shape.block_size).reshape(shape.blocks, -1)
+    parts = [scalings[0], biases] if shape.has_one_scale else [np.hstack([biases, scalings])]
+    layer_words = np.array(scaling.layer_words, np.int64)
+    return np.concatenate([layer_words, *(part.ravel() for part in parts)]).astype(np.int32)

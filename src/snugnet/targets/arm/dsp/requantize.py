@@ -84,7 +84,9 @@ class DspRequantizer:
         if self.shared_shift is None:
             asm.shift_right(result, shift[0])
         asm.add(result, result, self.late_zero_point)
+        return self._saturate(asm, result, free)
 
+    def _saturate(self, asm: Thumb2Routine, result: Register, free: Register) -> Register:
         (least, greatest), is_signed = self.element.limits, self.low != 0
         bits = self.element.bits if is_signed else self.element.bits - 1
         asm.saturate(result, bits, self.shared_shift or 0, signed=is_signed)
@@ -101,14 +103,22 @@ class DspRequantizer:
         value, multiplier, addend = b.bind("shifted", value), constants[0], constants[1]
         shift = constants[2] if self.shared_shift is None else self.shared_shift
 
-        def upper_word(factor: Expr) -> Expr:
-            return (b.bind("product", value.cast(INT64) * factor.cast(INT64)) >> 32).cast(INT32)
-
-        scaled = high_product(value, multiplier) if self.rounds_product else upper_word(multiplier)
+        if self.rounds_product:
+            scaled = high_product(value, multiplier)
+        else:
+            scaled = shifted_product(b, value, multiplier)
         if self.rounds_negatives:
-            addend += upper_word(constants[2]) if self._may_not_shift else value >> 31
-        result = b.bind("result", ((scaled + addend) >> shift) + self.late_zero_point)
-        return minimum(maximum(result, self.low), self.high)
+            addend += (
+                shifted_product(b, value, constants[2]) if self._may_not_shift else value >> 31
+            )
+        return self._clamped(b, ((scaled + addend) >> shift) + self.late_zero_point)
+
+    def _clamped(self, b: Builder, result: Expr) -> Expr:
+        return minimum(maximum(b.bind("result", result), self.low), self.high)
+
+
+def shifted_product(b: Builder, value: Expr, factor: Expr, shift: int = 32) -> Expr:
+    return (b.bind("product", value.cast(INT64) * factor.cast(INT64)) >> shift).cast(INT32)
 
 
 @dataclass(frozen=True)

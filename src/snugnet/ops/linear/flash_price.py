@@ -1,0 +1,39 @@
+"""Tell each convolution what flash is worth, so that kernels spend it where the time goes."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+
+from snugnet.graph.control import in_subgraphs
+from snugnet.graph.graph import Graph, Node
+from snugnet.ops.linear.convolution import Convolution, FlashPrice
+
+_CYCLES_PER_MULTIPLY = 1.5
+_TIME_PER_FLASH = 1 / 8
+"""A model gives up a hundredth of its speed for no less than eight hundredths of its flash."""
+_OTHER_BYTES = 4096
+"""Roughly what any model takes besides its weights."""
+
+
+def price_flash(graph: Graph) -> Graph:
+    """Layers of one shape may share code, and layers of equal weights may share constants."""
+    graph = in_subgraphs(graph, price_flash)
+    layers = {n: n.operator for n in graph.nodes if isinstance(n.operator, Convolution)}
+    weights = {node: operator.weight_data for node, operator in layers.items()}
+
+    pixels: Counter[Hashable] = Counter()
+    for node, operator in layers.items():
+        for shared in (operator.weights.shape, weights[node]):
+            pixels[shared] += node.output.count // node.output.shape[3]
+
+    flash = _OTHER_BYTES + sum(map(len, set(weights.values())))
+    cycles = _TIME_PER_FLASH * _CYCLES_PER_MULTIPLY * graph.multiplies / flash
+
+    def priced(node: Node) -> list[Node] | None:
+        if node not in layers or not node.output.count:
+            return None
+        operator = layers[node]
+        price = FlashPrice(cycles / pixels[operator.weights.shape], cycles / pixels[weights[node]])
+        return [replace(node, operator=replace(operator, price=price))]
+
+    return graph.rewritten(priced)
