@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from snugnet.graph.window import Window
     from snugnet.ops.custom.definition import CustomOperator
     from snugnet.pin import pin_model
+    from snugnet.quantizer import quantize
     from snugnet.sketch import Sketch
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Window",
     "compile",
     "pin_model",
+    "quantize",
 ]
 
 # These load on first use, so that `--help` and `snugnet.memory` start quickly.
@@ -39,6 +41,7 @@ _MODULES = {
     "Build": "api",
     "compile": "api",
     "pin_model": "pin",
+    "quantize": "quantizer",
     "Sketch": "sketch",
     "CustomOperator": "ops.custom.definition",
     "Window": "graph.window",

@@ -16,6 +16,7 @@ from snugnet.cli.pin import pin_command
 from snugnet.cli.plan import plan_command
 from snugnet.cli.process import EXIT_CLOSED_PIPE, exit_code
 from snugnet.cli.profile import profile_command
+from snugnet.cli.quantize import quantize_command
 from snugnet.cli.run import run_command
 
 
@@ -37,7 +38,7 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         *(compile_command, inspect_command, run_command, check_command, profile_command),
-        *(boards_command, plan_command, pin_command, install_xtensa_command),
+        *(quantize_command, boards_command, plan_command, pin_command, install_xtensa_command),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

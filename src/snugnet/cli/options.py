@@ -51,6 +51,27 @@ input_option = click.option(
     "An extra leading axis is a sequence of runs. With --hop, it may be a whole signal.",
 )
 
+signature_option = click.option(
+    "--signature",
+    metavar="NAME",
+    help="Which one of a .tflite file.  [default: serving_default, or the only one]",
+)
+shape_option = click.option(
+    "--shape",
+    multiple=True,
+    metavar="NAME=1x3x96x96",
+    help="Fix an input's free dimensions. A free batch is 1 by default.",
+)
+state_option = click.option(
+    "--state",
+    multiple=True,
+    metavar="OUT:IN",
+    help="Feed an output back to an input, by name or index, as state that starts at zero.",
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object, not a table."
+)
+
 
 def model_options(command: _Command) -> _Command:
     options = [
@@ -79,17 +100,8 @@ def model_options(command: _Command) -> _Command:
         click.option(
             "--board", metavar="BOARD", help="A board file, or a name from `snugnet boards`."
         ),
-        click.option(
-            "--signature",
-            metavar="NAME",
-            help="Which one of a .tflite file.  [default: serving_default, or the only one]",
-        ),
-        click.option(
-            "--shape",
-            multiple=True,
-            metavar="NAME=1x3x96x96",
-            help="Fix an input's free dimensions. A free batch is 1 by default.",
-        ),
+        signature_option,
+        shape_option,
         click.option("--keep-inputs", is_flag=True, help="Do not overwrite the inputs in a run."),
         click.option("--stream-input", is_flag=True, help="Push the input a row at a time."),
         click.option(
@@ -103,12 +115,7 @@ def model_options(command: _Command) -> _Command:
             metavar="N",
             help="Slide the model's window along a signal. The input is the N newest rows.",
         ),
-        click.option(
-            "--state",
-            multiple=True,
-            metavar="OUT:IN",
-            help="Feed an output back to an input, by name or index, as state that starts at zero.",
-        ),
+        state_option,
         click.option(
             "--threads",
             default=1,
@@ -118,7 +125,7 @@ def model_options(command: _Command) -> _Command:
         click.option("--self-test", is_flag=True, help="Add a function that checks a stored run."),
         click.option("--layer-hooks", is_flag=True, help="Call your functions around each layer."),
         plugin_option,
-        click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table."),
+        json_option,
     ]
     for option in reversed(options):
         command = option(command)

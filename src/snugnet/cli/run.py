@@ -54,10 +54,7 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
 
 def _sources(model: Path, board: str | None) -> Iterator[Path]:
     """The files that compiling reads."""
-    from snugnet.importers import is_onnx
+    from snugnet.importers import source_files
 
-    yield from (model, *plugin_files(), *([Path(board)] if board else []))
-    if is_onnx(model):
-        from snugnet.importers.onnx.file import data_files
-
-        yield from data_files(model)
+    yield from (*plugin_files(), *([Path(board)] if board else []))
+    yield from source_files(model)

@@ -1,7 +1,7 @@
 """File formats end here: each importer turns a model file into a graph."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -43,6 +43,15 @@ def _imported(path: Path, shapes: Mapping[str, Shape], signature: str | None) ->
 
     proto, digest = read_onnx(path)
     return replace(convert_onnx(path, proto, shapes), sha256=digest)
+
+
+def source_files(path: Path) -> Iterator[Path]:
+    """The model's file, and any others that hold its weights."""
+    yield path
+    if is_onnx(path):
+        from snugnet.importers.onnx.file import data_files
+
+        yield from data_files(path)
 
 
 def is_onnx(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,14 @@ from snugnet.runners.runner import Runner
 from snugnet.sliding.signal import Signal
 from snugnet.support.errors import InputError
 from snugnet.support.text import counted, quoted
+
+
+class TakesInputs(Protocol):
+    @property
+    def inputs(self) -> Sequence[Tensor]: ...
+
+    @property
+    def signal(self) -> Signal | None: ...
 
 
 def run_all(
@@ -29,7 +37,7 @@ def run_all(
     return outputs
 
 
-def checked_runs(program: Program | GpuProgram, arrays: Sequence[ArrayLike]) -> list[NDArray[Any]]:
+def checked_runs(program: TakesInputs, arrays: Sequence[ArrayLike]) -> list[NDArray[Any]]:
     """The arrays in the model's types, each with a leading axis of at least one run."""
     inputs, runs = _checked_inputs(program, arrays)
     if runs == (0,):
@@ -38,7 +46,7 @@ def checked_runs(program: Program | GpuProgram, arrays: Sequence[ArrayLike]) -> 
 
 
 def _checked_inputs(
-    program: Program | GpuProgram, arrays: Sequence[ArrayLike]
+    program: TakesInputs, arrays: Sequence[ArrayLike]
 ) -> tuple[list[NDArray[Any]], Shape]:
     """The arrays in the model's types, and their leading axis of runs, if they have one."""
     if len(arrays) != len(program.inputs):

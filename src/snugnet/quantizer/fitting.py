@@ -1,0 +1,57 @@
+"""Rounds the layers in order, each against the inputs that the quantized ones before give it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from snugnet.quantizer.moments import measure_moments
+from snugnet.quantizer.network import Array, PlannedWeights, QuantizationPlan, WeightedLayer
+from snugnet.quantizer.rounding import round_weights
+from snugnet.quantizer.simulation import Simulation
+
+_ROOM_OF_A_SUM = 2.0**30
+"""Half of what int32 holds, since rounding changes the weights and the bias a little."""
+_LEAST_FACTOR = 2.0**-24
+"""From a sum's steps to a result's. A channel of zeros would otherwise have no scale."""
+
+
+def fit_weights(
+    simulation: Simulation, plan: QuantizationPlan, int4: Collection[WeightedLayer] = ()
+) -> QuantizationPlan:
+    """The plan has its grids, and float weights."""
+    exact, layers = replace(plan, grids={}), simulation.network.layers
+    for number, layer in enumerate(layers):
+        simulation.progress(f"Rounding the weights of layer {number + 1} of {len(layers)}")
+        weights = plan.weights_of(layer)
+        if plan.activation_bits(layer) < 32:
+            moments = measure_moments(simulation, layer, exact, plan)
+            bits, least = 4 if layer in int4 else 8, _least_scales(layer, plan)
+            weights = round_weights(weights, moments, bits, least, layer.has_channel_scales)
+        plan = replace(plan, weights={**plan.weights, layer: weights})
+    return plan
+
+
+def rounded_alone(
+    simulation: Simulation, plan: QuantizationPlan, layer: WeightedLayer, bits: int
+) -> PlannedWeights:
+    """As if every other layer stayed float."""
+    exact = replace(plan, grids={})
+    moments, least = measure_moments(simulation, layer, exact, exact), _least_scales(layer, plan)
+    return round_weights(plan.weights_of(layer), moments, bits, least, layer.has_channel_scales)
+
+
+def _least_scales(layer: WeightedLayer, plan: QuantizationPlan) -> Array:
+    """The finest scales with which the bias, and on int16 maybe each sum, fits 32 bits."""
+    own, is_wide = plan.weights_of(layer), plan.activation_bits(layer) == 16
+    sources, results = (
+        [grid.widened() if is_wide else grid for grid in map(plan.grids_by_key.__getitem__, keys)]
+        for keys in (layer.sources, layer.results)
+    )
+    step = min(grid.scale for grid in sources)
+
+    reach = np.zeros(own.scales.shape) if own.bias is None else np.abs(own.bias) / step
+    if is_wide and layer.sum_bits == 32:
+        reach = reach + 32768 * np.abs(own.real).sum(axis=2, dtype=float)
+    finest = _LEAST_FACTOR * max((grid.scale for grid in results), default=step) / step
+    return np.asarray(np.maximum(reach / _ROOM_OF_A_SUM, finest))

@@ -1,0 +1,136 @@
+"""The quantizer's stages in order, and `snugnet.quantize`."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from snugnet.graph.passes.feed_back import feed_back, resolve_pair
+from snugnet.graph.tensor import Tensor
+from snugnet.importers import source_files
+from snugnet.options import Options, Shapes
+from snugnet.pipeline import Job, Progress
+from snugnet.quantizer.budget import Budgeted, fit_in_flash
+from snugnet.quantizer.costs import Builds, cost_of, flash_of
+from snugnet.quantizer.equalizing import equalize
+from snugnet.quantizer.fitting import fit_weights
+from snugnet.quantizer.formats import open_network
+from snugnet.quantizer.ranges import find_grids
+from snugnet.quantizer.reporting import describe_errors, describe_plan
+from snugnet.quantizer.samples import checked_samples, split_samples
+from snugnet.quantizer.simulation import Simulation
+from snugnet.quantizer.widths import choose_widths
+from snugnet.support import limits
+from snugnet.support.arguments import expect
+from snugnet.support.errors import InputError
+from snugnet.support.files import refuse_to_overwrite, write_files
+from snugnet.support.locking import compiler_lock
+from snugnet.support.sizes import parse_size
+from snugnet.targets.registry import find_target
+
+DEFAULT_TARGET = "cortex-m4"
+"""Not `generic`, which has no instructions to count."""
+
+SampleReader = Callable[[Sequence[Tensor]], tuple[Sequence[ArrayLike], ArrayLike | None]]
+"""Given the model's inputs, an array for each, and any labels."""
+
+
+@compiler_lock()
+def quantize(
+    model: str | os.PathLike[str],
+    inputs: ArrayLike | Sequence[ArrayLike],
+    output: str | os.PathLike[str],
+    *,
+    labels: ArrayLike | None = None,
+    target: str | None = None,
+    flash: int | str | None = None,
+    signature: str | None = None,
+    shape: Shapes = (),
+    state: Iterable[str] = (),
+) -> dict[str, Any]:
+    """Write an integer model in the format of a float one, and return the report of `--json`.
+
+    Args:
+        inputs: An array of samples, or for a model with several inputs a list of one for each.
+        labels: The class of each sample, for accuracies.
+        target: The core whose sizes and instructions count. By default "cortex-m4".
+        flash: A limit on code and constants, in bytes or as text such as "72K".
+        signature, shape, state: As for `compile`.
+
+    Raises:
+        InputError: The model, the samples or an option cannot be used.
+        DoesNotFitError: Even int4 weights do not fit in `flash`.
+    """
+
+    def read(tensors: Sequence[Tensor]) -> tuple[Sequence[Any], ArrayLike | None]:
+        is_one_each = isinstance(inputs, list | tuple) and (len(tensors) > 1 or len(inputs) == 1)
+        return (inputs if is_one_each else [inputs]), labels  # type: ignore[return-value]
+
+    options = Options.checked(None, None, state=state, shape=shape, signature=signature)
+    target = None if target is None else expect.text("target", target)
+    job = Job(expect.path("the model", model), target, None, options)
+    return quantize_file(job, read, expect.path("the output", output), flash)
+
+
+def quantize_file(
+    job: Job,
+    read_samples: SampleReader,
+    output: Path,
+    flash: int | str | None,
+    progress: Progress = lambda stage: None,
+) -> dict[str, Any]:
+    job = replace(job, target=job.target or DEFAULT_TARGET)
+    limit = parse_size(flash) if isinstance(flash, str) else flash
+    if find_target(job.target_name, 1).gpu_dialect:
+        raise InputError(f"{job.target_name} has no flash to measure. Give a CPU as --target.")
+    refuse_to_overwrite(output, source_files(job.model))
+
+    with limits.of_file(job.model):
+        model = job.read()
+    graph, network = model.require_graph(), open_network(model)
+    if not network.activations:
+        raise InputError(
+            f"{job.model}: this model has no layer of float weights that has an integer form, "
+            "so there is nothing to quantize."
+        )
+    fed_graph = feed_back(graph, job.options.state)
+    samples = checked_samples(fed_graph, *read_samples(fed_graph.inputs))
+    calibration, held = split_samples(samples, is_sequence=bool(fed_graph.state))
+    fed_back = {into: out for out, into in (resolve_pair(graph, x) for x in job.options.state)}
+    simulation = Simulation(network, graph, fed_back, calibration, progress)
+
+    exact = equalize(simulation)
+    widths = choose_widths(simulation, exact, find_grids(simulation, exact))
+    plans = [replace(exact, grids=grids) for grids in widths.choices]
+    with tempfile.TemporaryDirectory(prefix="snugnet-") as folder:
+        builds = Builds(job, Path(folder, job.model.name))
+        if limit is None:
+            result = Budgeted(fit_weights(simulation, plans[0]), {})
+        else:
+            result = fit_in_flash(
+                simulation, plans, limit, lambda plan: flash_of(builds.of(network.write(plan)))
+            )
+        content = network.write(result.plan)
+
+        progress("Comparing the models")
+        found = builds.outputs(content, held.arrays)
+        errors = describe_errors(replace(simulation, samples=held), fed_graph.outputs, found)
+        progress("Measuring both builds")
+        after = cost_of(builds.of(content), held.arrays)
+    before = cost_of(job.compile(), held.arrays)
+
+    write_files({output: content})
+    return {
+        "output": str(output),
+        "target": job.target_name,
+        "calibration_samples": len(calibration),
+        "held_samples": len(held),
+        **errors,
+        **describe_plan(network, result, widths),
+        "before": before,
+        "after": after,
+    }

@@ -1,0 +1,84 @@
+"""Chooses int8, int16 or float for each activation, by what rounding it does to the outputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from snugnet.quantizer.network import Activation, Grid, QuantizationPlan
+from snugnet.quantizer.ranges import Grids
+from snugnet.quantizer.simulation import Simulation
+
+_SUFFERING = 0.1**2
+"""A loss at which an activation gets more bits, whatever they cost."""
+_NEGLIGIBLE = 0.005**2
+_LEAST_SHARE = 0.05
+_SHARE_FOR_WORK = 4
+"""Otherwise its share of the loss must be so many times its share of the work."""
+_MOST_TRIALS = 96
+
+
+@dataclass(frozen=True)
+class Widths:
+    choices: Sequence[Mapping[Activation, Grid]]
+    """The best first. The others have less int16, whose kernels and weights take flash."""
+    losses: Mapping[Activation, Mapping[int, float]]
+    """By bits, where they were tried."""
+
+
+def choose_widths(simulation: Simulation, exact: QuantizationPlan, grids: Grids) -> Widths:
+    usual = {activation: each[activation.widths[0]] for activation, each in grids.items()}
+    narrow = [activation for activation, grid in usual.items() if grid.bits == 8]
+    losses = {
+        activation: {8: loss}
+        for activation, loss in _losses(simulation, exact, narrow, usual).items()
+    }
+
+    needed = dict(usual)
+    for activation in (each for each in narrow if losses[each][8] >= _SUFFERING):
+        del needed[activation]
+        if wide := grids[activation].get(16):
+            losses[activation][16] = simulation.loss(replace(exact, grids={activation: wide}))
+            if losses[activation][16] < _SUFFERING:
+                needed[activation] = wide
+
+    rest = {each: losses[each][8] for each in narrow if losses[each][8] < _SUFFERING}
+    best = needed | {each: grids[each][16] for each in _worth_widening(rest, list(grids))}
+    plain = {activation: usual[activation] for activation in needed}
+    choices = [best, needed, plain]
+    return Widths([each for at, each in enumerate(choices) if each not in choices[:at]], losses)
+
+
+def _losses(
+    simulation: Simulation,
+    exact: QuantizationPlan,
+    activations: Sequence[Activation],
+    grids: Mapping[Activation, Grid],
+) -> dict[Activation, float]:
+    """Of very many, neighbours are tried together and share their loss, unless it is large."""
+    size = -(-len(activations) // _MOST_TRIALS) or 1
+    pending = [activations[at : at + size] for at in range(0, len(activations), size)][::-1]
+    losses: dict[Activation, float] = {}
+    while pending:
+        simulation.progress(f"Trying int8 on tensor {len(losses) + 1} of {len(activations)}")
+        some = pending.pop()
+        loss = simulation.loss(replace(exact, grids={each: grids[each] for each in some}))
+        if len(some) > 1 and loss >= _SUFFERING:
+            pending += [some[len(some) // 2 :], some[: len(some) // 2]]
+        else:
+            losses |= dict.fromkeys(some, loss / len(some))
+    return losses
+
+
+def _worth_widening(
+    losses: Mapping[Activation, float], everything: Sequence[Activation]
+) -> list[Activation]:
+    """Those that cause much of the loss, take little of the time, and are not the largest."""
+    total, work = sum(losses.values()), sum(each.work for each in everything)
+    largest = max((each.elements for each in everything), default=0)
+    return [
+        activation
+        for activation, loss in losses.items()
+        if total > _NEGLIGIBLE
+        and 16 in activation.widths
+        and 2 * activation.elements <= largest
+        and loss / total >= max(_LEAST_SHARE, _SHARE_FOR_WORK * activation.work / max(work, 1))
+    ]
