@@ -9,7 +9,6 @@ from snugnet.graph.control import in_subgraphs
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.passes.feed_back import feed_back
 from snugnet.graph.passes.fold_neighbours import fold_neighbours
-from snugnet.graph.passes.patch_state import patch_state
 from snugnet.graph.passes.protect_carried import protect_carried
 from snugnet.graph.passes.protect_from_updates import protect_from_updates
 from snugnet.graph.passes.read_by_rows import read_by_rows
@@ -30,6 +29,7 @@ from snugnet.ops.linear.hops import hops_as_rows
 from snugnet.ops.linear.shared_weights import mark_shared_weights
 from snugnet.ops.linear.volumes import stack_volumes
 from snugnet.ops.movement.merging import merge_moves
+from snugnet.ops.recurrent.steps_as_rows import steps_as_rows
 from snugnet.ops.signal.spectra.fusion import fuse_spectra
 from snugnet.ops.signed_bytes import with_signed_bytes
 from snugnet.options import Options
@@ -110,10 +110,11 @@ def prepare(source: Graph, target: Target, options: Options, *, folds: bool) -> 
 
 
 def schedulable(variant: Graph, options: Options) -> Graph:
-    graph = patch_state(protect_from_updates(replace(variant, keeps_inputs=options.keep_inputs)))
+    graph = protect_from_updates(replace(variant, keeps_inputs=options.keep_inputs))
     if options.stream_input:
         graph = stream_input(graph)
-    return price_flash(stack_volumes(histories_as_rows(flatten_covering_filters(graph))))
+    graph = stack_volumes(histories_as_rows(flatten_covering_filters(graph)))
+    return price_flash(steps_as_rows(graph))
 
 
 def streamable(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ import pytest
 
 import snugnet
 from snugnet import preparation
-from snugnet.graph.passes.patch_state import patch_state
+from snugnet.graph.passes.protect_from_updates import protect_from_updates
 from support import needs
 from support.builds import STRICT_C99, WARNINGS, check
 from support.commands import command
@@ -37,9 +37,10 @@ def plant(monkeypatch, damaged):
     """Every graph that is scheduled has what `damaged` makes of each of its states."""
 
     def faulty(graph):
-        return patch_state(replace(graph, state=tuple(map(damaged, graph.state))))
+        graph = protect_from_updates(graph)
+        return replace(graph, state=tuple(map(damaged, graph.state)))
 
-    monkeypatch.setattr(preparation, "patch_state", faulty)
+    monkeypatch.setattr(preparation, "protect_from_updates", faulty)
 
 
 def starts_wrong(state):

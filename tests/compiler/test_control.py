@@ -12,6 +12,7 @@ from support.builds import (
     kernel_names,
     run_on_target,
 )
+from support.ownership import run_watched
 from support.reference import assert_same, litert_outputs
 from support.subgraphs import Nesting
 
@@ -216,3 +217,11 @@ def test_a_list_is_filled_where_it_lies(target):
     code = compile_model(content, target).code
     assert_same(run_on_target(code, samples), litert_outputs(content, samples))
     assert code.program.ram_bytes < 4 * 20 * (4 + 8 * 1.5)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", pytest.param("esp32", marks=pytest.mark.sweep)])
+def test_layers_in_subgraphs_read_only_their_own_bytes(target):
+    m, outputs = nested_model("int8")
+    content, samples = m.content(outputs), m.samples(3)
+    compilation = compile_model(content, target)
+    assert_same(run_watched(compilation, samples), litert_outputs(content, samples))

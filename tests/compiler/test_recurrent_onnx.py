@@ -61,11 +61,11 @@ class Cells:
         opsets = [helper.make_opsetid("", 14)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
 
-    def compiled(self, folder, target):
+    def compiled(self, folder, target, **options):
         path = folder / "net.onnx"
         path.write_bytes(self.content())
         graph = import_model(path).require_graph()
-        return compile_graph(graph, find_target(target), "net", Options())
+        return compile_graph(graph, find_target(target), "net", Options(**options))
 
     def actual(self, folder, target="generic"):
         return run_on_target(self.compiled(folder, target).code, list(self.samples.values()))
@@ -127,7 +127,7 @@ def two_stacked_cells(steps):
     return m
 
 
-def test_stacked_cells_write_their_histories_over_each_other(tmp_path):
+def test_stacked_cells_take_turns(tmp_path):
     m = two_stacked_cells(steps=40)
     compilation = m.compiled(tmp_path, "generic")
     assert compilation.schedule.ram_bytes < 1.25 * 40 * UNITS * 4
@@ -135,10 +135,9 @@ def test_stacked_cells_write_their_histories_over_each_other(tmp_path):
 
 
 @looking_ahead_in_short_sequences()
-def test_inputs_multiplied_ahead_may_already_be_overwritten(tmp_path):
-    """The last product takes some earlier steps again, and its results for those go unused."""
+def test_the_last_product_ahead_takes_some_earlier_steps_again(tmp_path):
     m = two_stacked_cells(steps=17)
-    compilation = m.compiled(tmp_path, "cortex-m4")
+    compilation = m.compiled(tmp_path, "cortex-m4", optimize="speed")
     assert kernel_names(compilation).count("fpu-ahead") == 2
     assert_same(run_on_target(compilation.code, [m.samples["x"]]), m.expected())
 
@@ -149,7 +148,7 @@ def test_inputs_multiplied_ahead_in_both_directions(tmp_path):
     m.samples["x"] = m.values(RUNS, 17, 1, DEPTH)
     m.add("GRU", linear_before_reset=1, **BOTH)
     m.add("GRU", direction="reverse")
-    compilation = m.compiled(tmp_path, "cortex-m4")
+    compilation = m.compiled(tmp_path, "cortex-m4", optimize="speed")
     assert kernel_names(compilation).count("fpu-ahead") == 3
     assert_same(run_on_target(compilation.code, [m.samples["x"]]), m.expected())
 

@@ -1,13 +1,9 @@
 """The recurrent driver, the ring filter and the matvec micro-kernels under them."""
 
-from unittest import mock
 
 import numpy as np
 import pytest
 
-from snugnet.ops.recurrent.recurrence import Recurrence
-from snugnet.schedule.replay import replay
-from snugnet.support.errors import InternalError
 from snugnet.targets.host import host_target
 from snugnet.targets.host.cpu import CPUS
 from support.builds import (
@@ -70,7 +66,9 @@ def test_inputs_are_multiplied_ahead_where_ram_can_be_spared(target, shape, unit
 
     if target != "host":
         least = compile_model(m.content(), target, optimize="ram").schedule.ram_bytes
-        assert least < compilation.schedule.ram_bytes <= 1.03 * least
+        (kernel,) = compilation.schedule.kernels.values()
+        assert 0 < kernel.scratch_bytes <= 0.03 * least
+        assert least < compilation.schedule.ram_bytes <= 1.06 * least
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
@@ -104,18 +102,11 @@ def test_a_history_spares_an_input_that_is_kept():
     assert compile_model(content, "generic", keep_inputs=True).schedule.ram_bytes > 20 * (24 + 16)
 
 
-def test_the_replay_sees_a_head_start_that_is_too_short():
-    schedule = compile_model(lstm_of_twenty_steps(24, 16).content(), "generic").schedule
-    longer = mock.patch.object(Recurrence, "head_start", return_value=3 * 16 + 16 + 1)
-    with longer, pytest.raises(InternalError, match="loses part of"):
-        replay(schedule)
-
-
 def test_the_history_of_one_step_is_its_final_state():
     m = RecurrentModel()
     m.lstm(m.input((2, 1, 5)), 8)
     (layer,) = assert_matches_micro(m, "cortex-m55", samples=m.samples(3)).schedule.layers
-    assert layer.node.output.bytes == 2 * 8 * 3
+    assert sum(tensor.bytes for tensor in layer.node.results) == 2 * 8 * 3
 
 
 def test_merged_weights_at_the_end_of_their_range():

@@ -1,7 +1,8 @@
 """Watch every load and store of emulated code, and know which layer owns each byte.
 
 It takes from the compiler only the graph and the order of the calls. Where anything lies, and for
-how long, it learns from the machine code's own accesses.
+how long, it learns from the machine code's own accesses. Where the driver itself copies, around
+subgraphs and for state, the code is built with layer hooks, which say whose turn it is.
 
 PIE loads the aligned blocks around the bytes that it wants. So the ESP32-S3's code runs twice. On
 an ESP32, where the same calls take their portable bodies, each byte that is read must be the
@@ -13,9 +14,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from snugnet.codegen.hooks import profiled_parts
+from snugnet.graph.control import Branch, Loop
 from snugnet.graph.structure import is_layout
 from snugnet.runners import toolchain
+from snugnet.runners.profiling import with_marked_layers
 from snugnet.runners.xtensa.runner import XtensaRunner
+from snugnet.schedule.placed import subgraphs_of
+from snugnet.schedule.steps import Layer
 from snugnet.schedule.workspace import CURSOR
 from snugnet.targets.registry import find_target
 from support import needs
@@ -33,6 +39,8 @@ class OwnershipError(AssertionError):
 def run_watched(compilation, samples):
     """Run as `run_all` does, on a workspace of garbage. A read of another's byte raises."""
     code, schedule = compilation.code, compilation.schedule
+    if any(map(subgraphs_of, schedule.layers)) or any(s.is_copied for s in schedule.graph.state):
+        code = with_marked_layers(compilation.code_to_profile(layer_hooks=True))
     if code.target.name != "esp32-s3":
         return _Watcher(code, schedule).run_all(samples)
 
@@ -43,6 +51,49 @@ def run_watched(compilation, samples):
     return outputs
 
 
+class _Writers:
+    """The nodes whose bytes each node may read, at any depth. None is the caller or the driver."""
+
+    def __init__(self, schedule):
+        self.producers, self.borrowed = {}, {}
+        self.state = {state.current: state.value for state in schedule.graph.state}
+        self.inner_outputs = {}
+        for each in schedule.with_subgraphs():
+            self.producers |= {t: node for node in each.graph.nodes for t in node.results}
+            for layer in each.layers:
+                graphs = [inner.graph for inner in subgraphs_of(layer)]
+                self.inner_outputs[layer.node] = [t for graph in graphs for t in graph.outputs]
+                for graph in graphs:
+                    self.lend(layer.node, graph)
+
+    def lend(self, node, graph):
+        """What a loop carries lies in its own results. What a body captures keeps its tensor."""
+        given = list(node.inputs[isinstance(node.operator, Branch) :])
+        if isinstance(node.operator, Loop):
+            given[: node.operator.carried] = [node.output] * node.operator.carried
+        pairs = enumerate(zip(graph.inputs, given, strict=True))
+        self.borrowed |= {own: node.starts.get(n, t) for n, (own, t) in pairs if own is not t}
+
+    def read_by(self, node):
+        return self.of([*node.inputs, *self.inner_outputs[node]])
+
+    def of(self, tensors, of_earlier_run=False):
+        found = set()
+        for tensor in tensors:
+            node = self.producers.get(tensor)
+            if tensor in self.borrowed:
+                found |= self.of([self.borrowed[tensor]], of_earlier_run)
+            elif node is not None and is_layout(node):
+                found |= self.of(node.inputs, of_earlier_run)
+            elif tensor.data is None:
+                found.add(node)
+                if node is not None and node.operator.patches:
+                    found |= self.of(node.inputs[:1], of_earlier_run)
+                if tensor in self.state and not of_earlier_run:
+                    found |= self.of([self.state[tensor]], of_earlier_run=True)
+        return found
+
+
 class _Watcher:
     def __init__(self, code, schedule, block_sizes=()):
         self.block_sizes = block_sizes
@@ -51,14 +102,21 @@ class _Watcher:
         gcc = toolchain.cross_gcc(code.target) or needs.missing(f"no GCC for {code.target.name}")
         self.runner = runner = emulator(code, gcc, ["-fno-if-conversion", "-fno-if-conversion2"])
         self.calls = [step.layer.node for step in schedule.steps if step.layer.node.inputs]
-        self.numbers = {node: number for number, node in enumerate(dict.fromkeys(self.calls))}
-        self.producers = {node.output: node for node in schedule.graph.nodes}
-        self.sources = {node: self.writers_of(node.inputs) for node in self.numbers}
-        self.outputs = [self.writers_of([tensor]) for tensor in schedule.graph.outputs]
+        self.parts = profiled_parts(schedule) if code.program.hooked_layers else []
+        nodes = [layer.node for each in schedule.with_subgraphs() for layer in each.layers]
+        self.numbers = {node: number for number, node in enumerate(nodes)}
+
+        def numbered(nodes):
+            return {self.numbers.get(node, CALLER) for node in nodes}
+
+        writers = _Writers(schedule)
+        self.sources = {node: numbered(writers.read_by(node)) for node in nodes}
+        self.sources[None] = numbered(writers.of(writers.state.values()))
+        self.outputs = [numbered(writers.of([tensor])) for tensor in schedule.graph.outputs]
 
         self.base, size = runner.symbols["net_workspace"], schedule.workspace.used_bytes
         self.owner, self.written_in = [NOBODY] * size, [-1] * size
-        self.call, self.fault = -1, None
+        self.call, self.node, self.fault = -1, None, None
         runner.write(self.base, np.random.default_rng(0).bytes(size))
         runner.reset()
 
@@ -68,6 +126,8 @@ class _Watcher:
             for symbol, address in runner.symbols.items()
             if re.sub(r"^net_|_\d+$", "", symbol) in names
         ]
+        if self.parts:
+            kernels = [runner.symbols[f"net_layer_{side}"] for side in ("begin", "end")]
 
         # The cursor of a pushed input is the driver's own.
         cursor = schedule.workspace.offsets.get(CURSOR, size)
@@ -80,8 +140,12 @@ class _Watcher:
 
     def watch_unicorn(self, kernels, workspace):
         unicorn, add = needs.package("unicorn"), self.runner.cpu.hook_add
+
+        def enter(cpu, address, *_):
+            self.enter(address, cpu.reg_read(self.runner._isa.first_argument))
+
         for address in kernels:
-            add(unicorn.UC_HOOK_BLOCK, self.enter, begin=address & ~1, end=address & ~1)
+            add(unicorn.UC_HOOK_BLOCK, enter, begin=address & ~1, end=address & ~1)
         extent = {"begin": workspace.start, "end": workspace.stop - 1}
         add(unicorn.UC_HOOK_MEM_READ, lambda *event: self.load(*event[2:4]), **extent)
         add(unicorn.UC_HOOK_MEM_WRITE, lambda *event: self.store(*event[2:4]), **extent)
@@ -89,18 +153,6 @@ class _Watcher:
     def watch_xtensa(self, kernels, workspace):
         handlers = (self.enter, self.load, self.store)
         self.runner.machine.watch(lambda event, *rest: handlers[event](*rest), kernels, workspace)
-
-    def writers_of(self, tensors):
-        found = set()
-        for tensor in tensors:
-            node = self.producers.get(tensor)
-            if node is not None and is_layout(node):
-                found |= self.writers_of(node.inputs)
-            elif tensor.data is None:
-                found.add(self.numbers.get(node, CALLER))
-                if node is not None and node.operator.patches:
-                    found |= self.writers_of(node.inputs[:1])
-        return found
 
     def run_all(self, samples):
         runs = [self.run(sample) for sample in zip(*samples, strict=True)]
@@ -111,7 +163,7 @@ class _Watcher:
         outputs = self.runner.run(sample)
         if self.fault:
             raise OwnershipError(self.fault)
-        assert self.call == len(self.calls) - 1
+        assert self.parts or self.call == len(self.calls) - 1
 
         for number, (output, writers) in enumerate(zip(outputs, self.outputs, strict=True)):
             start = self.runner.call(f"output_{number}") - self.base
@@ -119,8 +171,16 @@ class _Watcher:
                 raise OwnershipError(f"output {number} was overwritten")
         return outputs
 
-    def enter(self, *_):
+    def enter(self, address, argument):
         self.call += 1
+        if not self.parts:
+            self.node = self.calls[self.call]
+            return
+        part, begins = (
+            self.parts[argument],
+            address | 1 == self.runner.symbols["net_layer_begin"] | 1,
+        )
+        self.node = part.node if begins and isinstance(part, Layer) else None
 
     def claim(self, address, size, owner):
         start = address - self.base
@@ -129,21 +189,23 @@ class _Watcher:
 
     def store(self, address, size):
         if address not in self.cursor:
-            self.claim(address, size, self.numbers[self.calls[self.call]])
+            self.claim(address, size, self.numbers.get(self.node, CALLER))
 
     def load(self, address, size):
         if address in self.cursor:
             return
-        node, start = self.calls[self.call], address - self.base
+        node, start = self.node, address - self.base
         read = range(start, min(start + size, len(self.owner)))
         foreign = [at for at in read if not self.may_read(node, at)]
         is_excess = size in self.block_sizes and len(foreign) < len(read)
         if foreign and not (is_excess or self.fault):
-            at = foreign[0]
-            self.fault = f"{node.origin} read byte {at}, which layer {self.owner[at]} owns"
+            at, reader = foreign[0], node.origin if node else "the driver"
+            self.fault = f"{reader} read byte {at}, which layer {self.owner[at]} owns"
 
     def may_read(self, node, at):
-        is_own = self.owner[at] == self.numbers[node] and (
-            self.written_in[at] == self.call or node.operator.accumulates
+        is_own = self.owner[at] == self.numbers.get(node) and (
+            self.written_in[at] == self.call
+            or node.is_sequential
+            or isinstance(node.operator, Loop)
         )
         return is_own or self.owner[at] in self.sources[node]

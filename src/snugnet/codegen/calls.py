@@ -178,7 +178,7 @@ class PhaseWriter:
             return self.addresses.of_constant(argument, self.names[layer].then(meaning), type)
 
         reader = self._reader(layer, argument, meaning.removesuffix("_rows"), record)
-        if isinstance(argument, Scratch) or argument.role is Role.OUTPUT:
+        if isinstance(argument, Scratch) or argument.role in (Role.OUTPUT, Role.CARRIED):
             return self.addresses.of_workspace(reader.value(), type, reader.field.values)
         if not isinstance(type, Pointer):
             return reader.value()
@@ -245,5 +245,5 @@ class _FieldReader:
     def _fixed(self, value: int) -> Expr:
         if isinstance(self.argument, Scratch):
             return self.name.offset(value, self.argument.bytes)
-        is_offset = self.argument.role in (Role.OUTPUT, Role.ROWS, Role.WHOLE)
+        is_offset = self.argument.role in (Role.OUTPUT, Role.ROWS, Role.WHOLE, Role.CARRIED)
         return self.name.offset(value) if is_offset else self.name.number(value)

@@ -1,7 +1,7 @@
 """Nodes and graphs."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,25 @@ class Node:
         """The tensor whose rows number the node's work."""
         return self.inputs[0] if self.operator.accumulates else self.output
 
+    @cached_property
+    def carried(self) -> tuple[Tensor, ...]:
+        return tuple(carry.tensor for carry in self.operator.carries(self))
+
+    @cached_property
+    def starts(self) -> Mapping[int, Tensor]:
+        """The operands that only the first row reads, each with what is carried on from it."""
+        carries = self.operator.carries(self)
+        return {start: tensor for tensor, start in carries if start is not None}
+
+    @cached_property
+    def results(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys((self.output, *self.carried)))
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether a row depends on those before it."""
+        return self.operator.accumulates or bool(self.carried)
+
     def reads(self, *types: str) -> bool:
         """Whether every input has one of these types."""
         return all(tensor.dtype.name in types for tensor in self.inputs)
@@ -60,7 +79,7 @@ class State:
     value: Tensor
     initial: NDArray[Any]
     is_patched: bool = False
-    """The one reader of `current` turns it into `value` where it lies."""
+    """The schedule writes `value` where `current` lay."""
 
     @property
     def is_copied(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,14 @@ class RowAccess:
         return self.window.taps(y) if self.sources is None else self.sources[y]
 
 
+class Carry(NamedTuple):
+    """A result that is whole from a node's first row to its last, each of which updates it."""
+
+    tensor: Tensor
+    start: int | None = None
+    """The operand that it starts as. Only the first row reads that, so it may lie there."""
+
+
 class Site(Protocol):
     """Where an operator's definition is written: a line of the output, along its last axis."""
 
@@ -48,7 +56,7 @@ class Site(Protocol):
         """The output's line, for an operator that writes it itself."""
 
     def whole(self, operand: int) -> Buffer:
-        """An input that declares no row access."""
+        """An input that declares no row access. What the node carries follows the inputs."""
 
     def row(self, operand: int, tap: Expr | int = 0) -> Buffer:
         """One row of an input's window."""
@@ -134,12 +142,12 @@ class Operator(ABC):
         """If the node only moves elements: boxes that cover the output, each element once."""
         return ()
 
-    def head_start(self, node: Node) -> int | None:
-        """For a node of one row: the bytes by which its output must start before its first input.
+    def carries(self, node: Node) -> Sequence[Carry]:
+        """What each row hands to the next. These are further results, unless one is the output.
 
-        From there on, it writes only over parts of that input with which it has finished.
+        The rows of such a node run in order, and only the last passes before scheduling make one.
         """
-        return None
+        return ()
 
     def is_channelwise(self, node: Node) -> bool:
         """Whether the definition also holds for a ramp of channels, and then gives a vector."""

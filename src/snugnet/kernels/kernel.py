@@ -50,6 +50,8 @@ class Role(Enum):
     ROWS = auto()
     """The first row read, or for a window of several taps an array with one for each."""
     WHOLE = auto()
+    CARRIED = auto()
+    """One of the tensors that the node carries, which the port's operand numbers."""
     COUNT = auto()
     FIRST_ROW = auto()
     ROWS_INSIDE = auto()
@@ -148,6 +150,7 @@ class RowFrame:
         self.output = builder.output("output", DType.of(output.dtype), (rows, output.row_elements))
         self.ports[self.output.data] = Port(Role.OUTPUT)
         self.inputs = [self._declare_input(operand) for operand in range(len(node.inputs))]
+        self.carried = [self._declare_carried(number) for number in range(len(node.carried))]
         self.count = const(max(counts))
         if len(self.counts) > 1:
             self.count = self._declare("count", Port(Role.COUNT))
@@ -195,6 +198,12 @@ class RowFrame:
         if access is not None and not access.window.is_padded:
             return const(access.window.size)
         return self._declare("rows_inside", Port(Role.ROWS_INSIDE, operand))
+
+    def _declare_carried(self, number: int) -> Buffer:
+        tensor = self.node.carried[number]
+        buffer = self.builder.output(f"carried_{number}", DType.of(tensor.dtype), tensor.shape)
+        self.ports[buffer.data] = Port(Role.CARRIED, number)
+        return buffer
 
     def _declare_input(self, operand: int) -> Buffer:
         tensor, access = self.node.inputs[operand], self.node.row_access(operand)

@@ -55,7 +55,7 @@ class _RowSite:
         return self.frame.builder
 
     def whole(self, operand: int) -> Buffer:
-        return self.frame.inputs[operand]
+        return [*self.frame.inputs, *self.frame.carried][operand]
 
     def row(self, operand: int, tap: Expr | int = 0) -> Buffer:
         pointer = self.frame.row_pointer(operand, tap, self.output_row)

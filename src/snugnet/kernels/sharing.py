@@ -17,7 +17,7 @@ from snugnet.ops.custom.operator import Custom
 def shared(kernel: RowKernel, node: Node, division_for: Callable[[int], RowKernel]) -> RowKernel:
     """`division_for` chooses for a layer whose calls have at most some rows."""
     # A custom operator may call C that is not safe to run twice at once.
-    if node.operator.accumulates or isinstance(node.operator, Custom):
+    if node.is_sequential or isinstance(node.operator, Custom):
         return kernel
 
     chosen = cache(division_for)

@@ -15,7 +15,8 @@ from snugnet.graph.graph import Graph
 from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
-from snugnet.schedule.in_place import Homes, find_homes, home_of
+from snugnet.schedule.in_place import Homes, home_of
+from snugnet.schedule.patched_state import patch_state
 from snugnet.schedule.steps import Step
 
 
@@ -57,18 +58,18 @@ class Blocks:
 
 def cut_into_steps(
     graph: Graph, regions: Regions, turns: Sequence[Step]
-) -> tuple[list[Step], Blocks]:
-    """The blocks of a schedule, and its steps, none of whose pointers leaves its block."""
+) -> tuple[Graph, list[Step], Blocks]:
+    """The graph with its state patched, steps whose pointers stay in a block, and the blocks."""
     even = [step for turn in turns for step in turn.split_evenly()]
+    graph, homes = patch_state(graph, regions, even)
     contiguous = [regions.span(t) for t in (*graph.filled_before, *graph.needed_after)]
-    contiguous += [turn.written(regions) for turn in turns]
+    contiguous += [span for turn in turns for span in turn.writes(regions)]
 
     fixed, sliding = _sort_reads(even, turns, regions, contiguous)
     contiguous += fixed
 
     # A row is read through one pointer, so it must lie in one block, even where a view makes its
     # producer's turn end in the middle of it.
-    homes = find_homes(graph, regions, even)
     blocks = Blocks(homes, contiguous)
     for tensor in dict.fromkeys(read.tensor for read in sliding):
         cuts = blocks.cuts_within(regions.span(tensor))
@@ -80,7 +81,7 @@ def cut_into_steps(
         pitch = window.stride * tensor.row_bytes
         cuts = [cut for span in spans for cut in blocks.cuts_within(span)]
         new_steps[step].update(step.first_row + math.ceil(cut / pitch) for cut in cuts)
-    return [part for step in even for part in step.split(new_steps[step])], blocks
+    return graph, [part for step in even for part in step.split(new_steps[step])], blocks
 
 
 class _SlidingRead(NamedTuple):

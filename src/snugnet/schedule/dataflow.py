@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Graph, Node
-from snugnet.graph.regions import Regions, Span
+from snugnet.graph.regions import Regions
 from snugnet.graph.tensor import Tensor
-from snugnet.schedule.in_place import head_start, overwritable_inputs
+from snugnet.schedule.in_place import overwritable_inputs, overwritable_starts
 from snugnet.schedule.order import order_nodes
+from snugnet.schedule.patched_state import patch_state_in_order
 from snugnet.schedule.size_limits import check_layers, check_rows
 from snugnet.support import limits
 
@@ -35,15 +36,15 @@ class Reads:
 class Dataflow:
     def __init__(self, graph: Graph) -> None:
         check_rows(graph)
-        self.graph, self.regions = graph, Regions(graph)
+        self.regions = Regions(graph)
         self.nodes = order_nodes(graph, self.regions)
-        self._overtaken = {node: span for node in self.nodes if (span := self._covered_by(node))}
+        self.graph = graph = patch_state_in_order(graph, self.regions, self.nodes)
         self._layout, self.unit_bytes = self._cut_into_units()
 
         count = len(self.unit_bytes)
         self.writer = np.full(count, CALLER)
         self.first_write, self.last_write = np.zeros((2, count), np.int64)
-        """The writer's rows that start and finish a unit. They differ for sums."""
+        """The writer's rows that start and finish a unit. They differ for sums and carries."""
         for layer, node in enumerate(self.nodes):
             self._note_writes(layer, node)
 
@@ -63,8 +64,9 @@ class Dataflow:
             dying = [units for units in choices if np.all(self.last_reader[units] == layer)]
             if dying:
                 self.is_overwritten[max(dying, key=lambda units: self.writer[units].max())] = True
-            if node in self._overtaken:
-                self._note_overtaken(layer, self._overtaken[node])
+            for operand in overwritable_starts(node, self.regions):
+                units = self._units(node.inputs[operand])
+                self.is_overwritten[units] = np.all(self.last_reader[units] == layer)
 
         self.needs = [self._needs(layer) for layer in range(len(self.nodes))]
         """By layer and producer: how many of the producer's rows each row waits for."""
@@ -76,25 +78,13 @@ class Dataflow:
         np.subtract.at(changes, self.last_reader + 1, self.unit_bytes)
         return np.cumsum(changes)
 
-    def _covered_by(self, node: Node) -> Span | None:
-        """The bytes of the first input that an output with a head start catches up with."""
-        if (start := head_start(node, self.regions)) is None:
-            return None
-        source = self.regions.span(node.inputs[0])
-        return Span(source.region, source.start, min(node.output.bytes - start, source.stop))
-
-    def _note_overtaken(self, layer: int, covered: Span) -> None:
-        whole = self._units_within(Span(covered.region, 0, covered.region.bytes))
-        if self.last_reader[whole].max() == layer:
-            self.is_overwritten[self._units_within(covered)] = True
-
     def _cut_into_units(self) -> tuple[dict[Tensor, tuple[int, Integers]], Integers]:
         """Each region's first unit and the edges of its units, and the size of every unit."""
         edges_of_graph = (*self.graph.filled_before, *self.graph.needed_after)
         uses = [(tensor, False) for tensor in edges_of_graph]
         for node in self.nodes:
             uses += [(t, node.row_access(n) is not None) for n, t in enumerate(node.inputs)]
-            uses.append((node.output, True))
+            uses += [(tensor, tensor is node.output) for tensor in node.results]
 
         cuts: dict[Tensor, list[Integers]] = defaultdict(list)
         for tensor, is_by_rows in dict.fromkeys(uses):
@@ -102,8 +92,6 @@ class Dataflow:
                 span = self.regions.span(tensor)
                 pitch = tensor.row_bytes if is_by_rows else tensor.bytes
                 cuts[span.region].append(np.arange(span.start, span.stop + 1, pitch))
-        for span in self._overtaken.values():
-            cuts[span.region].append(np.array([span.stop]))
 
         layout, sizes, first = {}, [np.empty(0, np.int64)], 0
         for region, parts in cuts.items():
@@ -116,9 +104,7 @@ class Dataflow:
     def _units(self, tensor: Tensor) -> slice:
         if self.regions.is_external(tensor):
             return slice(0, 0)
-        return self._units_within(self.regions.span(tensor))
-
-    def _units_within(self, span: Span) -> slice:
+        span = self.regions.span(tensor)
         first, edges = self._layout[span.region]
         return slice(*(first + edges.searchsorted([span.start, span.stop])).tolist())
 
@@ -134,6 +120,8 @@ class Dataflow:
         self.writer[units] = layer
         self.first_write[units] = rows * per_output
         self.last_write[units] = (rows + 1) * per_output - 1
+        for carried in map(self._units, node.carried):
+            self.writer[carried], self.last_write[carried] = layer, node.domain.rows - 1
 
     def _most_reads(self, node: Node) -> float:
         """A bound on the pairs in the node's `Reads`. A row that views cut up has several units."""
@@ -151,7 +139,8 @@ class Dataflow:
                 continue
             if (access := node.row_access(operand)) is None:
                 whole = np.r_[self._units(tensor)]
-                rows.append(np.repeat([0, node.domain.rows - 1], whole.size))
+                last = 0 if operand in node.starts else node.domain.rows - 1
+                rows.append(np.repeat([0, last], whole.size))
                 units.append(np.tile(whole, 2))
                 continue
 

@@ -2,22 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
 from snugnet.schedule.steps import Step
 
-_HEAD_START_BYTES = 16
-"""A head start is a multiple of this, so that the input stays aligned."""
-
 Homes = dict[Tensor, Span]
-"""For each region that is computed in place, the bytes of another region that it takes over.
-
-An input that a result catches up with has its home in that result instead, and may pass its end.
-"""
+"""For each region that is computed in place, the bytes of another region that it takes over."""
 
 
 def home_of(span: Span, homes: Homes) -> Span:
@@ -47,24 +43,20 @@ def overwritable_inputs(node: Node, regions: Regions) -> list[Tensor]:
     return [tensor for tensor in stored if not is_read_otherwise(regions.span(tensor))]
 
 
+def overwritable_starts(node: Node, regions: Regions) -> list[int]:
+    """The operands in whose place the node can update what it carries on from them."""
+    return [operand for operand in node.starts if _is_own(node, operand, regions)]
+
+
 def _patched_input(node: Node, regions: Regions) -> list[Tensor]:
-    data, *others = node.inputs
-    is_shared = any(regions.span(other).overlaps(regions.span(data)) for other in others)
-    return [] if is_shared or regions.is_external(data) else [data]
+    return [node.inputs[0]] if _is_own(node, 0, regions) else []
 
 
-def head_start(node: Node, regions: Regions) -> int | None:
-    """How far into the node's output its first input's region may start, if that saves bytes."""
-    if (least := node.operator.head_start(node)) is None or regions.is_external(node.inputs[0]):
-        return None
-    source, *others, result = map(regions.span, (*node.inputs, node.output))
-    is_shared = any(other.region is source.region for other in (*others, result))
-    if is_shared or result.region.bytes != node.output.bytes:
-        return None
-
-    start = max(least - source.start, 0)
-    start += -start % _HEAD_START_BYTES
-    return start if start + source.start < node.output.bytes else None
+def _is_own(node: Node, operand: int, regions: Regions) -> bool:
+    """Whether an input is in the workspace, and shares no byte with another."""
+    spans = list(map(regions.span, node.inputs))
+    is_shared = sum(map(spans[operand].overlaps, spans)) > 1
+    return not (is_shared or regions.is_external(node.inputs[operand]))
 
 
 def find_homes(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Homes:
@@ -76,7 +68,14 @@ def find_homes(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Homes:
             reads[span.region].append((span.start, span.stop, step.time))
     for span in map(regions.span, graph.needed_after):
         reads[span.region].append((span.start, span.stop, len(steps) + 1))
-    last_writes = {step.written(regions).region: step.time for step in steps}
+
+    @cache
+    def reads_of(region: Tensor) -> NDArray[np.int64]:
+        return np.array(reads[region]).T
+
+    def is_read_after(step: Step, span: Span) -> bool:
+        starts, stops, times = reads_of(span.region)
+        return bool(np.any((starts < span.stop) & (stops > span.start) & (times > step.time)))
 
     def is_dead_in_time(tensor: Tensor, node: Node) -> bool:
         span = regions.span(tensor)
@@ -84,41 +83,33 @@ def find_homes(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Homes:
         if span.start and is_streamed and not node.operator.patches:
             return False  # The node's turns would straddle the writer's, and join their blocks.
 
-        starts, stops, times = np.array(reads[span.region]).T
-        for step in turns[node]:
-            start = span.start + step.first_row * node.output.row_bytes
-            stop = start + step.count * node.output.row_bytes
-            if np.any((starts < stop) & (stops > start) & (times > step.time)):
-                return False
-        return True
+        pitch = node.output.row_bytes
+        firsts = ((span.start + step.first_row * pitch, step) for step in turns[node])
+        return not any(
+            is_read_after(step, Span(span.region, first, first + step.count * pitch))
+            for first, step in firsts
+        )
 
     # Regions move in the order of their writers, so an input has already found its own home.
     homes: Homes = {}
     parts: dict[Tensor, dict[Span, Span]] = defaultdict(dict)
-    for node in turns:
-        if (start := head_start(node, regions)) is not None:
-            source = regions.span(node.inputs[0]).region
-            last_use = max(last_writes.get(source, 0), *(time for *_, time in reads[source]))
-            if last_use == turns[node][0].time:
-                _move_into(regions.span(node.output).region, start, source, homes)
-            continue
+
+    def move(result: Tensor, tensor: Tensor) -> None:
+        part = regions.span(result)
+        parts[part.region][part] = regions.span(tensor)
+        if home := _common_home(part.region, parts[part.region], homes):
+            homes[part.region] = home
+
+    for node, (first, *_) in turns.items():
+        for operand in overwritable_starts(node, regions):
+            if not is_read_after(first, regions.span(node.inputs[operand])):
+                move(node.starts[operand], node.inputs[operand])
 
         choose = _patched_input if node.operator.patches else overwritable_inputs
         dying = (t for t in choose(node, regions) if is_dead_in_time(t, node))
         if (tensor := next(dying, None)) is not None:
-            part = regions.span(node.output)
-            parts[part.region][part] = regions.span(tensor)
-            if home := _common_home(part.region, parts[part.region], homes):
-                homes[part.region] = home
+            move(node.output, tensor)
     return homes
-
-
-def _move_into(result: Tensor, start: int, source: Tensor, homes: Homes) -> None:
-    """A region moves with the one whose place it has taken, so that must be no larger."""
-    home = home_of(Span(source, 0, source.bytes), homes)
-    is_whole = (home.start, home.stop) == (0, home.region.bytes)
-    if is_whole and home.region.dtype.itemsize <= result.dtype.itemsize:
-        homes[home.region] = Span(result, start, start + home.stop)
 
 
 def _common_home(region: Tensor, parts: Mapping[Span, Span], homes: Homes) -> Span | None:

@@ -37,8 +37,7 @@ def _uses(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Iterator[tup
     """Each access, in order. The caller writes before the first turn, and reads after the last."""
     yield from ((regions.span(tensor), 0) for tensor in graph.filled_before)
     for step in steps:
-        yield step.written(regions), step.time
-        yield from ((span, step.time) for span in step.reads(regions))
+        yield from ((span, step.time) for span in (*step.writes(regions), *step.reads(regions)))
 
     end = steps[-1].time + 1 if steps else 1
     yield from ((regions.span(tensor), end) for tensor in graph.needed_after)

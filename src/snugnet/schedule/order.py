@@ -64,7 +64,7 @@ class _Costs:
             return list(dict.fromkeys(found))
 
         self._reads = [stored(node.inputs) for node in nodes]
-        self._outputs = [node.output.bytes for node in nodes]
+        self._outputs = [sum(tensor.bytes for tensor in node.results) for node in nodes]
         self._kept = set(stored(graph.needed_after))
         self._readers: dict[Tensor, int] = defaultdict(int)
         self._before, self._after = [0] * len(nodes), [0] * len(nodes)
@@ -76,7 +76,8 @@ class _Costs:
                 for writer in writers[region]:
                     self._before[number] |= 1 << writer
                     self._after[writer] |= 1 << number
-            writers[regions.span(node.output).region].append(number)
+            for region in stored(node.results):
+                writers[region].append(number)
 
         if graph.streams_input:
             # Nothing can run before the first row arrives.

@@ -108,6 +108,8 @@ def why_held(region: Tensor, size: int, reader: Node | None, graph: Graph, regio
             return "an input, which --keep-inputs preserves"
         return "an input, which the caller fills whole unless --stream-input is given"
 
+    if carrier := next((node for node in graph.nodes if any(map(shows, node.carried))), None):
+        return f"what {carrier.origin} carries from step to step"
     if reader is None:
         return "a result that nothing else reads"
     if any(map(shows, graph.sums)):

@@ -101,8 +101,8 @@ def control_kernel(node: Node, runs: int, schedules: Sequence[PlacedSchedule]) -
 
 
 def place(candidate: Candidate, writer: KernelWriter, alignment: int) -> PlacedSchedule:
-    graph, regions = candidate.flow.graph, candidate.flow.regions
-    steps, blocks = cut_into_steps(graph, regions, candidate.turns())
+    regions = candidate.flow.regions
+    graph, steps, blocks = cut_into_steps(candidate.flow.graph, regions, candidate.turns())
     in_place = {
         node
         for node in graph.nodes

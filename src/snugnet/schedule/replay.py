@@ -7,7 +7,6 @@ be given, and how far a kernel goes from each.
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
 from snugnet.schedule.placed import PlacedSchedule
 from snugnet.schedule.steps import Step
@@ -16,6 +15,9 @@ from snugnet.support.errors import InternalError
 from snugnet.support.text import quoted
 
 _SPOILED = None
+
+_Rows = tuple[Tensor, int, int]
+"""A tensor, its first row, and how many."""
 
 
 def replay(schedule: PlacedSchedule) -> None:
@@ -28,21 +30,23 @@ def replay(schedule: PlacedSchedule) -> None:
 
     for step in schedule.steps:
         node, moment = step.layer.node, str(step.layer.node.origin)
-        reads = _rows_read(step)
-        for read in reads:
+        reads, starts = _rows_read(step), _starts_read(step)
+        for read in (*reads, *starts.values()):
             memory.expect(*read, moment)
         if node.operator.accumulates and step.first_row % node.domain.height:
             memory.expect(node.output, *step.output_rows, moment)
+        carried = [(tensor, 0, tensor.rows) for tensor in node.carried]
+        for rows in carried if step.first_row else ():
+            memory.expect(*rows, moment)
 
         scratch = schedule.kernels[step.layer].scratch
         extents = [(workspace.offsets[s, step.time], s.bytes) for s in scratch]
-        if _has_head_start(node, memory):
-            memory.spoil(extents, moment)
-            memory.expect(*reads.pop(0), moment)
-
-        memory.write(node.output, *step.output_rows)
+        writes = [(node.output, *step.output_rows), *carried]
+        for rows in writes:
+            memory.write(*rows)
         memory.spoil(extents, moment)
-        memory.expect(node.output, *step.output_rows, moment)
+        for rows in writes:
+            memory.expect(*rows, moment)
 
         # A kernel reads as it writes, so only an element's own result may take its place.
         written = memory.extent(node.output, *step.output_rows)
@@ -51,6 +55,9 @@ def replay(schedule: PlacedSchedule) -> None:
         for read in reads:
             is_aligned = node.operator.is_elementwise and read[0].shape == node.output.shape
             if not (is_aligned and memory.extent(*read) == written):
+                memory.expect(*read, moment)
+        for tensor, read in starts.items():
+            if memory.extent(*read) != memory.extent(tensor, 0, tensor.rows):
                 memory.expect(*read, moment)
 
     for tensor in graph.needed_after:
@@ -72,17 +79,18 @@ def replay(schedule: PlacedSchedule) -> None:
             memory.expect(tensor, 0, tensor.rows, "the update of the state")
 
 
-def _has_head_start(node: Node, memory: "_Memory") -> bool:
-    """Whether the output starts so early that it only ever covers what the node has read."""
-    if (least := node.operator.head_start(node)) is None:
-        return False
-    source, result = (memory.extent(tensor, 0, 1) for tensor in (node.inputs[0], node.output))
-    return source is not None and result is not None and source[0] - result[0] >= least
+def _starts_read(step: Step) -> dict[Tensor, _Rows]:
+    """What each carried tensor starts as, if this is the layer's first step."""
+    node = step.layer.node
+    starts = {} if step.first_row else node.starts
+    return {tensor: (node.inputs[at], 0, node.inputs[at].rows) for at, tensor in starts.items()}
 
 
-def _rows_read(step: Step) -> list[tuple[Tensor, int, int]]:
+def _rows_read(step: Step) -> list[_Rows]:
     node, reads = step.layer.node, []
     for operand, tensor in enumerate(node.inputs):
+        if operand in node.starts:
+            continue
         if (access := node.row_access(operand)) is None:
             reads.append((tensor, 0, tensor.rows))
         else:

@@ -62,7 +62,8 @@ class Search:
         self.flow = Dataflow(graph)
         self._table = StageTable(self.flow, kernels_for, flash, streams=streams)
         self._least_bytes = sum(tensor.bytes for tensor in set(graph.filled_before))
-        self._update_cycles = sum(copy_cycles(s.value.bytes) for s in graph.state if s.is_copied)
+        copied = (state for state in self.flow.graph.state if state.is_copied)
+        self._update_cycles = sum(copy_cycles(state.value.bytes) for state in copied)
 
     def trade_offs(self, *, may_be_lean: bool = True) -> Iterator[Candidate]:
         """From the fastest schedule to the smallest, each smaller than the one before."""

@@ -139,6 +139,8 @@ def _numbers(
             return (workspace.row_offset(node.output, step.output_rows[0]),)
         case Role.WHOLE:
             return (workspace.row_offset(node.inputs[argument.operand], 0),)
+        case Role.CARRIED:
+            return (workspace.row_offset(node.carried[argument.operand], 0),)
         case Role.ROWS:
             tensor, rows = node.inputs[argument.operand], step.tap_rows(argument.operand)
             return tuple(None if row is None else workspace.row_offset(tensor, row) for row in rows)

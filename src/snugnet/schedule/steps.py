@@ -31,7 +31,8 @@ class Step:
         node = self.layer.node
         if not node.operator.accumulates:
             return self.first_row, self.count
-        first, last = (row // node.domain.height for row in (self.first_row, self.stop_row - 1))
+        each = node.domain.rows // node.output.rows
+        first, last = (row // each for row in (self.first_row, self.stop_row - 1))
         return first, last - first + 1
 
     @property
@@ -49,11 +50,15 @@ class Step:
     def written(self, regions: Regions) -> Span:
         return regions.rows(self.layer.node.output, *self.output_rows)
 
+    def writes(self, regions: Regions) -> list[Span]:
+        """The output's rows, and what the layer carries."""
+        return [self.written(regions), *map(regions.span, self.layer.node.results[1:])]
+
     def read(self, operand: int, regions: Regions) -> list[Span]:
         """The bytes that must be contiguous behind each pointer to an input."""
         node = self.layer.node
         tensor, access = node.inputs[operand], node.row_access(operand)
-        if regions.is_external(tensor):
+        if regions.is_external(tensor) or (self.first_row and operand in node.starts):
             return []
         if access is None:
             return [regions.span(tensor)]
@@ -90,7 +95,7 @@ class Step:
 def steady_rows(node: Node) -> tuple[range, bool]:
     """The rows of an item that one call can compute, and whether it can go on into the next."""
     height = node.domain.height
-    steady, crosses_items = range(height), not node.operator.accumulates
+    steady, crosses_items = range(height), not node.is_sequential
     for operand, tensor in enumerate(node.inputs):
         if (access := node.row_access(operand)) is not None:
             inside = range(0) if access.sources else access.window.interior(tensor.height)

@@ -201,7 +201,8 @@ def _count_traffic(
     for step in steps:
         node, own = step.layer.node, kernels[step.layer].scratch
         loaded = sum(elements_loaded(node, step.count) * t.dtype.itemsize for t in node.inputs[:1])
-        note(writes, step.written(regions))
+        for span in step.writes(regions):
+            note(writes, span)
         for scratch in own:
             reads[scratch, step.time] += max(scratch.bytes, loaded // len(own))
             writes[scratch, step.time] += scratch.bytes

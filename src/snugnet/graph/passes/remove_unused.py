@@ -9,7 +9,7 @@ def remove_unused(graph: Graph) -> Graph:
     needed = set(graph.results)
     kept = []
     for node in reversed(graph.nodes):
-        if node.output in needed:
+        if not needed.isdisjoint(node.results):
             needed.update(node.inputs)
             kept.append(node)
     return replace(graph, nodes=tuple(reversed(kept)))

@@ -5,76 +5,110 @@ accumulators, so a small core does this only in sequences beside which those row
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
-from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir import Buffer, Expr
 from snugnet.ir.expr import const, minimum
 from snugnet.ir.types import FLOAT32
 from snugnet.kernels.filters.driver import write_row
-from snugnet.kernels.filters.micro_kernel import TileCall
+from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileCall
 from snugnet.kernels.filters.problem import FilterProblem
-from snugnet.kernels.kernel import require
+from snugnet.kernels.kernel import RowFrame, require
 from snugnet.kernels.recurrent.sweep import Core, TiledSweep
 from snugnet.numerics.filter import Filter
+from snugnet.ops.recurrent.rows import RecurrentRows
 
 StepInput = Callable[[Buffer, Expr], Buffer]
 """From a step's input and its number to the accumulators that the input gives."""
 
 _LEAST_STEPS, _MOST_STEPS = 3, 12
 _SHARE_OF_RAM = 0.03
-"""Of the node's tensors, which are all alive while it runs, less what may overlap."""
+"""Of the longer of the node's two sequences."""
 _SHARE_OF_UNCACHED_WEIGHTS = 1 / 8
 
 
 class InputsAhead:
     """The constructor raises `Declined` where this does not pay."""
 
-    def __init__(self, core: Core, node: Node, walk: range, plans: Sequence[TiledSweep]) -> None:
+    def __init__(
+        self, core: Core, node: Node, operator: RecurrentRows, plans: Sequence[TiledSweep]
+    ) -> None:
         plans = [plan for plan in plans if plan.input_sums]
         require(all(plan.is_plain_sum for plan in plans), "its sums are not plain floats")
+        is_dense = operator.items_per_row == 1 and operator.whole.lengths is None
+        require(is_dense, "its steps do not lie end to end")
         parts = [plan.input_layer() for plan in plans]
         matrix, bias = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
-        own = node.operator.head_start(node) or node.output.bytes
-        room = _SHARE_OF_RAM * (own + sum(t.bytes for t in node.inputs if t.data is None))
+        room = _SHARE_OF_RAM * max(node.inputs[0].bytes, node.output.bytes)
         if is_uncached := matrix.nbytes > core.cached_bytes:
             room = max(room, _SHARE_OF_UNCACHED_WEIGHTS * matrix.nbytes)
-        self._walk, self._steps = walk, min(len(walk), _MOST_STEPS, int(room // bias.nbytes))
-        require(self._steps >= _LEAST_STEPS, "its sequence is too short to spare the RAM")
+        self._most_steps = min(operator.whole.steps, _MOST_STEPS, int(room // bias.nbytes))
+        require(self._most_steps >= _LEAST_STEPS, "its sequence is too short to spare the RAM")
 
         source, weights = node.inputs[0], Tensor.constant("weights", matrix[:, None, None])
-        layer = Filter(source, weights, Tensor.constant("bias", bias), source)
+        self._layer = Filter(source, weights, Tensor.constant("bias", bias), source)
+        self._core, self._operator, self._rows = core, operator, node.domain.height
+        self._sums_bytes, self._step_cycles = bias.nbytes, sum(plan.input_cycles for plan in plans)
+        self._micro = cache(self._micro_for)
+        require(
+            self.saved_cycles(self._rows) or is_uncached, "its GEMM is no faster than its matvec"
+        )
 
-        # The steps are the pixels of one row. Its stride keeps tiles from spanning rows.
-        problem = FilterProblem(layer, input_width=self._steps, row_stride=2)
-        self._micro = core.matmul_for(problem).for_call(TileCall(self._steps, FLOAT32.bytes))
-        tiles = list(self._micro.row_tiles())
-        self._panel_bytes = max(map(self._micro.scratch_bytes, tiles))
-        self.scratch_bytes = self._steps * bias.nbytes + self._panel_bytes
+    def saved_cycles(self, rows: int) -> float:
+        """In a call of some rows. One that is too short to look ahead is better off without."""
+        if (steps := self._steps_in_turns_of(rows)) < _LEAST_STEPS:
+            return -1
+        micro, total = self._micro(steps), min(rows, self._rows) * self._operator.steps_per_row
+        product = sum(tile.repeats * micro.cycles(tile) for tile in micro.row_tiles())
+        saved = max(total * self._step_cycles - -(-total // steps) * product, 0)
+        return saved * max(rows / self._rows, 1)
 
-        calls = -(-len(walk) // self._steps)
-        cycles = calls * sum(tile.repeats * self._micro.cycles(tile) for tile in tiles)
-        self.saved_cycles = max(sum(plan.input_cycles for plan in plans) - cycles / len(walk), 0)
-        """In each step."""
-        require(self.saved_cycles or is_uncached, "its GEMM is no faster than its matvec")
+    def scratch_bytes(self, rows: int) -> int:
+        if (steps := self._steps_in_turns_of(rows)) < _LEAST_STEPS:
+            return 0
+        return steps * self._sums_bytes + _panel_bytes(self._micro(steps))
 
-    def prepare(self, b: Builder) -> StepInput:
-        steps, channels = self._steps, self._micro.problem.channels
-        self._micro.prepare(b, self._panel_bytes)
-        sums = b.scratch("ahead", FLOAT32, (steps, channels))
+    def prepare(self, frame: RowFrame) -> StepInput | None:
+        if (steps := self._steps_within(min(frame.counts))) < _LEAST_STEPS:
+            return None
+        b, micro, total = (
+            frame.builder,
+            self._micro(steps),
+            frame.count * self._operator.steps_per_row,
+        )
+        micro.prepare(b, _panel_bytes(micro))
+        sums = b.scratch("ahead", FLOAT32, (steps, micro.problem.channels))
 
         def step_input(x: Buffer, step: Expr) -> Buffer:
             # The last steps overlap those before, so that all products have one size.
             first = b.bind("first", step / steps * steps)
-            place = step - minimum(first, len(self._walk) - steps)
-            row = b.bind("row", place if self._walk.step > 0 else steps - 1 - place)
+            place = step - minimum(first, total - steps)
+            row = b.bind("row", steps - 1 - place if self._operator.whole.is_reversed else place)
             with b.when(step.equals(first)):
                 rows = b.local("rows", x.pointer, [1])
                 b.store(rows, 0, x.data.advanced(-row * x.count))
-                write_row(b, self._micro, rows, const(0), sums.data)
-            return b.view("products", sums.address((row, 0)), [channels])
+                write_row(b, micro, rows, const(0), sums.data)
+            return b.view("products", sums.address((row, 0)), [micro.problem.channels])
 
         return step_input
+
+    def _steps_within(self, rows: int) -> int:
+        return min(rows * self._operator.steps_per_row, self._most_steps)
+
+    def _steps_in_turns_of(self, rows: int) -> int:
+        """The shortest call decides, which is the last."""
+        return self._steps_within(self._rows % rows or rows)
+
+    def _micro_for(self, steps: int) -> FilterMicroKernel:
+        """The steps are the pixels of one row. Its stride keeps tiles from spanning rows."""
+        problem = FilterProblem(self._layer, input_width=steps, row_stride=2)
+        return self._core.matmul_for(problem).for_call(TileCall(steps, FLOAT32.bytes))
+
+
+def _panel_bytes(micro: FilterMicroKernel) -> int:
+    return max(map(micro.scratch_bytes, micro.row_tiles()))

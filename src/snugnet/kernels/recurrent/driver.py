@@ -10,7 +10,8 @@ from snugnet.kernels.kernel import RowFrame, RowKernel, require
 from snugnet.kernels.recurrent.ahead import InputsAhead, StepInput
 from snugnet.kernels.recurrent.sweep import Core, TiledSweep
 from snugnet.kernels.recurrent.unit_vectors import LanesFor, vector_runs
-from snugnet.ops.recurrent.scope import CellScope, Recurrent, Sweep
+from snugnet.ops.recurrent.rows import RecurrentRows, Rows
+from snugnet.ops.recurrent.scope import CellScope, Sweep
 
 _LEAST_CALLED_COPY = 8
 
@@ -18,28 +19,32 @@ _LEAST_CALLED_COPY = 8
 def recurrent_kernel(core: Core, node: Node, *, looks_ahead: bool) -> RowKernel | None:
     """One that `looks_ahead` multiplies the inputs of several steps at once, into scratch."""
     operator = node.operator
-    if not isinstance(operator, Recurrent):
+    if not isinstance(operator, RecurrentRows):
         return None
-    layers = [layer for sweep in operator.sweeps() for each in sweep for layer in each.layers]
+    cell, operands = operator.whole.cell, operator.whole.operands
+    layers = [layer for sweep in cell.sweeps() for each in sweep for layer in each.layers]
     require(not any(layer.operands for layer in layers), "its weights are not constant")
 
-    lanes_for = core.lanes_for if operator.takes_vectors() else None
-    plans = {sweep: TiledSweep(sweep, core, lanes_for) for sweep in operator.sweeps()}
-    ahead = InputsAhead(core, node, operator.walk, list(plans.values())) if looks_ahead else None
+    lanes_for = core.lanes_for if cell.takes_vectors() else None
+    plans = {sweep: TiledSweep(sweep, core, lanes_for) for sweep in cell.sweeps()}
+    ahead = InputsAhead(core, node, operator, list(plans.values())) if looks_ahead else None
 
     def write(frame: RowFrame) -> None:
-        b, inputs = frame.builder, dict(zip(operator.operands, frame.inputs, strict=True))
-        step_input = ahead.prepare(b) if ahead else None
-        scope = _TiledScope(b, inputs.__getitem__, plans, lanes_for, step_input)
-        operator.write(scope, b.view("line", frame.output.data, node.output.shape))
+        b, inputs = frame.builder, frame.inputs
+        step_input = ahead.prepare(frame) if ahead else None
+        scope = _TiledScope(b, lambda t: inputs[operands.index(t)], plans, lanes_for, step_input)
+        rows = Rows(frame.first_row, frame.count, inputs[0].data, frame.output.data)
+        operator.write(scope, node, rows, frame.carried)
 
-    per_step = sum(plan.cycles for plan in plans.values()) - (ahead.saved_cycles if ahead else 0)
+    steps = operator.steps_per_row * operator.items_per_row
+    per_row = steps * sum(plan.cycles for plan in plans.values())
     return RowKernel(
         next(iter(plans.values())).name + "-ahead" * looks_ahead,
         write,
-        cycles=lambda rows: operator.steps * per_step,
-        scratch_bytes=lambda rows: ahead.scratch_bytes if ahead else 0,
-        passes=lambda rows: operator.steps,
+        cycles=lambda rows: rows * per_row - (ahead.saved_cycles(rows) if ahead else 0),
+        scratch_bytes=lambda rows: ahead.scratch_bytes(rows) if ahead else 0,
+        passes=lambda rows: rows * steps,
+        may_overtake=not looks_ahead,
     )
 
 

@@ -1,7 +1,7 @@
 """The loop over a sequence, which is the same for every kind of cell."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -11,12 +11,16 @@ import numpy as np
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
+from snugnet.graph.operator import Operator, Site
 from snugnet.graph.tensor import ElementType, Shape, Tensor
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import Operand, maximum, minimum
+from snugnet.ir.expr import Operand, as_expr, maximum, minimum
 from snugnet.ir.types import INT32, DType
 from snugnet.ops.recurrent.dense import Dense
-from snugnet.ops.recurrent.scope import CellScope, Recurrent, Sweep
+from snugnet.ops.recurrent.scope import CellScope, Sweep
+
+Moments = Callable[[Expr], Buffer]
+"""From a time to one item's line of a sequence."""
 
 
 class Cell(ABC):
@@ -49,8 +53,11 @@ class Cell(ABC):
         """Write the next hidden state, which is `state[0]`, to `result`. Update any other."""
 
 
-class Recurrence(Recurrent):
-    """The node's output is the final states and all hidden states end to end, for views to show."""
+class Recurrence(Operator):
+    """The node's output is the final states and all hidden states end to end, for views to show.
+
+    For a CPU it becomes `RecurrentRows`, which has the tuned kernels.
+    """
 
     cell: Cell
     source: Tensor
@@ -86,91 +93,99 @@ class Recurrence(Recurrent):
 
     @property
     def steps(self) -> int:
-        return self.source.rows
+        """Of one item."""
+        return self.source.shape[1 - self.is_time_major]
 
     @property
-    def walk(self) -> range:
-        is_strided = self.is_time_major and self.source.shape[1] > 1
-        steps = 0 if is_strided or self.lengths else self.source.shape[1 - self.is_time_major]
-        return range(steps)[:: -1 if self.is_reversed else 1]
+    def batch(self) -> int:
+        return self.source.shape[self.is_time_major]
 
-    def head_start(self, node: Node) -> int | None:
-        """Each step's hidden state must end before that step's input starts."""
-        history, offset = self._offsets[-1]
-        if not (self._has_own_history and history is self._parts[-1]):
-            return None
-        if not self.walk or self.is_reversed:
-            return None
-        written, read = (tensor.bytes // self.steps for tensor in (history, self.source))
-        return offset + written + (self.steps - 1) * max(written - read, 0)
+    @property
+    def result_offsets(self) -> list[int]:
+        """In the output: of each final state, and then of the history if that is apart."""
+        offsets = dict(self._offsets)
+        return [offsets[part] for part in self._parts]
 
-    def sweeps(self) -> Sequence[Sweep]:
-        return self.cell.sweeps()
+    def multiplies(self, node: Node) -> int:
+        gates = (gate for sweep in self.cell.sweeps() for gate in sweep)
+        return self.source.rows * sum(each.weights.count for gate in gates for each in gate.layers)
 
-    def takes_vectors(self) -> bool:
-        return self.cell.takes_vectors()
+    def define(self, node: Node, site: Site) -> None:
+        b, output = site.builder, site.line
+        scope = CellScope(b, lambda tensor: site.whole(self.operands.index(tensor)))
+        parts = [
+            b.view("results", output.address(at // output.dtype.bytes), t.shape, DType.of(t.dtype))
+            for t, at in zip(self._parts, self.result_offsets, strict=True)
+        ]
+        finals = parts[: len(self.initial)]
+        self.start(scope, finals)
 
-    def write(self, scope: CellScope, output: Buffer) -> None:
-        b = scope.builder
-        parts = {
-            part: b.view(
-                "results",
-                output.address(offset // output.dtype.bytes),
-                part.shape,
-                DType.of(part.dtype),
-            )
-            for part, offset in self._offsets
-        }
-        with b.serial("item", self._parts[0].shape[0]) as item:
-            pairs = zip(self.initial, self._parts, strict=False)
-            state = [_start(scope, initial, parts[final], item) for initial, final in pairs]
-            self._run(scope, item, state, parts[self._parts[-1]] if self._has_own_history else None)
+        with b.serial("item", self.batch) as item:
 
-    def _run(
-        self, scope: CellScope, item: Expr, state: list[Buffer], history: Buffer | None
+            def moments(name: str, sequence: Buffer) -> Moments:
+                if self.is_time_major:
+                    return lambda time: line_at(b, name, sequence, time, item)
+                return lambda time: line_at(b, name, sequence, item, time)
+
+            history = moments("result", parts[-1]) if self._has_own_history else None
+            source = moments("x", scope.whole(self.source))
+            self.advance(scope, item, finals, source, history, self.steps)
+
+    def start(self, scope: CellScope, states: Sequence[Buffer]) -> None:
+        """Give all items their initial states. Each may lie where it goes."""
+        for initial, state in zip(self.initial, states, strict=True):
+            if initial is None:
+                _clear(scope, state.flatten())
+            else:
+                scope.copy(state.flatten(), scope.whole(initial).flatten())
+
+    def advance(
+        self,
+        scope: CellScope,
+        item: Expr,
+        states: Sequence[Buffer],
+        source: Moments,
+        history: Moments | None,
+        steps: Operand,
+        earlier: Operand = 0,
     ) -> None:
-        b, hidden, steps = scope.builder, state[0], self.source.shape[1 - self.is_time_major]
+        """Take some more steps of one item, after `earlier` ones. Times count from the first."""
+        b = scope.builder
+        hidden, *_ = own = [line_at(b, "state", state, item) for state in states]
 
-        def moment(name: str, sequence: Buffer, time: Expr) -> Buffer:
-            return _line(b, name, sequence, *((time, item) if self.is_time_major else (item, time)))
-
-        length: Operand = steps
+        length = as_expr(steps)
         if self.lengths is not None:
-            given = scope.whole(self.lengths)[item]
-            length = b.bind("length", minimum(maximum(given, 0), steps).cast(INT32))
+            given = b.bind("given", maximum(scope.whole(self.lengths)[item], 0))
+            left = minimum(given, self.steps).cast(INT32) - earlier
+            length = b.bind("length", minimum(maximum(left, 0), steps))
+            with b.when(given.equals(0)):
+                for state in own:
+                    _clear(scope, state)
+            if history is not None:
+                with b.serial("time", steps, start=length) as time:
+                    _clear(scope, history(time))
 
         with b.serial("step", length) as step:
             time = b.bind("time", length - 1 - step) if self.is_reversed else step
-            if history is None:
-                result = b.scratch("result", hidden.element, hidden.shape)
-            else:
-                result = moment("result", history, time)
-            x = scope.step_input(moment("x", scope.whole(self.source), time), step)
-            self.cell.step(scope, x, state, result)
+            result = history(time) if history else b.scratch("result", hidden.element, hidden.shape)
+            self.cell.step(scope, scope.step_input(source(time), step), own, result)
             scope.copy(hidden, result)
-
-        if isinstance(length, Expr):
-            with b.when(length.equals(0)):
-                for part in state:
-                    _clear(scope, part)
-            if history is not None:
-                with b.serial("time", steps, start=length) as time:
-                    _clear(scope, moment("result", history, time))
 
     @cached_property
     def operands(self) -> tuple[Tensor, ...]:
-        tensors = (self.source, *self.initial, self.lengths, *self.cell.operands())
-        return tuple(dict.fromkeys(tensor for tensor in tensors if tensor is not None))
+        """The node's inputs, as they were when it was made. The initial states come last."""
+        shared = dict.fromkeys((self.source, self.lengths, *self.cell.operands()))
+        return tuple(tensor for tensor in (*shared, *self.initial) if tensor is not None)
 
     @property
     def _has_own_history(self) -> bool:
         """The history of a single step is the final hidden state."""
-        return self.keeps_history and self.source.shape[1 - self.is_time_major] > 1
+        return self.keeps_history and self.steps > 1
 
     @cached_property
     def _parts(self) -> list[Tensor]:
-        batch, states = self.source.shape[self.is_time_major], self.cell.states()
-        finals = [replace(state, shape=(batch, state.count)) for state in states]
+        states = self.cell.states()
+        finals = [replace(state, shape=(self.batch, state.count)) for state in states]
         history = replace(states[0], shape=(*self.source.shape[:2], states[0].count))
         return [*finals, history] if self._has_own_history else finals
 
@@ -183,20 +198,10 @@ class Recurrence(Recurrent):
         return list(zip(parts, accumulate(sizes, initial=0), strict=False))
 
 
-def _start(scope: CellScope, initial: Tensor | None, final: Buffer, item: Expr) -> Buffer:
-    b = scope.builder
-    state = _line(b, "state", final, item)
-    if initial is None:
-        _clear(scope, state)
-    else:
-        scope.copy(state, _line(b, "initial", scope.whole(initial), item))
-    return state
-
-
 def _clear(scope: CellScope, line: Buffer) -> None:
     for unit in scope.each(line.count):
         scope.builder.store(line, unit, 0)
 
 
-def _line(b: Builder, name: str, buffer: Buffer, *index: Expr) -> Buffer:
+def line_at(b: Builder, name: str, buffer: Buffer, *index: Operand) -> Buffer:
     return b.view(name, buffer.address((*index, 0)), buffer.shape[-1:])

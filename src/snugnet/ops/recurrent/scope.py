@@ -1,11 +1,8 @@
 """What a recurrent operator is written against, so that a kernel can choose how to multiply."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from snugnet.graph.graph import Node
-from snugnet.graph.operator import Operator, Site
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.intrinsics import keep_order
@@ -80,40 +77,3 @@ def bind_gate(b: Builder, name: str, value: Expr) -> Expr:
     if gate.dtype.lanes > 1:
         b.call(keep_order())
     return gate
-
-
-class Recurrent(Operator):
-    """An operator that writes its whole output through a `CellScope`."""
-
-    @property
-    @abstractmethod
-    def operands(self) -> tuple[Tensor, ...]:
-        """The node's inputs, as they were when it was made."""
-
-    @property
-    @abstractmethod
-    def steps(self) -> int:
-        """How often each sweep runs."""
-
-    @property
-    @abstractmethod
-    def walk(self) -> range:
-        """The order in which an item's steps read its inputs. Empty unless those lie end to end."""
-
-    @abstractmethod
-    def sweeps(self) -> Sequence[Sweep]: ...
-
-    @abstractmethod
-    def takes_vectors(self) -> bool:
-        """Whether the definition also holds for ramps of units."""
-
-    @abstractmethod
-    def write(self, scope: CellScope, output: Buffer) -> None: ...
-
-    def multiplies(self, node: Node) -> int:
-        sums = (each for sweep in self.sweeps() for each in sweep)
-        return self.steps * sum(layer.weights.count for each in sums for layer in each.layers)
-
-    def define(self, node: Node, site: Site) -> None:
-        scope = CellScope(site.builder, lambda tensor: site.whole(self.operands.index(tensor)))
-        self.write(scope, site.line)

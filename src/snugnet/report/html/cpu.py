@@ -37,7 +37,7 @@ def _picture(schedule: PlacedSchedule, costs: Sequence[LayerCost]) -> Picture:
         Actor(
             cost.node.origin.index,
             cost.node.origin.name,
-            [schedule.workspace.regions.span(cost.node.output).region],
+            [schedule.workspace.regions.span(tensor).region for tensor in cost.node.results],
             cost.node.domain.rows,
             cost.rows_per_turn,
             cost.cycles,

@@ -65,8 +65,8 @@ def _overwrites(schedule: PlacedSchedule) -> dict[tuple[Span, int], list[_Tenant
     """By block and number of live range: the results that overwrite their inputs, in order."""
     workspace = schedule.workspace
     found = defaultdict(list)
-    for step in schedule.steps:
-        span = step.written(workspace.regions)
+    writes = ((step, span) for step in schedule.steps for span in step.writes(workspace.regions))
+    for step, span in writes:
         block, start = workspace.blocks.find(span)
         if block.region is not span.region:
             tenant, ranges = _Tenant(step.time, start, span), workspace.live_ranges[block]

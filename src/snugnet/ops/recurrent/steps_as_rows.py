@@ -1,0 +1,17 @@
+"""Make each step of a recurrent layer, and each trip of a loop over a sequence, a row."""
+
+from snugnet.graph.control import in_subgraphs
+from snugnet.graph.graph import Graph
+from snugnet.ops.recurrent.recurrence import Recurrence
+from snugnet.ops.recurrent.results import Reads
+from snugnet.ops.recurrent.rows import recurrence_by_rows
+
+
+def steps_as_rows(graph: Graph) -> Graph:
+    """The new nodes have several results, which the earlier passes know nothing of."""
+    graph = in_subgraphs(graph, steps_as_rows)
+    for node in graph.nodes:
+        if isinstance(node.operator, Recurrence):
+            reads = Reads(graph, node)
+            graph = reads.moved_to(recurrence_by_rows(node, node.operator, reads), graph)
+    return graph
