@@ -15,7 +15,7 @@ from snugnet.graph.graph import Node
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, select
 from snugnet.ir.types import INT32, DType, Pointer, Type, size_of
-from snugnet.kernels.kernel import Port, Role, Team
+from snugnet.kernels.kernel import Port, Role, Team, input_port
 from snugnet.schedule.layer_functions import Argument, Constant, LoweredKernel, Scratch
 from snugnet.schedule.placed import ControlKernel, PlacedSchedule
 from snugnet.schedule.step_table import Field, Phase
@@ -152,9 +152,14 @@ class PhaseWriter:
 
         results = view("results", Port(Role.OUTPUT), BYTES, node.output.bytes)
         inputs = [
-            view(f"input_{operand}", Port(Role.WHOLE, operand), READ_ONLY_BYTES, tensor.bytes)
+            view(f"input_{operand}", input_port(node, operand), READ_ONLY_BYTES, tensor.bytes)
             for operand, tensor in enumerate(node.inputs)
         ]
+        carried = [
+            view(f"carried_{number}", Port(Role.CARRIED, number), BYTES, tensor.bytes)
+            for number, tensor in enumerate(node.carried)
+        ]
+        first_row, rows = (self.value(layer, Port(x), record) for x in (Role.FIRST_ROW, Role.COUNT))
         size = kernel.workspace.bytes
         workspace = view("workspace", kernel.workspace, BYTES, size) if size else None
 
@@ -169,7 +174,9 @@ class PhaseWriter:
                 for number, tensor in enumerate(inner.graph.outputs)
             ]
 
-        ControlWriter(b, kernel.schedules, inputs, results, run).write(node.operator)
+        ControlWriter(b, kernel.schedules, inputs, results, carried, first_row, rows, run).write(
+            node
+        )
 
     def _argument(
         self, layer: Layer, argument: Argument, meaning: str, type: Type, record: Buffer | None

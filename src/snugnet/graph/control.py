@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from snugnet.graph.graph import Graph, Node
+from snugnet.graph.operator import Carry, RowAccess
 from snugnet.graph.structure import WithoutKernel
 
 
@@ -50,6 +51,38 @@ class Loop(Control):
     @property
     def runs(self) -> int:
         return self.most_trips or self.counted_trips or 1
+
+
+class Walk(Control):
+    """A loop with one trip for each row, whose body needs no counter and no condition.
+
+    The subgraph takes a row of each of the first inputs, then what is carried on from the next
+    ones, and then the rest. It gives what is carried, and then the items that `offsets` places
+    in the output's row.
+    """
+
+    name = "loop"
+
+    trips: int
+    sequences: int
+    """How many inputs it walks."""
+    handed_on: tuple[Carry, ...]
+
+    @property
+    def runs(self) -> int:
+        return self.trips
+
+    def row_access(self, node: Node, operand: int) -> RowAccess | None:
+        return RowAccess() if operand < self.sequences else None
+
+    def carries(self, node: Node) -> tuple[Carry, ...]:
+        return self.handed_on
+
+
+class FoldingWalk(Walk):
+    """Writes no rows. The output is one of the tensors that it carries."""
+
+    accumulates = True
 
 
 def in_subgraphs(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:

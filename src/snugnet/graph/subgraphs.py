@@ -56,7 +56,7 @@ def branch(
 
     arms = [_pruned(arm.nodes, arm.results) for arm in (then, otherwise)]
     captured = _free_tensors(arms)
-    packed, offsets = _pack(outputs, g.origin)
+    packed, offsets = pack(outputs, g.origin)
     operator = Branch(tuple(replace(arm, inputs=captured) for arm in arms), offsets)
     _add(g, operator, (condition, *captured), packed, outputs)
 
@@ -90,7 +90,7 @@ def loop(
 
     outputs = [value.final for value in stored]
     lists = {number: outputs[number].bytes // following[number].bytes for number in positions}
-    packed, offsets = _pack(outputs, g.origin)
+    packed, offsets = pack(outputs, g.origin)
     graph = replace(graph, inputs=(*currents, *captured))
     operator = Loop((graph,), offsets, len(changing), most_trips, lists)
     inputs = (*(value.initial for value in changing), *captured)
@@ -113,7 +113,7 @@ def _free_tensors(graphs: Sequence[Graph]) -> tuple[Tensor, ...]:
     return tuple(dict.fromkeys(free))
 
 
-def _pack(tensors: Sequence[Tensor], origin: Origin) -> tuple[Tensor, tuple[int, ...]]:
+def pack(tensors: Sequence[Tensor], origin: Origin) -> tuple[Tensor, tuple[int, ...]]:
     """One tensor that holds the others, and their offsets. Widest first keeps each aligned."""
     widest_first = sorted(tensors, key=lambda tensor: -tensor.dtype.itemsize)
     offsets, size = {}, 0

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from snugnet.graph.tensor import Shape
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.refusals import refusing_file
-from snugnet.importers.trips import count_trips
+from snugnet.ops.recurrent.trips import count_trips
 from snugnet.support.errors import InputError
 from snugnet.support.files import read_file
 

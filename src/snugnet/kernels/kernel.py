@@ -68,6 +68,10 @@ class Port:
     operand: int = 0
 
 
+def input_port(node: Node, operand: int) -> Port:
+    return Port(Role.ROWS if node.row_access(operand) else Role.WHOLE, operand)
+
+
 @dataclass(frozen=True)
 class Part:
     """One of several nearly equal parts of a range. The last is never the shorter."""
@@ -217,7 +221,7 @@ class RowFrame:
         else:
             row = Pointer(dtype, readonly=True)
             buffer = self.builder.input(f"{name}_rows", row, (access.window.size,))
-        self.ports[buffer.data] = Port(Role.ROWS if access else Role.WHOLE, operand)
+        self.ports[buffer.data] = input_port(self.node, operand)
         return buffer
 
 

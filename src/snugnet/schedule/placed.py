@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from snugnet.graph.graph import Graph, Node
-from snugnet.kernels.kernel import Port, Role
+from snugnet.kernels.kernel import Port, Role, input_port
 from snugnet.schedule.blocks import cut_into_steps
 from snugnet.schedule.layer_functions import DriverKernel, KernelWriter, LoweredKernel, Scratch
 from snugnet.schedule.peak import Peak, find_peak
@@ -85,14 +85,18 @@ def control_kernel(node: Node, runs: int, schedules: Sequence[PlacedSchedule]) -
     """Only one of the subgraphs runs at a time, so they share their workspace."""
     size = max(schedule.ram_bytes for schedule in schedules)
     alignment = max(bank.alignment for schedule in schedules for bank in schedule.workspace.banks)
-    cycles = runs * max(schedule.cycles for schedule in schedules)
+    cycles = runs * max(schedule.cycles for schedule in schedules) / node.domain.rows
 
     workspace = Scratch(size, alignment)
-    ports = Port(Role.OUTPUT), *(Port(Role.WHOLE, operand) for operand in range(len(node.inputs)))
+    ports = (
+        *map(Port, (Role.OUTPUT, Role.COUNT, Role.FIRST_ROW)),
+        *(input_port(node, operand) for operand in range(len(node.inputs))),
+        *(Port(Role.CARRIED, number) for number in range(len(node.carried))),
+    )
     return ControlKernel(
         node.operator.name,
         write=lambda frame: None,
-        cycles=lambda rows: cycles,
+        cycles=lambda rows: rows * cycles,
         scratch_bytes=lambda rows: size,
         arguments=(*ports, workspace) if size else ports,
         schedules=schedules,

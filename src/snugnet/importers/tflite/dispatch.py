@@ -7,7 +7,6 @@ from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Origin
 from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import Shape, Tensor
-from snugnet.importers.folding import folded
 from snugnet.importers.model import ListedOperator, ListedTensor
 from snugnet.importers.refusals import DamageError, MalformedError, NotSupportedError
 from snugnet.importers.tflite.complex_values import NOT_OF_COMPLEX
@@ -25,6 +24,7 @@ from snugnet.importers.tflite.tensors import check_understood, import_quantizati
 from snugnet.importers.tflite.types import COMPLEX
 from snugnet.importers.tflite.values import OwnVariable
 from snugnet.importers.tflite.variables import VARIABLE_OPERATORS
+from snugnet.ops.folding import folded
 from snugnet.support.text import printable, quoted
 
 _HANDLERS = {**CONTROL_OPERATORS, **VARIABLE_OPERATORS}

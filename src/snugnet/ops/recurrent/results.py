@@ -33,12 +33,13 @@ class Reads:
         self._views = offsets.keys()
         self._parts = [(offset, tensor) for tensor, offset in offsets.items() if tensor in read]
 
-    def any_of(self, offset: int, tensor: Tensor, but: Part | None = None) -> bool:
-        inside = (part for part in self._parts if _holds((offset, tensor), part))
+    def any_of(self, offset: int, size: int, but: Part | None = None) -> bool:
+        """Whether anything is read among some bytes, other than within one part of them."""
+        inside = (part for part in self._parts if offset <= part[0] < offset + size)
         return any(not (but and _holds(but, part)) for part in inside)
 
     def moved_to(self, results: Results, graph: Graph) -> Graph:
-        """Replace the node, and make each tensor that is read a view of the result with its bytes."""
+        """Replace the node. Each tensor that is read becomes a view of one of the new results."""
         views = []
         for offset, tensor in self._parts:
             start, holder = next(part for part in results.parts if _holds(part, (offset, tensor)))

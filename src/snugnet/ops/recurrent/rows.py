@@ -97,7 +97,7 @@ def recurrence_by_rows(node: Node, whole: Recurrence, reads: Reads) -> Results:
     for offset in whole.result_offsets[len(states) :]:
         last = offset + (0 if whole.is_reversed else history.bytes - states[0].bytes)
         is_final = items == whole.batch and whole.lengths is None
-        if reads.any_of(offset, history, but=(last, states[0]) if is_final else None):
+        if reads.any_of(offset, history.bytes, but=(last, states[0]) if is_final else None):
             kind = RecurrentRows
             parts.append((offset, history))
         else:

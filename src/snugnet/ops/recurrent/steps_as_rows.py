@@ -1,10 +1,11 @@
 """Make each step of a recurrent layer, and each trip of a loop over a sequence, a row."""
 
-from snugnet.graph.control import in_subgraphs
+from snugnet.graph.control import Loop, in_subgraphs
 from snugnet.graph.graph import Graph
 from snugnet.ops.recurrent.recurrence import Recurrence
 from snugnet.ops.recurrent.results import Reads
 from snugnet.ops.recurrent.rows import recurrence_by_rows
+from snugnet.ops.recurrent.walks import loop_by_rows
 
 
 def steps_as_rows(graph: Graph) -> Graph:
@@ -14,4 +15,8 @@ def steps_as_rows(graph: Graph) -> Graph:
         if isinstance(node.operator, Recurrence):
             reads = Reads(graph, node)
             graph = reads.moved_to(recurrence_by_rows(node, node.operator, reads), graph)
+        elif isinstance(node.operator, Loop):
+            reads = Reads(graph, node)
+            if results := loop_by_rows(node, node.operator, reads):
+                graph = reads.moved_to(results, graph)
     return graph
