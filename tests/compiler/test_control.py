@@ -13,7 +13,7 @@ from support.builds import (
     run_on_target,
 )
 from support.ownership import run_watched
-from support.reference import assert_same, litert_outputs
+from support.reference import assert_same, litert_outputs, micro_outputs
 from support.subgraphs import Nesting
 
 CODING = {"scale": 0.04, "zero_point": -9}
@@ -224,4 +224,4 @@ def test_layers_in_subgraphs_read_only_their_own_bytes(target):
     m, outputs = nested_model("int8")
     content, samples = m.content(outputs), m.samples(3)
     compilation = compile_model(content, target)
-    assert_same(run_watched(compilation, samples), litert_outputs(content, samples))
+    assert_same(run_watched(compilation, samples), micro_outputs(content, samples))

@@ -20,7 +20,7 @@ SEQUENCE_BYTES = STEPS * UNITS * 4
 def stacked_lstms(dtype="int8"):
     m = RecurrentModel(dtype)
     x = m.lstm(m.lstm(m.input((1, STEPS, UNITS)), UNITS), UNITS)
-    m.take(x, np.s_[:, -1:, :])
+    m.dense(m.take(x, np.s_[:, -1:, :]), 3)
     return m
 
 

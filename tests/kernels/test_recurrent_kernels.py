@@ -1,6 +1,5 @@
 """The recurrent driver, the ring filter and the matvec micro-kernels under them."""
 
-
 import numpy as np
 import pytest
 

@@ -118,7 +118,6 @@ class _Watcher:
         self.owner, self.written_in = [NOBODY] * size, [-1] * size
         self.call, self.node, self.fault = -1, None, None
         runner.write(self.base, np.random.default_rng(0).bytes(size))
-        runner.reset()
 
         names = {node.operator.kernel_name(node) for node in self.calls}
         kernels = [
@@ -134,6 +133,8 @@ class _Watcher:
         self.cursor = range(self.base + cursor, self.base + cursor + CURSOR.bytes)
         watch = self.watch_xtensa if isinstance(runner, XtensaRunner) else self.watch_unicorn
         watch(kernels, range(self.base, self.base + size))
+
+        runner.reset()
 
         write = runner.write
         runner.write = lambda at, data: (write(at, data), self.claim(at, len(data), CALLER))

@@ -4,6 +4,7 @@ The core's GEMM then uses each weight for several steps. Every step ahead costs 
 accumulators, so a small core does this only in sequences beside which those rows are small.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -65,7 +66,7 @@ class InputsAhead:
             return -1
         micro, total = self._micro(steps), min(rows, self._rows) * self._operator.steps_per_row
         product = sum(tile.repeats * micro.cycles(tile) for tile in micro.row_tiles())
-        saved = max(total * self._step_cycles - -(-total // steps) * product, 0)
+        saved = max(total * self._step_cycles - math.ceil(total / steps) * product, 0)
         return saved * max(rows / self._rows, 1)
 
     def scratch_bytes(self, rows: int) -> int:
@@ -98,7 +99,9 @@ class InputsAhead:
         return step_input
 
     def _steps_within(self, rows: int) -> int:
-        return min(rows * self._operator.steps_per_row, self._most_steps)
+        """Of each product, so that as few as possible are taken twice."""
+        total = rows * self._operator.steps_per_row
+        return math.ceil(total / math.ceil(total / self._most_steps))
 
     def _steps_in_turns_of(self, rows: int) -> int:
         """The shortest call decides, which is the last."""

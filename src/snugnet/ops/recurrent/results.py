@@ -19,7 +19,7 @@ class Results(NamedTuple):
     parts: Sequence[Part]
 
 
-class Reads:
+class ReadResults:
     """The parts of a node's output that other layers or the caller read, through any views."""
 
     def __init__(self, graph: Graph, node: Node) -> None:

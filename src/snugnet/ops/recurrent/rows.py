@@ -11,7 +11,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Expr
 from snugnet.ir.expr import const
 from snugnet.ops.recurrent.recurrence import Moments, Recurrence, line_at
-from snugnet.ops.recurrent.results import Reads, Results
+from snugnet.ops.recurrent.results import ReadResults, Results
 from snugnet.ops.recurrent.scope import CellScope
 
 
@@ -60,6 +60,7 @@ class RecurrentRows(RowWise):
 
         group = first / height if node.domain.rows > height else const(0)
         steps, earlier = rows.total * self.steps_per_row, first - group * height
+        units = self.states[0].count // whole.batch
         with b.serial("item", self.items_per_row) as item:
 
             def moments(name: str, pointer: Expr, elements: int) -> Moments:
@@ -67,9 +68,7 @@ class RecurrentRows(RowWise):
                 return lambda time: line_at(b, name, b.view("rows", pointer, shape), time, item)
 
             source = moments("x", rows.source, whole.source.shape[-1])
-            history = (
-                None if self.accumulates else moments("result", rows.output, states[0].shape[1])
-            )
+            history = None if self.accumulates else moments("result", rows.output, units)
             whole.advance(scope, group + item, states, source, history, steps, earlier)
 
 
@@ -79,7 +78,7 @@ class FinalStates(RecurrentRows):
     accumulates = True
 
 
-def recurrence_by_rows(node: Node, whole: Recurrence, reads: Reads) -> Results:
+def recurrence_by_rows(node: Node, whole: Recurrence, reads: ReadResults) -> Results:
     g, kinds = GraphBuilder.replacing(node), whole.cell.states()
     states = tuple(
         replace(kind, name=f"state of {node.origin}", shape=(whole.batch * kind.count,))

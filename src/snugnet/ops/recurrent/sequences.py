@@ -31,25 +31,25 @@ class Sequences:
 
 
 class _Pick(NamedTuple):
-    """An item of a tensor, which starts where an index says on each of the first axes."""
+    """An item of a tensor, which starts where `place` says on each of the first axes."""
 
     item: Tensor
     whole: Shape
-    index: Tensor
+    place: Tensor
     block: Shape
     """The item's extent on each axis."""
 
     def first_in(self, trips: Sequence[Known]) -> int | None:
         """The first element of the first trip's item, if all the items lie end to end."""
-        if any(self.index not in known for known in trips):
+        if any(self.place not in known for known in trips):
             return None
         several = next((axis for axis, n in enumerate(self.block) if n > 1), len(self.block))
         if self.block[several + 1 :] != self.whole[several + 1 :]:
             return None
 
         # An axis that the item fills has one place for it. Beyond its range, operators differ.
-        room = np.subtract(self.whole, self.block)[: self.index.count]
-        starts = np.array([known[self.index].ravel()[: len(room)] for known in trips]) * (room > 0)
+        room = np.subtract(self.whole, self.block)[: self.place.count]
+        starts = np.array([known[self.place].ravel()[: len(room)] for known in trips]) * (room > 0)
         firsts = starts.astype(np.int64) @ strides_of(self.whole)[: len(room)]
         is_inside = np.all((starts >= 0) & (starts <= room))
         return int(firsts[0]) if is_inside and np.all(np.diff(firsts) == self.item.count) else None
@@ -79,7 +79,7 @@ def sequences_of(loop: Loop, node: Node) -> Sequences | None:
 
     if not (picks := [*reads.values(), *writes.values()]):
         return None
-    trips = known_trips(loop, node, [pick.index for pick in picks], _MOST_EVALUATIONS)
+    trips = known_trips(loop, node, [pick.place for pick in picks], _MOST_EVALUATIONS)
     if not trips:
         return None
 
@@ -115,5 +115,5 @@ def _written_by(node: Node) -> _Pick | None:
     return None
 
 
-def _line(item: Tensor, whole: Shape, index: Tensor) -> _Pick:
-    return _Pick(item, whole, index, (*[1] * (len(whole) - 1), whole[-1]))
+def _line(item: Tensor, whole: Shape, place: Tensor) -> _Pick:
+    return _Pick(item, whole, place, (*[1] * (len(whole) - 1), whole[-1]))

@@ -3,7 +3,7 @@
 from snugnet.graph.control import Loop, in_subgraphs
 from snugnet.graph.graph import Graph
 from snugnet.ops.recurrent.recurrence import Recurrence
-from snugnet.ops.recurrent.results import Reads
+from snugnet.ops.recurrent.results import ReadResults
 from snugnet.ops.recurrent.rows import recurrence_by_rows
 from snugnet.ops.recurrent.walks import loop_by_rows
 
@@ -13,10 +13,10 @@ def steps_as_rows(graph: Graph) -> Graph:
     graph = in_subgraphs(graph, steps_as_rows)
     for node in graph.nodes:
         if isinstance(node.operator, Recurrence):
-            reads = Reads(graph, node)
+            reads = ReadResults(graph, node)
             graph = reads.moved_to(recurrence_by_rows(node, node.operator, reads), graph)
         elif isinstance(node.operator, Loop):
-            reads = Reads(graph, node)
+            reads = ReadResults(graph, node)
             if results := loop_by_rows(node, node.operator, reads):
                 graph = reads.moved_to(results, graph)
     return graph

@@ -14,12 +14,12 @@ from snugnet.graph.regions import Regions
 from snugnet.graph.subgraphs import pack
 from snugnet.graph.tensor import Tensor
 from snugnet.ops.movement.slice import Slice
-from snugnet.ops.recurrent.results import Reads, Results
+from snugnet.ops.recurrent.results import ReadResults, Results
 from snugnet.ops.recurrent.sequences import sequences_of
 from snugnet.ops.recurrent.trips import carried_for
 
 
-def loop_by_rows(node: Node, loop: Loop, reads: Reads) -> Results | None:
+def loop_by_rows(node: Node, loop: Loop, reads: ReadResults) -> Results | None:
     if (found := sequences_of(loop, node)) is None:
         return None
     (body,), trips = loop.subgraphs, found.trips
