@@ -3,12 +3,13 @@
 from snugnet.importers import is_onnx
 from snugnet.importers.model import ImportedModel
 from snugnet.quantizer.network import FloatNetwork
-from snugnet.support.errors import UnsupportedError
 
 
 def open_network(model: ImportedModel) -> FloatNetwork:
     if is_onnx(model.path):
-        raise UnsupportedError(f"{model.path}: only .tflite files can be quantized.")
+        from snugnet.quantizer.onnx import OnnxNetwork
+
+        return OnnxNetwork(model)
 
     from snugnet.quantizer.tflite import TfliteNetwork
 

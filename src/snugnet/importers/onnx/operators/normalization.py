@@ -19,7 +19,7 @@ from snugnet.ops.reduction.softmax import Softmax, input_factor
 
 _SHARES = Quantization.of(1 / 256, -128)
 """What an int8 softmax gives."""
-_MOST_SHARES = 511
+MOST_SHARES = 511
 """The int8 softmax's sum of exponentials overflows with more terms."""
 
 
@@ -29,7 +29,7 @@ def softmax(op: OnnxOp) -> Value:
         source.is_coded
         and coding is not None
         and coding.scale > 0.99 * _SHARES.scale
-        and source.shape[axis] <= _MOST_SHARES
+        and source.shape[axis] <= MOST_SHARES
         and 1 < input_factor(1, source.stored.scale) < 2**31 - 1
     )
     axes = source.with_last(axis)

@@ -122,7 +122,7 @@ def _recurrent(kind: _Kind, op: OnnxOp) -> Imported:
     order = (1, 0, 2, 3) if op.attributes.get("layout") else (0, 2, 1, 3)
     everything = stacked(net, histories, 2).transposed(order) if histories else None
     finals = (_time_first(op, stacked(net, parts, 0)) for parts in zip(*states, strict=True))
-    return [everything, *finals][: len(op.node.output)]
+    return [everything, *finals, None][: len(op.node.output)]
 
 
 def _time_first(op: OnnxOp, value: Value) -> Value:

@@ -13,9 +13,10 @@ from snugnet.importers.onnx.types import FLOAT, INT8, INT32
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.onnx.weights import as_integers
 from snugnet.ir import Expr
-from snugnet.ir.expr import select
 from snugnet.ir.intrinsics import saturate
-from snugnet.ir.types import INT16
+from snugnet.ir.types import DType
+from snugnet.numerics.fixed_point import Scaling, rescale
+from snugnet.ops.elementwise.formula import Formula
 from snugnet.ops.recurrent import fine_cells as fine
 from snugnet.ops.recurrent.dense import Dense
 from snugnet.ops.recurrent.scope import Gate
@@ -103,23 +104,39 @@ def _reach(value: Value | None) -> float:
 
 def fine_initial(op: OnnxOp, cell: fine.FineCell, part: Direction) -> tuple[Tensor | None, ...]:
     """No step reads the int8 state. A GRU's int32 is its hidden state again."""
+
+    def stored(value: Value, state: Tensor) -> Tensor:
+        if value.data is None:
+            return _rescaled(
+                op, op.net.arranged(value), ElementType(state.dtype, state.quantization)
+            )
+        limits = np.iinfo(state.dtype)
+        steps = np.rint(value.data.astype(float) / state.scale).clip(limits.min, limits.max)
+        return Tensor.constant(value.name, steps.astype(state.dtype))
+
     values = (None, part.initial[0], part.initial[-1])
     pairs = zip(values, cell.states(), strict=False)
-    return tuple(value and _stored_as(op, value, state) for value, state in pairs)
-
-
-def _stored_as(op: OnnxOp, value: Value, state: Tensor) -> Tensor:
-    def steps(x: Expr) -> Expr:
-        whole = (x * (1 / state.scale) + select(x < 0, -0.5, 0.5)).cast("int32")
-        return whole if state.dtype == INT32 else saturate(whole, INT16)
-
-    return op.net.arranged(op.net.formula("state", steps, [value], state.dtype))
+    return tuple(value and stored(value, state) for value, state in pairs)
 
 
 def fine_finals(op: OnnxOp, states: Sequence[Tensor]) -> list[Value]:
-    """The last hidden state, and an LSTM's cell state."""
-    hidden = Value(states[1], (0, 1), FLOAT)
-    if op.node.op_type != "LSTM":
-        return [hidden]
-    memory, scale = Value.of(states[2]), states[2].scale
-    return [hidden, op.net.formula("state", lambda x: x.cast("float32") * scale, [memory], FLOAT)]
+    """The last hidden state, and an LSTM's cell state if that is wanted."""
+    finals = [states[1]]
+    if op.wants(2) and (quantized := type_ahead(op.scope, op.node.output[2])):
+        finals.append(_rescaled(op, states[2], quantized))
+    return [Value(final, (0, 1), FLOAT) for final in finals]
+
+
+def _rescaled(op: OnnxOp, source: Tensor, result: ElementType) -> Tensor:
+    """`Requantize` has no int32 on either side."""
+    coding = result.quantization
+    assert coding is not None
+    scaling = Scaling.nearest(source.scale / coding.scale)
+
+    def steps(x: Expr) -> Expr:
+        scaled = rescale(x.cast("int32") - source.zero_point, scaling.multiplier, scaling.shift)
+        if result.dtype == INT32:
+            return scaled
+        return saturate(scaled + coding.zero_point, DType.of(result.dtype))
+
+    return op.net.add(Formula("state", steps), source, like=result)

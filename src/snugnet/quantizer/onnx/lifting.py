@@ -1,0 +1,118 @@
+"""From a file of any opset and any kind of float, or a hybrid one, to plain float32."""
+
+import numpy as np
+from onnx import (
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    helper,
+    inliner,
+    numpy_helper,
+    version_converter,
+)
+
+from snugnet.checking.formats.onnx_rewriting import with_float_lstms
+from snugnet.importers.model import ImportedModel
+from snugnet.importers.onnx.file import read_onnx
+from snugnet.importers.onnx.scope import domain_of
+from snugnet.importers.onnx.types import array_of, in_working_type
+from snugnet.quantizer.onnx.flat import FlatGraph, flatten, graphs_within, kind_of, operand
+from snugnet.quantizer.refusals import already_quantized
+from snugnet.support.errors import UnsupportedError
+from snugnet.support.text import printable
+
+OPSET = 21
+"""The first in which `QuantizeLinear` and `DequantizeLinear` take int16 and int4."""
+
+_OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_OF_STATIC_QUANTIZATION = ("QuantizeLinear", "QLinear", "QGemm")
+_FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+
+
+def float_graph(imported: ImportedModel) -> FlatGraph:
+    shapes = {tensor.name: tensor.shape for tensor in imported.inputs}
+    model = with_float_lstms(read_onnx(imported.path)[0])
+    if model.functions:
+        model = inliner.inline_local_functions(model, convert_version=True)
+    _widen_floats(model)
+
+    flat = flatten(model, shapes)
+    _undo_dynamic_quantization(flat)
+    kinds = (node.op_type for node in flat.needed(flat.outputs))
+    if any(kind.startswith((*_OF_STATIC_QUANTIZATION, *_FLOAT_FORMS)) for kind in kinds):
+        raise already_quantized(imported.path)
+
+    try:
+        return flatten(_lifted(flat), shapes)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        cause = printable(str(error).rpartition("failed: ")[2].strip().rstrip("."))
+        raise UnsupportedError(
+            f"{imported.path}: the onnx package cannot bring this model to opset {OPSET}: "
+            f"{cause}. Export it with that opset."
+        ) from None
+
+
+def _widen_floats(model: ModelProto) -> None:
+    for graph in graphs_within(model.graph):
+        attributes = [given for node in graph.node for given in node.attribute]
+        for tensor in (*graph.initializer, *(given.t for given in attributes)):
+            if tensor.data_type in _OTHER_FLOATS:
+                data = in_working_type(array_of(tensor))
+                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
+        for given in attributes:
+            if given.name in ("to", "dtype") and given.i in _OTHER_FLOATS:
+                given.i = TensorProto.FLOAT
+        for info in (*graph.input, *graph.output):
+            if info.type.tensor_type.elem_type in _OTHER_FLOATS:
+                info.type.tensor_type.elem_type = TensorProto.FLOAT
+        del graph.value_info[:]
+
+
+def _undo_dynamic_quantization(flat: FlatGraph) -> None:
+    """An activation stays float, with the scale 1. The weights' scales then fold into them."""
+    readers, undone = flat.readers(), set()
+
+    def takes_floats(node: NodeProto | None, steps: str) -> bool:
+        if node is None or kind_of(node) not in _FLOAT_FORMS or node.input[0] != steps:
+            return False
+        return node.input[1] in flat.constants and operand(node, 3) in ("", *flat.constants)
+
+    for node in flat.take_nodes():
+        kind, first = kind_of(node), node.output[0]
+        if kind == "DynamicQuantizeLinear" and all(
+            takes_floats(reader, first) for reader in readers.get(first, [None])
+        ):
+            undone.add(flat.add("Identity", node.input, first))
+            flat.constants[node.output[1]] = np.ones((), np.float32)
+            flat.constants[node.output[2]] = np.zeros((), np.uint8)
+            continue
+
+        if kind in _FLOAT_FORMS and node.input[0] in undone:
+            weights = flat.constants[node.input[1]].astype(np.float32)
+            zero_point = flat.constants.get(operand(node, 3), np.zeros(()))
+            if kind == "ConvInteger":
+                zero_point = zero_point.reshape(-1, *[1] * (weights.ndim - 1))
+            steps = flat.constant(node.input[1], weights - zero_point.astype(np.float32))
+            node.op_type, node.input[1:] = _FLOAT_FORMS[kind], [steps]
+        flat.nodes.append(node)
+
+
+def _lifted(flat: FlatGraph) -> ModelProto:
+    model = flat.model()
+    domains = {node.domain for graph in graphs_within(model.graph) for node in graph.node}
+    opsets = {domain_of(each.domain): each.version for each in model.opset_import}
+    opset = opsets.pop("", OPSET)
+    kept = [("", opset), *(pair for pair in opsets.items() if pair[0] in domains)]
+    del model.opset_import[:]
+    model.opset_import.extend(helper.make_opsetid(*pair) for pair in kept)
+    model.ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", max(opset, OPSET))])
+    if opset >= OPSET:
+        return model
+
+    # The converter drops metadata, so only its nodes and constants are taken.
+    converted = version_converter.convert_version(model, OPSET).graph
+    model.opset_import[0].version = OPSET
+    del model.graph.node[:], model.graph.initializer[:]
+    model.graph.node.extend(converted.node)
+    model.graph.initializer.extend(converted.initializer)
+    return model
