@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions
 from snugnet.graph.tensor import Tensor
-from snugnet.schedule.in_place import overwritable_inputs, overwritable_starts
+from snugnet.schedule.in_place import overwritable_inputs, overwritable_starts, patched_input
 from snugnet.schedule.order import order_nodes
 from snugnet.schedule.patched_state import patch_state_in_order
 from snugnet.schedule.size_limits import check_layers, check_rows
@@ -59,8 +59,14 @@ class Dataflow:
 
         self.is_overwritten = np.zeros(count, bool)
         """Whether the last reader can put its result in a unit's place."""
+        updaters = [CALLER]
         for layer, node in enumerate(self.nodes):
             choices = [self._units(tensor) for tensor in overwritable_inputs(node, self.regions)]
+            # What updates a model's input stays in its place even as a part of a join.
+            for tensor in patched_input(node, self.regions) if node.operator.patches else ():
+                if np.isin(self.writer[self._units(tensor)], updaters).all():
+                    choices = [self._units(tensor)]
+                    updaters.append(layer)
             dying = [units for units in choices if np.all(self.last_reader[units] == layer)]
             if dying:
                 self.is_overwritten[max(dying, key=lambda units: self.writer[units].max())] = True

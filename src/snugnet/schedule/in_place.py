@@ -1,19 +1,23 @@
 """Let a result take the place of an input that dies as it is read."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
+from snugnet.kernels.copying import WORD_BYTES
 from snugnet.schedule.steps import Step
 
 Homes = dict[Tensor, Span]
-"""For each region that is computed in place, the bytes of another region that it takes over."""
+"""For each region that is computed in place, the bytes of another region that it takes over.
+
+A join that updates an input may pass either end of it.
+"""
 
 
 def home_of(span: Span, homes: Homes) -> Span:
@@ -28,7 +32,7 @@ def overwritable_inputs(node: Node, regions: Regions) -> list[Tensor]:
     if regions.span(output).region.bytes != output.bytes:
         return []
     if node.operator.patches:
-        return _patched_input(node, regions)
+        return patched_input(node, regions)
     if not node.operator.is_elementwise:
         return []
 
@@ -48,7 +52,7 @@ def overwritable_starts(node: Node, regions: Regions) -> list[int]:
     return [operand for operand in node.starts if _is_own(node, operand, regions)]
 
 
-def _patched_input(node: Node, regions: Regions) -> list[Tensor]:
+def patched_input(node: Node, regions: Regions) -> list[Tensor]:
     return [node.inputs[0]] if _is_own(node, 0, regions) else []
 
 
@@ -60,62 +64,116 @@ def _is_own(node: Node, operand: int, regions: Regions) -> bool:
 
 
 def find_homes(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Homes:
-    reads: dict[Tensor, list[tuple[int, int, int]]] = defaultdict(list)
-    turns: dict[Node, list[Step]] = defaultdict(list)
-    for step in steps:
-        turns[step.layer.node].append(step)
-        for span in step.reads(regions):
-            reads[span.region].append((span.start, span.stop, step.time))
-    for span in map(regions.span, graph.needed_after):
-        reads[span.region].append((span.start, span.stop, len(steps) + 1))
+    """Regions move in the order of their writers, so an input has already found its own home."""
+    finder = _Finder(graph, regions, steps)
+    for node in finder.turns:
+        finder.visit(node)
+    return finder.homes
 
-    @cache
-    def reads_of(region: Tensor) -> NDArray[np.int64]:
-        return np.array(reads[region]).T
 
-    def is_read_after(step: Step, span: Span) -> bool:
-        starts, stops, times = reads_of(span.region)
-        return bool(np.any((starts < span.stop) & (stops > span.start) & (times > step.time)))
+class _Part(NamedTuple):
+    """One result's bytes in its region."""
 
-    def is_dead_in_time(tensor: Tensor, node: Node) -> bool:
-        span = regions.span(tensor)
-        is_streamed = turns[node][0].time != turns[node][-1].time
-        if span.start and is_streamed and not node.operator.patches:
+    span: Span
+    born: int
+    done: int
+    """The turns in which its writer starts and ends."""
+    taken: Span | None
+    """The dying input whose place it could take."""
+    is_patch: bool
+
+
+class _Finder:
+    def __init__(self, graph: Graph, regions: Regions, steps: Sequence[Step]) -> None:
+        self._regions, self._given = regions, frozenset(graph.filled_before)
+        self.homes: Homes = {}
+        self.turns: dict[Node, list[Step]] = defaultdict(list)
+        self._parts: dict[Tensor, list[_Part]] = defaultdict(list)
+        self._claims: list[tuple[Span, int]] = []
+        """Dead bytes that a join has taken for a new part, and from when."""
+
+        reads: dict[Tensor, list[tuple[int, int, int]]] = defaultdict(list)
+        for step in steps:
+            self.turns[step.layer.node].append(step)
+            for span in step.reads(regions):
+                reads[span.region].append((span.start, span.stop, step.time))
+        for span in map(regions.span, graph.needed_after):
+            reads[span.region].append((span.start, span.stop, len(steps) + 1))
+        self._reads = cache(lambda region: np.array(reads[region], np.int64).reshape(-1, 3).T)
+
+    def visit(self, node: Node) -> None:
+        regions, born, done = self._regions, self.turns[node][0].time, self.turns[node][-1].time
+        choose = patched_input if node.operator.patches else overwritable_inputs
+        dying = (t for t in choose(node, regions) if self._is_dead_in_time(t, node))
+        taken = {node.output: next(map(regions.span, dying), None)}
+        for operand in overwritable_starts(node, regions):
+            if not self._is_read_after(born, start := regions.span(node.inputs[operand])):
+                taken[node.starts[operand]] = start
+
+        for result in node.results:
+            span = regions.span(result)
+            parts = self._parts[span.region]
+            parts.append(_Part(span, born, done, taken.get(result), node.operator.patches))
+            if sum(part.span.stop - part.span.start for part in parts) == span.region.bytes:
+                self._move(span.region, parts)
+
+    def _is_read_after(self, time: int, span: Span) -> bool:
+        starts, stops, times = self._reads(span.region)
+        return bool(np.any((starts < span.stop) & (stops > span.start) & (times > time)))
+
+    def _is_dead_in_time(self, tensor: Tensor, node: Node) -> bool:
+        span, turns, pitch = self._regions.span(tensor), self.turns[node], node.output.row_bytes
+        if span.start and turns[0].time != turns[-1].time and not node.operator.patches:
             return False  # The node's turns would straddle the writer's, and join their blocks.
 
-        pitch = node.output.row_bytes
-        firsts = ((span.start + step.first_row * pitch, step) for step in turns[node])
+        firsts = ((span.start + step.first_row * pitch, step) for step in turns)
         return not any(
-            is_read_after(step, Span(span.region, first, first + step.count * pitch))
+            self._is_read_after(step.time, Span(span.region, first, first + step.count * pitch))
             for first, step in firsts
         )
 
-    # Regions move in the order of their writers, so an input has already found its own home.
-    homes: Homes = {}
-    parts: dict[Tensor, dict[Span, Span]] = defaultdict(dict)
+    def _move(self, region: Tensor, parts: Sequence[_Part]) -> None:
+        """A join moves if all its parts take over bytes that lie just as they do themselves.
 
-    def move(result: Tensor, tensor: Tensor) -> None:
-        part = regions.span(result)
-        parts[part.region][part] = regions.span(tensor)
-        if home := _common_home(part.region, parts[part.region], homes):
-            homes[part.region] = home
+        One that keeps a part of a model's input may also put new parts beside that, or over bytes
+        that are dead by then. So a cache stays where it is as it shifts or grows.
+        """
+        wishes = {part: self._home_for(part) for part in parts if part.taken}
+        choices = dict.fromkeys(wishes.values())
+        if len(wishes) < len(parts) or len(choices) > 1:
+            kept = (p for p, home in wishes.items() if p.is_patch and home.region in self._given)
+            longest_first = sorted(kept, key=lambda part: part.span.start - part.span.stop)
+            choices = dict.fromkeys(wishes[part] for part in longest_first)
 
-    for node, (first, *_) in turns.items():
-        for operand in overwritable_starts(node, regions):
-            if not is_read_after(first, regions.span(node.inputs[operand])):
-                move(node.starts[operand], node.inputs[operand])
+        for home in choices:
+            places = {part: home_of(part.span, {region: home}) for part in parts}
+            new = [part for part in parts if wishes.get(part) != home]
+            is_free = all(self._is_free(places[part], part.born) for part in new)
+            is_kept = not any(
+                claim.overlaps(places[part]) and time >= part.born
+                for claim, time in self._claims
+                for part in parts
+            )
+            if is_free and is_kept and min(home.start, 0) % WORD_BYTES == 0:
+                self.homes[region] = home
+                self._claims += [(places[part], part.born) for part in new]
+                return
 
-        choose = _patched_input if node.operator.patches else overwritable_inputs
-        dying = (t for t in choose(node, regions) if is_dead_in_time(t, node))
-        if (tensor := next(dying, None)) is not None:
-            move(node.output, tensor)
-    return homes
+    def _home_for(self, part: _Part) -> Span:
+        """Where the part's region must lie for the part to stay where its input is."""
+        assert part.taken is not None
+        taken = home_of(part.taken, self.homes)
+        start = taken.start - part.span.start
+        return Span(taken.region, start, start + part.span.region.bytes)
 
-
-def _common_home(region: Tensor, parts: Mapping[Span, Span], homes: Homes) -> Span | None:
-    """A join moves only if all its parts take over bytes that lie just as they do themselves."""
-    if sum(part.stop - part.start for part in parts) < region.bytes:
-        return None
-    taken = {part: home_of(span, homes) for part, span in parts.items()}
-    (owner, start), *others = {(home.region, home.start - p.start) for p, home in taken.items()}
-    return None if others else Span(owner, start, start + region.bytes)
+    def _is_free(self, place: Span, born: int) -> bool:
+        """Whether every region that lies there has finished with some bytes before a turn."""
+        for tenant in (place.region, *self.homes):
+            home = home_of(Span(tenant, 0, 0), self.homes)
+            own = Span(tenant, place.start - home.start, place.stop - home.start)
+            writers = (part for part in self._parts[tenant] if part.span.overlaps(own))
+            if home.region is place.region and (
+                self._is_read_after(born - 1, own) or any(part.done >= born for part in writers)
+            ):
+                return False
+        return True

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, Operator, RowWise, Site, reader
+from snugnet.graph.operator import Element, Operator, RowAccess, Site, reader
 from snugnet.graph.shapes import MisfitError, common_dtype
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir import Buffer, Builder, Expr
@@ -39,7 +39,7 @@ class SliceAt(Operator):
         ]
 
 
-class ReplaceSlice(RowWise):
+class ReplaceSlice(Operator):
     """The inputs are the data, the new block, and its start on each axis."""
 
     name = "replace_slice"
@@ -52,6 +52,11 @@ class ReplaceSlice(RowWise):
     def output_dtype(self, inputs: Sequence[Tensor]) -> np.dtype[Any]:
         return common_dtype(inputs[:2])
 
+    def row_access(self, node: Node, operand: int) -> RowAccess | None:
+        """A block that has a part of every row comes by rows too."""
+        is_by_rows = operand < 2 and node.inputs[operand].row_grid == node.output.row_grid
+        return RowAccess() if is_by_rows else None
+
     def define(self, node: Node, site: Site) -> Element:
         b, old, block = site.builder, reader(node, site, 0), node.inputs[1].shape
         starts = clamped_starts(b, site.whole(2), node.output.shape, block)
@@ -60,7 +65,7 @@ class ReplaceSlice(RowWise):
             index = (*site.index, channel)
             place = [b.bind("at", at - start) for at, start in zip(index, starts, strict=True)]
             checks = ((at >= 0) & (at < n) for at, n in zip(place, block, strict=True))
-            return select(reduce(and_, checks), site.whole(1)[place], old(index))
+            return select(reduce(and_, checks), reader(node, site, 1)(place), old(index))
 
         return element
 
