@@ -142,6 +142,13 @@ class Operator(ABC):
         """If the node only moves elements: boxes that cover the output, each element once."""
         return ()
 
+    def head_start(self, node: Node) -> int | None:
+        """For a node of one row: the bytes by which its output must start before its first input.
+
+        From there on, it writes only over parts of that input with which it has finished.
+        """
+        return None
+
     def carries(self, node: Node) -> Sequence[Carry]:
         """What each row hands to the next. These are further results, unless one is the output.
 

@@ -11,9 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Graph, Node
-from snugnet.graph.regions import Regions
+from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
-from snugnet.schedule.in_place import overwritable_inputs, overwritable_starts, patched_input
+from snugnet.schedule.in_place import (
+    head_start,
+    overwritable_inputs,
+    overwritable_starts,
+    updates_of_inputs,
+)
 from snugnet.schedule.order import order_nodes
 from snugnet.schedule.patched_state import patch_state_in_order
 from snugnet.schedule.size_limits import check_layers, check_rows
@@ -39,6 +44,7 @@ class Dataflow:
         self.regions = Regions(graph)
         self.nodes = order_nodes(graph, self.regions)
         self.graph = graph = patch_state_in_order(graph, self.regions, self.nodes)
+        self._overtaken = {node: span for node in self.nodes if (span := self._covered_by(node))}
         self._layout, self.unit_bytes = self._cut_into_units()
 
         count = len(self.unit_bytes)
@@ -59,17 +65,16 @@ class Dataflow:
 
         self.is_overwritten = np.zeros(count, bool)
         """Whether the last reader can put its result in a unit's place."""
-        updaters = [CALLER]
+        updates = updates_of_inputs(graph, self.regions)
         for layer, node in enumerate(self.nodes):
             choices = [self._units(tensor) for tensor in overwritable_inputs(node, self.regions)]
-            # What updates a model's input stays in its place even as a part of a join.
-            for tensor in patched_input(node, self.regions) if node.operator.patches else ():
-                if np.isin(self.writer[self._units(tensor)], updaters).all():
-                    choices = [self._units(tensor)]
-                    updaters.append(layer)
+            if node in updates:
+                choices = [self._units(node.inputs[0])]
             dying = [units for units in choices if np.all(self.last_reader[units] == layer)]
             if dying:
                 self.is_overwritten[max(dying, key=lambda units: self.writer[units].max())] = True
+            if node in self._overtaken:
+                self._note_overtaken(layer, self._overtaken[node])
             for operand in overwritable_starts(node, self.regions):
                 units = self._units(node.inputs[operand])
                 self.is_overwritten[units] = np.all(self.last_reader[units] == layer)
@@ -83,6 +88,18 @@ class Dataflow:
         np.add.at(changes, self.writer + 1, self.unit_bytes)
         np.subtract.at(changes, self.last_reader + 1, self.unit_bytes)
         return np.cumsum(changes)
+
+    def _covered_by(self, node: Node) -> Span | None:
+        """The bytes of the first input that an output with a head start catches up with."""
+        if (start := head_start(node, self.regions)) is None:
+            return None
+        source = self.regions.span(node.inputs[0])
+        return Span(source.region, source.start, min(node.output.bytes - start, source.stop))
+
+    def _note_overtaken(self, layer: int, covered: Span) -> None:
+        whole = self._units_within(Span(covered.region, 0, covered.region.bytes))
+        if self.last_reader[whole].max() == layer:
+            self.is_overwritten[self._units_within(covered)] = True
 
     def _cut_into_units(self) -> tuple[dict[Tensor, tuple[int, Integers]], Integers]:
         """Each region's first unit and the edges of its units, and the size of every unit."""
@@ -98,6 +115,8 @@ class Dataflow:
                 span = self.regions.span(tensor)
                 pitch = tensor.row_bytes if is_by_rows else tensor.bytes
                 cuts[span.region].append(np.arange(span.start, span.stop + 1, pitch))
+        for span in self._overtaken.values():
+            cuts[span.region].append(np.array([span.stop]))
 
         layout, sizes, first = {}, [np.empty(0, np.int64)], 0
         for region, parts in cuts.items():
@@ -110,7 +129,9 @@ class Dataflow:
     def _units(self, tensor: Tensor) -> slice:
         if self.regions.is_external(tensor):
             return slice(0, 0)
-        span = self.regions.span(tensor)
+        return self._units_within(self.regions.span(tensor))
+
+    def _units_within(self, span: Span) -> slice:
         first, edges = self._layout[span.region]
         return slice(*(first + edges.searchsorted([span.start, span.stop])).tolist())
 

@@ -9,14 +9,21 @@ import numpy as np
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions, Span
+from snugnet.graph.structure import is_layout
 from snugnet.graph.tensor import Tensor
 from snugnet.kernels.copying import WORD_BYTES
 from snugnet.schedule.steps import Step
 
+_HEAD_START_BYTES = 16
+"""A head start is a multiple of this, so that the input stays aligned."""
+
+_FAR = 2**40
+
 Homes = dict[Tensor, Span]
 """For each region that is computed in place, the bytes of another region that it takes over.
 
-A join that updates an input may pass either end of it.
+A join that updates an input may pass either end of it. An input that a result catches up with has
+its home in that result instead, and may pass its end.
 """
 
 
@@ -32,7 +39,7 @@ def overwritable_inputs(node: Node, regions: Regions) -> list[Tensor]:
     if regions.span(output).region.bytes != output.bytes:
         return []
     if node.operator.patches:
-        return patched_input(node, regions)
+        return _patched_input(node, regions)
     if not node.operator.is_elementwise:
         return []
 
@@ -52,7 +59,7 @@ def overwritable_starts(node: Node, regions: Regions) -> list[int]:
     return [operand for operand in node.starts if _is_own(node, operand, regions)]
 
 
-def patched_input(node: Node, regions: Regions) -> list[Tensor]:
+def _patched_input(node: Node, regions: Regions) -> list[Tensor]:
     return [node.inputs[0]] if _is_own(node, 0, regions) else []
 
 
@@ -61,6 +68,48 @@ def _is_own(node: Node, operand: int, regions: Regions) -> bool:
     spans = list(map(regions.span, node.inputs))
     is_shared = sum(map(spans[operand].overlaps, spans)) > 1
     return not (is_shared or regions.is_external(node.inputs[operand]))
+
+
+def updates_of_inputs(graph: Graph, regions: Regions) -> dict[Node, list[Node]]:
+    """The patches that lead from a model's input or state to a result, as a cache's updates do.
+
+    Each comes with the other readers of what it patches. It stays in place if it follows them.
+    """
+    layers = [node for node in graph.nodes if not is_layout(node)]
+    given = list(map(regions.span, graph.filled_before))
+    kept = list(map(regions.span, (*graph.results, *graph.inputs * graph.keeps_inputs)))
+    updates = {}
+    for node in layers:
+        for old in map(
+            regions.span, _patched_input(node, regions) if node.operator.patches else ()
+        ):
+            if any(map(old.overlaps, given)) and not any(map(old.overlaps, kept)):
+                reads = (n for n in layers if any(old.overlaps(regions.span(t)) for t in n.inputs))
+                *earlier, last = reads
+                if last is node:
+                    updates[node] = earlier
+                    given.append(regions.span(node.output))
+
+    for node in reversed(list(updates)):
+        if any(map(regions.span(node.output).overlaps, kept)):
+            kept.append(regions.span(node.inputs[0]))
+        else:
+            del updates[node]
+    return updates
+
+
+def head_start(node: Node, regions: Regions) -> int | None:
+    """How far into the node's output its first input's region may start, if that saves bytes."""
+    if (least := node.operator.head_start(node)) is None or regions.is_external(node.inputs[0]):
+        return None
+    source, *others, result = map(regions.span, (*node.inputs, node.output))
+    is_shared = any(other.region is source.region for other in (*others, result))
+    if is_shared or result.region.bytes != node.output.bytes:
+        return None
+
+    start = max(least - source.start, 0)
+    start += -start % _HEAD_START_BYTES
+    return start if start + source.start < node.output.bytes else None
 
 
 def find_homes(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Homes:
@@ -99,11 +148,12 @@ class _Finder:
                 reads[span.region].append((span.start, span.stop, step.time))
         for span in map(regions.span, graph.needed_after):
             reads[span.region].append((span.start, span.stop, len(steps) + 1))
+        self._last_writes = {s.region: step.time for step in steps for s in step.writes(regions)}
         self._reads = cache(lambda region: np.array(reads[region], np.int64).reshape(-1, 3).T)
 
     def visit(self, node: Node) -> None:
         regions, born, done = self._regions, self.turns[node][0].time, self.turns[node][-1].time
-        choose = patched_input if node.operator.patches else overwritable_inputs
+        choose = _patched_input if node.operator.patches else overwritable_inputs
         dying = (t for t in choose(node, regions) if self._is_dead_in_time(t, node))
         taken = {node.output: next(map(regions.span, dying), None)}
         for operand in overwritable_starts(node, regions):
@@ -116,6 +166,8 @@ class _Finder:
             parts.append(_Part(span, born, done, taken.get(result), node.operator.patches))
             if sum(part.span.stop - part.span.start for part in parts) == span.region.bytes:
                 self._move(span.region, parts)
+        if (ahead := head_start(node, regions)) is not None:
+            self._move_into(regions.span(node.output).region, ahead, node)
 
     def _is_read_after(self, time: int, span: Span) -> bool:
         starts, stops, times = self._reads(span.region)
@@ -158,6 +210,16 @@ class _Finder:
                 self.homes[region] = home
                 self._claims += [(places[part], part.born) for part in new]
                 return
+
+    def _move_into(self, result: Tensor, start: int, node: Node) -> None:
+        """A region moves with the one whose place it has taken, so that must be no larger."""
+        source, after = self._regions.span(node.inputs[0]).region, self.turns[node][0].time + 1
+        home = home_of(Span(source, 0, source.bytes), self.homes)
+        is_whole = (home.start, home.stop) == (0, home.region.bytes)
+        is_written = self._last_writes.get(source, 0) < after
+        is_dead = is_written and self._is_free(Span(home.region, -_FAR, _FAR), after)
+        if is_whole and is_dead and home.region.dtype.itemsize <= result.dtype.itemsize:
+            self.homes[home.region] = Span(result, start, start + home.stop)
 
     def _home_for(self, part: _Part) -> Span:
         """Where the part's region must lie for the part to stay where its input is."""

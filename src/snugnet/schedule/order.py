@@ -9,6 +9,7 @@ from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions
 from snugnet.graph.structure import is_layout
 from snugnet.graph.tensor import Tensor
+from snugnet.schedule.in_place import updates_of_inputs
 
 _BEAM_WIDTH = 48
 _EFFORT, _FEWEST_TRIALS = 500_000, 64
@@ -78,6 +79,15 @@ class _Costs:
                     self._after[writer] |= 1 << number
             for region in stored(node.results):
                 writers[region].append(number)
+
+        # An update of a cache takes no memory, and frees none.
+        numbers = {node: number for number, node in enumerate(nodes)}
+        for update, readers in updates_of_inputs(graph, regions).items():
+            self._outputs[numbers[update]] = 0
+            self._kept.update(stored(update.inputs[:1]))
+            for reader in readers:
+                self._before[numbers[update]] |= 1 << numbers[reader]
+                self._after[numbers[reader]] |= 1 << numbers[update]
 
         if graph.streams_input:
             # Nothing can run before the first row arrives.

@@ -7,6 +7,7 @@ be given, and how far a kernel goes from each.
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
+from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
 from snugnet.schedule.placed import PlacedSchedule
 from snugnet.schedule.steps import Step
@@ -41,6 +42,10 @@ def replay(schedule: PlacedSchedule) -> None:
 
         scratch = schedule.kernels[step.layer].scratch
         extents = [(workspace.offsets[s, step.time], s.bytes) for s in scratch]
+        if _has_head_start(node, memory):
+            memory.spoil(extents, moment)
+            memory.expect(*reads.pop(0), moment)
+
         writes = [(node.output, *step.output_rows), *carried]
         for rows in writes:
             memory.write(*rows)
@@ -77,6 +82,14 @@ def replay(schedule: PlacedSchedule) -> None:
     for tensor in graph.outputs:
         if tensor.count:
             memory.expect(tensor, 0, tensor.rows, "the update of the state")
+
+
+def _has_head_start(node: Node, memory: "_Memory") -> bool:
+    """Whether the output starts so early that it only ever covers what the node has read."""
+    if (least := node.operator.head_start(node)) is None:
+        return False
+    source, result = (memory.extent(tensor, 0, 1) for tensor in (node.inputs[0], node.output))
+    return source is not None and result is not None and source[0] - result[0] >= least
 
 
 def _starts_read(step: Step) -> dict[Tensor, _Rows]:
