@@ -195,7 +195,7 @@ def _hooks(schedule: PlacedSchedule, name: str, options: Options) -> LayerHooks:
 def _scheduled(
     variants: list[Graph], target: Target, memories: Memories, progress: Progress, options: Options
 ) -> _Choice:
-    graphs = [schedulable(graph, options) for graph in variants]
+    graphs = [schedulable(graph, target, options) for graph in variants]
     chooser = Chooser(graphs, streamable, target, progress, memories.spare_bytes)
     goal = options.optimize or ("speed" if options.ram is not None else target.goal)
 

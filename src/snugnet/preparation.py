@@ -26,13 +26,15 @@ from snugnet.ops.linear.flash_price import price_flash
 from snugnet.ops.linear.fold_into_products import fold_into_products
 from snugnet.ops.linear.history_filters import histories_as_rows
 from snugnet.ops.linear.hops import hops_as_rows
-from snugnet.ops.linear.shared_weights import mark_shared_weights
+from snugnet.ops.linear.shared_weights import mark_shared_weights, separate_shared_products
 from snugnet.ops.linear.volumes import stack_volumes
 from snugnet.ops.movement.merging import merge_moves
 from snugnet.ops.recurrent.steps_as_rows import steps_as_rows
 from snugnet.ops.signal.spectra.fusion import fuse_spectra
 from snugnet.ops.signed_bytes import with_signed_bytes
 from snugnet.options import Options
+from snugnet.schedule.layer_functions import distinct_constants
+from snugnet.schedule.steps import Layer
 from snugnet.sliding.signal import Signal, signal_of, taking_rows
 from snugnet.sliding.trimming import trim_rows
 from snugnet.sliding.variants import keeping_window, sharing_rows
@@ -109,8 +111,9 @@ def prepare(source: Graph, target: Target, options: Options, *, folds: bool) -> 
     return PreparedModel(whole, signal, graph, trimmed, dropped)
 
 
-def schedulable(variant: Graph, options: Options) -> Graph:
-    graph = protect_from_updates(replace(variant, keeps_inputs=options.keep_inputs))
+def schedulable(variant: Graph, target: Target, options: Options) -> Graph:
+    graph = separate_shared_products(variant, partial(_measure, target))
+    graph = protect_from_updates(replace(graph, keeps_inputs=options.keep_inputs))
     if options.stream_input:
         graph = stream_input(graph)
     graph = stack_volumes(histories_as_rows(flatten_covering_filters(graph)))
@@ -131,6 +134,11 @@ def _banded(graph: Graph, target: Target) -> Graph:
         return target.kernels.kernels_for(node)[0].cycles(node.output.height)
 
     return keep_bands(in_subgraphs(graph, partial(_banded, target=target)), cycles_of)
+
+
+def _measure(target: Target, node: Node) -> tuple[float, frozenset[bytes]]:
+    kernel = target.kernels.kernels_for(node)[0]
+    return kernel.cycles(node.output.rows), distinct_constants(Layer(node, kernel))
 
 
 def _fused(graph: Graph, target: Target) -> Graph:

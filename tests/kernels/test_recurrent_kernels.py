@@ -70,18 +70,6 @@ def test_inputs_are_multiplied_ahead_where_ram_can_be_spared(target, shape, unit
         assert least < compilation.schedule.ram_bytes <= 1.06 * least
 
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
-def test_the_steps_of_an_unrolled_cell_share_their_weights(target):
-    m = RecurrentModel()
-    x = m.input((1, 61))
-    for step in range(6):
-        m.rng = np.random.default_rng(0)
-        x = m.dense(x, 61, activation="relu" if step % 2 else None)
-    kernels = assert_matches_micro(m, target).schedule.kernels.values()
-    distinct = {constant.data.tobytes() for kernel in kernels for constant in kernel.constants}
-    assert sum(map(len, distinct)) < 2 * 61 * 61
-
-
 def lstm_of_twenty_steps(depth, units, batch=1):
     m = RecurrentModel()
     m.lstm(m.input((batch, 20, depth)), units)

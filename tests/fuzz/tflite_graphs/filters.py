@@ -58,6 +58,21 @@ def convolution(d, x, keeps_shape=False, window=None):
     return d.apply("CONV_2D", _present(x, weights, bias), y, "Conv2DOptions", options)
 
 
+@step(REAL, weight=3)
+def convolutions_of_equal_weights(d, x):
+    """Each has its own bias, scales and zero points."""
+    _, _, options = window = _window(d, x, keeps_shape=True)
+    shape, first = (x.shape[3], *window[0], x.shape[3]), None
+    for _ in range(3):
+        weights, bias, y = draw_layer(d, x, shape, 0, x.shape, may_be_packed=False)
+        first = first or weights
+        if x.dtype == "float32":
+            weights = first
+        weights.data, weights.zero_point = first.data, first.zero_point
+        x = d.apply("CONV_2D", _present(x, weights, bias), y, "Conv2DOptions", options)
+    return x
+
+
 @step("float32 int16", weight=2)
 def wide_convolution(d, x):
     """With too many patterns of padding for each to have its own code."""

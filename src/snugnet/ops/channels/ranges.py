@@ -46,7 +46,7 @@ def flow_of(node: Node) -> Flow | None:
         return None
 
     if isinstance(operator, Convolution):
-        if operator.has_wide_sums:
+        if operator.has_wide_sums or operator.shares_weights:
             return None
         if operator.groups(node) == 1:
             return Flow.MIXED

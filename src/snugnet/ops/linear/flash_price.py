@@ -15,6 +15,13 @@ _OTHER_BYTES = 4096
 """Roughly what any model takes besides its weights."""
 
 
+def cycles_per_byte(graph: Graph, time_per_flash: float) -> float:
+    """The price at which a part of a model's flash is worth so many such parts of its time."""
+    weights = {n.operator.weight_data for n in graph.nodes if isinstance(n.operator, Convolution)}
+    flash = _OTHER_BYTES + sum(map(len, weights))
+    return time_per_flash * _CYCLES_PER_MULTIPLY * graph.multiplies / flash
+
+
 def price_flash(graph: Graph) -> Graph:
     """Layers of one shape may share code, and layers of equal weights may share constants."""
     graph = in_subgraphs(graph, price_flash)
@@ -26,8 +33,7 @@ def price_flash(graph: Graph) -> Graph:
         for shared in (operator.weights.shape, weights[node]):
             pixels[shared] += node.output.count // node.output.shape[3]
 
-    flash = _OTHER_BYTES + sum(map(len, set(weights.values())))
-    cycles = _TIME_PER_FLASH * _CYCLES_PER_MULTIPLY * graph.multiplies / flash
+    cycles = cycles_per_byte(graph, _TIME_PER_FLASH)
 
     def priced(node: Node) -> list[Node] | None:
         if node not in layers or not node.output.count:
