@@ -1,6 +1,7 @@
 """The DSP cores' convolution and depthwise kernels against TensorFlow Lite Micro."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -53,6 +54,23 @@ def test_tiles_span_rows_whose_windows_are_evenly_spaced(target):
     for depth, kernel in ((3, 2), (4, (1, 2))):
         m.conv(m.input((2, 6, 10, depth)), 5, kernel, stride=(1, 2), padding="valid")
     assert has_own_kernels(assert_matches_micro(m, target, optimize="speed"))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@mock.patch("snugnet.ops.linear.flash_price._TIME_PER_FLASH", 1e6)
+def test_layers_that_give_up_speed_for_flash(dtype):
+    """Depthwise weights stay bytes, and the GEMM's loops are as short as they can be."""
+    m = depthwise_layers(dtype, seed=3, count=6)
+    for kernel, depth in ((3, 8), (1, 22)):
+        m.conv(m.input((1, 2, 5, depth)), 7, kernel, activation="relu")
+    m.depthwise(m.input((1, 3, 8, 5)), 3, activation="relu")
+    samples, compilation = samples_of(m), compile_model(m.content(), "cortex-m4", optimize="speed")
+
+    expected, code = micro_outputs(m.content(), samples), compilation.code
+    assert_same(run_all(code.program, samples, lambda: emulator(code)), expected)
+    assert_same(run_program(code, samples, STRICT_C99), expected)
+    kernels = compilation.schedule.kernels.values()
+    assert 4 + 5 * 20 in {each.data.nbytes for kernel in kernels for each in kernel.constants}
 
 
 def test_pixels_further_apart_than_an_instruction_reaches():

@@ -70,7 +70,7 @@ def depthwise_kernel(factory: FilterFactory, node: Node) -> RowKernel | None:
 
 
 def faster_of(first: FilterFactory, second: FilterFactory, pixels: int = 1) -> FilterFactory:
-    """Of two micro-kernels, the one of fewer cycles. If both decline, the second says why.
+    """Of two micro-kernels, the one of less cost. If both decline, the second says why.
 
     They are compared on the fewest rows that hold so many pixels.
     """
@@ -83,7 +83,8 @@ def faster_of(first: FilterFactory, second: FilterFactory, pixels: int = 1) -> F
         with suppress(Declined):
             accepted.append(second(problem))
         rows = min(-(-pixels // problem.width), problem.rows)
-        return min(accepted, key=lambda micro: tiled(micro).cycles(rows))
+        price = rows * problem.width * problem.price.constants
+        return min(accepted, key=lambda each: tiled(each).cycles(rows) - price * each.saved_bytes)
 
     return factory
 

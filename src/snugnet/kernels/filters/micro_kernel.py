@@ -86,6 +86,8 @@ class FilterMicroKernel(ABC):
     """Whether it takes no scratch, and is worth comparing with the first for each size of call."""
     turns: bool = False
     """Whether it takes no scratch, and packs a filter of one column as it does one of one row."""
+    saved_bytes: int = 0
+    """The constants' bytes that it saves, at some cost in cycles."""
 
     def __init__(self, problem: FilterProblem) -> None:
         self.problem = problem

@@ -37,7 +37,6 @@ def turned_kernels(
         if length <= most_rows and problem.joins_rows(length):
             width = window.input_extent(length)
             with suppress(Declined):
-                turned = FilterProblem(numbers, window, width, problem.groups, price=problem.price)
-                several = factory(turned)
+                several = factory(FilterProblem(numbers, window, width, problem.groups))
                 if several.turns:
                     yield several, type(several)(problem)

@@ -9,8 +9,8 @@ from snugnet.graph.graph import Graph, Node
 from snugnet.ops.linear.convolution import Convolution, FlashPrice
 
 _CYCLES_PER_MULTIPLY = 1.5
-_TIME_PER_FLASH = 1 / 8
-"""A model gives up a hundredth of its speed for no less than eight hundredths of its flash."""
+_TIME_PER_FLASH = 1 / 6
+"""A model gives up a hundredth of its speed for no less than six hundredths of its flash."""
 _OTHER_BYTES = 4096
 """Roughly what any model takes besides its weights."""
 

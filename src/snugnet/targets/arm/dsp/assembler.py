@@ -103,6 +103,10 @@ class Thumb2Routine(Routine):
     def store_slots(self, first: Register, second: Register, slot: int) -> None:
         self._emit("strd", first, second, address(SP, slot))
 
+    def load_words(self, to: Sequence[Register], base: Register, offset: int) -> None:
+        """One or two aligned words."""
+        self._emit("ldrd" if len(to) == 2 else "ldr", *to, address(base, offset))
+
     def load_narrow(self, to: Register, base: Register, offset: int, size: int) -> None:
         """Load a byte or a halfword, and extend its sign."""
         self._load(f"ldrs{_NARROW[size]}", to, base, offset)

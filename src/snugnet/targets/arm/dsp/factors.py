@@ -19,8 +19,9 @@ from snugnet.targets.arm.dsp.assembler import Half, Thumb2Routine
 from snugnet.targets.arm.dsp.requantize import DspRequantizer, shifted_product
 
 _LARGEST_FACTOR_BITS = 14
-_SHARED_SHIFTS = (4, 1, 2, 3, *range(5, 14))
-"""They are tried in this order, so that layers more often share their code."""
+_SHARED_SHIFTS = range(1, 14)
+_USUAL_SHIFT_WITH_EXCESS = 4
+"""This shift is tried first, so that layers more often share their code."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def scaling_by_factors(
     right = constants.shifts + np.maximum(excess_bits - 1, 0)
     rounding = 2 ** int(np.max(excess_bits)) // 4 if is_twice else 0
 
-    for shared in _SHARED_SHIFTS:
+    for shared in [_USUAL_SHIFT_WITH_EXCESS] * bool(np.any(excess_bits)) + [*_SHARED_SHIFTS]:
         bits = 16 + shared - right
         if bits.min() >= 0 and bits.max() <= _LARGEST_FACTOR_BITS:
             requantizer = FactorRequantizer(

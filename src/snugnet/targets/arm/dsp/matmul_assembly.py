@@ -40,8 +40,7 @@ class MatmulAssembly:
         ]
         self._uppers = asm.take("accumulators' upper words", shape.bias_words - shape.block_size)
 
-        # A tile of three leaves no register for a counter, so its loop watches the input's pointer.
-        self._counter = None if shape.pixels == LARGEST_TILE else asm.take("loop counter", 1)[0]
+        self._counter = asm.take("loop counter", 1)[0] if shape.has_counter else None
 
         # One LDM takes the first slots.
         self._output_slot, self._constants_slot = asm.slot("output"), asm.slot("constants")
@@ -54,7 +53,7 @@ class MatmulAssembly:
         self._spare = self._weights[-1]
         self._last_spare = self._uppers[0] if self._uppers else self._spare
         """It is free while the results are requantized."""
-        if not (shape.merged or self._uppers):
+        if not shape.shares_halves:
             # Separating plain weights needs a register, which is then not there to load into.
             self._weights.pop()
         self._addends: list[list[Register]] = []

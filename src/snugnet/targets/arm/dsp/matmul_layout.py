@@ -126,9 +126,14 @@ class MatmulLayout:
     @property
     def words_per_load(self) -> tuple[int, int]:
         """The words of inputs, and of weights, that the registers hold."""
-        if self.form is WeightForm.LONG:
-            return 2, 2
-        return _WORDS_PER_LOAD[self.pixels, self.block_size]
+        is_long = self.form is WeightForm.LONG
+        inputs, weights = (2, 2) if is_long else _WORDS_PER_LOAD[self.pixels, self.block_size]
+        return inputs, weights + (self.pixels < LARGEST_TILE and not self.unrolled_pairs)
+
+    @property
+    def has_counter(self) -> bool:
+        """A tile of three leaves no register for one, so its loop watches the input's pointer."""
+        return self.pixels < LARGEST_TILE and self.unrolled_pairs > 0
 
     @property
     def bias_words(self) -> int:

@@ -12,6 +12,7 @@ from snugnet.ir.function import Native
 from snugnet.ir.types import DType
 from snugnet.targets.arm.assembler import SP, Register
 from snugnet.targets.arm.dsp.assembler import OFFSETS, Thumb2Routine
+from snugnet.targets.arm.dsp.factors import FactorRequantizer
 from snugnet.targets.arm.dsp.requantize import DspRequantizer
 
 Places = tuple[tuple[int, int], ...]
@@ -51,6 +52,11 @@ class TapPairs:
         return sum(map(len, self.bands))
 
     @property
+    def words_as_bytes(self) -> int:
+        """How many words can shrink to bytes. A last word of one weight holds the factor too."""
+        return self.words - (self.words % 2 and len(self.bands[-1][-1]) == 1)
+
+    @property
     def longest_strip(self) -> int:
         weights = min(len(self.bands[0]), _MOST_WEIGHT_WORDS)
         return SHARED_REGISTERS - max(weights + _INPUT_REGISTERS, _FINISHING_REGISTERS)
@@ -80,6 +86,17 @@ class Strip:
     requantizer: DspRequantizer
     input_type: DType
 
+    @property
+    def has_bytes(self) -> bool:
+        """Whether two words of weights are stored as the even and the odd bytes of one."""
+        return isinstance(self.requantizer, FactorRequantizer)
+
+    @property
+    def record_words(self) -> int:
+        if self.has_bytes:
+            return 3 + (self.taps.words_as_bytes + 1) // 2
+        return 1 + self.taps.words + self.requantizer.words
+
     def operands(self, words: Sequence[Places]) -> dict[Places, list[tuple[int, int]]]:
         """The inputs for some weight words, each with the pixels and words that it meets.
 
@@ -104,6 +121,7 @@ class Strip:
             loads = len({place for places in operands for place in places})
             packings = sum(len(places) - 1 for places in operands)
             per_channel += 1 + len(band) * (self.pixels + 1) + 1.5 * loads + packings
+        per_channel += self.has_bytes * self.taps.words_as_bytes
         per_row = _CYCLES_PER_ROW * self.taps.rows
         return _CYCLES_PER_CALL + per_row + self.channels * (per_channel + per_row)
 
@@ -126,10 +144,15 @@ class StripAssembly:
         self._totals: dict[int, Register] = {}
 
         self._output_slot, self._end_slot = asm.slot("output"), asm.slot("end of output")
+        self._addend_slot = asm.slot("addend") if strip.has_bytes else 0
         self._padding_slot, self._constants_slot = asm.slot("padding"), asm.slot("constants")
         self._row_slots = [asm.slot(f"input row {row}") for row in range(strip.taps.rows)]
         self._advanced: set[int] = set()
         """The rows whose pointer has moved on to the next channel."""
+        self._next_word = 0
+        """The first word of weights that is still to come."""
+        self._position = 0
+        """The word of a channel's record at which the constants' pointer stands."""
 
     def native(self) -> Native:
         self._enter()
@@ -145,6 +168,9 @@ class StripAssembly:
         asm.store(output, SP, self._output_slot)
         asm.add(spare, output, strip.channels * strip.multiplier * self._output_size)
         asm.store(spare, SP, self._end_slot)
+        if strip.has_bytes:
+            asm.load_next([spare], self._constants)
+            asm.store(spare, SP, self._addend_slot)
         if strip.padding is not None:
             asm.set(spare, (strip.padding & 0xFFFF) * 0x10001)
             asm.store(spare, SP, self._padding_slot)
@@ -169,7 +195,7 @@ class StripAssembly:
         for first in range(0, len(band), _MOST_WEIGHT_WORDS):
             words = band[first : first + _MOST_WEIGHT_WORDS]
             weights = self._temporaries[: len(words)]
-            asm.load_next(weights if self._totals else [self._bias, *weights], self._constants)
+            self._load_weights(weights)
             if borrows:
                 asm.store(self._constants, SP, self._constants_slot)
             if len(rows) == 2:
@@ -178,10 +204,39 @@ class StripAssembly:
                 asm.load(self._pointer, SP, self._row_slots[rows[0]])
             self._add_words(words, weights, pointers)
 
-        for row, pointer in pointers.items():
-            asm.store(pointer, SP, self._row_slots[row])
+        if len(rows) == 2:
+            asm.store_slots(pointers[rows[0]], pointers[rows[1]], self._row_slots[rows[0]])
+        else:
+            asm.store(self._pointer, SP, self._row_slots[rows[0]])
         if borrows:
             asm.load(self._constants, SP, self._constants_slot)
+
+    def _load_weights(self, weights: Sequence[Register]) -> None:
+        """The next words of weights, and with the first of them the bias."""
+        asm, first = self._asm, self._next_word
+        words = range(first, first + len(weights))
+        narrow = self._strip.has_bytes * self._strip.taps.words_as_bytes
+        places = [1 + (word // 2 if self._strip.has_bytes else word) for word in words]
+        self._next_word = words.stop
+
+        loaded = list(weights[: places[-1] + 1 - places[0]])
+        self._load_record(loaded if first else [self._bias, *loaded], places[0] if first else 0)
+        for word, place, to in reversed(list(zip(words, places, weights, strict=True))):
+            source = loaded[place - places[0]]
+            if word < narrow:
+                (asm.widen_odd_bytes if word % 2 else asm.widen_even_bytes)(to, source)
+            elif to != source:
+                asm.move(to, source)
+
+    def _load_record(self, to: Sequence[Register], place: int, *, is_last: bool = False) -> None:
+        """A word that two loads share is behind the pointer at the second."""
+        asm, distance = self._asm, 4 * (place - self._position)
+        if distance and len(to) <= 2 and not is_last:
+            asm.load_words(to, self._constants, distance)
+            return
+        asm.add(self._constants, self._constants, distance)
+        asm.load_next(to, self._constants)
+        self._position = place + len(to)
 
     def _add_words(
         self, words: Sequence[Places], weights: Sequence[Register], pointers: Mapping[int, Register]
@@ -190,6 +245,9 @@ class StripAssembly:
         free = [r for r in self._temporaries[len(weights) :] if r not in pointers.values()]
         last_use = {place: places for places in operands for place in places}
         waiting, held = list(last_use), dict[tuple[int, int], Register]()
+        # The word of padding fills both halves, so a column of it takes one load.
+        unread = {p[1] for p in operands if p[0][1] == p[-1][1] and len(p) == 2}
+        unread = {place for place in unread if not self._is_inside(place[1])}
 
         for places, uses in operands.items():
             # Loads that follow each other take a cycle less, so they fill every free register.
@@ -197,7 +255,8 @@ class StripAssembly:
                 while free and waiting:
                     place = waiting.pop(0)
                     held[place] = free.pop()
-                    self._load(held[place], pointers[place[0]], *place)
+                    if place not in unread:
+                        self._load(held[place], pointers[place[0]], *place)
 
             # Packing keeps the lower half, which is all that later uses read.
             value = held[places[0]]
@@ -235,11 +294,17 @@ class StripAssembly:
 
     def _finish(self) -> None:
         asm, strip, output = self._asm, self._strip, self._pointer
-        constants = self._temporaries[: strip.requantizer.words]
         end, spare = self._temporaries[-2:]
         asm.phase("Requantize and store")
-        asm.load_next(constants, self._constants)
-        asm.load_slots(output, end, self._output_slot)
+        if strip.has_bytes:
+            factors, multiplier, end, addend, *_ = self._temporaries
+            self._load_record([factors, multiplier], strip.record_words - 2, is_last=True)
+            asm.load_first_slots([output, end, addend])
+            constants = [multiplier, factors, addend]
+        else:
+            constants = self._temporaries[: strip.requantizer.words]
+            asm.load_next(constants, self._constants)
+            asm.load_slots(output, end, self._output_slot)
 
         step = strip.multiplier * self._output_size
         for pixel in reversed(range(strip.pixels)):

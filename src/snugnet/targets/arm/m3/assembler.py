@@ -1,9 +1,7 @@
 """A typed builder of Thumb-2 routines for a core without the DSP extension."""
 
-from collections.abc import Sequence
-
 from snugnet.ir.function import Native
-from snugnet.targets.arm.assembler import SP, Register, address
+from snugnet.targets.arm.assembler import SP, Register
 from snugnet.targets.arm.dsp.assembler import OFFSETS, Thumb2Routine
 from snugnet.targets.arm.m0.assembler import IS_CORTEX_M
 
@@ -26,10 +24,6 @@ class M3Routine(Thumb2Routine):
         slot = self.slot(role)
         self.store(value, SP, slot)
         return slot
-
-    def load_words(self, to: Sequence[Register], base: Register, offset: int) -> None:
-        """One or two aligned words."""
-        self._emit("ldrd" if len(to) == 2 else "ldr", *to, address(base, offset))
 
     def load_next_unsigned(self, to: Register, base: Register, size: int) -> None:
         self._emit({1: "ldrb", 2: "ldrh", 4: "ldr"}[size], to, f"[{base}]", size)

@@ -58,7 +58,7 @@ class _SingleTapAssembly(StripAssembly):
 
 
 class SingleTapDepthwise(StripDepthwise):
-    name, assembly = "thumb2", _SingleTapAssembly
+    name, assembly, widens_bytes = "thumb2", _SingleTapAssembly, False
 
     def _longest_strip(self) -> int:
         requantizer = self._scaling.requantizer
