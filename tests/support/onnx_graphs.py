@@ -61,7 +61,8 @@ def runtime_outputs(path, samples):
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(str(path), options)
     names = [feed.name for feed in session.get_inputs()]
-    runs = [session.run(None, dict(zip(names, s, strict=True))) for s in zip(*samples, strict=True)]
+    feeds = (zip(names, map(np.asarray, run), strict=True) for run in zip(*samples, strict=True))
+    runs = [session.run(None, dict(feed)) for feed in feeds]
     return [np.stack(output) for output in zip(*runs, strict=True)]
 
 

@@ -49,15 +49,16 @@ _RICH = [
     *control.STEPS,
     *moves.STEPS,
 ]
+_STYLES = ("any", "any", "any", "integers", "images", "qdq", "qdq", "qoperators")
 _MOST_ATTEMPTS = 200
 _OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 16, 17, 18, 19, 20, 21, 21, 22, 23, 24, 26, 28, 29, 29)
 
 
-def generate(seed):
+def generate(seed, styles=_STYLES):
     """The seeds take turns among the operators, so that a rare one is not left to chance."""
     g, featured = Graph(seed), list(STEPS)[seed % len(STEPS)]
     for _ in range(_MOST_ATTEMPTS):
-        _start(g, featured)
+        _start(g, featured, styles)
         before = g.between(0, 3)
         grow(g, before)
         if grow(g, 1, featured):
@@ -67,10 +68,10 @@ def generate(seed):
     raise AssertionError(f"{featured} fits no graph of the seed {seed}")
 
 
-def _start(g, featured):
+def _start(g, featured, styles):
     """Empty the graph, choose its style, and give it a first input."""
     g.take_back((0, 0, 0))
-    style = g.one_of("any", "any", "any", "integers", "images", "qdq", "qdq", "qoperators")
+    style = g.one_of(*styles)
     g.opset = g.one_of(*(opset for opset in _OPSETS if exists(featured, opset)))
     is_quantized = style in ("qdq", "qoperators") and g.opset > 10
     g.is_qdq, g.prefers_integers = is_quantized and style == "qdq", style == "integers"

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+import numpy as np
+
 from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.structure import View
 from snugnet.importers.model import ImportedModel
@@ -46,7 +48,8 @@ class OnnxNetwork(FloatNetwork):
         self.outputs = flat.outputs
 
     def observer(self, plan: QuantizationPlan, keys: Sequence[Key]) -> Observer:
-        names = list(dict.fromkeys(map(str, keys)))
+        if not (names := list(dict.fromkeys(map(str, keys)))):
+            return lambda inputs: {}
         writer = self._written(plan, names, simulates=True)
         shown = [writer.rounded.get(name, name) for name in names]
         content = writer.flat.model(shown).SerializeToString()
@@ -62,13 +65,14 @@ class OnnxNetwork(FloatNetwork):
             raise self._not_run(error) from None
 
         def observe(inputs: Sequence[Array]) -> Observation:
+            feeds = dict(zip(self._flat.inputs, map(np.asarray, inputs), strict=True))
             try:
-                values = session.run(shown, dict(zip(self._flat.inputs, inputs, strict=True)))
+                values = session.run(shown, feeds)
             except Exception as error:
                 raise self._not_run(error) from None
             return {name: [value] for name, value in zip(names, values, strict=True)}
 
-        return observe if names else lambda inputs: {}
+        return observe
 
     def write(self, plan: QuantizationPlan) -> bytes:
         writer = self._written(plan, self._flat.outputs, simulates=False)

@@ -125,7 +125,7 @@ def flatten(model: ModelProto, shapes: Mapping[str, Shape]) -> FlatGraph:
             flat.frame.graph.input.append(info)
     flattener.add_graph(model.graph)
 
-    values = {name: item for name, item in scope.items.items() if isinstance(item, Value)}
+    values = {name: item for name, item in scope.items.items() if name and isinstance(item, Value)}
     for name, value in values.items():
         if _is_constant(value) and name not in shapes:
             flat.constants[name] = np.asarray(value.data)

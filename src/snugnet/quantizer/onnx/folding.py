@@ -68,6 +68,9 @@ def _spell_out(flat: FlatGraph, node: NodeProto) -> None:
         _add_arithmetic(flat, kind, node.input[0], node.input[1], result)
     elif kind == "BatchNormalization" and not attributes.get("training_mode"):
         _add_batch_norm(flat, node, attributes.get("epsilon", 1e-5))
+    elif kind == "AveragePool" and set(attributes.get("dilations", ())) == {1}:
+        del attributes["dilations"]  # onnxruntime's integer pool rejects it.
+        flat.add(kind, node.input, result, **attributes)
     else:
         if is_layer(flat, node) and not operand(node, 2):
             bias = np.zeros(flat.floats[result][1], np.float32)
