@@ -31,7 +31,9 @@ def random_plan(simulation, exact, chance):
     }
     plan = replace(exact, grids=grids)
     narrow = (layer for layer in simulation.network.layers if plan.activation_bits(layer) == 8)
-    return fit_weights(simulation, plan, [n for n in narrow if n.has_int4 and chance.random() < 0.3])
+    return fit_weights(
+        simulation, plan, [n for n in narrow if n.has_int4 and chance.random() < 0.3]
+    )
 
 
 def is_runnable(path):

@@ -2,7 +2,17 @@
 
 from snugnet.importers import is_onnx
 from snugnet.importers.model import ImportedModel
+from snugnet.pipeline import Job
 from snugnet.quantizer.network import FloatNetwork
+
+
+def read_float_model(job: Job) -> ImportedModel:
+    if job.options.signature is not None or not is_onnx(job.model):
+        return job.read()
+
+    from snugnet.quantizer.onnx.lifting import import_as_float32
+
+    return import_as_float32(job.model, dict(job.options.shapes))
 
 
 def open_network(model: ImportedModel) -> FloatNetwork:

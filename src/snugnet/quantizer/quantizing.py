@@ -18,7 +18,7 @@ from snugnet.quantizer.budget import Budgeted, fit_in_flash
 from snugnet.quantizer.costs import Builds, cost_of, flash_of
 from snugnet.quantizer.equalizing import equalize
 from snugnet.quantizer.fitting import fit_weights
-from snugnet.quantizer.formats import open_network
+from snugnet.quantizer.formats import open_network, read_float_model
 from snugnet.quantizer.ranges import find_grids
 from snugnet.quantizer.reporting import describe_errors, describe_plan
 from snugnet.quantizer.samples import checked_samples, split_samples
@@ -90,7 +90,7 @@ def quantize_file(
     refuse_to_overwrite(output, source_files(job.model))
 
     with limits.of_file(job.model):
-        model = job.read()
+        model = read_float_model(job)
     graph, network = model.require_graph(), open_network(model)
     if not network.activations:
         raise InputError(
@@ -121,7 +121,7 @@ def quantize_file(
         errors = describe_errors(replace(simulation, samples=held), fed_graph.outputs, found)
         progress("Measuring both builds")
         after = cost_of(builds.of(content), held.arrays)
-    before = cost_of(job.compile(), held.arrays)
+    before = cost_of(job.compile_imported(model, lambda stage: None), held.arrays)
 
     write_files({output: content})
     return {

@@ -199,6 +199,7 @@ class _Flattener:
         names = {**{name: self.flat.fresh(name) for name in own if name}, **arguments}
         body = deepcopy(body)
         for graph in graphs_within(body):
+            del graph.value_info[:]
             for named in (*graph.initializer, *graph.input, *graph.output):
                 named.name = names.get(named.name, named.name)
             for node in graph.node:

@@ -1,5 +1,9 @@
 """From a file of any opset and any kind of float, or a hybrid one, to plain float32."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 from onnx import (
     ModelProto,
@@ -12,11 +16,23 @@ from onnx import (
 )
 
 from snugnet.checking.formats.onnx_rewriting import with_float_lstms
+from snugnet.graph.tensor import Shape
 from snugnet.importers.model import ImportedModel
+from snugnet.importers.onnx.convert import convert
 from snugnet.importers.onnx.file import read_onnx
 from snugnet.importers.onnx.scope import domain_of
 from snugnet.importers.onnx.types import array_of, in_working_type
-from snugnet.quantizer.onnx.flat import FlatGraph, flatten, graphs_within, kind_of, operand
+from snugnet.importers.refusals import refusing_file
+from snugnet.importers.trips import count_trips
+from snugnet.quantizer.network import Array
+from snugnet.quantizer.onnx.flat import (
+    FlatGraph,
+    attributes_of,
+    flatten,
+    graphs_within,
+    kind_of,
+    operand,
+)
 from snugnet.quantizer.refusals import already_quantized
 from snugnet.support.errors import UnsupportedError
 from snugnet.support.text import printable
@@ -29,14 +45,20 @@ _OF_STATIC_QUANTIZATION = ("QuantizeLinear", "QLinear", "QGemm")
 _FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 
 
+def import_as_float32(path: Path, shapes: Mapping[str, Shape]) -> ImportedModel:
+    """Unlike the compiler, this takes a model whose inputs and outputs are other floats."""
+    with refusing_file(path):
+        model = convert(path, _in_float32(read_onnx(path)[0]), shapes)
+        return replace(model, graph=model.graph and count_trips(model.graph))
+
+
 def float_graph(imported: ImportedModel) -> FlatGraph:
     shapes = {tensor.name: tensor.shape for tensor in imported.inputs}
     model = with_float_lstms(read_onnx(imported.path)[0])
     if model.functions:
         model = inliner.inline_local_functions(model, convert_version=True)
-    _widen_floats(model)
 
-    flat = flatten(model, shapes)
+    flat = flatten(_in_float32(model), shapes)
     _undo_dynamic_quantization(flat)
     kinds = (node.op_type for node in flat.needed(flat.outputs))
     if any(kind.startswith((*_OF_STATIC_QUANTIZATION, *_FLOAT_FORMS)) for kind in kinds):
@@ -52,7 +74,7 @@ def float_graph(imported: ImportedModel) -> FlatGraph:
         ) from None
 
 
-def _widen_floats(model: ModelProto) -> None:
+def _in_float32(model: ModelProto) -> ModelProto:
     for graph in graphs_within(model.graph):
         attributes = [given for node in graph.node for given in node.attribute]
         for tensor in (*graph.initializer, *(given.t for given in attributes)):
@@ -62,10 +84,10 @@ def _widen_floats(model: ModelProto) -> None:
         for given in attributes:
             if given.name in ("to", "dtype") and given.i in _OTHER_FLOATS:
                 given.i = TensorProto.FLOAT
-        for info in (*graph.input, *graph.output):
+        for info in (*graph.input, *graph.output, *graph.value_info):
             if info.type.tensor_type.elem_type in _OTHER_FLOATS:
                 info.type.tensor_type.elem_type = TensorProto.FLOAT
-        del graph.value_info[:]
+    return model
 
 
 def _undo_dynamic_quantization(flat: FlatGraph) -> None:
@@ -115,4 +137,21 @@ def _lifted(flat: FlatGraph) -> ModelProto:
     del model.graph.node[:], model.graph.initializer[:]
     model.graph.node.extend(converted.node)
     model.graph.initializer.extend(converted.initializer)
+    for node in model.graph.node:
+        if opset < 11 and node.op_type == "Resize":
+            _keep_old_positions(node, flat.constants.get(node.input[2], np.ones(1)))
     return model
+
+
+def _keep_old_positions(resize: NodeProto, scales: Array) -> None:
+    """Before opset 11, the nearest pixel is the next one along an axis that shrinks."""
+    mode = attributes_of(resize).get("mode", "nearest")
+    if mode == "nearest" and scales.min() < 1 < scales.max():
+        raise version_converter.ConvertError("a Resize both grows and shrinks")
+    attributes = {
+        "mode": mode,
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "ceil" if scales.min() < 1 else "floor",
+    }
+    del resize.attribute[:]
+    resize.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
