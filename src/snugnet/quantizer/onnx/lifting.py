@@ -23,7 +23,7 @@ from snugnet.importers.onnx.file import read_onnx
 from snugnet.importers.onnx.scope import domain_of
 from snugnet.importers.onnx.types import array_of, in_working_type
 from snugnet.importers.refusals import refusing_file
-from snugnet.importers.trips import count_trips
+from snugnet.ops.recurrent.trips import count_trips
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.onnx.flat import (
     FlatGraph,
