@@ -94,6 +94,7 @@ def compile(
     name: str | None = None,
     optimize: str | None = None,
     ram: int | str | None = None,
+    flash: int | str | None = None,
     board: FileName | None = None,
     signature: str | None = None,
     shape: Shapes = (),
@@ -115,6 +116,7 @@ def compile(
         optimize: "balanced", "ram" or "speed". By default "speed" on the host, else "balanced".
         ram: A limit on the workspace, in bytes or as text such as "64K". Without `optimize`, it
             gives the fastest schedule that fits.
+        flash: The same for the code and the constants together.
         board: A board file, or the name of a bundled board. It gives pools and a default target.
         signature: Which one of a `.tflite` file. By default "serving_default", or the only one.
         shape: Fixes free dimensions of inputs: `{"x": (1, 3, 96, 96)}`, or as "x=1x3x96x96".
@@ -130,7 +132,7 @@ def compile(
 
     Raises:
         InputError: The model or an option cannot be used.
-        DoesNotFitError: No schedule fits in `ram`, or in the board's pools.
+        DoesNotFitError: No build fits in `ram` and `flash`, or in the board's pools.
     """
     options = Options.checked(
         optimize,
@@ -146,6 +148,7 @@ def compile(
         signature,
         hop,
         integer_io,
+        flash,
     )
     for keyword, given in (("target", target), ("name", name)):
         if given is not None:

@@ -39,6 +39,13 @@ class Options:
     hop: int | None = None
     """The input is so many new rows of a signal, along which the model's window slides."""
     integer_io: bool = False
+    flash: int | None = None
+    """A limit on the code and the constants together."""
+
+    def goal_on(self, usual: str) -> str:
+        """`usual` is the target's goal. A limit alone asks for the fastest build within it."""
+        has_limit = self.ram is not None or self.flash is not None
+        return self.optimize or ("speed" if has_limit else usual)
 
     @staticmethod
     def checked(
@@ -55,15 +62,13 @@ class Options:
         signature: str | None = None,
         hop: int | None = None,
         integer_io: bool = False,
+        flash: int | str | None = None,
     ) -> "Options":
         goal = optimize if optimize is None else expect.text("optimize", optimize).strip().lower()
         if goal is not None and goal not in GOALS:
             raise InputError(f"cannot optimize for {quoted(goal)}. Use {', '.join(GOALS)}.")
 
-        size = parse_size(ram) if isinstance(ram, str) else ram
-        if size is not None and not (isinstance(size, Integral) and size >= 0):
-            raise InputError(f"{ram!r} is not a size of RAM. Give bytes, or text such as '64K'.")
-
+        size = checked_size(ram, "RAM")
         keep_inputs = expect.flag("keep_inputs", keep_inputs)
         stream_input = expect.flag("stream_input", stream_input)
         if not isinstance(board, str | os.PathLike | None):
@@ -90,7 +95,7 @@ class Options:
 
         return Options(
             goal,
-            None if size is None else int(size),
+            size,
             keep_inputs,
             stream_input,
             _texts("state", state, "1:0"),
@@ -102,7 +107,15 @@ class Options:
             signature=None if signature is None else expect.text("signature", signature),
             hop=None if hop is None else int(hop),
             integer_io=expect.flag("integer_io", integer_io),
+            flash=checked_size(flash, "flash"),
         )
+
+
+def checked_size(given: int | str | None, memory: str) -> int | None:
+    size = parse_size(given) if isinstance(given, str) else given
+    if size is not None and not (isinstance(size, Integral) and size >= 0):
+        raise InputError(f"{given!r} is not a size of {memory}. Give bytes, or text such as '64K'.")
+    return None if size is None else int(size)
 
 
 def _texts(option: str, given: str | Iterable[str], example: str) -> tuple[str, ...]:

@@ -3,9 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from snugnet.budget.advice import flash_advice
+from snugnet.budget.fitting import FlashFitter
+from snugnet.budget.limit import NO_LIMIT, FlashLimit
+from snugnet.budget.programs import ProgramWriter
 from snugnet.codegen.c.code_bound import code_bound
 from snugnet.codegen.c.files import print_program
 from snugnet.codegen.c.identifiers import check_prefix, default_prefix
@@ -23,7 +28,7 @@ from snugnet.importers.model import ImportedModel
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import Options
 from snugnet.preparation import PreparedModel, prepare, schedulable, streamable, with_interface
-from snugnet.runners.code_size import check_code_fits
+from snugnet.runners.code_size import ShortOfFlashError, check_code_fits, check_flash_fits
 from snugnet.runners.self_test import record_self_test
 from snugnet.schedule.choice import Chooser
 from snugnet.schedule.fitting import Fitter, ShortOfRamError
@@ -39,7 +44,7 @@ from snugnet.targets.registry import GENERIC, find_target, target_name
 from snugnet.targets.target import Target
 
 Progress = Callable[[str], None]
-_Choice = tuple[Chooser, PlacedSchedule]
+_Choice = tuple[Chooser, Fitter, PlacedSchedule]
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,15 @@ class Compilation:
     @property
     def signal(self) -> Signal | None:
         return self.model.signal
+
+    @cached_property
+    def code_bytes(self) -> int:
+        """For a CPU: an upper estimate, with what the code takes from libraries."""
+        return code_bound(self.code.program, self.code.target)
+
+    @property
+    def flash_bytes(self) -> int:
+        return int(self.code.program.constant_bytes) + self.code_bytes
 
     def ram_with_integer_ends(self) -> int | None:
         """Where floats at the ends are half of the RAM, and `--integer-io` would save some."""
@@ -117,7 +131,8 @@ class Job:
         target = find_target(self.target_name, options.threads)
         name = default_prefix(self.model.stem) if self.name is None else check_prefix(self.name)
         result = compile_graph(graph, target, name, options, progress, model_sha256=model.sha256)
-        check_code_fits(result.code, result.memories)
+        if isinstance(result.schedule, PlacedSchedule):
+            _check_flash(result, result.schedule)
         return result
 
 
@@ -156,29 +171,47 @@ def compile_graph(
     memories = Memories.of(options.board, options.ram, target.name)
     target = replace(target, flash_cache=flash_cache_of(target, options.board))
     try:
-        chooser, schedule = _scheduled(model.variants(target), target, memories, progress, options)
+        chooser, fitter, schedule = _scheduled(
+            model.variants(target), target, memories, progress, options
+        )
     except ShortOfRamError as error:
         hints = _other_options(source, target, memories, options, error.need)
         raise DoesNotFitError("\n".join([str(error), *hints])) from None
+
+    self_test = None
+    if options.self_test:
+        progress("Computing the self-test")
+        self_test = _self_test(source, replace(build_program(schedule), signal=signal))
+
+    limit = FlashLimit.of(options.flash, memories)
+    hooks_of = partial(_hooks, name=name, options=options)
+    writer = ProgramWriter(target, memories, limit, hooks_of, signal, self_test)
+    if limit != NO_LIMIT:
+        progress("Fitting the flash")
+        schedule = FlashFitter(fitter, writer).fit(schedule, options.goal_on(target.goal))
+    fitter.check_stack(schedule)
 
     progress("Checking the plan")
     for each in schedule.with_subgraphs():
         replay(each)
 
-    hooks = _hooks(schedule, name, options)
-    program = replace(build_program(schedule, memories, hooks), signal=signal)
-    if options.self_test:
-        progress("Computing the self-test")
-        program = replace(program, self_test=_self_test(source, program))
-
     progress("Printing C")
-    if memories.code_pool is not None and len(memories.constants) > 1:
-        # Only the estimate may move constants, or the output would depend on what is installed.
-        roomy = build_program(schedule, memories, hooks, code_bound(program, target))
-        program = replace(roomy, self_test=program.self_test, signal=signal)
-    code = print_program(program, name, target, provenance)
+    code = print_program(writer.program(schedule), name, target, provenance)
     graph = schedule.graph if signal else model.trimmed
     return Compilation(code, options, source, model, graph, schedule, chooser, memories)
+
+
+def _check_flash(result: Compilation, schedule: PlacedSchedule) -> None:
+    """Where no build fits by its estimate, this is the smallest, which may still fit in fact."""
+    code, flash = result.code, result.options.flash
+    try:
+        if flash is not None:
+            check_flash_fits(code, result.code_bytes, flash)
+        if result.memories.board and result.memories.board.code:
+            check_code_fits(code, result.code_bytes, result.memories)
+    except ShortOfFlashError as error:
+        advice = flash_advice(schedule, code.target, error.need, error.room)
+        raise ShortOfFlashError(f"{error}\n{advice}", error.need, error.room) from None
 
 
 def _self_test(graph: Graph, program: Program) -> SelfTest:
@@ -197,7 +230,6 @@ def _scheduled(
 ) -> _Choice:
     graphs = [schedulable(graph, target, options) for graph in variants]
     chooser = Chooser(graphs, streamable, target, progress, memories.spare_bytes)
-    goal = options.optimize or ("speed" if options.ram is not None else target.goal)
 
     def stack_of(schedule: PlacedSchedule) -> int:
         program = build_program(schedule, hooks=_hooks(schedule, "net", options))
@@ -205,7 +237,8 @@ def _scheduled(
         other = other_core_stack_bound(program.run, target.frame) if memories.stack_pool else 0
         return stack_bound(program.run, target.frame) + other
 
-    return chooser, Fitter(chooser, memories, stack_of).fit(goal)
+    fitter = Fitter(chooser, memories, stack_of)
+    return chooser, fitter, fitter.fit(options.goal_on(target.goal))
 
 
 def _other_options(
@@ -229,7 +262,7 @@ def _other_options(
 
 def _ram_of(source: Graph, target: Target, memories: Memories, options: Options) -> int:
     variants = prepare(source, target, options, folds=True).variants(target)
-    return _scheduled(variants, target, memories, lambda stage: None, options)[1].ram_bytes
+    return _scheduled(variants, target, memories, lambda stage: None, options)[2].ram_bytes
 
 
 def _integer_source(source: Graph) -> Graph | None:

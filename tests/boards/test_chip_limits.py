@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 import snugnet
 from snugnet.boards import find_board
 from snugnet.boards.bundled import bundled_board, bundled_boards
-from snugnet.codegen.c.code_bound import code_bound
+from snugnet.codegen.c.code_bound import code_bound, for_any_compiler
 from snugnet.runners import code_size, toolchain
 from snugnet.targets.registry import find_target
 from support import long_tail, needs
@@ -162,7 +162,7 @@ def test_the_code_must_fit_beside_the_constants_to_the_byte(board, path, self_te
     with pytest.raises(snugnet.DoesNotFitError, match="with arm-none-eabi-gcc") as raised:
         compiled(constants + 100)
     need = int(re.search(r"size of (\d+)", str(raised.value))[1])
-    assert need > constants + 2000 + 500 * self_test
+    assert need > constants + 1000 + 500 * self_test  # Of the smallest build.
     compiled(need)
     with pytest.raises(snugnet.DoesNotFitError):
         compiled(need - 1)
@@ -198,10 +198,11 @@ def mathematics():
 @pytest.mark.parametrize("model", [small_network, mathematics])
 def test_the_estimate_of_the_code_is_above_what_links(model, target):
     code = compile_model(model().content(), target).code
-    for find in (toolchain.cross_gcc, toolchain.zig):
+    close = code_bound(code.program, code.target)
+    for find, bound in ((toolchain.cross_gcc, close), (toolchain.zig, for_any_compiler(close))):
         compiler = find(code.target) or needs.missing(f"{find.__name__} is not installed")
         linked = code_size.linked_code_bytes(code, compiler)
-        assert linked < code_bound(code.program, code.target) < 4 * linked + 20_000
+        assert linked < bound and close < 1.3 * linked + 8000
 
 
 def link_for_h7(folder, rules, find, flags):

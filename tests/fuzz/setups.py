@@ -36,6 +36,8 @@ class Setup:
     optimize: str | None = None
     ram: int | None = None
     """Where the model does not fit, the size that the refusal names is used."""
+    flash_saved: float = 0
+    """The share of its flash that the build must give up, as far as it can."""
     board: Board | None = None
     keep_inputs: bool = False
     stream_input: bool = False
@@ -97,6 +99,7 @@ def draw_setup(seed, input_count, only_target=None):
         threads=rng.choice([1, 2, 3]) if target == "host" else rng.choice([1, 1, 2]),
         saves=rng.random() < 0.1,
         integer_io=rng.random() < 0.5,
+        flash_saved=rng.choice([0] * 12 + [0.1, 0.3, 1]),
     )
 
 

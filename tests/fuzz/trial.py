@@ -112,6 +112,9 @@ def _compiled(graph, setup):
         assert need and int(need[1]) > setup.ram, refusal
         setup = replace(setup, ram=int(need[1]))
         compilation = compile_graph(graph, target, "net", replace(options, ram=setup.ram))
+    if setup.flash_saved:
+        flash = int(compilation.flash_bytes * (1 - setup.flash_saved))
+        compilation = compile_graph(graph, target, "net", replace(compilation.options, flash=flash))
 
     for array in compilation.code.program.pools:
         limit = array.pool and array.pool.size_bytes

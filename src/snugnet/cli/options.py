@@ -98,6 +98,11 @@ def model_options(command: _Command) -> _Command:
             help="A limit on the workspace, such as 64K. Alone: the fastest code that fits.",
         ),
         click.option(
+            "--flash",
+            metavar="SIZE",
+            help="A limit on the code and the constants together. Alone: the fastest that fits.",
+        ),
+        click.option(
             "--board", metavar="BOARD", help="A board file, or a name from `snugnet boards`."
         ),
         signature_option,

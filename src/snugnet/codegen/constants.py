@@ -70,6 +70,5 @@ def _shortfall(sizes: Sequence[int], error: ShortfallError, pools: Sequence[Cons
     return (
         f"the constants take {sum(sizes):,} bytes, and need {error.shortfall_bytes:,} more than "
         f"the board's {listed}. The largest, of {max(sizes):,} bytes, must lie in one pool.\n"
-        "Add a [[constants]] pool, export the model with int8 weights, or use --optimize speed, "
-        "whose tables are the smallest."
+        "Give a pool more room, or add a [[constants]] pool."
     )

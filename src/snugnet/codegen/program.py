@@ -97,6 +97,8 @@ class Program:
     self_test: SelfTest | None = None
     signal: Signal | None = None
     """With a hop: the window whose newest rows the input is."""
+    is_short_of_flash: bool = False
+    """The code may not fit if a compiler unrolls its loops."""
 
     @property
     def hooked_layers(self) -> int:

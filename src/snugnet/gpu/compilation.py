@@ -37,8 +37,8 @@ def compile_kernels(
     signal: Signal | None,
 ) -> tuple[GpuCode, PlacedKernels]:
     """The graph either has state, or its last `auxiliary` outputs stay in the arena."""
-    for option in ("board", "layer_hooks", "self_test", "stream_input"):
-        if getattr(options, option):
+    for option in ("board", "flash", "layer_hooks", "self_test", "stream_input"):
+        if getattr(options, option) is not getattr(Options, option):
             raise InputError(
                 f"--{option.replace('_', '-')} is not for {target.name}. Leave it out."
             )

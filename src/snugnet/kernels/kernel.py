@@ -247,5 +247,7 @@ class RowKernel:
     """The ways for two cores to share a call, other than by rows, that the driver knows."""
     may_overtake: bool = False
     """Whether calls of some sizes are faster than the first kernel's, and with no more scratch."""
+    saves_flash: bool = False
+    """Whether a limit on flash made it take the place of the kernel that the search chose."""
     declined: tuple[str, ...] = ()
     """Why the core's own micro-kernels left the layer to this one, if they did."""

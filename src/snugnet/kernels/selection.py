@@ -10,7 +10,12 @@ from snugnet.graph.graph import Node
 from snugnet.kernels.banded import banded_kernel
 from snugnet.kernels.fft import FftFactory, fft_kernel
 from snugnet.kernels.filters.divisions import with_divisions
-from snugnet.kernels.filters.driver import FilterFactory, depthwise_kernel, matmul_kernel
+from snugnet.kernels.filters.driver import (
+    FilterFactory,
+    depthwise_kernel,
+    matmul_kernel,
+    rivals_apart,
+)
 from snugnet.kernels.filters.matvec import (
     MatvecFactory,
     MatvecMicroKernel,
@@ -87,6 +92,16 @@ class KernelSet:
         inherited = self.fallback.kernels_for(node) if self.fallback else [portable_kernel(node)]
         own = tuple(dict.fromkeys(reasons))
         return [replace(kernel, declined=own + kernel.declined) for kernel in inherited]
+
+    def every_kernel_for(self, node: Node) -> Iterator[RowKernel]:
+        """Also those that are slower and save no scratch, since they may take less flash."""
+        for own in self._chain():
+            depthwise, matmul = rivals_apart(own.depthwise), rivals_apart(own.matmul)
+            apart = replace(
+                own, depthwise=depthwise, matmul=matmul, map=own.map[-1:], fallback=None
+            )
+            yield from apart.kernels_for(node)[:-1]
+        yield portable_kernel(node)
 
     def matvec_for(self, problem: MatvecProblem) -> MatvecMicroKernel:
         return first_taker([each for own in self._chain() for each in own.matvec], problem)

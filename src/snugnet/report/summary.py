@@ -18,9 +18,10 @@ from snugnet.schedule.steps import Layer
 
 FORMAT = 1
 _KEYS = """
-    format name target ram_bytes stack_bytes other_core_stack_bytes constant_bytes auxiliary_bytes
-    kernels multiplies dropped_multiplies unread_multiplies steps inputs pushed_rows window outputs
-    pools layers peak avoidable_flash_wait
+    format name target ram_bytes stack_bytes other_core_stack_bytes constant_bytes
+    estimated_code_bytes flash_bytes auxiliary_bytes kernels multiplies dropped_multiplies
+    unread_multiplies steps inputs pushed_rows window outputs pools layers peak
+    avoidable_flash_wait flash_slowdown
 """
 """In the order of the file. A few are only a CPU's or a GPU's."""
 _GPU_STACK_BYTES = 4096
@@ -33,6 +34,7 @@ def summarize(compilation: Compilation) -> dict[str, Any]:
         report = _of_gpu(code.program, schedule)
     else:
         report = _of_cpu(code, schedule, compilation.memories) | _flash_wait(compilation, schedule)
+        report |= _flash(compilation, schedule)
 
     report |= {
         "format": FORMAT,
@@ -69,7 +71,7 @@ def _window(compilation: Compilation) -> dict[str, Any] | None:
 def _smallest(compilation: Compilation) -> dict[str, Any] | None:
     """The estimates for the least RAM, unless the user or the target has asked for a goal."""
     options, chooser, schedule = compilation.options, compilation.chooser, compilation.schedule
-    is_asked = options.optimize or options.ram or compilation.code.target.goal != "balanced"
+    is_asked = options.optimize or options.goal_on(compilation.code.target.goal) != "balanced"
     if is_asked or chooser is None or not isinstance(schedule, PlacedSchedule):
         return None
     least = chooser.curve[-1]
@@ -102,6 +104,16 @@ def _of_cpu(code: CpuCode, schedule: PlacedSchedule, memories: Memories) -> dict
         "layers": _layers(schedule),
         "peak": _peak(schedule.peak),
     }
+
+
+def _flash(compilation: Compilation, schedule: PlacedSchedule) -> dict[str, Any]:
+    """Nothing is measured, so that the file is the same on every machine."""
+    sizes = {"estimated_code_bytes": compilation.code_bytes, "flash_bytes": compilation.flash_bytes}
+    layers = (layer for each in schedule.with_subgraphs() for layer in each.layers)
+    if compilation.chooser is None or not any(layer.kernel.saves_flash for layer in layers):
+        return sizes
+    fastest = compilation.chooser.fastest.cycles
+    return {**sizes, "flash_slowdown": round(schedule.cycles / fastest, 2) if fastest else 1}
 
 
 def _flash_wait(compilation: Compilation, schedule: PlacedSchedule) -> dict[str, Any]:
@@ -151,6 +163,7 @@ def _layer(layer: Layer, kernel: LoweredKernel) -> dict[str, Any]:
         "declined": list(layer.kernel.declined),
         "multiplies": node.operator.multiplies(node),
         "scratch_bytes": kernel.scratch_bytes,
+        **({"saves_flash": True} if layer.kernel.saves_flash else {}),
         **({"threads": kernel.sharing.threads} if kernel.sharing.team else {}),
     }
     if isinstance(layer.kernel, ControlKernel):

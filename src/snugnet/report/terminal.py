@@ -156,7 +156,12 @@ def _nested(layers: Sequence[dict[str, Any]]) -> Iterator[tuple[int, dict[str, A
 def _show_flash_note(console: Console, report: dict[str, Any]) -> None:
     """Only for a user who has not said how much RAM there is to spend."""
     share = report.get("avoidable_flash_wait", 0)
-    if share >= _NOTABLE_FLASH_WAIT and not report["options"].keys() & {"optimize", "ram", "board"}:
+    if share >= _NOTABLE_FLASH_WAIT and not report["options"].keys() & {
+        "optimize",
+        "ram",
+        "flash",
+        "board",
+    }:
         console.print(
             f"\nAs modelled, {share:.0%} of a run waits for weights that flash delivers again. "
             "More RAM avoids that: give --board or --ram."
@@ -194,11 +199,15 @@ def _show_kernel_notes(console: Console, report: dict[str, Any]) -> None:
                 f"\n{what} were left out, with {count:,} multiplies ({count / whole:.0%})."
             )
 
-    slow = [
-        layer
-        for _, layer in _nested(report["layers"])
-        if layer["kernel"] == "portable" and layer["multiplies"]
-    ]
+    layers = [layer for _, layer in _nested(report["layers"])]
+    if "flash_slowdown" in report:
+        smaller = counted(sum("saves_flash" in layer for layer in layers), "layer")
+        console.print(
+            f"\nTo fit the flash, {smaller} took smaller kernels. As modelled, a run takes "
+            f"{report['flash_slowdown']:.2f} times as long as the fastest build's."
+        )
+
+    slow = [layer for layer in layers if _lacks_kernel(layer) and layer["multiplies"]]
     if slow:
         share = _portable_multiplies(report["layers"]) / report["multiplies"]
         console.print(
@@ -207,12 +216,16 @@ def _show_kernel_notes(console: Console, report: dict[str, Any]) -> None:
         )
 
 
+def _lacks_kernel(layer: dict[str, Any]) -> bool:
+    return layer["kernel"] == "portable" and "saves_flash" not in layer
+
+
 def _portable_multiplies(layers: Sequence[dict[str, Any]]) -> float:
     """A branch or a loop shares its multiplies out as the layers inside it do."""
     total = 0.0
     for layer in layers:
         inside = [inner for subgraph in layer.get("subgraphs", ()) for inner in subgraph]
-        if layer["kernel"] == "portable":
+        if _lacks_kernel(layer):
             total += layer["multiplies"]
         elif whole := sum(inner["multiplies"] for inner in inside):
             total += layer["multiplies"] * _portable_multiplies(inside) / whole
@@ -305,14 +318,20 @@ def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[st
     rows: list[tuple[str, ...]] = [
         ("RAM", f"{report['ram_bytes']:,}", "bytes, with the inputs and outputs"),
         ("Stack", f"{report['stack_bytes']:,}", f"bytes at most{other_core}"),
-        ("Constants", f"{constants:,}", "bytes" if code else "bytes of flash, besides the code"),
+        ("Constants", f"{constants:,}", "bytes"),
     ]
     if code is not None:
         self_test = " and the self-test" * ("self_test" in report["options"])
-        rows.append(("Code", f"{code.bytes:,}", f"bytes, with {code.compiler} -O2{self_test}"))
+        rows.append(
+            ("Code", f"{code.bytes:,}", f"bytes, measured with {code.compiler} -O2{self_test}")
+        )
         rest = f", besides the C library's {', '.join(code.library_calls)}"
         note = f"bytes{rest if code.library_calls else ' in all'}"
         rows.append(("Flash", f"{constants + code.bytes:,}", note))
+    else:
+        code_bytes = report["estimated_code_bytes"]
+        rows.append(("Code", f"{code_bytes:,}", "bytes at most, as estimated for GCC -O2"))
+        rows.append(("Flash", f"{report['flash_bytes']:,}", "bytes in all, by that estimate"))
     return rows
 
 

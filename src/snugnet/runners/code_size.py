@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from snugnet.codegen.c.code_bound import code_bound
+from snugnet.codegen.c.code_bound import for_any_compiler
 from snugnet.codegen.c.files import constants_file
 from snugnet.codegen.program import CompiledCode, CpuCode
 from snugnet.runners.image import link, read_image, stored_bytes
@@ -15,6 +15,12 @@ from snugnet.support.text import quoted
 
 _UNWIND = (".ARM.ex", ".eh_frame")
 """Firmware in C discards these tables."""
+
+
+class ShortOfFlashError(DoesNotFitError):
+    def __init__(self, message: str, need: int = 0, room: int = 0) -> None:
+        super().__init__(message)
+        self.need, self.room = need, room
 
 
 def measure_code(code: CompiledCode[Any]) -> CodeSize | None:
@@ -36,8 +42,23 @@ def measure_code(code: CompiledCode[Any]) -> CodeSize | None:
     return CodeSize(stored_bytes(sections), compiler.name, tuple(calls))
 
 
-def check_code_fits(code: CpuCode, memories: Memories) -> None:
-    """A measurement can only overrule an estimate that does not fit, and changes no file."""
+def check_flash_fits(code: CpuCode, estimate: int, flash: int) -> None:
+    constants = code.program.constant_bytes
+    size, how = _deciding_size(code, estimate, flash - constants)
+    if (need := constants + size) > flash:
+        remedy = f"Allow at least --flash {need}."
+        if constants + estimate <= flash:
+            remedy = f"The kernels were chosen for {estimate:,}, which is about GCC 12's most."
+        raise ShortOfFlashError(
+            f"the model needs {need:,} bytes of flash, which is {need - flash:,} more than "
+            f"{flash:,}.\nThe constants take {constants:,} bytes, and the code {how}.\n{remedy}",
+            need,
+            flash,
+        )
+
+
+def check_code_fits(code: CpuCode, estimate: int, memories: Memories) -> None:
+    """Into the place that a board has for it."""
     pool, own = memories.code_pool, memories.board and memories.board.code
     if pool is not None and pool.size_bytes is not None:
         constants = next(x.used_bytes for x in code.program.pools if x.name == pool.name)
@@ -49,16 +70,22 @@ def check_code_fits(code: CpuCode, memories: Memories) -> None:
     else:
         return
 
-    size = code_bound(code.program, code.target)
-    need = f"may take {size:,} bytes by a generous estimate, as no cross compiler measured it"
-    if size > room and (compiler := cross_compiler(code.target)) is not None:
+    size, how = _deciding_size(code, estimate, room)
+    if size > room:
+        raise ShortOfFlashError(
+            f"the code {how}, and {place}.\nGive {setting} a size of {constants + size}.",
+            code.program.constant_bytes + size,
+            code.program.constant_bytes + room,
+        )
+
+
+def _deciding_size(code: CpuCode, estimate: int, room: int) -> tuple[int, str]:
+    """Where the room is close, a linked image has the last word. That changes no file."""
+    if for_any_compiler(estimate) > room and (compiler := cross_compiler(code.target)):
         with suppress(ToolError):
             size = linked_code_bytes(code, compiler)
-            need = f"takes {size:,} bytes with {compiler.name} -O2"
-    if size > room:
-        raise DoesNotFitError(
-            f"the code {need}, and {place}.\nGive {setting} a size of {constants + size}."
-        )
+            return size, f"takes {size:,} bytes with {compiler.name} -O2"
+    return estimate, f"may take {estimate:,} bytes by an estimate, as no cross compiler measured it"
 
 
 def linked_code_bytes(code: CpuCode, compiler: Compiler) -> int:

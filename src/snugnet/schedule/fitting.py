@@ -35,11 +35,12 @@ class Fitter:
         self, chooser: Chooser, memories: Memories, stack_of: Callable[[PlacedSchedule], int]
     ) -> None:
         self._chooser, self._memories, self._stack_of = chooser, memories, stack_of
-        self._fitted = cache(self._in_pools)
+        self.in_pools = cache(self._in_pools)
+        """A schedule planned into the pools, or None if it does not fit them."""
 
-    def fit(self, goal: str) -> PlacedSchedule:
-        """The goal's schedule if it fits, and otherwise the fastest that does."""
-        schedule, board = self._best(goal), self._memories.board
+    def check_stack(self, schedule: PlacedSchedule) -> None:
+        """Where the stack has a place of its own."""
+        board = self._memories.board
         if (
             board
             and isinstance(board.stack, int)
@@ -49,9 +50,9 @@ class Fitter:
                 f"the model may take {need:,} bytes of stack, and the board has {board.stack:,}.\n"
                 "Give the firmware a larger stack, and say so in the board file's `stack`."
             )
-        return schedule
 
-    def _best(self, goal: str) -> PlacedSchedule:
+    def fit(self, goal: str) -> PlacedSchedule:
+        """The goal's schedule if it fits, and otherwise the fastest that does."""
         chosen = self._wanted(goal) or self._fastest_within(self._memories.limit)
         if chosen is None:
             raise self._shortfall()
@@ -61,13 +62,13 @@ class Fitter:
         # A smaller schedule may gain more from the fast pools than it loses.
         rooms = [room for room in accumulate(self._memories.capacities) if room < chosen.ram_bytes]
         smaller = (self._chooser.choose("balanced"), self._chooser.choose("ram"))
-        rivals = [*map(self._fastest_within, rooms), *map(self._fitted, smaller)]
+        rivals = [*map(self._fastest_within, rooms), *map(self.in_pools, smaller)]
         return min((chosen, *filter(None, rivals)), key=lambda schedule: schedule.cycles)
 
     def _wanted(self, goal: str) -> PlacedSchedule | None:
         if goal == "speed" and self._estimate(self._chooser.fastest) > self._memories.limit:
             return None
-        return self._fitted(self._chooser.choose(goal))
+        return self.in_pools(self._chooser.choose(goal))
 
     def _estimate(self, candidate: Candidate) -> int:
         """A candidate's bytes, less the state if that has a pool of its own."""
@@ -76,7 +77,7 @@ class Fitter:
 
     def _fastest_within(self, limit: float) -> PlacedSchedule | None:
         def within(schedule: PlacedSchedule) -> PlacedSchedule | None:
-            fitted = self._fitted(schedule)
+            fitted = self.in_pools(schedule)
             return fitted if fitted and _scratch_bytes(fitted, self._memories) <= limit else None
 
         # The smallest decides whether anything fits, so that its size is the one true minimum.

@@ -56,6 +56,9 @@ class Memories:
                 )
         return memories
 
+    def with_room_for_constants(self) -> "Memories":
+        return replace(self, constants=[replace(pool, size_bytes=None) for pool in self.constants])
+
     @property
     def with_dma(self) -> list[WorkspacePool]:
         """The pools for inputs and outputs."""

@@ -37,6 +37,22 @@ class CycleModel:
 
 
 @dataclass(frozen=True)
+class CodeCosts:
+    """What bounds the bytes of code that GCC makes at `-O2`. The default suits an unknown CPU."""
+
+    c_margin: float = 2
+    """How much more than its typical size the C of a whole model may take."""
+    float_operation: float = 9
+    instructions: tuple[tuple[str, int], ...] = ((".*", 4),)
+    """An instruction of assembly takes the bytes of the first pattern that it matches."""
+    routine: int = 8
+    """What the compiler puts around assembly, with padding."""
+    soft_floats: int = 4608
+    soft_division: int = 768
+    """These two are library routines, for what the CPU lacks."""
+
+
+@dataclass(frozen=True)
 class Platform:
     """The default builds with this machine's C compiler, and runs in this process."""
 
@@ -50,3 +66,4 @@ class Platform:
     cpu_model: str = ""
     """Which core to emulate, if the runner has several."""
     cycles: CycleModel | None = None
+    code: CodeCosts = CodeCosts()

@@ -131,7 +131,8 @@ class _Printer:
         shared = [*self._own_constants, *self._source_marks.values()]
         opening = [*build.opening(self._accessors, shared), *build_checks(self._unit, self._target)]
         check = [check_function(self._program, self._prefix)] if self._program.callers_pools else []
-        text = code_text(self._unit, [BANNER, *opening], self._storage())
+        is_small = self._program.is_short_of_flash
+        text = code_text(self._unit, [BANNER, *opening], self._storage(), is_small=is_small)
         return joined(text.rstrip(), *check, build.forwarders(self._accessors))
 
     def _constants_text(self, build: BuildId) -> str:
@@ -191,7 +192,9 @@ def constants_file(prefix: str) -> str:
     return f"{prefix}-constants.c"
 
 
-def code_text(unit: UnitPrinter, opening: list[str], storage: list[str]) -> str:
+def code_text(
+    unit: UnitPrinter, opening: list[str], storage: list[str], *, is_small: bool = False
+) -> str:
     """A file of all that a unit has printed, after what that needs."""
     return joined(
         *opening,
@@ -202,7 +205,9 @@ def code_text(unit: UnitPrinter, opening: list[str], storage: list[str]) -> str:
         preamble.ATTRIBUTES.format(M=unit.macro),
         "\n".join(unit.types.typedefs.values()),
         "\n".join(storage),
+        preamble.SMALL_WITH_CLANG * is_small,
         *unit.definitions,
+        preamble.END_OF_SMALL * is_small,
     )
 
 

@@ -46,6 +46,17 @@ ATTRIBUTES = """\
 #define {M}_KERNEL static
 #endif"""
 
+SMALL_WITH_CLANG = """\
+/* Flash is short, and at -O2 Clang would unroll loops beyond what was allowed for. */
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((minsize)), apply_to = function)
+#endif"""
+
+END_OF_SMALL = """\
+#ifdef __clang__
+#pragma clang attribute pop
+#endif"""
+
 WIDE_INT_ONLY = """\
 #if defined(__SIZEOF_INT__) && __SIZEOF_INT__ < 4
 #error "This code needs an int of 32 bits, which 8-bit and 16-bit CPUs do not have."

@@ -1,8 +1,8 @@
 """The driver of convolutions: it cuts a call's rows into tiles, and runs a micro-kernel on each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from snugnet.graph.graph import Node
@@ -69,24 +69,35 @@ def depthwise_kernel(factory: FilterFactory, node: Node) -> RowKernel | None:
     return replace(kernel, write=write) if micro.turns else kernel
 
 
-def faster_of(first: FilterFactory, second: FilterFactory, pixels: int = 1) -> FilterFactory:
-    """Of two micro-kernels, the one of less cost. If both decline, the second says why.
+@dataclass(frozen=True)
+class FasterOf:
+    """Of two micro-kernels, the one of less cost. If both decline, the second says why."""
 
-    They are compared on the fewest rows that hold so many pixels.
-    """
+    first: FilterFactory
+    second: FilterFactory
+    pixels: int
+    """They are compared on the fewest rows that hold so many pixels."""
 
-    def factory(problem: FilterProblem) -> FilterMicroKernel:
+    def __call__(self, problem: FilterProblem) -> FilterMicroKernel:
         try:
-            accepted = [first(problem)]
+            accepted = [self.first(problem)]
         except Declined:
-            return second(problem)
+            return self.second(problem)
         with suppress(Declined):
-            accepted.append(second(problem))
-        rows = min(-(-pixels // problem.width), problem.rows)
+            accepted.append(self.second(problem))
+        rows = min(-(-self.pixels // problem.width), problem.rows)
         price = rows * problem.width * problem.price.constants
         return min(accepted, key=lambda each: tiled(each).cycles(rows) - price * each.saved_bytes)
 
-    return factory
+
+def faster_of(first: FilterFactory, second: FilterFactory, pixels: int = 1) -> FilterFactory:
+    return FasterOf(first, second, pixels)
+
+
+def rivals_apart(factories: Iterable[FilterFactory]) -> list[FilterFactory]:
+    """Each micro-kernel that `faster_of` chooses from, on its own."""
+    pairs = ([x.first, x.second] if isinstance(x, FasterOf) else [x] for x in factories)
+    return list(dict.fromkeys(factory for pair in pairs for factory in pair))
 
 
 def tiled(micro: FilterMicroKernel) -> RowKernel:

@@ -29,6 +29,8 @@ def _why_slower(cost: LayerCost, target: Target) -> str | None:
     if not node.inputs or isinstance(cost.layer.kernel, ControlKernel):
         return None
 
+    if cost.layer.kernel.saves_flash:
+        return f"It takes a smaller and slower '{name}' kernel, so that the build fits the flash."
     best = target.kernels_for(node)[0].name
     if name != best:
         return f"'{name}' takes less scratch than the faster '{best}', which would not fit."

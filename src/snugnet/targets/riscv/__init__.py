@@ -9,7 +9,7 @@ from snugnet.kernels.plain.maps import LinearAdd, ShortProduct, TableMap
 from snugnet.kernels.plain.product import LeanProduct
 from snugnet.kernels.recurrent.ring_filter import RingMicroKernel
 from snugnet.kernels.selection import KernelSet
-from snugnet.targets.platform import CrossToolchain, CycleModel, Platform
+from snugnet.targets.platform import CodeCosts, CrossToolchain, CycleModel, Platform
 from snugnet.targets.riscv.assembler import IS_RV32IM
 from snugnet.targets.riscv.convolution import RiscvMatmul
 from snugnet.targets.riscv.copying import ForwardCopy
@@ -57,6 +57,19 @@ _TOOLCHAIN = CrossToolchain(
 # Debian builds picolibc for RV32IMAC but not RV32IMC. Nothing here uses the atomics.
 _FLAGS = ("-march=rv32imac", "-mabi=ilp32", "--specs=picolibc.specs")
 _CYCLES = CycleModel("Hazard3", load=2, load_after_load=1, store=1, taken_branch=1)
+_COMPRESSED = (
+    r"(mv|j) .*",
+    r"add (?P<sum>\w+), ((?P=sum), \w+|\w+, (?P=sum))",
+    r"(addi|slli) (?P<own>\w+), (?P=own), -?[12]?\d",
+    r"li \w+, -?[12]?\d",
+    r"[ls]w \w+, 1?\d?\d\(sp\)",
+)
+_CODE = CodeCosts(
+    c_margin=1.38,
+    instructions=(("|".join(_COMPRESSED), 2), (r"li \w+, -?(\d{4,}|0x\w+)", 8), (".*", 4)),
+    routine=56,  # The compiler saves up to twelve registers.
+    soft_division=0,
+)
 
 RV32IMC = Target(
     name="rv32imc",
@@ -70,7 +83,7 @@ RV32IMC = Target(
     floor=Floor.of(MultiplyFloor(dense=1.3, depthwise=2.3), int16=MultiplyFloor(2.5, 2.3)),
     features=(Feature("RV32IM", IS_RV32IM, "-march=rv32imc"),),
     frame=StackFrame(fixed_bytes=160, word_bytes=4, library_bytes=256),
-    platform=Platform("unicorn", _FLAGS, _TOOLCHAIN, "riscv32", "rv32imac", _CYCLES),
+    platform=Platform("unicorn", _FLAGS, _TOOLCHAIN, "riscv32", "rv32imac", _CYCLES, _CODE),
     flash_cache=FlashCache(16 * 1024, cycles_per_byte=9.5),  # The ESP32-C3's.
 )
 

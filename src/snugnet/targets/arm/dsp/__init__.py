@@ -24,7 +24,7 @@ from snugnet.targets.arm.dsp.maps import DspAdd, DspProduct, one_instruction, sa
 from snugnet.targets.arm.dsp.matvec import DspMatvec
 from snugnet.targets.arm.dsp.max_pool import DspMaxPool
 from snugnet.targets.arm.dsp.product import DspDots, DspPanels
-from snugnet.targets.arm.platforms import M4_CYCLES, cortex_m
+from snugnet.targets.arm.platforms import M4_CYCLES, WITH_FPU_CODE, cortex_m
 from snugnet.targets.arm.ring_filter import PairedRing
 from snugnet.targets.target import Feature, Floor, MultiplyFloor, StackFrame, Target
 
@@ -46,7 +46,12 @@ def _target(name: str, gcc_fpu: str, zig_cpu: str) -> Target:
         floor=_FLOOR,
         frame=StackFrame(fixed_bytes=104, word_bytes=4, library_bytes=96),
         platform=cortex_m(
-            f"-mcpu={name} -mfloat-abi=hard -mfpu={gcc_fpu}", zig_cpu, "unicorn", name, M4_CYCLES
+            f"-mcpu={name} -mfloat-abi=hard -mfpu={gcc_fpu}",
+            zig_cpu,
+            WITH_FPU_CODE,
+            "unicorn",
+            name,
+            M4_CYCLES,
         ),
     )
 

@@ -28,7 +28,7 @@ from snugnet.targets.arm.helium.wide.kernels import (
     WideHeliumMatmul,
     WideHeliumMatvec,
 )
-from snugnet.targets.arm.platforms import cortex_m
+from snugnet.targets.arm.platforms import M55_CODE, cortex_m
 from snugnet.targets.target import Feature, Floor, MultiplyFloor
 
 
@@ -84,7 +84,7 @@ CORTEX_M55 = replace(
     ),
     channel_group=GROUP,
     # Unicorn has no Helium.
-    platform=cortex_m(_FLAGS, "cortex_m55+mve_fp", "qemu"),
+    platform=cortex_m(_FLAGS, "cortex_m55+mve_fp", M55_CODE, "qemu"),
 )
 
 TARGETS = [CORTEX_M55]

@@ -17,7 +17,7 @@ from snugnet.targets.arm.m0.maps import ThumbLinearAdd, ThumbProduct
 from snugnet.targets.arm.m0.natives import NATIVES
 from snugnet.targets.arm.m0.pooling import ThumbPool
 from snugnet.targets.arm.m0.product import ThumbDots, ThumbPanels
-from snugnet.targets.arm.platforms import M0PLUS_CYCLES, cortex_m
+from snugnet.targets.arm.platforms import M0PLUS_CODE, M0PLUS_CYCLES, cortex_m
 from snugnet.targets.arm.ring_filter import PairedRing
 from snugnet.targets.target import Feature, Floor, MultiplyFloor, StackFrame, Target
 
@@ -58,7 +58,7 @@ CORTEX_M0PLUS = Target(
     natives=NATIVES,
     features=(Feature("Thumb", IS_CORTEX_M, "-mcpu=cortex-m0plus -mthumb"),),
     frame=StackFrame(fixed_bytes=136, word_bytes=4, library_bytes=192),
-    platform=cortex_m(_FLAGS, "cortex_m0plus", "unicorn", "cortex-m4", M0PLUS_CYCLES),
+    platform=cortex_m(_FLAGS, "cortex_m0plus", M0PLUS_CODE, "unicorn", "cortex-m4", M0PLUS_CYCLES),
 )
 
 TARGETS = [CORTEX_M0PLUS]

@@ -1,0 +1,1 @@
+"""Fit a build into a limit on flash."""
