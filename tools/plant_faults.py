@@ -101,8 +101,8 @@ FAULTS = (
         "row addresses",
         "the second run of a window's rows starts a tap late",
         "codegen/calls.py",
-        "select(tap < split, first, second)",
-        "select(tap <= split, first, second)",
+        "select(tap < split, before, after)",
+        "select(tap <= split, before, after)",
         "schedule",
     ),
     Fault(

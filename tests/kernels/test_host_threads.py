@@ -70,8 +70,8 @@ def test_threads_wait_for_each_other_between_the_turns_of_one_layer():
     with sharing_small_layers():
         compilation = compile_model(model.content(), host_target(threads=2), optimize="balanced")
     schedule, samples = compilation.schedule, model.samples(2)
-    alone = [x for x in schedule.phases if len(x.layouts) == 1 and not x.is_one_turn]
-    assert any(schedule.kernels[layer].sharing.threads > 1 for x in alone for layer in x.layouts)
+    alone = [x for x in schedule.phases if len(x.fields) == 1 and not x.is_one_turn]
+    assert any(schedule.kernels[layer].sharing.threads > 1 for x in alone for layer in x.fields)
 
     found = run_program(compilation.code, samples, ["-O1"])
     assert_same(found, micro_outputs(model.content(), samples))

@@ -51,7 +51,7 @@ class Addresses:
             *self._tensors.values(),
             *self._initial.values(),
             *self._padding_rows.values(),
-            *(table for x in phases for table in (x.table, x.arrivals) if table is not None),
+            *(phase.table for phase in phases if phase.table is not None),
         ]
         reads = {**_kernel_constants(schedules), **{other: other.data.nbytes for other in others}}
         self._constants, constant_banks = plan_constants(reads, memories, code_bytes)
@@ -189,8 +189,8 @@ def _padding_rows(phases: Sequence[Phase], alignment: int) -> dict[tuple[str, fl
     """For each value that pads, one row as long as the longest that needs it."""
     lengths: dict[tuple[str, float], int] = {}
     for phase in phases:
-        for layer, layout in phase.layouts.items():
-            for port, field in layout.fields.items():
+        for layer, fields in phase.fields.items():
+            for port, field in fields.items():
                 if isinstance(port, Port) and field.has_padding:
                     fill = _fill_of(layer.node, port.operand)
                     tensor = layer.node.inputs[port.operand]

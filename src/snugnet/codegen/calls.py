@@ -1,20 +1,21 @@
 """Write the calls of one phase, with their arguments taken from its table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from snugnet.codegen.addresses import Addresses
 from snugnet.codegen.byte_runs import BYTES, READ_ONLY_BYTES
 from snugnet.codegen.c.identifiers import Namespace
+from snugnet.codegen.columns import ColumnReader, Reading
 from snugnet.codegen.control import ControlWriter
 from snugnet.codegen.hooks import NO_HOOKS, LayerHooks
-from snugnet.codegen.names import MODEL, Name
+from snugnet.codegen.names import Name
 from snugnet.codegen.other_core import SHARE
 from snugnet.graph.graph import Node
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, select
-from snugnet.ir.types import INT32, DType, Pointer, Type, size_of
+from snugnet.ir.types import Pointer, Type, size_of
 from snugnet.kernels.kernel import Port, Role, Team, input_port
 from snugnet.schedule.layer_functions import Argument, Constant, LoweredKernel, Scratch
 from snugnet.schedule.placed import ControlKernel, PlacedSchedule
@@ -46,71 +47,72 @@ class PhaseWriter:
     hooks: LayerHooks = NO_HOOKS
 
     def write(self) -> None:
-        b, phase, layers = self.b, self.phase, list(self.phase.layouts)
+        b, phase, layers = self.b, self.phase, list(self.phase.fields)
         if len(layers) == 1:
             b.comment(self.names[layers[0]].heading)
             self._write_alone(layers[0])
             return
 
         b.comment(f"These {len(layers)} layers take turns, a few rows at a time.")
-        with b.scope():
-            self.write_steps(b.variable("position", 0), phase.steps)
+        self.write_steps(0, phase.steps)
 
-    def write_steps(self, position: Buffer, count: Operand) -> None:
-        """Run some steps from a position in the table, and move it past them."""
+    def write_steps(self, start: Operand, stop: Operand) -> None:
         b = self.b
-        with b.serial("step", count):
-            record = self.record(position.value)
-            assert record is not None
-            with b.switch(record[MODEL.then("layer").field(0)].cast(INT32)):
-                for number, layer in enumerate(self.phase.layouts):
+        with b.serial("step", stop, start=start) as step:
+            number, call = self._layer_and_call(step)
+            with b.switch(number):
+                for case, layer in enumerate(self.phase.fields):
                     if layer.node.inputs:
-                        with b.case(number):
+                        with b.case(case):
                             b.comment(self.names[layer].heading)
-                            self._call(layer, record)
-                            b.assign(position, position.value + self.record_length(layer))
+                            self._call(layer, call)
 
-    def record(self, position: Expr) -> Buffer | None:
-        table = self.phase.table
-        if table is None:
-            return None
-        entry, layouts = DType.of(table.data.dtype), self.phase.layouts
-        name = self.names[next(iter(layouts))].then("step_table")
-        start = self.addresses.of_constant(
-            table, name, Pointer(entry, True), position * entry.bytes
-        )
-        return self.b.view("record", start, [max(layout.length for layout in layouts.values())])
+    def value(self, layer: Layer, port: Port, call: Expr) -> Expr:
+        """An offset or a count of one of the layer's calls."""
+        return self._reader(layer, port, port.role.name.lower(), call).first().value
 
-    def record_length(self, layer: Layer) -> Expr:
-        return self.names[layer].then("record_length").number(self.phase.layouts[layer].length)
+    @property
+    def columns(self) -> ColumnReader:
+        return ColumnReader(self.b, self.phase, self.addresses, self._table_name)
 
-    def value(self, layer: Layer, port: Port, record: Buffer | None) -> Expr:
-        """An offset or a count of the current step."""
-        return self._reader(layer, port, port.role.name.lower(), record).value()
+    @property
+    def _table_name(self) -> Name:
+        return self.names[next(iter(self.phase.fields))].then("step_table")
+
+    def _layer_and_call(self, step: Expr) -> tuple[Expr, Expr]:
+        b, order, columns, name = self.b, self.phase.order, self.columns, self._table_name
+        assert order is not None
+        index, trips = columns.unwound(order.layers, step)
+        number = b.bind("layer", columns.stored(order.layers, name.then("layer"), index).value)
+
+        call = columns.stored(order.calls, name.then("call"), index).value
+        for trip, per_trip in zip(trips, order.calls_per_trip, strict=True):
+            call += trip * columns.stored(per_trip, name.then("calls_per_trip"), number).value
+        return number, b.bind("call", call)
 
     def _reader(
-        self, layer: Layer, argument: Port | Scratch, meaning: str, record: Buffer | None
+        self, layer: Layer, argument: Port | Scratch, meaning: str, call: Expr
     ) -> "_FieldReader":
-        field = self.phase.layouts[layer].fields[argument]
-        return _FieldReader(argument, field, self.names[layer].then(meaning), record)
+        field = self.phase.fields[layer][argument]
+        return _FieldReader(self.columns, argument, field, self.names[layer].then(meaning), call)
 
     def _write_alone(self, layer: Layer) -> None:
-        steps, length = self.b.serial("step", self.phase.steps), self.record_length(layer)
+        calls = self.b.serial("call", self.phase.steps)
         if self.kernels[layer].sharing.team and self.phase.is_one_turn:
             # One team makes all the calls, so that the rows at the edges are computed side by side.
-            with self.hooks.around(self.b, layer), self._team(layer) as thread, steps as step:
-                self._kernel(layer, self.record(step * length), thread)
+            with self.hooks.around(self.b, layer), self._team(layer) as thread, calls as call:
+                self._kernel(layer, call, thread)
         else:
-            with steps as step:
-                self._call(layer, self.record(step * length))
+            with calls as call:
+                self._call(layer, call)
 
-    def _call(self, layer: Layer, record: Buffer | None) -> None:
+    def _call(self, layer: Layer, call: Expr) -> None:
         with self.hooks.around(self.b, layer):
             if isinstance(layer.kernel, ControlKernel):
-                self._control(layer, layer.kernel, record)
+                self._control(layer, layer.kernel, call)
             else:
                 with self._team(layer) as thread:
-                    self._kernel(layer, record, thread)
+                    self._kernel(layer, call, thread)
 
     @contextmanager
     def _team(self, layer: Layer) -> Iterator[Expr]:
@@ -128,14 +130,14 @@ class PhaseWriter:
         ):
             yield thread
 
-    def _kernel(self, layer: Layer, record: Buffer | None, thread: Expr) -> None:
+    def _kernel(self, layer: Layer, call: Expr, thread: Expr) -> None:
         kernel = self.kernels[layer]
         copies = kernel.sharing.scratch_copies
 
         def value(argument: Argument, name: str, type: Type) -> Expr:
             if argument == Port(Role.THREAD):
                 return thread
-            shared = self._argument(layer, argument, name, type, record)
+            shared = self._argument(layer, argument, name, type, call)
             if isinstance(argument, Scratch) and copies > 1:
                 assert isinstance(type, Pointer)
                 return shared.advanced(thread * (argument.bytes // copies // size_of(type.element)))
@@ -144,11 +146,11 @@ class PhaseWriter:
         pairs = zip(kernel.function.parameters, kernel.arguments, strict=True)
         self.b.call(kernel.function, *(value(given, var.name, var.type) for var, given in pairs))
 
-    def _control(self, layer: Layer, kernel: ControlKernel, record: Buffer | None) -> None:
+    def _control(self, layer: Layer, kernel: ControlKernel, call: Expr) -> None:
         b, node = self.b, layer.node
 
         def view(name: str, argument: Argument, type: Type, size: int) -> Buffer:
-            return b.view(name, self._argument(layer, argument, name, type, record), [size])
+            return b.view(name, self._argument(layer, argument, name, type, call), [size])
 
         results = view("results", Port(Role.OUTPUT), BYTES, node.output.bytes)
         inputs = [
@@ -159,7 +161,7 @@ class PhaseWriter:
             view(f"carried_{number}", Port(Role.CARRIED, number), BYTES, tensor.bytes)
             for number, tensor in enumerate(node.carried)
         ]
-        first_row, rows = (self.value(layer, Port(x), record) for x in (Role.FIRST_ROW, Role.COUNT))
+        first_row, rows = (self.value(layer, Port(x), call) for x in (Role.FIRST_ROW, Role.COUNT))
         size = kernel.workspace.bytes
         workspace = view("workspace", kernel.workspace, BYTES, size) if size else None
 
@@ -179,75 +181,86 @@ class PhaseWriter:
         )
 
     def _argument(
-        self, layer: Layer, argument: Argument, meaning: str, type: Type, record: Buffer | None
+        self, layer: Layer, argument: Argument, meaning: str, type: Type, call: Expr
     ) -> Expr:
         if isinstance(argument, Constant):
             return self.addresses.of_constant(argument, self.names[layer].then(meaning), type)
 
-        reader = self._reader(layer, argument, meaning.removesuffix("_rows"), record)
+        reader = self._reader(layer, argument, meaning.removesuffix("_rows"), call)
         if isinstance(argument, Scratch) or argument.role in (Role.OUTPUT, Role.CARRIED):
-            return self.addresses.of_workspace(reader.value(), type, reader.field.values)
+            return self.addresses.of_workspace(reader.first().value, type, reader.field.values)
         if not isinstance(type, Pointer):
-            return reader.value()
-        if not isinstance(type.element, Pointer):
-            return self._row(layer.node, argument.operand, reader, type)
+            return reader.first().value
 
-        access = layer.node.row_access(argument.operand)
+        node, operand = layer.node, argument.operand
+        row_at = self._rows(node, operand, reader)
+        if not isinstance(type.element, Pointer):
+            return row_at(0, type)
+
+        access = node.row_access(operand)
         assert access is not None
         rows = self.b.local("rows", type.element, [access.window.size])
         with self.b.serial("tap", access.window.size) as tap:
-            row = self._row(layer.node, argument.operand, reader, type.element, tap)
-            self.b.store(rows, tap, row)
+            self.b.store(rows, tap, row_at(tap, type.element))
         return rows.data
 
-    def _row(
-        self, node: Node, operand: int, reader: "_FieldReader", type: Type, tap: Operand = 0
-    ) -> Expr:
-        b, field, name = self.b, reader.field, reader.name
-        if not field.values:
-            return self.addresses.of_padding(node, operand, name, type)
-        if field.is_split:
-            first, split, second = map(reader.entry, ("first", "split", "second"), range(3))
-            start = b.bind("start", select(tap < split, first, second))
-            distance = b.bind("distance", select(tap < split, tap, tap - split))
-            offset = start + distance * reader.pitch
-        else:
-            start = offset = b.bind("offset", reader.value(tap))
+    def _rows(
+        self, node: Node, operand: int, reader: "_FieldReader"
+    ) -> Callable[[Operand, Type], Expr]:
+        """From a tap to a pointer to its row."""
+        name, among, addresses = reader.name, reader.field.values, self.addresses
+        if not among:
+            return lambda tap, type: addresses.of_padding(node, operand, name, type)
+        at_tap = reader.window()
 
-        row = self.addresses.of_rows(node.inputs[operand], name, offset, type, field.values)
-        if not field.has_padding:
-            return row
-        mark = self.phase.padding_mark
-        named_mark = MODEL.then("padding_mark").number(mark, "a record's offset for a padding row")
-        padding = self.addresses.of_padding(node, operand, name, type)
-        return select(start.equals(named_mark), padding, row)
+        def row_at(tap: Operand, type: Type) -> Expr:
+            offset, is_padding = at_tap(tap)
+            row = addresses.of_rows(node.inputs[operand], name, offset, type, among)
+            if is_padding is None:
+                return row
+            return select(is_padding, addresses.of_padding(node, operand, name, type), row)
+
+        return row_at
 
 
 @dataclass(frozen=True)
 class _FieldReader:
-    """Finds one argument of the current step: in its record, unless every step has the same."""
+    """Finds one argument of a call: in the table, unless every call has the same."""
 
+    columns: ColumnReader
     argument: Port | Scratch
     field: Field
     name: Name
-    record: Buffer | None
+    call: Expr
 
-    @property
-    def pitch(self) -> Operand:
-        pitch = self.field.tap_pitch
-        return self.name.then("pitch").number(pitch, "bytes from tap to tap") if pitch else 0
-
-    def value(self, tap: Operand = 0) -> Expr:
+    def first(self) -> Reading:
+        """The number, or the offset of the first of some evenly spaced rows."""
         if self.field.fixed is not None:
-            return tap * self.pitch + self._fixed(self.field.fixed)
-        if self.field.tap_pitch is None:
-            return self.entry(further=tap)
-        return self.entry() + tap * self.pitch
+            return Reading(self._fixed(self.field.fixed))
+        return self.columns.read(self.field.column, self.name, self.call)
 
-    def entry(self, part: str = "", index: int = 0, further: Operand = 0) -> Expr:
-        assert self.record is not None
-        name = self.name.then(part) if part else self.name
-        return self.record[further + name.field(self.field.position + index)].cast(INT32)
+    def window(self) -> Callable[[Operand], Reading]:
+        """Read what all taps share. The function gives a tap's row."""
+        b, field, name, read = self.columns.b, self.field, self.name, self.columns.read
+        if field.starts is not None:
+            start = b.bind("start", read(field.starts, name.then("start"), self.call).value)
+            return lambda tap: read(field.column, name, start + tap).bound(b)
+
+        pitch = field.tap_pitch and name.then("pitch").number(field.tap_pitch, "from tap to tap")
+        first = self.first().bound(b)
+        if field.split is None:
+            return lambda tap: Reading(tap * pitch + first.value, first.is_padding)
+
+        split = b.bind("split", read(field.split[0], name.then("split"), self.call).value)
+        second = read(field.split[1], name.then("second"), self.call).bound(b)
+        before, after = (b.bind("run", each.marked) for each in (first, second))
+
+        def at_tap(tap: Operand) -> Reading:
+            start = b.bind("start", select(tap < split, before, after))
+            distance = b.bind("distance", select(tap < split, tap, tap - split))
+            return Reading(start + distance * pitch, start < 0 if field.has_padding else None)
+
+        return at_tap
 
     def _fixed(self, value: int) -> Expr:
         if isinstance(self.argument, Scratch):

@@ -31,13 +31,11 @@ _ROWS_PUSHED = MODEL.then("cursor_rows_pushed").field(1)
 
 
 class _Arrival(NamedTuple):
-    """The block that the cursor is in, with its record and that record's position in the table."""
+    """The block that the cursor is in, and how many of its rows have come."""
 
     block: Expr
     pushed: Expr
     rows: Expr
-    position: Expr
-    record: Buffer | None
 
 
 def build_program(
@@ -128,15 +126,15 @@ class _Driver:
         kernels = self._schedule.kernels
         return PhaseWriter(b, phase, kernels, self._addresses, self._names, self._hooks)
 
-    # A streamed input. The first phase holds a record for each block of rows that arrives.
+    # A streamed input. The first phase holds a step for each block of rows that arrives.
 
     def _next_row(self, rows: Tensor) -> Function:
         b, pointer = Builder(), Pointer(DType.of(rows.dtype))
         with b.function("input_0_row", linkage="public"):
             first_row = self._addresses.of_workspace(self._first_row_offset(), pointer)
             arrival = self._arrival(b, self._cursor(b), give_if_lost=first_row)
-            block = self._arrival_value(b, Role.OUTPUT, arrival.record)
-            among = self._phases[0].layouts[self._receiver].fields[Port(Role.OUTPUT)].values
+            block = self._arrival_value(b, Role.OUTPUT, arrival.block)
+            among = self._phases[0].fields[self._receiver][Port(Role.OUTPUT)].values
             offset = block + arrival.pushed * rows.row_bytes
             b.give(self._addresses.of_workspace(offset, pointer, among))
         return b.result
@@ -154,9 +152,10 @@ class _Driver:
             b.store(cursor, _ROWS_PUSHED, 0)
             if first.arrivals is not None:
                 writer = self._writer(b, first)
-                after = arrival.position + writer.record_length(self._receiver)
-                steps = self._arrival_value(b, Role.STEPS_AFTER, arrival.record)
-                writer.write_steps(b.variable("position", after), steps)
+                step = writer.columns.read(first.arrivals, MODEL.then("arrival"), arrival.block)
+                after = b.bind("after", step.value + 1)
+                steps = self._arrival_value(b, Role.STEPS_AFTER, arrival.block)
+                writer.write_steps(after, b.bind("stop", after + steps))
             with b.when(arrival.block + 1 < self._blocks):
                 b.store(cursor, _BLOCK, arrival.block + 1)
                 b.give(0)
@@ -172,36 +171,26 @@ class _Driver:
 
     def _arrival(self, b: Builder, cursor: Buffer, give_if_lost: Operand) -> _Arrival:
         """The cursor holds counts and no pointer, so range checks catch all harmful garbage."""
-        phase = self._phases[0]
         b.comment("Before the first reset, the cursor may hold anything.")
         block, pushed = b.bind("block", cursor[_BLOCK]), b.bind("pushed", cursor[_ROWS_PUSHED])
         with b.when(block.cast(UINT32) >= self._blocks):
             b.give(give_if_lost)
 
-        writer = self._writer(b, phase)
-        position = block * writer.record_length(self._receiver)
-        if (table := phase.arrivals) is not None:
-            pointer = Pointer(DType.of(table.data.dtype), True)
-            start = self._addresses.of_constant(table, MODEL.then("arrivals"), pointer)
-            position = b.view("arrivals", start, [self._blocks])[block].cast(INT32)
-        record = writer.record(position)
-
-        rows = self._arrival_value(b, Role.COUNT, record)
+        rows = b.bind("rows", self._arrival_value(b, Role.COUNT, block))
         with b.when(pushed.cast(UINT32) >= rows.cast(UINT32)):
             b.give(give_if_lost)
-        return _Arrival(block, pushed, rows, position, record)
+        return _Arrival(block, pushed, rows)
 
     @property
     def _blocks(self) -> int:
-        phase = self._phases[0]
-        return phase.steps if phase.arrivals is None else phase.arrivals.data.size
+        return self._phases[0].blocks
 
     @property
     def _receiver(self) -> Layer:
         return self._schedule.steps[0].layer
 
-    def _arrival_value(self, b: Builder, role: Role, record: Buffer | None) -> Expr:
-        return self._writer(b, self._phases[0]).value(self._receiver, Port(role), record)
+    def _arrival_value(self, b: Builder, role: Role, block: Expr) -> Expr:
+        return self._writer(b, self._phases[0]).value(self._receiver, Port(role), block)
 
     def _first_row_offset(self) -> NamedNumber:
         offset = self._schedule.workspace.row_offset(self._receiver.node.output, 0)

@@ -1,4 +1,4 @@
-"""Names for the driver's numbers: offsets into the pools, and the fields of step records."""
+"""Names for the driver's numbers: offsets into the pools, and the columns of step tables."""
 
 from dataclasses import dataclass, replace
 

@@ -1,81 +1,86 @@
-"""The constant tables that drive a run. They hold only what changes from step to step."""
+"""The constant tables that drive a run. They hold only what changes from step to step.
 
+A step's number gives its layer, and which of that layer's calls it is. Each argument is a column,
+by call. A window's taps read one column of rows, which is often what another layer's output has.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
-
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import Receive
-from snugnet.ir.types import INT32, UINT16
 from snugnet.kernels.kernel import Port, Role
+from snugnet.schedule.columns import Column, Numbers, column_of, table_of
 from snugnet.schedule.layer_functions import Argument, Constant, LoweredKernel, Scratch
 from snugnet.schedule.steps import Layer, Step
 from snugnet.schedule.workspace import Workspace
 from snugnet.support.errors import InternalError
 
-_SPLIT_ENTRIES = 3
-
-Numbers = tuple[int | None, ...]
-"""An argument's value at one step: an offset or a count, or for a window the offset of each
-tap's row, where None is padding."""
+_MOST_LISTED_TAPS = 3
+"""A longer window whose rows are two runs is quicker to find by those."""
 
 
 @dataclass(frozen=True)
 class Field:
-    """How the driver finds one argument of a layer's kernel."""
+    """How the driver finds one argument of a layer's kernel: an offset, a count, or some rows."""
 
     values: frozenset[int]
     """Every value that the argument takes, in any step and at any tap."""
-    fixed: int | None = None
-    """The number, if every step has the same."""
-    position: int = 0
-    """Otherwise, the argument's position in the step's record."""
-    tap_pitch: int | None = None
-    """The bytes between a window's rows, if they are always evenly spaced. If not, each tap has
-    its own number in the record."""
-    has_padding: bool = False
-    is_split: bool = False
-    """The taps are two evenly spaced runs, each perhaps padding. The record holds the first's
-    offset, the tap at which the second starts, and the second's offset."""
+    has_padding: bool
+    column: Column
+    """By call, the number or the first tap's offset. With `starts`, the offsets of all rows."""
+    tap_pitch: int = 0
+    """The bytes between a window's rows, where they are evenly spaced."""
+    starts: Column | None = None
+    """By call, where the window begins in the column."""
+    split: tuple[Column, Column] | None = None
+    """By call, the tap at which a second run of rows or of padding starts, and its offset."""
 
-    def entries(self, numbers: Numbers) -> Numbers:
-        if self.fixed is not None:
-            return ()
-        if self.tap_pitch is None:
-            return numbers
-        if not self.is_split:
-            return numbers[:1]
-        split = _breaks(numbers, self.tap_pitch)[0]
-        return numbers[0], split, numbers[min(split, len(numbers) - 1)]
+    @property
+    def fixed(self) -> int | None:
+        """The number, if every step has the same."""
+        is_plain = not (self.starts or self.split or self.column.is_stored)
+        is_level = not any(loop.stride for loop in self.column.loops)
+        return self.column.entries[0] if is_plain and is_level else None
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.column, *filter(None, [self.starts]), *(self.split or ())]
 
 
 @dataclass(frozen=True)
-class RecordLayout:
-    fields: Mapping[Argument, Field]
-    length: int
+class StepOrder:
+    """By step, where several layers take turns."""
+
+    layers: Column
+    calls: Column
+    """For each entry of `layers`: how many earlier entries have that layer."""
+    calls_per_trip: tuple[Column, ...]
+    """For each loop of `layers`, by layer."""
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.layers, self.calls, *self.calls_per_trip]
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Consecutive steps that hold every step of their layers.
+    """Consecutive steps that hold every step of their layers."""
 
-    Where there are several layers, a step's record starts with its layer's number.
-    """
-
-    layouts: Mapping[Layer, RecordLayout]
+    fields: Mapping[Layer, Mapping[Argument, Field]]
     steps: int
+    order: StepOrder | None
     table: Constant | None
+    starts: Mapping[Column, int]
+    """Where each stored column is in the table, in bytes."""
     is_one_turn: bool
     """In one turn all that the steps touch is live, so threads need no barrier between steps."""
-    arrivals: Constant | None = None
-    """Where a streamed input takes turns with other layers: the position of each block's record."""
-
-    @property
-    def padding_mark(self) -> int:
-        assert self.table is not None
-        return int(np.iinfo(self.table.data.dtype).max)
+    arrivals: Column | None
+    """Where a streamed input takes turns with other layers: the step of each block."""
+    blocks: int
+    """The calls of the first layer."""
 
 
 def build_phases(
@@ -109,21 +114,40 @@ def _phase(
     for step, step_values in zip(steps, values, strict=True):
         by_layer.setdefault(step.layer, []).append(step_values)
 
-    header = int(len(by_layer) > 1)
-    layouts = {layer: _layout(layer.node, calls, header) for layer, calls in by_layer.items()}
-    layer_numbers = {layer: number for number, layer in enumerate(layouts)}
+    fields = {
+        layer: {key: _field(layer.node, key, [call[key] for call in calls]) for key in calls[0]}
+        for layer, calls in by_layer.items()
+    }
+    columns = [x for own in fields.values() for field in own.values() for x in field.columns]
 
-    entries: list[int | None] = []
-    arrivals: list[int] = []
-    for step, step_values in zip(steps, values, strict=True):
-        if header and isinstance(step.layer.node.operator, Receive):
-            arrivals.append(len(entries))
-        entries += [layer_numbers[step.layer]] * header
-        for argument, numbers in step_values.items():
-            entries += layouts[step.layer].fields[argument].entries(numbers)
-    table = _table(entries) if entries else None
-    is_one_turn = steps[0].time == steps[-1].time
-    return Phase(layouts, len(steps), table, is_one_turn, _table(arrivals) if arrivals else None)
+    first, order, arrivals = steps[0].layer, None, None
+    if len(fields) > 1:
+        numbers = {layer: number for number, layer in enumerate(fields)}
+        order = _order([numbers[step.layer] for step in steps], len(fields))
+        columns += order.columns
+        if isinstance(first.node.operator, Receive):
+            arrivals = column_of(n for n, step in enumerate(steps) if step.layer == first)
+            columns.append(arrivals)
+
+    is_one_turn, blocks = steps[0].time == steps[-1].time, len(by_layer[first])
+    return Phase(fields, len(steps), order, *table_of(columns), is_one_turn, arrivals, blocks)
+
+
+def _order(numbers: Sequence[int], count: int) -> StepOrder:
+    def cost(layers: Column) -> int:
+        return layers.flash_bytes + len(layers.entries) + 2 * count * len(layers.loops)
+
+    layers, per_trip = column_of(numbers, has_strides=False, cost=cost), []
+    for start, period, trips, *_ in layers.loops:
+        in_trip = Counter(numbers[start : start + period])
+        per_trip.append(Column(tuple(in_trip[number] for number in range(count))))
+        numbers = [*numbers[: start + period], *numbers[start + trips * period :]]
+
+    calls, so_far = [], [0] * count
+    for number in numbers:
+        calls.append(so_far[number])
+        so_far[number] += 1
+    return StepOrder(layers, Column(tuple(calls)), tuple(per_trip))
 
 
 def _numbers(
@@ -158,34 +182,38 @@ def _numbers(
     raise InternalError(f"no table holds the {argument.role.name} of {node.origin}")
 
 
-def _layout(
-    node: Node, calls: Sequence[Mapping[Port | Scratch, Numbers]], header: int
-) -> RecordLayout:
-    fields: dict[Argument, Field] = {}
-    length = header
-    for argument, numbers in calls[0].items():
-        pitch = 0
-        if isinstance(argument, Port) and len(numbers) > 1:
-            access = node.row_access(argument.operand)
-            assert access is not None
-            pitch = access.window.dilation * node.inputs[argument.operand].row_bytes
+def _field(node: Node, argument: Port | Scratch, calls: Sequence[Numbers]) -> Field:
+    pitch, taps = 0, len(calls[0])
+    if isinstance(argument, Port) and taps > 1:
+        access = node.row_access(argument.operand)
+        assert access is not None
+        pitch = access.window.dilation * node.inputs[argument.operand].row_bytes
 
-        fields[argument] = _field({call[argument] for call in calls}, pitch, length)
-        length += len(fields[argument].entries(numbers))
-    return RecordLayout(fields, length)
+    values = frozenset(number for numbers in calls for number in numbers if number is not None)
+    has_padding = any(None in numbers for numbers in calls)
+    breaks = [_breaks(numbers, pitch) for numbers in calls]
+    if (runs := max(map(len, breaks))) > 2 or (runs == 2 and taps <= _MOST_LISTED_TAPS):
+        rows, starts = _listed(calls)
+        return Field(values, has_padding, rows, starts=starts)
+
+    split = None
+    if runs == 2:
+        seconds = (call[min(ends[0], taps - 1)] for call, ends in zip(calls, breaks, strict=True))
+        split = column_of(ends[0] for ends in breaks), column_of(seconds)
+    return Field(values, has_padding, column_of(call[0] for call in calls), pitch, split=split)
 
 
-def _field(seen: set[Numbers], pitch: int, position: int) -> Field:
-    """The shortest form that holds every value seen."""
-    values = frozenset(number for numbers in seen for number in numbers if number is not None)
-    has_padding = any(None in numbers for numbers in seen)
-    runs, first = max(len(_breaks(numbers, pitch)) for numbers in seen), next(iter(seen))
+def _listed(windows: Sequence[Numbers]) -> tuple[Column, Column]:
+    """The windows' rows, and where each starts. They overlap if that takes less."""
+    taps, rows, starts = len(windows[0]), list(windows[0]), [0]
+    for earlier, window in pairwise(windows):
+        further = next(n for n in range(taps + 1) if earlier[n:] == window[: taps - n])
+        starts.append(starts[-1] + further)
+        rows += window[taps - further :]
 
-    if runs == 1 and not has_padding:
-        return Field(values, first[0] if len(seen) == 1 else None, position, pitch)
-    if runs <= 2 and len(first) > _SPLIT_ENTRIES:
-        return Field(values, None, position, pitch, has_padding, is_split=True)
-    return Field(values, None, position, None, has_padding)
+    apart = (row for window in windows for row in window), range(0, len(windows) * taps, taps)
+    forms = [(column_of(rows), column_of(starts)), (column_of(apart[0]), column_of(apart[1]))]
+    return min(forms, key=lambda form: sum(column.flash_bytes for column in form))
 
 
 def _breaks(numbers: Numbers, pitch: int) -> list[int]:
@@ -193,10 +221,3 @@ def _breaks(numbers: Numbers, pitch: int) -> list[int]:
     pairs = enumerate(pairwise(numbers), start=1)
     ends = [tap for tap, (a, b) in pairs if b != (None if a is None else a + pitch)]
     return [*ends, len(numbers)]
-
-
-def _table(entries: Sequence[int | None]) -> Constant:
-    largest = max((entry for entry in entries if entry is not None), default=0)
-    dtype = UINT16 if largest < UINT16.limits[1] else INT32
-    data = np.array([dtype.limits[1] if entry is None else entry for entry in entries], str(dtype))
-    return Constant(data, dtype.bytes)

@@ -6,10 +6,12 @@ from snugnet.codegen.names import NamedNumber
 _KEY = """\
 /*
  * A run is a list of steps, and each step calls one layer's kernel for some rows. The arguments
- * that change from step to step are read from the step's record, in a table among the constants.
+ * that change from call to call are read from the columns of a table among the constants. Where
+ * a column repeats, only the first trip of that loop is stored.
  *
  *     _AT      An offset in bytes, into the workspace or into the constants.
- *     _FIELD   An index into a step's record. For a buffer, the field holds its offset.
+ *     _FIELD   Where a column starts in its table. For a buffer, the column holds its offsets.
+ *     _UNIT    A column's numbers are its entries times this, plus any _BASE.
  *     _START   With several pools, offsets run on from one into the next. This is a pool's first.
  */"""
 
@@ -31,7 +33,7 @@ class Macros:
         return group[key]
 
     def sections(self) -> list[str]:
-        """The definitions of every macro that was asked for. A record's fields come in order."""
+        """The definitions of every macro that was asked for. A table's columns come in order."""
         sections = [_KEY] if self._groups else []
         for heading, group in self._groups.items():
             lines, width = [comment(heading)], max(map(len, group.values()))
