@@ -1,5 +1,6 @@
 """The DSP cores' convolution and depthwise kernels against TensorFlow Lite Micro."""
 
+import re
 from dataclasses import replace
 from unittest import mock
 
@@ -71,6 +72,18 @@ def test_layers_that_give_up_speed_for_flash(dtype):
     assert_same(run_program(code, samples, STRICT_C99), expected)
     kernels = compilation.schedule.kernels.values()
     assert 4 + 5 * 20 in {each.data.nbytes for kernel in kernels for each in kernel.constants}
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("int8", 5), ("int16", 4)])
+def test_long_layers_of_other_sizes_share_their_gemm(dtype, width):
+    m = Model(dtype)
+    for depth, channels in ((96, 17), (128, 19), (160, 21)):
+        m.conv(m.input((1, 2, width, depth)), channels, 1, activation="relu", zero_point=-128)
+    samples = m.samples(3)
+    with mock.patch("snugnet.ops.linear.flash_price._TIME_PER_FLASH", 1e6):
+        code = assert_matches_micro(m, "cortex-m4", samples=samples, optimize="speed").code
+    assert_same(run_program(code, samples, STRICT_C99), micro_outputs(m.content(), samples))
+    assert len(set(re.findall(r"net_matmul_tile\w*", code.files["net.c"]))) == 2
 
 
 def test_pixels_further_apart_than_an_instruction_reaches():

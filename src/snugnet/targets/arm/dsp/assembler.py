@@ -49,9 +49,11 @@ class Thumb2Routine(Routine):
         others = self._taken[len(self.arguments) :]
         saved = [register for register in others if register.number in _RESTORED]
         changed = [register for register in self._taken if register not in saved]
+        # A fifth argument comes on the stack, and the compiler saves the register that it gets.
+        passed = 8 * len(self.arguments[4:])
         if not saved:
-            return [], [], changed, 0
-        return [f"push {listed(saved)}"], [f"pop {listed(saved)}"], changed, 4 * len(saved)
+            return [], [], changed, passed
+        return [f"push {listed(saved)}"], [f"pop {listed(saved)}"], changed, 4 * len(saved) + passed
 
     # Control. A loop's `item` is what one iteration handles, for the comments.
 
@@ -159,6 +161,16 @@ class Thumb2Routine(Routine):
         if offset not in OFFSETS:
             raise InternalError(f"a Cortex-M kernel stores at the offset {offset}")
         self._emit(f"str{_NARROW[size]}", value, address(base, offset))
+
+    def store_after_step(self, value: Register, base: Register, size: int) -> None:
+        """Advance the base by the value's size first."""
+        self._emit(f"str{_NARROW[size]}", value, f"{address(base, size)}!")
+
+    def store_indexed(
+        self, value: Register, base: Register, index: Register, scale: int, size: int
+    ) -> None:
+        place = f"[{base}, {index}, lsl #{scale.bit_length() - 1}]"
+        self._emit(f"str{_NARROW[size]}", value, place)
 
     def store_next_narrow(self, value: Register, base: Register, size: int) -> None:
         self._emit(f"str{_NARROW[size]}", value, f"[{base}]", size)

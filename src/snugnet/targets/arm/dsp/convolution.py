@@ -110,8 +110,11 @@ class DspMatmul(GemmMicroKernel):
 
     def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
         is_aligned = not self.reads_in_place or self._is_aligned
-        function, (weights, constants) = multiplication(self._unrolled(pixels), is_aligned), packed
-        b.call(function, output, constants, panel, weights)
+        layout, (weights, constants) = self._unrolled(pixels), packed
+        sizes = (
+            (layout.channels, layout.pairs // layout.unrolled_pairs) if layout.takes_sizes else ()
+        )
+        b.call(multiplication(layout, is_aligned), output, constants, panel, weights, *sizes)
 
     def _unrolled(self, pixels: int) -> MatmulLayout:
         """A size of tile that is seldom called gets less code."""

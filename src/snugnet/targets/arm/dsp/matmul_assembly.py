@@ -20,14 +20,16 @@ class MatmulAssembly:
 
     def __init__(self, shape: MatmulLayout, is_piecewise: bool, is_aligned: bool) -> None:
         self._shape, self._is_aligned = shape, is_aligned
-        self._asm = asm = Thumb2Routine(
-            "output", "constants", "inputs", "next weights", is_piecewise=is_piecewise
-        )
-        self._output, self._constants, self._input, self._stream = asm.arguments
+        roles = ["output", "constants", "inputs", "next weights"]
+        roles += ["channels", "passes"] * shape.takes_sizes
+        self._asm = asm = Thumb2Routine(*roles, is_piecewise=is_piecewise)
+        self._output, self._constants, self._input, self._stream, *sizes = asm.arguments
 
         values, weights = shape.words_per_load
-        self._values = [self._output, self._constants, *asm.take("", values - 2)]
-        self._weights = asm.take("weights", weights)
+        others = [*sizes, *asm.take("", values + weights - 2 - len(sizes))]
+        self._values = [self._output, self._constants, *others[: values - 2]]
+        self._weights = others[values - 2 :]
+        asm.name(weights=self._weights)
         self._temporaries = [*self._values, *self._weights]
         free = [self._input, *self._temporaries[2:]]
         self._layer_words = free[: shape.layer_words]
@@ -47,6 +49,7 @@ class MatmulAssembly:
         self._layer_slots = [asm.slot(f"layer's word {n}") for n in range(shape.layer_words)]
         self._end_slot, self._input_slot = asm.slot("end of output"), asm.slot("inputs")
         self._bias_slot = asm.slot("biases") if shape.has_one_scale else 0
+        self._size_slots = [asm.slot(role) for role in roles[4:]]
         watches_input = shape.unrolled_pairs and self._counter is None
         self._loop_end_slot = asm.slot("end of the loop's inputs") if watches_input else 0
 
@@ -71,7 +74,7 @@ class MatmulAssembly:
             for channel in range(in_last_block):
                 self._finish_channel(channel)
             if in_last_block < shape.block_size:
-                spent = self._totals[0][0]
+                spent = self._totals[-1][0]
                 asm.load(spent, SP, self._end_slot)
                 asm.compare(self._output, spent)
                 with asm.skip_if("eq"):
@@ -83,7 +86,17 @@ class MatmulAssembly:
         return asm.finish()
 
     def _enter(self) -> None:
-        asm, shape, spare = self._asm, self._shape, self._spare
+        asm, shape, spare = self._asm, self._shape, self._totals[0][0]
+        if shape.takes_sizes:
+            self._keep_sizes(spare)
+        else:
+            asm.add(spare, self._output, shape.channels * shape.element.bytes)
+            asm.store_slots(spare, self._input, self._end_slot)
+            if self._loop_end_slot:
+                passes = shape.pairs // shape.unrolled_pairs
+                asm.add(spare, self._input, passes * shape.input_bytes(shape.unrolled_pairs))
+                asm.store(spare, SP, self._loop_end_slot)
+
         words = self._temporaries[2:][: shape.layer_words]
         asm.load_next(words, self._constants)
         if len(words) == 2:
@@ -95,11 +108,18 @@ class MatmulAssembly:
             asm.add(spare, self._constants, 4 * shape.scaling_words)
             asm.store(spare, SP, self._bias_slot)
 
-        asm.add(spare, self._output, shape.channels * shape.element.bytes)
+    def _keep_sizes(self, spare: Register) -> None:
+        """The output's pointer stays one value behind, since each channel starts by moving it."""
+        asm, shape, (channels, passes) = self._asm, self._shape, self._asm.arguments[4:]
+        asm.shift_left(channels, shape.element.bytes.bit_length() - 1)
+        asm.store_slots(channels, passes, self._size_slots[0])
+        asm.add(self._output, self._output, -shape.element.bytes)
+        asm.add(spare, self._output, channels)
         asm.store_slots(spare, self._input, self._end_slot)
-        if shape.unrolled_pairs and self._counter is None:
-            passes = shape.pairs // shape.unrolled_pairs
-            asm.add(spare, self._input, passes * shape.input_bytes(shape.unrolled_pairs))
+        if self._loop_end_slot:
+            asm.set(spare, shape.input_bytes(shape.unrolled_pairs))
+            asm.multiply(spare, spare, passes)
+            asm.add(spare, spare, self._input)
             asm.store(spare, SP, self._loop_end_slot)
 
     def _separate(self) -> None:
@@ -153,8 +173,13 @@ class MatmulAssembly:
                 asm.load(self._values[0], SP, self._loop_end_slot)
                 asm.compare(self._input, self._values[0])
         else:
-            with asm.repeat(pairs // unrolled, self._counter, item):
+            if self._shape.takes_sizes:
+                asm.load(self._counter, SP, self._size_slots[1])
+            else:
+                asm.set(self._counter, pairs // unrolled)
+            with asm.repeat_while("ne", item):
                 multiply(unrolled)
+                asm.count_down(self._counter)
         multiply(pairs % unrolled)
 
     def _multiply(self, pairs: int) -> None:
@@ -238,7 +263,7 @@ class MatmulAssembly:
 
     def _finish_channel(self, channel: int) -> None:
         asm, shape = self._asm, self._shape
-        size, ending = shape.element.bytes, shape.endings[channel % 2]
+        ending = shape.endings[channel % 2]
         asm.phase(f"Requantize and store the block's channel {channel}")
         if ending.has_own_shift:
             asm.load_next([self._last_spare], self._constants)
@@ -249,11 +274,22 @@ class MatmulAssembly:
 
         asm.load_next(self._scaling[: ending.loads], self._constants)
         constants = [*self._scaling, *self._layer_words]
-        for pixel in reversed(range(shape.pixels)):
+        for pixel in range(shape.pixels)[:: 1 if shape.takes_sizes else -1]:
             total = self._totals[pixel][channel]
             result = ending.requantizer.assemble(asm, total, constants, self._last_spare)
-            if pixel:
-                offset = pixel * shape.groups * shape.channels * size
-                asm.store_narrow(result, self._output, offset, size)
-            else:
-                asm.store_next_narrow(result, self._output, size)
+            self._store(result, pixel, channel)
+
+    def _store(self, result: Register, pixel: int, channel: int) -> None:
+        asm, shape, size = self._asm, self._shape, self._shape.element.bytes
+        pitch = self._totals[0][0]
+        if not shape.takes_sizes and pixel:
+            offset = pixel * shape.groups * shape.channels * size
+            asm.store_narrow(result, self._output, offset, size)
+        elif not shape.takes_sizes:
+            asm.store_next_narrow(result, self._output, size)
+        elif pixel:
+            asm.store_indexed(result, self._output, pitch, pixel, size)
+        else:
+            asm.store_after_step(result, self._output, size)
+            if channel == 0 and shape.pixels > 1:
+                asm.load(pitch, SP, self._size_slots[0])

@@ -35,7 +35,7 @@ _UNROLL, _SLIDING_UNROLL = 16, 6 * SLIDING_TAPS
 _UNROLL_STEP, _BYTES_PER_CYCLE = 2, 3
 _WORDS_PER_LOAD = {(1, 2): (4, 4), (1, 4): (2, 4), (2, 2): (4, 2), (3, 2): (3, 2)}
 """By a tile's pixels and channels: how many words of inputs, and of weights, the registers hold."""
-_LEAST_LONG_PAIRS = 12
+_LEAST_LONG_PAIRS, _LEAST_PASSED_CHANNELS = 12, 16
 _CYCLES_PER_BLOCK, _CYCLES_PER_PASS = 9, 4
 
 
@@ -131,6 +131,16 @@ class MatmulLayout:
         return inputs, weights + (self.pixels < LARGEST_TILE and not self.unrolled_pairs)
 
     @property
+    def takes_sizes(self) -> bool:
+        """Whether the channels and the loop's passes are arguments, so that layers share the code.
+
+        That costs an instruction a block and some more a call, which long ones do not notice.
+        Dense layers, whose blocks are wider, would notice the stack.
+        """
+        is_long = self.pairs > 2 * _UNROLL and self.channels >= _LEAST_PASSED_CHANNELS
+        return is_long and self.unrolled_pairs > 0 and self.groups == 1 and self.block_size == 2
+
+    @property
     def has_counter(self) -> bool:
         """A tile of three leaves no register for one, so its loop watches the input's pointer."""
         return self.pixels < LARGEST_TILE and self.unrolled_pairs > 0
@@ -141,12 +151,6 @@ class MatmulLayout:
         return self.block_size * 3 // 2 if self.form is WeightForm.LONG else self.block_size
 
     @property
-    def weight_words(self) -> int:
-        """The words of weights in a block."""
-        per_couple = (self.pairs + 1) // 2 if self.form is WeightForm.NIBBLES else self.pairs
-        return per_couple * self.block_size // 2
-
-    @property
     def couple_words(self) -> int:
         """The words that requantize two channels."""
         return sum(ending.words for ending in self.endings)
@@ -154,11 +158,6 @@ class MatmulLayout:
     @property
     def scaling_words(self) -> int:
         return self.couple_words * self.block_size // 2
-
-    @property
-    def constant_words(self) -> int:
-        scalings = 1 if self.has_one_scale else self.blocks
-        return self.layer_words + self.blocks * self.bias_words + scalings * self.scaling_words
 
     @property
     def blocks(self) -> int:
