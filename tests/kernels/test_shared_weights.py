@@ -34,6 +34,15 @@ def sharers(kind, dtype, count):
     return m
 
 
+@pytest.mark.parametrize("target", ["generic", "cortex-m4", "cortex-m55", "esp32"])
+def test_one_scale_is_stored_once_despite_a_dead_channel(target):
+    m = Model()
+    weights = m.rng.integers(-127, 128, (68, 24)) * (np.arange(68) != 5)[:, None]
+    m.dense(m.input((1, 24)), 68, weights=weights, per_channel=False)
+    program = assert_matches_micro(m, target, samples=m.samples(3)).code.program
+    assert program.constant_bytes <= 68 * (24 + 4) + 32
+
+
 def copies_of_weights(compilation, kind):
     kernels = compilation.schedule.kernels.values()
     distinct = {constant.data.tobytes() for kernel in kernels for constant in kernel.constants}

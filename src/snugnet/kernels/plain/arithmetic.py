@@ -25,6 +25,8 @@ Finish = Callable[[Expr], Expr]
 _HEADROOM_BITS = 2
 """The short requantization multiplies four times the accumulator, and keeps the upper word."""
 _LARGEST_SHORT_SHIFT = 29
+_LEAST_ONE_SCALE_CHANNELS = 64
+"""Fewer would save less than the code of another form may take."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class IntegerForm:
     """None if the accumulators are the results."""
     record_type: DType = INT32
     """Int64 if the sums may pass 32 bits. Those accumulators are signed."""
+    has_one_scale: bool = False
+    """The multiplier and the shift are parameters, and in no record."""
 
     @property
     def total_type(self) -> DType:
@@ -107,7 +111,7 @@ class IntegerForm:
 
     @property
     def record_length(self) -> int:
-        return 3 if self.scale else 1
+        return 3 if self.scale and not self.has_one_scale else 1
 
     @property
     def cycles_to_finish(self) -> int:
@@ -122,7 +126,9 @@ class IntegerForm:
 
     def arguments(self, numbers: Filter) -> tuple[int, ...]:
         constants = numbers.integer
-        return (constants.output_zero_point, constants.low, constants.high) if self.scale else ()
+        ends = (constants.output_zero_point, constants.low, constants.high) if self.scale else ()
+        scaling = int(constants.multipliers[0]), int(constants.shifts[0])
+        return (*ends, *scaling) if self.has_one_scale else ends
 
     def initial(self, record: Buffer) -> Expr:
         return record[0].cast(self.total_type)
@@ -140,9 +146,11 @@ class IntegerForm:
         if (scale := self.scale) is None:
             return lambda record: lambda accumulator: accumulator.cast(INT32)
         zero_point, low, high = (b.parameter(n, INT32) for n in ("zero_point", "low", "high"))
+        names = ("multiplier", "shift")
+        shared = [b.parameter(name, self.record_type) for name in names if self.has_one_scale]
 
         def for_channel(record: Buffer) -> Finish:
-            multiplier, shift = b.bind("multiplier", record[1]), b.bind("shift", record[2])
+            multiplier, shift = shared or map(b.bind, names, (record[1], record[2]))
 
             def finish(accumulator: Expr) -> Expr:
                 scaled = b.bind(
@@ -213,4 +221,5 @@ def form_of(problem: FilterProblem) -> Form:
     has_small_shifts = shifts.min() >= 1 and shifts.max() <= _LARGEST_SHORT_SHIFT
     if scale is rescale and has_small_shifts and constants.fits_shifted(_HEADROOM_BITS):
         scale = _rescale_for_relu if constants.ignores_negatives else _rescale_signed
-    return IntegerForm(element, weight_type, weights.zero_point, scale)
+    is_one = bool(scale) and constants.has_one_scale and len(shifts) >= _LEAST_ONE_SCALE_CHANNELS
+    return IntegerForm(element, weight_type, weights.zero_point, scale, has_one_scale=is_one)

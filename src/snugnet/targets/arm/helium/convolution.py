@@ -57,6 +57,7 @@ class HeliumMatmul(GemmMicroKernel):
             gives_sums=gives_sums,
             has_zero_points=not self._constants.has_byte_weights,
             has_nibbles=has_nibbles,
+            has_one_scale=problem.rows * problem.width == 1 and self._constants.has_one_scale,
         )
         self._pair = replace(self._single, pixels=2, pitch=pitch)
 

@@ -56,6 +56,12 @@ class DotTile:
     has_nibbles: bool = False
     skipped_channels: int = 0
     """Other groups' results, which lie between those of two pixels."""
+    has_one_scale: bool = False
+    """The scaling comes once, before all else. Only a lone pixel has a register to point at it."""
+
+    @property
+    def layer_words(self) -> int:
+        return self.requantizer.words if self.requantizer and self.has_one_scale else 0
 
     @property
     def output_pitch(self) -> int:
@@ -93,7 +99,7 @@ class DotTile:
         return -(-self.weight_rows(lanes) * self.depth // 4)
 
     def group_words(self, lanes: int) -> int:
-        scaling = self.requantizer.words if self.requantizer else 0
+        scaling = self.requantizer.words - self.layer_words if self.requantizer else 0
         return self.weight_words(lanes) + self.has_zero_points + QUAD * self.has_biases + scaling
 
     @property
@@ -119,6 +125,8 @@ def pack_constants(
 ) -> NDArray[np.int32]:
     """The weights are [channel, depth], and are those of the constants from `first_channel` on."""
     parts, start = [], 0
+    if constants and shape.requantizer and shape.has_one_scale:
+        parts.append(shape.requantizer.pack(constants, np.zeros((1, QUAD), np.intp))[0])
     for count, lanes in shape.groups:
         block = weights[start : start + count * lanes].reshape(count, lanes, -1)
         if shape.has_nibbles:
@@ -135,7 +143,7 @@ def pack_constants(
                 assert constants.weight_zero_points is not None
                 words.append(as_words(constants.weight_zero_points[channels]))
             words.append(constants.folded_bias()[channels].astype(np.int32))
-            if shape.requantizer:
+            if shape.requantizer and not shape.has_one_scale:
                 words.append(shape.requantizer.pack(constants, channels))
         parts.append(np.hstack(words).reshape(-1))
         start += count * lanes
@@ -154,9 +162,8 @@ def multiplication(shape: DotTile) -> Function:
     with b.function("matmul_tiles", summary=summary, natives=[_DotTileAssembly(shape).native()]):
         pixels = b.parameter("tiles", INT32) * shape.pixels
         inputs = b.input("inputs", INT8, ((pixels - 1) * shape.pitch + shape.depth,))
-        constants = b.input(
-            "constants", INT32, (shape.words + SLACK_WORDS * (not shape.has_biases),)
-        )
+        size = shape.layer_words + shape.words + SLACK_WORDS * (not shape.has_biases)
+        constants = b.input("constants", INT32, (size,))
         output = b.output("output", INT8 if requantizer else INT32, (pixels, shape.output_pitch))
 
         with b.serial("pixel", pixels) as pixel:
@@ -165,14 +172,19 @@ def multiplication(shape: DotTile) -> Function:
             first = 0
             for count, lanes in shape.groups:
                 with b.grid(group=count, lane=lanes) as (group, lane):
-                    start = constants.address((group + first) * shape.group_words(QUAD))
+                    start = constants.address(
+                        (group + first) * shape.group_words(QUAD) + shape.layer_words
+                    )
                     words = b.view("words", start, (shape.group_words(lanes),))
                     channel = (group + first) * QUAD + lane
                     at = shape.weight_words(lanes) + shape.has_zero_points
                     initial = words[at + lane] if shape.has_biases else results[channel]
                     total = _define_sum(b, shape, values, words, lanes, lane) + initial.cast(UINT32)
                     if requantizer:
-                        total = requantizer.define(b, total, words.address(at + QUAD), lane)
+                        scaling = (
+                            constants.data if shape.has_one_scale else words.address(at + QUAD)
+                        )
+                        total = requantizer.define(b, total, scaling, lane)
                     b.store(results, channel, total)
                 first += count
     return b.result
@@ -215,6 +227,7 @@ class _DotTileAssembly:
         first, self._constants, self._output, second, self._counter = odd
         """The counter's upper half counts groups, and its lower half is the output's zero point."""
         self._cursors = [first, second][: shape.pixels]
+        self._scaling = second if shape.has_one_scale else self._constants
         self._spare = even[0]
 
         # Two pixels leave no register to count chunks in, so their loop borrows the counter.
@@ -239,7 +252,10 @@ class _DotTileAssembly:
         count, _, constants, output = asm.arguments
         asm.store(count, SP, tiles)
         asm.move(self._output, output)
-        asm.move(self._constants, constants)
+        asm.add(self._constants, constants, 4 * shape.layer_words)
+        if shape.has_one_scale:
+            asm.name(scaling=self._scaling)
+            asm.move(self._scaling, constants)
         if shape.requantizer:
             asm.set(self._counter, shape.requantizer.narrowing.zero_point & 0xFFFF)
 
@@ -376,7 +392,8 @@ class _DotTileAssembly:
             self._store_sums(values, lanes)
             return
 
-        requantizer.scale(asm, values, self._constants, self._spares)
+        advances = not self._shape.has_one_scale
+        requantizer.scale(asm, values, self._scaling, self._spares, advances=advances)
         requantizer.narrowing.assemble(asm, values, self._counter, spare)
         self._store(values[0], lanes)
 

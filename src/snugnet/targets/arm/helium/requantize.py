@@ -18,7 +18,7 @@ from snugnet.kernels.kernel import require
 from snugnet.numerics.fixed_point import rescale, rescale_once
 from snugnet.numerics.integer_filter import IntegerFilter, Rounding
 from snugnet.targets.arm.assembler import Register
-from snugnet.targets.arm.helium.assembler import VECTOR_BYTES, Vector, VectorRoutine
+from snugnet.targets.arm.helium.assembler import Bits, Vector, VectorRoutine
 
 QUAD = 4
 """The accumulators in a vector."""
@@ -90,20 +90,31 @@ class HeliumRequantizer:
         return np.hstack(parts)
 
     def scale(
-        self, asm: VectorRoutine, sums: Sequence[Vector], base: Register, spares: Sequence[Vector]
+        self,
+        asm: VectorRoutine,
+        sums: Sequence[Vector],
+        base: Register,
+        spares: Sequence[Vector],
+        *,
+        advances: bool = True,
     ) -> None:
-        """Scale vectors of the same four channels, and advance `base` past their constants."""
+        """Scale vectors of the same four channels. `base` points at their constants."""
         constant, sign = spares
+
+        def load(offset: int, bits: Bits) -> None:
+            step, offset = (QUAD * bits // 8, 0) if advances else (0, offset)
+            asm.load_vector(constant, base, offset=offset, step=step, bits=bits, lanes=32)
+
         if self.shifts_left:
-            asm.load_vector(constant, base, step=QUAD, lanes=32)
+            load(0, 8)
             for value in sums:
                 asm.apply("shl", value, value, constant)
 
-        asm.load_vector(constant, base, step=VECTOR_BYTES, bits=32)
+        load(QUAD * self.shifts_left, 32)
         for value in sums:
             asm.apply("qdmulh" if self.rounds_once else "qrdmulh", value, value, constant)
 
-        asm.load_vector(constant, base, step=QUAD, lanes=32)
+        load(QUAD * (self.words - 1), 8)
         for value in sums:
             if self.rounds_negatives:
                 if self.shifts_left:

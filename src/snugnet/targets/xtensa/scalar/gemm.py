@@ -2,6 +2,7 @@
 
 Each multiply is one instruction, and every other one loads two more inputs. Sums wrap in the
 accumulator's low 32 bits. A channel's record is its bias, its requantization and its weights.
+With one scale, the requantization comes once, before the first record.
 """
 
 from collections.abc import Sequence
@@ -33,10 +34,15 @@ class MacTile:
     requantizer: MulshRequantizer
     accumulates: bool = False
     """The sums are added to the output, and the records have no bias."""
+    has_one_scale: bool = False
+
+    @property
+    def layer_words(self) -> int:
+        return self.requantizer.words * self.has_one_scale
 
     @property
     def head_words(self) -> int:
-        return 0 if self.accumulates else 1 + self.requantizer.words
+        return 0 if self.accumulates else 1 + self.requantizer.words - self.layer_words
 
     @property
     def record_words(self) -> int:
@@ -63,11 +69,13 @@ def multiplication(tile: MacTile) -> Function:
         extent = (panel.pixels - 1) * tile.pitch + tile.channels
         output = b.output("output", tile.requantizer.element, (extent,))
         words = b.input("panel", INT32, (panel.words,))
-        records = b.input("records", INT32, (tile.channels, tile.record_words))
+        size = tile.layer_words + tile.channels * tile.record_words
+        records = b.input("records", INT32, (size,))
         values = b.view("values", words.data, (panel.value_words, 2), INT16)
 
         with b.grid(channel=tile.channels, pixel=panel.pixels) as (channel, pixel):
-            record = b.view("record", records.address((channel, 0)), (tile.record_words,))
+            start = records.address(channel * tile.record_words + tile.layer_words)
+            record = b.view("record", start, (tile.record_words,))
             total = b.variable("total", words[pixel + panel.corrections].cast(UINT32))
             with b.serial("i", panel.weight_words) as i:
                 stored = b.bind("stored", record[i + tile.head_words].cast(UINT32))
@@ -85,7 +93,8 @@ def multiplication(tile: MacTile) -> Function:
                 b.store(output, at, (output[at].cast(UINT32) + added).cast(INT32))
             else:
                 biased = total.value + record[0].cast(UINT32)
-                b.store(output, at, tile.requantizer.define(b, biased, record, 1))
+                scaling = (records, 0) if tile.has_one_scale else (record, 1)
+                b.store(output, at, tile.requantizer.define(b, biased, *scaling))
     return b.result
 
 
@@ -110,9 +119,16 @@ class _GemmAssembly:
         self._end = self._weights[0] if self._is_crowded else asm.take("end of the records", 1)[0]
         self._position = 0
         """The bytes from the channel's record to its pointer."""
+        self._rereads_record = tile.head_words > 1
 
     def native(self) -> Native:
         asm, tile, end = self._asm, self._tile, self._end
+        self._scale_slots = []
+        for word in range(tile.layer_words):
+            asm.load(end, self._record, WORD * word)
+            self._scale_slots.append(asm.save(end, f"requantization constant {word}"))
+        asm.advance(self._record, WORD * tile.layer_words)
+
         asm.set(end, WORD * tile.channels * tile.record_words)
         asm.add(end, end, self._record)
         if self._is_crowded:
@@ -197,12 +213,13 @@ class _GemmAssembly:
             for pixel, (_, correction) in enumerate(pairs, first):
                 asm.load(correction, self._inputs, WORD * pixel)
             if not first:
-                asm.advance(self._record, -self._position * bool(requantizer.words))
+                asm.advance(self._record, -self._position * self._rereads_record)
                 asm.read_accumulator(last)
             for total, correction in pairs:
                 asm.add(total, total, correction)
 
-        requantizer.prepare(asm, self._record, WORD, held)
+        scaling = (STACK, self._scale_slots[0]) if self._scale_slots else (self._record, WORD)
+        requantizer.prepare(asm, *scaling, held)
         asm.advance(self._inputs, -WORD * (panel.corrections + 1))
         output = spare if self._is_crowded else self._output
         if self._is_crowded:
@@ -224,5 +241,5 @@ class _GemmAssembly:
         pointer.move_origin(size)
         if self._is_crowded:
             asm.store(output, STACK, self._output_slot)
-        passed = 0 if tile.requantizer.words else self._position
+        passed = 0 if self._rereads_record else self._position
         asm.advance(self._record, WORD * tile.record_words - passed)

@@ -45,6 +45,7 @@ class MacMatmul(GemmMicroKernel):
     def __init__(self, problem: FilterProblem) -> None:
         super().__init__(problem)
         self._constants = problem.require_bytes(INT8, INT16)
+        self._has_one_scale = self._constants.has_one_scale
         require(problem.patch <= LONGEST_TILE, "its patches are too long for MAC16's accumulator")
         most_pixels = min(_FEWEST_PIXELS + _SPARE_INPUTS // problem.patch, self.largest_tile)
         self.most_pixels = min(most_pixels, LONGEST_TILE // problem.patch)
@@ -77,8 +78,10 @@ class MacMatmul(GemmMicroKernel):
         matrix = constants.weights[channels].reshape(self.problem.group_channels, -1)
         offsets = coding.input_offsets(matrix.shape[1]) + constants.input_zero_point
         bias = constants.bias[channels] - matrix @ offsets
-        parts = [bias << coding.scaled_bits, self._scaling[channels], coding.pack(matrix)]
-        return {"channel_records": np.column_stack(parts).astype(np.int32)}
+        once = self._tile(1).layer_words
+        parts = [bias << coding.scaled_bits, self._scaling[channels, once:], coding.pack(matrix)]
+        words = np.append(self._scaling[0, :once], np.column_stack(parts))
+        return {"channel_records": words.astype(np.int32)}
 
     def panel_bytes(self, tile: TileRun) -> int:
         """Rows are taken to be aligned where their size allows, as all but a few views' are."""
@@ -107,7 +110,8 @@ class MacMatmul(GemmMicroKernel):
     def _tile(self, pixels: int) -> MacTile:
         problem = self.problem
         panel = MacPanel(self._coding, pixels, problem.patch)
-        return MacTile(panel, problem.group_channels, problem.channels, self._requantizer)
+        channels = problem.group_channels, problem.channels
+        return MacTile(panel, *channels, self._requantizer, has_one_scale=self._has_one_scale)
 
     def _patches(self, pixels: int, *, is_aligned: bool) -> MacPatches:
         problem = self.problem
