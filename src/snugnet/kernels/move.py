@@ -18,6 +18,7 @@ from snugnet.kernels.kernel import RowFrame, RowKernel
 from snugnet.kernels.portable import leading_index
 from snugnet.kernels.ring import history_kernel
 from snugnet.kernels.strided import Stride, StridedCopy
+from snugnet.ops.movement.caches import Shift
 from snugnet.ops.movement.dynamic_slice import ReplaceSlice, clamped_starts
 from snugnet.ops.movement.gather import Gather
 from snugnet.ops.movement.scatter import Scatter
@@ -35,6 +36,10 @@ def move_kernel(node: Node) -> RowKernel | None:
         return RowKernel(
             "move", _write_replace, _cycles(node, [StridedBox.holding(node.output.shape)])
         )
+
+    if isinstance(node.operator, Shift):
+        box = node.operator.moved_box(node)
+        return RowKernel("move", lambda frame: _write_shift(frame, box), _cycles(node, [box]))
 
     if isinstance(node.operator, Gather):
         each = node.output.shape[2] * (_CYCLES_PER_PICK + _line_copy(node, WORD_BYTES).cycles)
@@ -98,6 +103,14 @@ def _write_replace(frame: RowFrame) -> None:
     with b.serial("row", b.bind("stop", stop), start=start) as row:
         leading = leading_index(b, frame.first_row + row, data.row_grid)
         _write_row(frame, StridedBox.holding(update.shape, operand=1), row, leading, corner)
+
+
+def _write_shift(frame: RowFrame, box: StridedBox) -> None:
+    if not frame.is_in_place:
+        _copy_rows(frame)
+    with frame.builder.serial("row", frame.count) as row:
+        leading = leading_index(frame.builder, frame.first_row + row, frame.node.output.row_grid)
+        _write_row(frame, box, row, leading, [0] * len(box.axes))
 
 
 def _copy_rows(frame: RowFrame) -> None:

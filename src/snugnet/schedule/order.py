@@ -80,10 +80,11 @@ class _Costs:
             for region in stored(node.results):
                 writers[region].append(number)
 
-        # An update of a cache takes no memory, and frees none.
+        # An update of a cache takes no memory and frees none, nor does what is joined with it.
         numbers = {node: number for number, node in enumerate(nodes)}
         for update, readers in updates_of_inputs(graph, regions).items():
-            self._outputs[numbers[update]] = 0
+            for writer in writers[regions.span(update.output).region]:
+                self._outputs[writer] = 0
             self._kept.update(stored(update.inputs[:1]))
             for reader in readers:
                 self._before[numbers[update]] |= 1 << numbers[reader]

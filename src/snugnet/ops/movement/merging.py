@@ -11,7 +11,9 @@ from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.ops.linear.convolution import Convolution
+from snugnet.ops.movement.caches import shifted_in_place, transposed_parts
 from snugnet.ops.movement.concatenate import Concatenate
+from snugnet.ops.movement.dynamic_slice import ReplaceSlice
 from snugnet.ops.movement.slice import Slice
 from snugnet.ops.movement.splice import Splice
 from snugnet.ops.movement.transpose import Transpose
@@ -36,6 +38,8 @@ class _Merger:
 
     def merged(self, node: Node) -> list[Node] | None:
         g, operator = GraphBuilder.replacing(node), node.operator
+        if result := self._in_cache(g, node):
+            return g.finish([result], [node.output])
         if isinstance(operator, Slice):
             result = self._slice_sooner(g, node, operator)
         elif splice := _as_splice(node):
@@ -45,6 +49,21 @@ class _Merger:
         else:
             return None
         return None if result is None else g.finish([result], [node.output])
+
+    def _in_cache(self, g: GraphBuilder, node: Node) -> Tensor | None:
+        """Do without a splice of a cache, in a transposition of it or in the cache's update."""
+        is_update = isinstance(node.operator, ReplaceSlice)
+        if not (is_update or isinstance(node.operator, Transpose)):
+            return None
+        splicing = self._producers.get(node.inputs[is_update])
+        if not (splicing and (splice := _as_splice(splicing))):
+            return None
+        if is_update:
+            is_only_reader = len(self._readers[splicing.output]) == 1
+            return shifted_in_place(g, node, splicing, splice) if is_only_reader else None
+        if any(self._is_patched_after(source, node) for source in splicing.inputs):
+            return transposed_parts(g, node, splicing, splice, self._producers)
+        return None
 
     def _slice_sooner(self, g: GraphBuilder, node: Node, taken: Slice) -> Tensor | None:
         if (producer := self._producers.get(node.inputs[0])) is None:
@@ -78,8 +97,11 @@ class _Merger:
     def _outlives(self, slicing: Node, node: Node) -> bool:
         """Whether the sliced tensor is still needed, all at once, after a node."""
         (source,) = slicing.inputs
+        return source in self._kept or self._is_patched_after(source, node)
+
+    def _is_patched_after(self, source: Tensor, node: Node) -> bool:
         later = (r for r in self._readers[source] if self._places[r] > self._places[node])
-        return source in self._kept or any(reader.operator.patches for reader in later)
+        return any(reader.operator.patches for reader in later)
 
     def _skip_unread_rows(self, g: GraphBuilder, node: Node, conv: Convolution) -> Tensor | None:
         """A streaming model's dilated filter reads a few rows of its transposed history."""
