@@ -76,23 +76,22 @@ def updates_of_inputs(graph: Graph, regions: Regions) -> dict[Node, list[Node]]:
     Each comes with the other readers of what it patches. It stays in place if it follows them.
     """
     layers = [node for node in graph.nodes if not is_layout(node)]
-    given = list(map(regions.span, graph.filled_before))
     kept = list(map(regions.span, (*graph.results, *graph.inputs * graph.keeps_inputs)))
-    updates = {}
-    for node in layers:
-        for old in map(
-            regions.span, _patched_input(node, regions) if node.operator.patches else ()
-        ):
-            if any(map(old.overlaps, given)) and not any(map(old.overlaps, kept)):
-                reads = (n for n in layers if any(old.overlaps(regions.span(t)) for t in n.inputs))
-                *earlier, last = reads
-                if last is node:
-                    updates[node] = earlier
-                    given.append(regions.span(node.output))
+    caches, updates = {regions.span(tensor).region for tensor in graph.filled_before}, {}
+    for node in (node for node in layers if node.operator.patches and _is_own(node, 0, regions)):
+        old = regions.span(node.inputs[0])
+        if old.region in caches and not any(map(old.overlaps, kept)):
+            *earlier, last = (
+                n for n in layers if any(map(old.overlaps, map(regions.span, n.inputs)))
+            )
+            if last is node:
+                updates[node] = earlier
+                caches.add(regions.span(node.output).region)
 
+    wanted = {span.region for span in kept}
     for node in reversed(list(updates)):
-        if any(map(regions.span(node.output).overlaps, kept)):
-            kept.append(regions.span(node.inputs[0]))
+        if regions.span(node.output).region in wanted:
+            wanted.add(regions.span(node.inputs[0]).region)
         else:
             del updates[node]
     return updates

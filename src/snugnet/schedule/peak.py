@@ -11,6 +11,7 @@ import numpy as np
 from snugnet.graph.graph import Graph, Node, Origin
 from snugnet.graph.regions import Regions, Span
 from snugnet.graph.tensor import Tensor
+from snugnet.schedule.in_place import updates_of_inputs
 from snugnet.schedule.layer_functions import LoweredKernel
 from snugnet.schedule.live_ranges import LiveRange
 from snugnet.schedule.steps import Layer, Step
@@ -108,6 +109,8 @@ def why_held(region: Tensor, size: int, reader: Node | None, graph: Graph, regio
             return "an input, which --keep-inputs preserves"
         return "an input, which the caller fills whole unless --stream-input is given"
 
+    if any(shows(update.output) for update in updates_of_inputs(graph, regions)):
+        return "a cache, which is updated where it lies"
     if carrier := next((node for node in graph.nodes if any(map(shows, node.carried))), None):
         return f"what {carrier.origin} carries from step to step"
     if reader is None:

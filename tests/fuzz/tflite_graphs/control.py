@@ -90,19 +90,79 @@ def loop(d, x):
         y = _changed(inner, x, may_nest=inner.chance(0.3))
         return [left, *inner.one_of([y, other], [y, x], [other, y])]
 
+    trips = _deciding(d, x, "int32", (0, _MOST_TRIPS))
+    inputs = [trips, x, d.partner(x, broadcasts=False, is_coded_alike=True)]
+    return _while(d, inputs, goes_on, trip)[1]
+
+
+def _while(d, inputs, goes_on, trip):
     def by_trips(operator, arrays):
         carried = _all_inputs(operator, arrays)
         while (flags := results_of(condition, carried)[0]).any():
             carried = _chosen(flags, results_of(body, carried), carried)
         return carried
 
-    trips = _deciding(d, x, "int32", (0, _MOST_TRIPS))
-    inputs = [trips, x, d.partner(x, broadcasts=False, is_coded_alike=True)]
     condition, body = (_subgraph(d, inputs, build) for build in (goes_on, trip))
     parts = {"condSubgraphIndex": condition, "bodySubgraphIndex": body}
     outputs = [value.like() for value in inputs]
     d.apply("WHILE", inputs, outputs, "WhileOptions", subgraphs=parts, reference=by_trips)
-    return outputs[1]
+    return outputs
+
+
+def _update(d, x, block, corner):
+    return d.apply("DYNAMIC_UPDATE_SLICE", [x, block, corner], x.like(), is_exact=True)
+
+
+@step("float32 int8", weight=2)
+def walk(d, x):
+    """A loop over a sequence that fills a list, as Keras writes a recurrent layer."""
+    require(x.rank >= 2 and 1 < (steps := x.size // x.shape[-1]) <= 40)
+    shape, trips = (steps, 1, x.shape[-1]), steps - d.chance(0.2)
+    x = d.apply("RESHAPE", [x, d.integers(shape)], x.like(shape), is_exact=True)
+    hidden = d.fed_or_filled(x.like((1, *shape[1:])))
+
+    def goes_on(inner, number, *_):
+        return [inner.apply("LESS", [number, inner.integers([trips])], Value((1,), "bool"))]
+
+    def trip(inner, number, items, old, x):
+        inner.may_miscode = False
+        item = inner.apply("GATHER", [x, number], old.like(), "GatherOptions")
+        new = _changed(inner, inner.apply("ADD", [item, old], old.like(), "AddOptions"))
+        parts = [number, inner.integers([0, 0])]
+        corner = inner.apply("CONCATENATION", parts, Value((3,), "int32"), "ConcatenationOptions")
+        items = _update(inner, items, inner.one_of(new, new, old, item), corner)
+        following = inner.apply("ADD", [number, inner.integers([1])], number.like(), "AddOptions")
+        return [following, items, new, x]
+
+    results = _while(d, [d.integers([0]), d.filled(x.like()), hidden, x], goes_on, trip)
+    return results[d.one_of(1, 1, 2)]
+
+
+@step("float32 int8", weight=2)
+def cached(d, x):
+    """The value follows a part of a cache, which the model is given and hands on."""
+    require(2 <= x.rank <= 4 and d.takes_inputs)
+    axis, length, first = max(d.axis(x), d.axis(x)), d.one_of(2, 5, 12), d.one_of(0, 2)
+    d.may_miscode = False
+
+    def shaped(extent, others=x.shape):
+        return (*others[:axis], extent, *others[axis + 1 :])
+
+    def part(whole, start):
+        bounds = map(d.integers, (shaped(start, [0] * x.rank), shaped(length)))
+        return move(d, "SLICE", [whole, *bounds], x, shaped(length))
+
+    cache = d.fed(x.like(shaped(first + length)))
+    parts, shape = [part(cache, first) if first else cache, x], shaped(length + x.shape[axis])
+    y = joined = move(d, "CONCATENATION", parts, x, shape, "ConcatenationOptions", {"axis": axis})
+    if d.chance(0.7):
+        order = [axis, *(other for other in range(x.rank) if other != axis)]
+        y = move(d, "TRANSPOSE", [joined, d.integers(order)], x, [shape[n] for n in order])
+    newest = part(joined, x.shape[axis])
+    if first or d.chance(0.3):
+        _update(d, cache, newest, d.integers(shaped(first, [0] * x.rank)))
+    d.may_miscode = True
+    return y
 
 
 @step("float32 int8 int16", weight=3)
