@@ -34,6 +34,16 @@ def scattering(path):
     return g.save(path, g.add("ScatterND", cache, places, part(g, history, 2, 1, 11)), result)
 
 
+def filtering(path):
+    """The next cache is cut from the history before a dilated filter reads that."""
+    g = OnnxGraph()
+    cache, new = g.input((1, 8, 12, 20), name="cache"), g.add("Tanh", g.input((1, 8, 1, 20)))
+    history = g.add("Concat", cache, new, axis=2)
+    following = part(g, history, 2, 1, 13)
+    result = g.add("Conv", history, g.weights(8, 1, 3, 3), group=8, dilations=[6, 1])
+    return g.save(path, following, result)
+
+
 def cache_bytes(compilation):
     return compilation.schedule.graph.inputs[0].bytes
 
@@ -58,8 +68,9 @@ def test_a_kept_input_is_not_updated(tmp_path):
     assert compilation.schedule.ram_bytes > 2 * cache_bytes(compilation)
 
 
-def test_a_scattered_cache_is_shifted_where_it_lies(tmp_path):
-    path, rng = scattering(tmp_path / "net.onnx"), np.random.default_rng(0)
+@pytest.mark.parametrize("build", [scattering, filtering])
+def test_a_filters_cache_is_shifted_where_it_lies(tmp_path, build):
+    path, rng = build(tmp_path / "net.onnx"), np.random.default_rng(0)
     compilation = Job(path, "cortex-m4", "net").compile()
     samples = [rng.random((2, *t.shape), np.float32) for t in compilation.code.program.inputs]
     assert_same(run_watched(compilation, samples), runtime_outputs(path, samples))

@@ -81,12 +81,11 @@ def updates_of_inputs(graph: Graph, regions: Regions) -> dict[Node, list[Node]]:
     for node in (node for node in layers if node.operator.patches and _is_own(node, 0, regions)):
         old = regions.span(node.inputs[0])
         if old.region in caches and not any(map(old.overlaps, kept)):
-            *earlier, last = (
-                n for n in layers if any(map(old.overlaps, map(regions.span, n.inputs)))
-            )
-            if last is node:
-                updates[node] = earlier
-                caches.add(regions.span(node.output).region)
+            others = (other for other in layers if other is not node)
+            updates[node] = [
+                n for n in others if any(map(old.overlaps, map(regions.span, n.inputs)))
+            ]
+            caches.add(regions.span(node.output).region)
 
     wanted = {span.region for span in kept}
     for node in reversed(list(updates)):

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
+from operator import or_
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions
@@ -42,8 +44,8 @@ def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
     costs = _Costs(graph, regions, nodes)
 
     given = costs.start
-    for number in range(len(nodes)):
-        given = costs.extended(given, number, ready=0)
+    for _ in nodes:
+        given = next(costs.extensions(given))
 
     # Partial orders that have run the same nodes differ only in their peak so far.
     beam, trials = [costs.start], max(_EFFORT // max(len(nodes), 1), _FEWEST_TRIALS)
@@ -83,12 +85,15 @@ class _Costs:
         # An update of a cache takes no memory and frees none, nor does what is joined with it.
         numbers = {node: number for number, node in enumerate(nodes)}
         for update, readers in updates_of_inputs(graph, regions).items():
+            number, earlier = numbers[update], sum(1 << numbers[reader] for reader in readers)
+            if earlier & self._waiting_for(number):
+                continue
+            self._kept.update(stored(update.inputs[:1]))
             for writer in writers[regions.span(update.output).region]:
                 self._outputs[writer] = 0
-            self._kept.update(stored(update.inputs[:1]))
-            for reader in readers:
-                self._before[numbers[update]] |= 1 << numbers[reader]
-                self._after[numbers[reader]] |= 1 << numbers[update]
+            self._before[number] |= earlier
+            for reader in _members(earlier):
+                self._after[reader] |= 1 << number
 
         if graph.streams_input:
             # Nothing can run before the first row arrives.
@@ -98,6 +103,14 @@ class _Costs:
         live = sum(region.bytes for region in stored(graph.filled_before))
         ready = sum(1 << number for number, before in enumerate(self._before) if not before)
         self.start = _Partial(live, live, 0, ready)
+
+    def _waiting_for(self, number: int) -> int:
+        """The nodes that must come after one, however indirectly."""
+        found, fresh = 0, self._after[number]
+        while fresh:
+            found |= fresh
+            fresh = reduce(or_, (self._after[later] for later in _members(fresh))) & ~found
+        return found
 
     def extensions(self, partial: _Partial) -> Iterator[_Partial]:
         ready = partial.ready & ~partial.done

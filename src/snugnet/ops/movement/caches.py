@@ -94,24 +94,25 @@ def transposed_parts(
     return g.add(Concatenate(axis), *parts, like=node.output)
 
 
-def shifted_in_place(g: GraphBuilder, node: Node, splicing: Node, splice: Splice) -> Tensor | None:
-    """A `ReplaceSlice` whose block starts with a later part of the data itself, as a shift."""
-    (data, block, corner), axis = node.inputs, splice.axis
-    old, *others = splice.slices
+def shifted_in_place(
+    g: GraphBuilder, data: Tensor, corner: Sequence[int], splicing: Node, splice: Splice
+) -> Tensor | None:
+    """The data with a splice put at a corner, if the splice starts with a part of the data."""
+    block, axis, (old, *others) = splicing.output, splice.axis, splice.slices
     along = old.ranges[axis]
-    if corner.data is None or splicing.inputs[0] is not data or data in splicing.inputs[1:]:
+    if splicing.inputs[0] is not data or data in splicing.inputs[1:]:
         return None
 
-    start = int(np.clip(corner.data[axis], 0, data.shape[axis] - block.shape[axis]))
+    start = int(np.clip(corner[axis], 0, data.shape[axis] - block.shape[axis]))
     whole = tuple(map(range, data.shape))
     is_across = old.ranges == (*whole[:axis], along, *whole[axis + 1 :])
     if not is_across or axis < len(data.row_grid) or along.step != 1 or along.start < start:
         return None
 
     shift = Shift(axis, range(start, start + len(along)), along.start - start)
-    result = g.add(shift, data, like=node.output) if shift.distance else data
+    result = g.add(shift, data) if shift.distance else data
     for source, taken, at in zip(splicing.inputs[1:], others, splice.starts[1:], strict=False):
         place = np.array(with_extent((0,) * len(whole), axis, start + at), np.int32)
         inputs = (result, g.add(taken, source), Tensor.constant("corner", place))
-        result = g.add(ReplaceSlice(), *inputs, like=node.output)
+        result = g.add(ReplaceSlice(), *inputs)
     return result

@@ -8,6 +8,7 @@ from dataclasses import replace
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.passes.remove_unused import remove_unused
+from snugnet.graph.structure import View
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.ops.linear.convolution import Convolution
@@ -34,6 +35,7 @@ class _Merger:
     def __init__(self, graph: Graph) -> None:
         self._readers, self._kept = graph.readers(), frozenset(graph.needed_after)
         self._producers = {n.output: n for n in graph.nodes if n.output not in self._kept}
+        self._given = frozenset(graph.filled_before)
         self._places = {node: place for place, node in enumerate(graph.nodes)}
 
     def merged(self, node: Node) -> list[Node] | None:
@@ -51,19 +53,35 @@ class _Merger:
         return None if result is None else g.finish([result], [node.output])
 
     def _in_cache(self, g: GraphBuilder, node: Node) -> Tensor | None:
-        """Do without a splice of a cache, in a transposition of it or in the cache's update."""
+        """Do without a splice of a cache: the next cache, a block of it, or a filter's input."""
+        if splice := _as_splice(node):
+            cache, corner = node.inputs[0], [0] * len(node.output.shape)
+            is_next = self._is_next_of(cache, node)
+            return shifted_in_place(g, cache, corner, node, splice) if is_next else None
+
         is_update = isinstance(node.operator, ReplaceSlice)
         if not (is_update or isinstance(node.operator, Transpose)):
             return None
         splicing = self._producers.get(node.inputs[is_update])
         if not (splicing and (splice := _as_splice(splicing))):
             return None
-        if is_update:
-            is_only_reader = len(self._readers[splicing.output]) == 1
-            return shifted_in_place(g, node, splicing, splice) if is_only_reader else None
-        if any(self._is_patched_after(source, node) for source in splicing.inputs):
-            return transposed_parts(g, node, splicing, splice, self._producers)
-        return None
+        if not is_update:
+            readers = (reader for source in splicing.inputs for reader in self._readers[source])
+            is_cache = any(reader.operator.patches for reader in readers)
+            return (
+                transposed_parts(g, node, splicing, splice, self._producers) if is_cache else None
+            )
+        cache, block, start = node.inputs
+        if start.data is None or len(self._readers[block]) > 1:
+            return None
+        return shifted_in_place(g, cache, start.data.tolist(), splicing, splice)
+
+    def _is_next_of(self, cache: Tensor, node: Node) -> bool:
+        """Whether a node gives an input or a state its next value, as far as shapes tell."""
+        source = cache
+        while source in self._producers and isinstance(self._producers[source].operator, View):
+            (source,) = self._producers[source].inputs
+        return source in self._given and cache.shape == node.output.shape
 
     def _slice_sooner(self, g: GraphBuilder, node: Node, taken: Slice) -> Tensor | None:
         if (producer := self._producers.get(node.inputs[0])) is None:
@@ -97,11 +115,9 @@ class _Merger:
     def _outlives(self, slicing: Node, node: Node) -> bool:
         """Whether the sliced tensor is still needed, all at once, after a node."""
         (source,) = slicing.inputs
-        return source in self._kept or self._is_patched_after(source, node)
-
-    def _is_patched_after(self, source: Tensor, node: Node) -> bool:
         later = (r for r in self._readers[source] if self._places[r] > self._places[node])
-        return any(reader.operator.patches for reader in later)
+        is_updated = self._is_next_of(source, node) or any(r.operator.patches for r in later)
+        return source in self._kept or is_updated
 
     def _skip_unread_rows(self, g: GraphBuilder, node: Node, conv: Convolution) -> Tensor | None:
         """A streaming model's dilated filter reads a few rows of its transposed history."""
