@@ -2,18 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.graph.window import Window
 from snugnet.ir import Builder, Expr
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileSite
+from snugnet.kernels.filters.patches import PatchGeometry
 from snugnet.kernels.tiling import TileRun
 
 _CYCLES_PER_COPY, _CYCLES_PER_TAP, _CYCLES_PER_CALL = 5, 8, 20
@@ -62,17 +62,7 @@ class GemmMicroKernel(FilterMicroKernel):
         return _CYCLES_PER_CALL + tile.pixels * per_pixel
 
     def gather(self, tile: TileRun, site: TileSite, panel: Expr) -> None:
-        problem = self.problem
-        patches = _Patches(
-            problem.input_type,
-            problem.taps_y,
-            replace(problem.columns, stride=0) if self.is_flat else problem.columns,
-            problem.input_width,
-            problem.input_channels,
-            problem.depth,
-            problem.pitch,
-            problem.padding,
-        )
+        patches = PatchGeometry.of(self.problem)
         site.builder.call(_im2col(patches), panel, site.rows.data, site.offset, site.x, tile.pixels)
 
     # What the driver calls
@@ -112,21 +102,8 @@ class GemmMicroKernel(FilterMicroKernel):
             self.multiply(b, tile.pixels, output, panel, *packed)
 
 
-@dataclass(frozen=True)
-class _Patches:
-    dtype: DType
-    taps_y: int
-    columns: Window
-    """The window's stride is zero where all pixels meet the same padding."""
-    input_width: int
-    input_channels: int
-    depth: int
-    pitch: int
-    padding: int
-
-
 @lru_cache(maxsize=256)
-def _im2col(patches: _Patches) -> Function:
+def _im2col(patches: PatchGeometry) -> Function:
     b, window, depth = Builder(), patches.columns, patches.depth
     summary = f"Copy a {patches.taps_y}x{window.size}x{depth} patch for each pixel into the panel."
 
@@ -141,7 +118,7 @@ def _im2col(patches: _Patches) -> Function:
             shift = tap_x * window.dilation - window.before
 
             def copy() -> None:
-                at = offset + pixel * patches.pitch + shift * patches.input_channels
+                at = offset + pixel * patches.input_pitch + shift * patches.input_channels
                 source = b.view("source", rows[y].advanced(at), (depth,))
                 with b.serial("i", depth) as i:
                     b.store(to, (i, 0), source[i])

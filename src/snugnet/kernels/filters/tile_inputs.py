@@ -1,8 +1,11 @@
 """Where a tile's pixels find their inputs, for kernels that unroll a row of the filter."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from snugnet.ir.types import DType
+from snugnet.ir import Builder, Expr
+from snugnet.ir.expr import as_expr
+from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.tiling import TileRun
 
@@ -61,6 +64,27 @@ class TileInputs:
             else:
                 found.append(TapRun(tap, self.depth))
         return found
+
+    def each_input(self, b: Builder) -> Iterator[tuple[Expr, list[Expr]]]:
+        """The loops of an im2col's portable body, which declare its last parameters.
+
+        In each run of taps, it gives an input's place in the patch and every pixel's value there.
+        """
+        rows = b.input("rows", Pointer(self.element, readonly=True), (self.rows,))
+        offset, length = b.parameter("offset", INT32), len(self.taps) * self.depth
+
+        with b.serial("tap_y", self.rows) as tap_y:
+            row, done = b.view("row", rows[tap_y].advanced(offset), (self.reach,)), 0
+            for run in self.runs:
+                with b.serial("i", run.length) as i:
+                    values = [
+                        row[i + (run.first.start + pixel * self.pitch)].cast(INT32)
+                        if is_inside
+                        else as_expr(self.padding)
+                        for pixel, is_inside in enumerate(run.first.is_inside)
+                    ]
+                    yield b.bind("at", tap_y * length + i + done), values
+                done += run.length
 
 
 def inputs_of(problem: FilterProblem, tile: TileRun, depth: int) -> TileInputs:

@@ -9,9 +9,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from snugnet.ir import Builder
-from snugnet.ir.expr import as_expr
 from snugnet.ir.function import Function, Native
-from snugnet.ir.types import INT32, UINT32, Pointer
+from snugnet.ir.types import UINT32
 from snugnet.kernels.filters.tile_inputs import Tap, TapRun, TileInputs
 from snugnet.support.text import counted
 from snugnet.targets.riscv.assembler import (
@@ -84,27 +83,14 @@ def gathering(panel: LanePanel) -> Function:
 
     with b.function("im2col", summary=summary, natives=[_PanelAssembly(panel).native()]):
         words = b.output("words", UINT32, (panel.length, panel.words))
-        rows = b.input("rows", Pointer(tile.element, readonly=True), (tile.rows,))
-        offset = b.parameter("offset", INT32)
         sums = [b.variable("sum", 0, UINT32) for _ in range(panel.words * panel.has_sums)]
 
-        with b.serial("tap_y", tile.rows) as tap_y:
-            row, done = b.view("row", rows[tap_y].advanced(offset), (tile.reach,)), 0
-            for run in tile.runs:
-                with b.serial("i", run.length) as i:
-                    at, tap = b.bind("at", tap_y * panel.row_length + i + done), run.first
-                    values = [
-                        row[i + (tap.start + pixel * tile.pitch)]
-                        if is_inside
-                        else as_expr(tile.padding)
-                        for pixel, is_inside in enumerate(tap.is_inside)
-                    ]
-                    packed = (x for group, own in panel.grouped(values) for x in group.pack(own))
-                    for number, word in enumerate(packed):
-                        b.store(words, (at, number), word)
-                    for number, total in enumerate(sums):
-                        b.assign(total, total.value - words[at, number])
-                done += run.length
+        for at, values in tile.each_input(b):
+            packed = (x for group, own in panel.grouped(values) for x in group.pack(own))
+            for number, word in enumerate(packed):
+                b.store(words, (at, number), word)
+            for number, total in enumerate(sums):
+                b.assign(total, total.value - words[at, number])
 
         for extra in range(panel.patch, panel.length):
             for number in range(panel.words):

@@ -7,9 +7,8 @@ An int16 pixel has a word to itself.
 from functools import lru_cache
 
 from snugnet.ir import Builder
-from snugnet.ir.expr import as_expr
 from snugnet.ir.function import Function, Native
-from snugnet.ir.types import INT32, UINT32, DType, Pointer
+from snugnet.ir.types import UINT32, DType
 from snugnet.kernels.filters.tile_inputs import Tap, TapRun, TileInputs
 from snugnet.support.text import counted
 from snugnet.targets.arm.assembler import Register
@@ -54,26 +53,12 @@ def gathering(tile: TileInputs) -> Function:
 
     with b.function("im2col", summary=summary, natives=[_GatheringAssembly(tile).native()]):
         words = b.output("words", UINT32, ((inputs + 1) // 2, count, 2))
-        rows = b.input("rows", Pointer(tile.element, readonly=True), (tile.rows,))
-        offset = b.parameter("offset", INT32)
-
-        with b.serial("tap_y", tile.rows) as tap_y:
-            row, done = b.view("row", rows[tap_y].advanced(offset), (tile.reach,)), 0
-            for run in tile.runs:
-                with b.serial("i", run.length) as i:
-                    at, tap = b.bind("at", tap_y * length + i + done), run.first
-                    values = [
-                        row[i + (tap.start + pixel * tile.pitch)].cast(INT32)
-                        if is_inside
-                        else as_expr(tile.padding)
-                        for pixel, is_inside in enumerate(tap.is_inside)
-                    ]
-                    for word in range(count):
-                        shared = values[per_word * word :][:per_word]
-                        first, *second = (value.cast(UINT32) for value in shared)
-                        both = first + (second[0] << 16) if second else first
-                        b.store(words, (at >> 1, word, at & 1), both)
-                done += run.length
+        for at, values in tile.each_input(b):
+            for word in range(count):
+                first, *second = (x.cast(UINT32) for x in values[per_word * word :][:per_word])
+                b.store(
+                    words, (at >> 1, word, at & 1), first + (second[0] << 16) if second else first
+                )
 
         for word in range(count if inputs % 2 else 0):
             b.store(words, (inputs // 2, word, 1), 0)

@@ -3,9 +3,8 @@
 from functools import lru_cache
 
 from snugnet.ir import Builder
-from snugnet.ir.expr import as_expr
 from snugnet.ir.function import Function, Native
-from snugnet.ir.types import INT8, INT32, UINT32, Pointer
+from snugnet.ir.types import INT8, INT32, UINT32
 from snugnet.kernels.filters.tile_inputs import Tap, TapRun, TileInputs
 from snugnet.support.text import counted
 from snugnet.targets.arm.assembler import Register
@@ -33,24 +32,10 @@ def lane_gathering(tile: TileInputs) -> Function:
     summary = f"im2col: gather {tile.rows * length} inputs for {counted(tile.pixels, 'pixel')}."
 
     with b.function("im2col", summary=summary, natives=[_LaneGathering(tile).native()]):
-        words = b.output("words", UINT32, (tile.rows, length, _input_words(tile)))
-        rows = b.input("rows", Pointer(tile.element, readonly=True), (tile.rows,))
-        offset = b.parameter("offset", INT32)
-
-        with b.serial("tap_y", tile.rows) as tap_y:
-            row, done = b.view("row", rows[tap_y].advanced(offset), (tile.reach,)), 0
-            for run in tile.runs:
-                with b.serial("i", run.length) as i:
-                    values = [
-                        row[i + (run.first.start + pixel * tile.pitch)]
-                        if is_inside
-                        else as_expr(tile.padding)
-                        for pixel, is_inside in enumerate(run.first.is_inside)
-                    ]
-                    stored = [packed(values)] if tile.element == INT8 else values
-                    for number, word in enumerate(stored):
-                        b.store(words, (tap_y, i + done, number), word.cast(INT32).cast(UINT32))
-                done += run.length
+        words = b.output("words", UINT32, (tile.rows * length, _input_words(tile)))
+        for at, values in tile.each_input(b):
+            for number, word in enumerate([packed(values)] if tile.element == INT8 else values):
+                b.store(words, (at, number), word.cast(INT32).cast(UINT32))
     return b.result
 
 

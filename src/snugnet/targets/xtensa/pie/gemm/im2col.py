@@ -1,20 +1,19 @@
 """Copy each pixel's patch into a panel, from which the GEMM reads it with aligned loads."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.graph.window import Window
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const, maximum, minimum, select
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.kernels.copying import WORD_BYTES
-from snugnet.kernels.filters.problem import FilterProblem
+from snugnet.kernels.filters.patches import PatchGeometry
 from snugnet.targets.xtensa.pie.assembler import HALF_BYTES, VECTOR_BYTES
 from snugnet.targets.xtensa.pie.gemm.run_copy import RunCopy, run_copy
 from snugnet.targets.xtensa.pie.gemm.vectors import vectors_for
@@ -23,30 +22,15 @@ _CYCLES_PER_EDGE_ROW, _CYCLES_PER_ELEMENT = 12, 4
 
 
 @dataclass(frozen=True)
-class PatchPanel:
+class PatchPanel(PatchGeometry):
     """The panel is [pixel, row of the filter, run, input]. Sizes count elements.
 
     A run is the taps that lie end to end in an input row. Its slot in the panel is rounded up, so
     that whole words or halves of vectors can be stored. What fills the slot meets weights of zero.
     """
 
-    dtype: DType
-    taps_y: int
-    columns: Window
-    """The window's stride is zero where all pixels meet the same padding."""
-    input_width: int
-    input_channels: int
-    depth: int
-    input_pitch: int
-    padding: int
     input_alignment: int = 1
     """In bytes, of every tap."""
-
-    @classmethod
-    def of(cls, problem: FilterProblem) -> Self:
-        columns = replace(problem.columns, stride=0) if problem.is_flat else problem.columns
-        row = (problem.input_width, problem.input_channels, problem.depth, problem.pitch)
-        return cls(problem.input_type, problem.taps_y, columns, *row, problem.padding)
 
     @property
     def runs(self) -> int:
