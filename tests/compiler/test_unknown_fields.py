@@ -3,6 +3,7 @@
 import inspect
 import re
 
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -47,22 +48,26 @@ def with_quant_spec(m):
     m.writer.graph.operators[0].builtinOptions.quantSpec = [1, 2, 3]
 
 
-def with_blocks(m):
+def with_square_blocks(m):
     weights(m).quantization.detailsType = schema.QuantizationDetails.BlockwiseQuantization
-    weights(m).quantization.details = schema.BlockwiseQuantizationT()
+    weights(m).quantization.details = schema.BlockwiseQuantizationT(blockShape=[2, 2])
 
 
 def with_weights_elsewhere(m):
     weights(m).buffer, weights(m).externalBuffer = 0, 1
 
 
-def with_two_bits(m):
-    weights(m).type = schema.TensorType.INT2
+def with_small_floats(m):
+    weights(m).type = schema.TensorType.FLOAT8_E5M2
 
 
-def with_compression(m):
-    m.writer.model.buffers[weights(m).buffer].data = np.zeros(2, np.uint8)
-    m.writer.model.metadata = [schema.MetadataT("COMPRESSION_METADATA", 0)]
+def with_newer_compression(m):
+    builder, model = flatbuffers.Builder(), m.writer.model
+    builder.StartObject(1)
+    builder.PrependUint32Slot(0, 2, 1)
+    builder.Finish(builder.EndObject())
+    model.metadata = [schema.MetadataT("COMPRESSION_METADATA", len(model.buffers))]
+    model.buffers.append(schema.BufferT(data=np.frombuffer(builder.Output(), np.uint8)))
 
 
 def with_further_options(m):
@@ -83,10 +88,10 @@ def with_a_tiny_scale(m):
     ("change", "words"),
     [
         (with_quant_spec, "(FULLY_CONNECTED): it has the field quant_spec of FullyConnected"),
-        (with_blocks, "'weights' has the quantization details BlockwiseQuantization"),
+        (with_square_blocks, "'weights' has the quantization details BlockwiseQuantization"),
         (with_weights_elsewhere, "'weights' has the field external_buffer"),
-        (with_two_bits, "'weights' has the type int2"),
-        (with_compression, "COMPRESSION_METADATA"),
+        (with_small_floats, "'weights' has the type float8_e5m2"),
+        (with_newer_compression, "COMPRESSION_METADATA has the unknown version 2"),
         (with_further_options, "builtin_options_2"),
         (with_a_stale_shape, "has the shape [], but its inputs give 3 elements"),
         (with_a_tiny_scale, "scale is far too small"),

@@ -27,6 +27,7 @@ from snugnet.targets.registry import find_target
 from support import needs
 from support.builds import (
     WARNINGS,
+    decoding_small_layers,
     eager_to_share,
     looking_ahead_in_short_sequences,
     sharing_small_layers,
@@ -38,6 +39,7 @@ _FLAGS = [*WARNINGS, "-Wvla"]
 
 @looking_ahead_in_short_sequences()
 @sharing_small_layers()
+@decoding_small_layers()
 def try_specimen(specimen, setup):
     """Raises whatever goes wrong. Gives the setup that ran, which is another after a refusal."""
     with tempfile.TemporaryDirectory() as folder:

@@ -69,6 +69,11 @@ def eager_to_share(name):
     return on_two_cores(replace(find_target(name), hand_over_cycles=0))
 
 
+def decoding_small_layers():
+    """A context or a decorator. Few layers of a test have enough weights to repay a decoder."""
+    return mock.patch("snugnet.numerics.filter._DECODER_BYTES", 0)
+
+
 def looking_ahead_in_short_sequences():
     """A context or a decorator. Few sequences of a test are long enough to spare the RAM."""
     return mock.patch("snugnet.kernels.recurrent.ahead._SHARE_OF_RAM", 2)

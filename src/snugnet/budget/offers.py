@@ -61,6 +61,7 @@ class Offers:
                 price = FlashPrice(*(factor * each for each in operator.price))
                 dearer = replace(node, operator=replace(operator, price=price))
                 kernels += target.kernels.kernels_for(dearer)[:-1]
+                kernels += _with_narrow_weights(dearer, target)
         return (target.share(kernel, node) for kernel in kernels)
 
     def _offer(self, calls: LayerCalls, kernel: RowKernel, lowered: LoweredKernel) -> KernelOffer:
@@ -71,3 +72,12 @@ class Offers:
             pieces[FlashPiece(name, is_code=False)] = constant.data.nbytes
         call_bytes = _ARGUMENT_BYTES * len(lowered.arguments)
         return KernelOffer(kernel, calls.cycles(kernel), pieces, call_bytes)
+
+
+def _with_narrow_weights(node: Node, target: Target) -> list[RowKernel]:
+    """Weights that take only a few values, as clustered ones do, lose nothing as codes."""
+    assert isinstance(node.operator, Convolution)
+    operator = replace(node.operator, has_packed_weights=True)
+    packed = replace(node, operator=operator)
+    gains = not node.operator.has_packed_weights and operator.filter(packed).is_narrow
+    return target.kernels.kernels_for(packed)[:-1] if gains else []

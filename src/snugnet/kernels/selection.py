@@ -31,6 +31,8 @@ from snugnet.kernels.lines import LineFactory, line_kernel
 from snugnet.kernels.magnitudes import magnitude_kernel
 from snugnet.kernels.maps.driver import map_kernel
 from snugnet.kernels.maps.micro_kernel import MapFactory
+from snugnet.kernels.narrow.decoding import Decoding
+from snugnet.kernels.narrow.offers import CodedFactory, narrow_kernels
 from snugnet.kernels.portable import portable_kernel, vector_kernel
 from snugnet.kernels.products.driver import ProductFactory, product_kernel
 from snugnet.kernels.recurrent.dense import shared_dense_kernel, widening_dense_kernel
@@ -51,6 +53,8 @@ class KernelSet:
     depthwise: Sequence[FilterFactory] = ()
     matmul: Sequence[FilterFactory] = ()
     """Convolutions and dense layers."""
+    coded: Sequence[CodedFactory] = ()
+    """The same, for weights that they read as codes."""
     matvec: Sequence[MatvecFactory] = ()
     """Recurrent cells, and dense layers that take their input a row at a time."""
     product: Sequence[ProductFactory] = ()
@@ -62,6 +66,7 @@ class KernelSet:
     ring: Sequence[RingFactory] = ()
     """The filter over time of an SVDF."""
     fft: Sequence[FftFactory] = ()
+    decoding: Decoding = Decoding()
     lanes_for: Callable[[int], int] | None = None
     """The width of vector for so many channels, if channelwise operators are to take vectors."""
     takes_vectors: Callable[[Node], bool] = lambda node: True
@@ -70,6 +75,8 @@ class KernelSet:
     """Whether `matmul` packs scales among the weights, so that layers cannot share those."""
     cached_bytes: float = math.inf
     """More weights than this come slowly enough that using them several times is worth RAM."""
+    widens_weights: bool = False
+    """Whether the core wants speed alone, and so stores even packed weights at their full width."""
     fallback: "KernelSet | None" = None
     """For the layers that nothing in this set takes."""
 
@@ -78,6 +85,9 @@ class KernelSet:
         if node.operator.needs_partial_sums(node):
             reason = "all tuned kernels: so long a float sum must be added in blocks"
             return [replace(portable_kernel(node), declined=(reason,))]
+
+        if not self.widens_weights and (narrow := narrow_kernels(node, self._chain())) is not None:
+            return [*narrow, portable_kernel(node)]
 
         kernels, reasons = [], []
         for kind, offer in self._offers(node):

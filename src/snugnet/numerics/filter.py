@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.numerics.activation import Clamp
 from snugnet.numerics.integer_filter import IntegerFilter, analyze_filter
+from snugnet.numerics.weight_codes import BlockScales, Codes, as_nibbles, encode
+
+_DECODER_BYTES = 384
+"""About the code that reading `Codes` takes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +32,8 @@ class Filter:
     has_wide_sums: bool = False
     """Accumulators may have 64 bits, and are then requantized with a single rounding."""
     has_packed_weights: bool = False
-    """The weights are int4, and only a target that wants speed alone may widen them."""
+    """The weights keep as few bits as they need, unless the target wants speed alone."""
+    block_scales: BlockScales | None = None
     shares_weights: bool = False
     """Other filters have them too, so how they are stored should depend on nothing else."""
 
@@ -36,7 +41,9 @@ class Filter:
         """The filter that computes only some of the output channels."""
         weights = _of_channels(self.weights, self.weights.shape, channels)
         bias = self.bias and _of_channels(self.bias, self.weights.shape[:1], channels)
-        return replace(self, weights=weights, bias=bias)
+        if blocks := self.block_scales:
+            blocks = blocks._replace(scales=blocks.scales[channels])
+        return replace(self, weights=weights, bias=bias, block_scales=blocks)
 
     @property
     def is_float(self) -> bool:
@@ -48,12 +55,46 @@ class Filter:
         is_narrow = self.source.dtype == self.result.dtype == np.int8 and not self.has_wide_sums
         return is_narrow and self.integer.has_byte_weights
 
+    @cached_property
+    def codes(self) -> Codes | None:
+        """Of packed weights, less their zero point. None unless they repay a decoder's code."""
+        if not self.has_packed_weights:
+            return None
+        codes = encode(self._steps, self.block_scales)
+        if self._fits_nibbles:
+            # Tuned kernels read int4, so one bit less is not worth their loss.
+            nibbles = as_nibbles(self._steps)
+            codes = (
+                codes if codes and codes.bits <= 2 and _repays(codes, nibbles.bytes) else nibbles
+            )
+        return codes if codes and _repays(codes, self.weights.bytes) else None
+
     @property
     def has_nibbles(self) -> bool:
-        """Whether the weights are packed, and are still int4 without their zero point."""
-        if not self.has_packed_weights:
-            return False
-        return bool(self.integer.weights.min() >= -8 and self.integer.weights.max() < 8)
+        """Whether the weights stay int4, which many micro-kernels read themselves."""
+        is_int4 = self.has_packed_weights and self._fits_nibbles
+        return is_int4 and (self.codes is None or self.codes.bits == 4)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a kernel that stored the weights at their full width would waste flash."""
+        return self.has_nibbles or self.codes is not None
+
+    @cached_property
+    def _fits_nibbles(self) -> bool:
+        assert self.weights.data is not None
+        ranges = (self._steps, self.weights.data)
+        return self.weights.dtype == np.int8 and all(-8 <= x.min() <= x.max() < 8 for x in ranges)
+
+    @property
+    def _steps(self) -> NDArray[Any]:
+        if not self.result.is_float:
+            return self.integer.weights
+        return self.unscaled_weights if self.weights.zero_point else np.asarray(self.weights.data)
+
+    @cached_property
+    def unpacked(self) -> "Filter":
+        return replace(self, has_packed_weights=False)
 
     @cached_property
     def integer(self) -> IntegerFilter:
@@ -91,6 +132,10 @@ class Filter:
         if self.bias is None or self.bias.data is None:
             return np.zeros(self.weights.shape[0], np.float32)
         return self.bias.data.reshape(-1)
+
+
+def _repays(codes: Codes, plain_bytes: int) -> bool:
+    return codes.bytes + _DECODER_BYTES < plain_bytes
 
 
 def _of_channels(tensor: Tensor, shape: Shape, channels: slice) -> Tensor:

@@ -59,7 +59,7 @@ def _in_floats(b: Builder, layer: Filter, arrange: Arrange) -> Arithmetic:
     """The weights may be floats, or integers with scales."""
     weights = layer.weights
     assert weights.data is not None
-    stored = store_weights(b, arrange(weights.data), layer.has_packed_weights)
+    stored = store_weights(b, arrange(weights.data), layer.has_packed_weights, layer.block_scales)
     bias = b.constant("bias", layer.float_bias)
 
     scales = None

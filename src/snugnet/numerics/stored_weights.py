@@ -1,4 +1,4 @@
-"""Reading constant weights that stay in their small form: float16, int8, or packed int4."""
+"""Reading constant weights that stay in their small form: float16, int8, or codes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,12 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.graph.tensor import Tensor
+from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir import Builder, Expr
-from snugnet.ir.expr import Operand, const, select
+from snugnet.ir.expr import Operand, as_expr, const, select
 from snugnet.ir.float_intrinsics import bits_of, from_bits
 from snugnet.ir.types import FLOAT32, INT32, UINT16, UINT32
 from snugnet.numerics.inline import inline_function
+from snugnet.numerics.weight_codes import BlockScales, Codes, encode, pack_bits
 
 LEAST_HALF = 2.0**-24
 
@@ -21,10 +22,12 @@ class StoredWeights(Protocol):
     def __getitem__(self, index: Sequence[Operand], /) -> Expr: ...
 
 
-def store_weights(b: Builder, values: NDArray[Any], is_packed: bool) -> StoredWeights:
-    """Float16 values are read as float32. Packed int4 values must lie between -8 and 7."""
-    if is_packed:
-        return _Nibbles(b, values)
+def store_weights(
+    b: Builder, values: NDArray[Any], is_packed: bool, blocks: BlockScales | None = None
+) -> StoredWeights:
+    """Float16 values are read as float32."""
+    if is_packed and (codes := encode(values, blocks)):
+        return _Coded(b, codes, values.shape)
     return _Halves(b, values) if values.dtype == np.float16 else b.constant("weights", values)
 
 
@@ -38,20 +41,42 @@ def nibble_of(byte: Expr, is_upper: bool) -> Expr:
     return byte.cast(INT32) >> 4 if is_upper else (byte.cast(INT32) << 28) >> 28
 
 
-class _Nibbles:
-    """Two int4 weights to a byte. Each is stored plus 8, which spares a sign extension."""
+class _Coded:
+    def __init__(self, b: Builder, codes: Codes, shape: Shape) -> None:
+        self._b, self._codes, self._shape, self._bits = b, codes, shape, codes.bits
+        self._straddles = 8 % self._bits > 0
+        packed = pack_bits(codes.indices.ravel(), self._bits, np.uint8)
+        self._bytes = b.constant("weights", np.pad(packed, (0, int(self._straddles))))
 
-    def __init__(self, b: Builder, values: NDArray[Any]) -> None:
-        raised = np.pad(values.ravel() + 8, (0, values.size % 2)).astype(np.uint8)
-        self._b, self._shape = b, values.shape
-        self._bytes = b.constant("weights", raised[::2] | raised[1::2] << 4)
+        self._table = None if codes.is_range else b.constant("table", storable(codes.table))
+        self._starts = None if codes.starts is None else b.constant("starts", codes.starts)
+        self._scales = (
+            None if codes.scales is None else b.constant("scales", storable(codes.scales))
+        )
 
     def __getitem__(self, index: Sequence[Operand]) -> Expr:
-        flat: Expr = const(0)
-        for position, extent in zip(index, self._shape, strict=True):
-            flat = flat * extent + position
-        at = self._b.bind("nibble", flat)
-        return ((self._bytes[at >> 1].cast(INT32) >> ((at & 1) << 2)) & 15) - 8
+        codes, first = self._codes, int(len(self._shape) > 1)
+        row, position = as_expr(index[0] if first else 0), const(0)
+        for at, extent in zip(index[first:], self._shape[first:], strict=True):
+            position = position * extent + at
+
+        block = (row, position / codes.block_size if codes.block_size else 0)
+        entry = self._index(self._b.bind("at", row * codes.indices.shape[1] + position))
+        if self._starts is not None:
+            entry += self._starts[block].cast(INT32)
+        if self._table is None:
+            value = entry + int(codes.table[0])
+        else:
+            value = widen(self._table[entry]) if codes.table.dtype == "f2" else self._table[entry]
+        return value if self._scales is None else value.cast(FLOAT32) * widen(self._scales[block])
+
+    def _index(self, at: Expr) -> Expr:
+        bit = self._b.bind("bit", at.cast(UINT32) * self._bits)
+        byte = (bit >> 3).cast(INT32)
+        string = self._bytes[byte].cast(UINT32)
+        if self._straddles:
+            string |= self._bytes[byte + 1].cast(UINT32) << 8
+        return ((string >> (bit & 7)) & ((1 << self._bits) - 1)).cast(INT32)
 
 
 class _Halves:

@@ -61,4 +61,8 @@ def quantized_weights(g, data, axis, dtype=None, most=127):
 
 def dequantized_weights(g, data, axis=None):
     axis = axis if g.opset >= 13 else None
-    return g.node("DequantizeLinear", *quantized_weights(g, data, axis), axis=axis)
+    whole, *coding = quantized_weights(g, data, axis)
+    if whole.ndim and g.chance(0.2):
+        palette = g.numbers.choice(whole.ravel(), g.one_of(2, 5, 16))
+        whole = g.node("Gather", palette, np.abs(whole[..., None] * 1.0 - palette).argmin(-1))
+    return g.node("DequantizeLinear", whole, *coding, axis=axis)

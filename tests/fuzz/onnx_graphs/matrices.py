@@ -100,4 +100,34 @@ def einsum(g, name):
     return g.node(name, *operands, equation=equation)
 
 
-STEPS = {"Einsum": einsum, "Gemm": general_product, "MatMul": multiply}
+def _random_bytes(g, *shape):
+    return g.numbers.integers(0, 256, shape, "uint8")
+
+
+def multiply_by_blocks(g, name):
+    x, count = pick_float(g, SOME_AXES), g.one_of(1, 3, 8, 13)
+    depth, bits, size = x.shape[-1], g.one_of(2, 4, 4, 8), g.one_of(16, 32)
+    blocks = -(-depth // size)
+    scales = g.numbers.uniform(1, 4, (count, blocks)).astype("float32") / (2**bits * depth**0.5)
+    zero_points = _random_bytes(g, count, -(-blocks * bits // 8)) if g.chance(0.5) else None
+    operands = (x, _random_bytes(g, count, blocks, size * bits // 8), scales, zero_points)
+    return g.node(name, *operands, K=depth, N=count, bits=bits, block_size=size)
+
+
+def gather_blocks(g, name):
+    rows, blocks = g.one_of(3, 20), g.between(1, 3)
+    picks = operand(g, g.one_of((1,), (2, 3)), np.dtype("int64"), -rows, rows - 1)
+    scales = g.numbers.uniform(0.1, 0.2, (rows, blocks)).astype("float32")
+    zero_points = _random_bytes(g, rows, (blocks + 1) // 2) if g.chance(0.5) else None
+    return g.node(
+        name, _random_bytes(g, rows, blocks * 8), picks, scales, zero_points, block_size=16
+    )
+
+
+STEPS = {
+    "Einsum": einsum,
+    "Gemm": general_product,
+    "MatMul": multiply,
+    "com.microsoft::GatherBlockQuantized": gather_blocks,
+    "com.microsoft::MatMulNBits": multiply_by_blocks,
+}

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from support import small_weights
 from tflite_writer import TfliteWriter
 
 RUNS = 4
+BLOCK = 8
+"""The size of the blocks that a constant named "blocks" gets. One named "weights" gets palettes."""
 
 
 @dataclass(eq=False)
@@ -93,7 +96,11 @@ def file_of(graph, *, has_stand_ins=False):
         writer.operator("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=1)
         assignments = [Operator("ASSIGN_VARIABLE", [v], [], variable=v) for v in variables]
         _Writing(TfliteWriter(writer), variables, False).write(Graph(assignments, [], []))
-    return writer.finish(*_Writing(writer, variables, has_stand_ins).write(graph))
+    ends = _Writing(writer, variables, has_stand_ins).write(graph)
+    small_weights.pack_in_blocks(writer.model, BLOCK, "blocks")
+    if any(tensor.name == "weights" for tensor in writer.graph.tensors):
+        small_weights.compress(writer.model)
+    return writer.finish(*ends)
 
 
 class _Writing:

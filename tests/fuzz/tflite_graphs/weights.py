@@ -7,8 +7,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from fuzz.tflite_graphs.drawing import require
-from fuzz.tflite_graphs.records import RUNS, Value
+from fuzz.tflite_graphs.records import BLOCK, RUNS, Value
 from fuzz.tflite_graphs.references import by_litert
+from support import small_weights
 from support.models import limits
 
 _MOST_MULTIPLIES = 250_000
@@ -68,25 +69,42 @@ def _integer_weights(d, dtype, shape, axis, may_be_packed):
         return d.filled(Value(shape, dtype, zero_point=d.random.randint(90, 160)))
 
     weights = Value(shape, "int8", channel_axis=axis)
-    if may_be_packed and d.chance(0.08 if dtype == "int8" else 0.2):
-        return _as_int4(d.filled(weights, (-8, 7)))
+    if may_be_packed and d.chance(0.2):
+        if bits := d.one_of(4, 4, 2, 0, 0):
+            return _packed(d.filled(weights, (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)), bits)
+        return _in_palettes(d, d.filled(weights, (-127, 127)), axis)
 
     d.filled(weights, d.one_of((-127, 127), (-127, 127), (-128, 127), (-2, 2), (0, 127)))
     weights.data *= d.rng.random(shape) < d.one_of(1, 1, 1, 0.2)
     return weights
 
 
-def _as_int4(plain):
-    nibbles = np.pad(plain.data.ravel().view(np.uint8) & 15, (0, plain.size % 2))
-    data = (nibbles[::2] | nibbles[1::2] << 4).view(np.int8)
-    stored = {"type": schema.TensorType.INT4}
+def _packed(plain, bits):
+    data = small_weights.fields(plain.data, bits).view(np.int8)
+    stored = {"type": getattr(schema.TensorType, f"INT{bits}")}
     return replace(plain, data=data, stored=stored, stand_in=plain.stand_in or plain)
+
+
+def _in_palettes(d, plain, axis):
+    """Of one palette, each channel takes all, or a few entries of its own."""
+    palette = d.rng.choice(plain.data.ravel(), d.one_of(2, 4, 7, 16, 16, 60))
+    own = np.indices(plain.shape)[axis] * d.one_of(0, 3)
+    plain.data = palette[(own + d.rng.integers(0, d.one_of(4, 16, 60), plain.shape)) % len(palette)]
+    return replace(plain, stored={"name": "weights"}, stand_in=plain)
+
+
+def as_litert_has_them(weights):
+    """Of a dense layer on int8. Where Micro lacks their type, no int8 may stand in for it."""
+    stored = weights.stored.get("type")
+    if stored == schema.TensorType.INT2 or (stored and np.size(weights.scale) > 1):
+        return replace(weights, stand_in=None)
+    return weights
 
 
 def _float_weights(d, shape, axis, depth, may_be_packed):
     size = 2 / math.sqrt(depth)
     plain = d.filled(Value(shape, "float32"), (-size, size))
-    match d.one_of(*["plain"] * 8, "float16", "hybrid", "sparse", "input"):
+    match d.one_of(*["plain"] * 8, "float16", "hybrid", "sparse", "input", "palettes", "blocks"):
         case "float16":
             return _expanded(d, "DEQUANTIZE", Value(shape, "float16", data=np.float16(plain.data)))
         case "hybrid":
@@ -94,7 +112,12 @@ def _float_weights(d, shape, axis, depth, may_be_packed):
             scale, within = (size / 7, (-8, 7)) if is_packed else (size / 127, None)
             whole = d.filled(Value(shape, "int8", np.float32(scale), channel_axis=axis), within)
             whole.stand_in = Value(shape, "float32", data=np.float32(whole.data * whole.scale))
-            return _as_int4(whole) if is_packed else whole
+            return _packed(whole, 4) if is_packed else whole
+        case "palettes" if may_be_packed:
+            return _in_palettes(d, plain, axis)
+        case "blocks" if may_be_packed and shape[-1] % BLOCK == 0:
+            plain.data = small_weights.as_in_blocks(plain.data, BLOCK)
+            return replace(plain, stored={"name": "blocks"}, stand_in=plain)
         case "sparse" if len(shape) == 2:
             return _sparse(d, plain.data * (d.rng.random(shape) < 0.5))
         case "input" if d.takes_inputs:

@@ -17,6 +17,7 @@ from snugnet.checking.frameworks.request import (
     ByOperator,
 )
 from snugnet.checking.frameworks.schema import packed, unpacked
+from snugnet.checking.frameworks.small_weights import widen_weights
 from snugnet.checking.reference import Framework
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.tflite.file import read_tflite
@@ -79,7 +80,8 @@ class TfliteFormat(Format):
     def write_for_frameworks(self, folder: Path) -> Path:
         """The frameworks run the first subgraph, so the compiled one is moved there."""
         path = folder / "reference.tflite"
-        if not (number := self.model.subgraph):
+        tensors = (tensor for graph in self._file.subgraphs for tensor in graph.tensors)
+        if not (number := self.model.subgraph) and not any(map(_is_small, tensors)):
             path.write_bytes(self._file.content)
             return path
 
@@ -97,6 +99,7 @@ class TfliteFormat(Format):
 
     def _unpacked(self) -> Any:
         model = unpacked(self._file.content)
+        widen_weights(model)
         model.metadata = None  # An offline plan of the memory would no longer fit.
         return model
 
@@ -122,6 +125,10 @@ class TfliteFormat(Format):
 
 def _indices(layers: Sequence[LayerOutput]) -> list[int]:
     return [int(layer.key) for layer in layers]
+
+
+def _is_small(tensor: FileTensor) -> bool:
+    return bool(tensor.palette or tensor.blocks) or tensor.type in ("int2", "int4", "uint4")
 
 
 def _is_quantized(tensor: FileTensor) -> bool:

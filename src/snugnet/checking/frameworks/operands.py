@@ -1,6 +1,7 @@
 """The tensors of a .tflite operator, with their values as stored and as real numbers."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,7 @@ class Operand:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(type_name(self.tensor).replace("int4", "int8"))
+        return np.dtype(re.sub("int[24]$", "int8", type_name(self.tensor)))
 
     @property
     def is_quantized(self) -> bool:
@@ -47,8 +48,10 @@ class Operand:
             return self.values
         assert self.content is not None
         values = np.frombuffer(self.content.tobytes(), self.dtype)
-        if type_name(self.tensor) == "int4":
-            values = np.stack([values << 4 >> 4, values >> 4], axis=1).ravel()
+        if (name := type_name(self.tensor)) != self.dtype.name:
+            bits = int(name[-1])
+            fields = [values << (8 - bits - low) >> (8 - bits) for low in range(0, 8, bits)]
+            values = np.stack(fields, axis=1).ravel()
         return values[: math.prod(self.shape)].reshape(self.shape)
 
     def real(self) -> NDArray[Any]:

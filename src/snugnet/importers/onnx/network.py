@@ -89,9 +89,8 @@ class Network(GraphBuilder):
         check_size("its result", tuple(shape), value.dtype)
         if value.data is not None:
             steps = None if value.steps is None else value.steps.reshape(shape)
-            return replace(
-                Value.of(self.reshape(value.stored, shape)), dtype=value.dtype, steps=steps
-            )
+            stored = self.reshape(value.stored, shape)
+            return replace(value, stored=stored, axes=tuple(range(len(shape))), steps=steps)
         if value.shape == tuple(shape):
             return value
         if np.prod(shape) != value.count:

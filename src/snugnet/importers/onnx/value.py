@@ -28,6 +28,8 @@ class Value:
     dtype: np.dtype[Any]
     steps: NDArray[np.float32] | None = field(default=None, repr=False)
     """For a dequantized constant: the scale of each element."""
+    is_packed: bool = False
+    """For a constant: whether the file holds it in few bits, or as indices into a palette."""
 
     @staticmethod
     def of(tensor: Tensor, axes: Axes | None = None) -> "Value":
@@ -82,7 +84,8 @@ class Value:
         if self.data is None:
             return replace(self, axes=tuple(order.index(axis) for axis in self.axes))
         steps = None if self.steps is None else self.steps.transpose(order)
-        return Value.constant(self.data.transpose(order), self.name, steps)
+        moved = Value.constant(self.data.transpose(order), self.name, steps)
+        return replace(moved, is_packed=self.is_packed)
 
     def with_last(self, *axes: int) -> Axes:
         """The stored order, with these axes moved to its end."""

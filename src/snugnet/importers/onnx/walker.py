@@ -25,6 +25,7 @@ from snugnet.importers.onnx.rules import NEVER_STATIC, NEWEST_OPSET, OLDEST_OPSE
 from snugnet.importers.onnx.scope import Item, OnnxScope, domain_of
 from snugnet.importers.onnx.spans import ordered_extents, reduced_extents
 from snugnet.importers.onnx.value import Value
+from snugnet.importers.onnx.weights import as_packed, keeps_packing
 from snugnet.importers.refusals import MalformedError, NotSupportedError, check_size
 from snugnet.support import limits
 from snugnet.support.text import printable
@@ -124,7 +125,7 @@ class Walker:
             data = result.data if isinstance(result, Value) else None
             if data is not None and not any(np.may_share_memory(data, other) for other in given):
                 self.growth.add_folded(data.nbytes)
-        return list(results)
+        return [as_packed(each) for each in results] if keeps_packing(op) else list(results)
 
     def expand(self, op: OnnxOp) -> list[Item | None]:
         """Import a node through the function body that the standard gives."""

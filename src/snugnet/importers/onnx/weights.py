@@ -1,5 +1,6 @@
 """Constant weights in the form that a `Convolution` takes: as small as the file allows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,31 @@ from numpy.typing import NDArray
 
 from snugnet.graph.tensor import ElementType, Quantization, Tensor
 from snugnet.importers.onnx.network import Network
+from snugnet.importers.onnx.operation import OnnxOp
+from snugnet.importers.onnx.scope import Item
 from snugnet.importers.onnx.types import FLOAT, INT8, INT16, INT32, INT64
 from snugnet.importers.onnx.value import Value
 from snugnet.numerics.fixed_point import INT32_MAX
 from snugnet.numerics.integer_filter import sum_range
+from snugnet.numerics.weight_codes import BlockScales
 from snugnet.ops.compose.layers import LinearLayer
+
+_NARROW_TYPES = ("int4", "uint4", "int2", "uint2")
+_SHORTEST_BLOCK = 8
+
+
+def keeps_packing(op: OnnxOp) -> bool:
+    """Whether a node's constant results come from small ones, and so may be packed again."""
+    values = [item for item in op.items if isinstance(item, Value)]
+    if op.node.op_type in ("Gather", "GatherElements") and values[0].count < values[1].count:
+        return True
+    return any(value.is_packed or value.dtype.name in _NARROW_TYPES for value in values)
+
+
+def as_packed(item: Item | None) -> Item | None:
+    if isinstance(item, Value) and item.data is not None:
+        return replace(item, is_packed=True)
+    return item
 
 
 def constant_layer(
@@ -28,12 +49,32 @@ def constant_layer(
     if whole and result and result.quantization and source.stored.dtype == result.dtype:
         sums = _integer_bias(source.stored, whole, offsets, result.quantization)
         if sums is not None:
-            return LinearLayer(whole, sums, result), source
+            return LinearLayer(whole, sums, result, has_packed_weights=weights.is_packed), source
 
-    if whole is None or whole.dtype != INT8:
-        whole = _tensor(weights.name, weights.data)
-    layer = LinearLayer(whole, _tensor("bias", offsets.astype(FLOAT)), may_halve_weights=True)
+    whole, blocks = for_floats(weights)
+    layer = LinearLayer(
+        whole,
+        _tensor("bias", offsets.astype(FLOAT)),
+        has_packed_weights=weights.is_packed or blocks is not None,
+        may_halve_weights=True,
+        block_scales=blocks,
+    )
     return layer, net.plain(source)
+
+
+def for_floats(weights: Value) -> tuple[Tensor, BlockScales | None]:
+    """Bytes with a scale for each row, or else floats, with the scales of any blocks in a row."""
+    assert weights.data is not None
+    if (whole := as_integers(weights)) and whole.dtype == INT8:
+        return whole, None
+
+    real = _tensor(weights.name, weights.data)
+    if weights.steps is None or whole:
+        return real, None
+    steps = weights.steps.reshape(len(weights.steps), -1)
+    changes = np.flatnonzero((steps[:, 1:] != steps[:, :-1]).any(axis=0)) + 1
+    size = int(np.gcd.reduce(changes)) or steps.shape[1]
+    return real, BlockScales(size, steps[:, ::size].copy()) if size >= _SHORTEST_BLOCK else None
 
 
 def _tensor(name: str, data: NDArray[Any], coding: Quantization | None = None) -> Tensor:

@@ -3,6 +3,7 @@
 import inspect
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ from snugnet.importers.tflite.records import (
     FileTensor,
     TfliteFile,
 )
+from snugnet.importers.tflite.small_forms import COMPRESSION_METADATA, read_blocks, read_palettes
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.support import limits
 from snugnet.support.errors import InputError
@@ -35,8 +37,6 @@ _T = TypeVar("_T")
 _IDENTIFIER = b"TFL3"
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_SLOT = 10
-_COMPRESSION_METADATA = "COMPRESSION_METADATA"
-_COMPRESSED = f"weights that its {_COMPRESSION_METADATA} describes"
 _OFFSET_BYTES = 4
 _REREADS = 16
 """How often a byte may be read on average. Writers share equal strings and vectors."""
@@ -90,8 +90,16 @@ class _Reader:
         self._buffers = self._each(model.BuffersLength(), model.Buffers, self._buffer)
         self._names = self._each(model.OperatorCodesLength(), model.OperatorCodes, self._name)
 
+        metadata = dict(self._each(model.MetadataLength(), model.Metadata, self._metadata))
+        self._palettes = {}
+        if COMPRESSION_METADATA in metadata:
+            compression = self._buffers[metadata[COMPRESSION_METADATA]] or memoryview(b"")
+            self._palettes = read_palettes(compression, self._buffers)
+
     def subgraphs(self) -> tuple[FileSubgraph, ...]:
-        subgraphs = tuple(map(self._subgraph, self._graphs))
+        subgraphs = tuple(self._subgraph(n, graph) for n, graph in enumerate(self._graphs))
+        if self._palettes:
+            raise DamageError(f"its {COMPRESSION_METADATA} names a tensor that it does not have")
         unpacked = sum(tensor.unpacked_bytes for graph in subgraphs for tensor in graph.tensors)
         limits.CONSTANT_BYTES.check(unpacked, "unpacked, its constants take")
         return subgraphs
@@ -102,12 +110,10 @@ class _Reader:
 
     def unknown(self) -> tuple[str, ...]:
         """What the importer does not understand in the tables that have been read."""
-        names = self._each(self._model.MetadataLength(), self._model.Metadata, self._metadata_name)
-        found = [*self._unknown, *(_COMPRESSED for name in names if name == _COMPRESSION_METADATA)]
-        return tuple(dict.fromkeys(filter(None, found)))
+        return tuple(dict.fromkeys(filter(None, self._unknown)))
 
-    def _metadata_name(self, entry: Any) -> str:
-        return self._text(entry.Name())
+    def _metadata(self, entry: Any) -> tuple[str, int]:
+        return self._text(entry.Name()), entry.Buffer()
 
     def _noted(self, table: Any) -> Any:
         self._unknown.append(unknown_field(table))
@@ -171,14 +177,17 @@ class _Reader:
             self._each(table.OutputsLength(), table.Outputs, named_tensor),
         )
 
-    def _subgraph(self, graph: Any) -> FileSubgraph:
+    def _subgraph(self, number: int, graph: Any) -> FileSubgraph:
         self._noted(graph)
-        tensors = self._each(graph.TensorsLength(), graph.Tensors, self._tensor)
+        tensors = [*self._each(graph.TensorsLength(), graph.Tensors, self._tensor)]
+        for index, tensor in enumerate(tensors):
+            if palette := self._palettes.pop((number, index), None):
+                tensors[index] = replace(tensor, palette=palette)
         operators = self._each(graph.OperatorsLength(), graph.Operators, self._operator)
         inputs = self._integers(graph.InputsAsNumpy())
         outputs = self._integers(graph.OutputsAsNumpy())
 
-        used = [*inputs, *outputs]
+        used = [*inputs, *outputs, *(at for t in tensors if t.blocks for at in t.blocks.tensors)]
         for operator in operators:
             used += [index for index in operator.inputs if index != ABSENT]
             used += [*operator.outputs, *operator.intermediates]
@@ -196,6 +205,7 @@ class _Reader:
             )
 
         quantization = tensor.Quantization()
+        blocks = read_blocks(quantization)
         signature = self._integers(tensor.ShapeSignatureAsNumpy())
         return FileTensor(
             name=self._text(tensor.Name()),
@@ -208,7 +218,8 @@ class _Reader:
             sparsity=self._sparsity(tensor.Sparsity()),
             quantized_axis=quantization.QuantizedDimension() if quantization else 0,
             free_axes=frozenset(axis for axis, extent in enumerate(signature) if extent < 0),
-            unknown=unknown_field(tensor) or _unknown_quantization(quantization),
+            unknown=unknown_field(tensor) or _unknown_quantization(quantization, bool(blocks)),
+            blocks=blocks,
         )
 
     def _sparsity(self, table: Any) -> Sparsity | None:
@@ -277,8 +288,8 @@ def _union_member(union: type, code: int, table: Any) -> Any:
     return member
 
 
-def _unknown_quantization(quantization: Any) -> str | None:
-    if kind := quantization and quantization.DetailsType():
+def _unknown_quantization(quantization: Any, has_blocks: bool) -> str | None:
+    if kind := quantization and not has_blocks and quantization.DetailsType():
         return f"the quantization details {QUANTIZATION_DETAILS.get(kind, f'number {kind}')}"
     return unknown_field(quantization)
 

@@ -16,13 +16,20 @@ _EXPANDERS = {"DENSIFY": 1, "DEQUANTIZE": 1, DECODE: 2}
 def with_implied_facts(
     declared: Sequence[FileTensor], operators: Sequence[FileOperator], inputs: Sequence[int]
 ) -> tuple[FileTensor, ...]:
-    tensors = list(declared)
+    tensors = [_with_blocks(tensor, declared) for tensor in declared]
     for operator in operators:
         if operator.name == DETECTION:
             _shape_detections(tensors, operator)
         elif operator.name in _EXPANDERS and not set(operator.inputs) & set(inputs):
             _link_expansions(tensors, operator)
     return tuple(tensors)
+
+
+def _with_blocks(tensor: FileTensor, declared: Sequence[FileTensor]) -> FileTensor:
+    if tensor.blocks is None:
+        return tensor
+    parts = tuple(replace(declared[index], blocks=None) for index in tensor.blocks.tensors)
+    return replace(tensor, small_form=parts)
 
 
 def _shape_detections(tensors: list[FileTensor], operator: FileOperator) -> None:

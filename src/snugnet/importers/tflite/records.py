@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,21 @@ ABSENT = -1
 
 Place = tuple[int, int]
 """The number of a subgraph, and the index of an operator in it."""
+
+
+class FilePalette(NamedTuple):
+    """A tensor's data are indices of so many bits into these tables."""
+
+    bits: int
+    tables: memoryview
+
+
+class FileBlocks(NamedTuple):
+    """Each block of a tensor's last axis has a scale, and perhaps a zero point."""
+
+    size: int
+    tensors: tuple[int, ...]
+    """The indices of those, which are the tensor's `small_form`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +55,8 @@ class FileTensor:
     """The tensor's own name, where `name` is a signature's."""
     unknown: str | None = None
     """What the file says of it that the importer does not understand."""
+    palette: FilePalette | None = None
+    blocks: FileBlocks | None = None
 
     @property
     def unpacked_bytes(self) -> int:
@@ -47,6 +64,7 @@ class FileTensor:
         if (self.data is None and self.expander is None) or len(self.shape) > limits.RANK.most:
             return 0
         bits = int("".join(filter(str.isdigit, self.type)) or 8)
+        bits = 32 if self.blocks else bits
         size = max(math.prod(self.shape), 0) * -(-bits // 8)
         return size if size <= limits.TENSOR_BYTES.most else 0
 

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from snugnet.graph.tensor import Quantization, Tensor
 from snugnet.importers.refusals import DamageError, MalformedError, NotSupportedError, check_size
-from snugnet.importers.tflite.compressed import DECODE, decode
+from snugnet.importers.tflite.compressed import DECODE, decode, look_up
 from snugnet.importers.tflite.records import FileTensor
 from snugnet.importers.tflite.types import ANY, COMPLEX
+from snugnet.numerics.weight_codes import BlockScales
 from snugnet.support.text import quoted
 
-_ONLY_FOR_CONSTANTS = ("float16", "int4")
+_NARROW_TYPES = {"int4": ("int8", 4), "int2": ("int8", 2), "uint4": ("uint8", 4)}
+"""The type that a tensor has for each, and the bits of a stored value."""
+_ONLY_FOR_CONSTANTS = ("float16", *_NARROW_TYPES)
 _TYPES = (*ANY, *COMPLEX, *_ONLY_FOR_CONSTANTS)
 
 
@@ -24,8 +27,11 @@ class Storage:
 
     axis: int = 0
     """The one that has a scale for each position."""
+    type: str = ""
     is_packed: bool = False
-    """The values are int4, although the tensor has them as int8."""
+    """The values take fewer bits than the tensor's type."""
+    block_scales: BlockScales | None = None
+    """With these, the tensor holds the real numbers."""
     dequantized_from: Tensor | None = None
     """The constant that a DEQUANTIZE expands to this tensor."""
 
@@ -68,8 +74,8 @@ def import_tensor(source: FileTensor, name: str) -> Tensor:
     if min(source.shape, default=1) < 1:
         raise NotSupportedError(f"{shown} has the shape {[*source.shape]}; each axis needs a size")
 
-    storage = Storage(source.quantized_axis, is_packed=source.type == "int4")
-    dtype = np.dtype("int8" if storage.is_packed else source.type)
+    is_packed = source.type in _NARROW_TYPES or source.expander == DECODE or bool(source.palette)
+    storage, dtype = Storage(source.quantized_axis, source.type, is_packed), _dtype_of(source)
     check_size(shown, source.shape, dtype)
 
     try:
@@ -81,9 +87,41 @@ def import_tensor(source: FileTensor, name: str) -> Tensor:
 
     if source.expander == "DEQUANTIZE":
         (stored,) = source.small_form
-        storage = replace(storage, dequantized_from=import_tensor(stored, stored.name or name))
+        small = import_tensor(stored, stored.name or name)
+        storage = replace(storage_of(small), axis=storage.axis, dequantized_from=small)
+    elif source.blocks is not None:
+        data, scales = _in_blocks(source, data, shown)
+        storage, dtype = replace(storage, is_packed=True, block_scales=scales), data.dtype
     quantization = import_quantization(source) if dtype.kind in "iu" else None
     return _StoredTensor(name, source.shape, dtype, quantization, data, storage, alias=source.alias)
+
+
+def _dtype_of(source: FileTensor) -> np.dtype[Any]:
+    return np.dtype(_NARROW_TYPES.get(source.type, [source.type])[0])
+
+
+def _in_blocks(
+    source: FileTensor, whole: NDArray[Any] | None, shown: str
+) -> tuple[NDArray[np.float32], BlockScales]:
+    """The real numbers of a tensor with a scale for each block of its last axis."""
+    assert source.blocks is not None
+    if whole is None or whole.dtype.itemsize > 1 or whole.ndim < 2:
+        raise NotSupportedError(f"{shown} has scales by block, as only constant weights may")
+    size, length = source.blocks.size, source.shape[-1]
+    if size < 1 or length % size:
+        raise MalformedError(f"{shown} has rows of {length}, which are no blocks of {size}")
+
+    def for_each_block(part: FileTensor) -> NDArray[np.float32]:
+        values = import_tensor(part, part.name).data
+        if values is None or values.size * size != whole.size or not np.isfinite(values).all():
+            raise MalformedError(f"{quoted(part.name)} is no number for each block of {shown}")
+        return values.astype(np.float32).reshape(-1, 1)
+
+    scales, *zero_points = map(for_each_block, source.small_form)
+    steps = whole.reshape(-1, size).astype(np.float32) - sum(zero_points)
+    with np.errstate(over="ignore"):
+        reals = (steps * scales).reshape(source.shape)
+    return reals, BlockScales(size, scales.reshape(len(whole), -1))
 
 
 def _values(source: FileTensor, dtype: np.dtype[Any], shown: str) -> NDArray[Any] | None:
@@ -98,15 +136,21 @@ def _values(source: FileTensor, dtype: np.dtype[Any], shown: str) -> NDArray[Any
 
     if source.data is None:
         return None
+    if source.palette is not None:
+        axis = source.quantized_axis if len(source.scales) > 1 else None
+        return look_up(source.data, source.palette, axis, source.shape, dtype)
+
     content, count = source.data, math.prod(source.shape)
     values = np.frombuffer(content, dtype, len(content) // dtype.itemsize)
-    if source.type == "int4":
-        values = np.stack([values << 4 >> 4, values >> 4], axis=1).ravel()
+    _, bits = _NARROW_TYPES.get(source.type, (dtype, 8 * dtype.itemsize))
+    if bits < 8:
+        fields = [values << left >> (8 - bits) for left in range(8 - bits, -1, -bits)]
+        values = np.stack(fields, axis=1).ravel()
 
     if source.sparsity is not None:
         return source.sparsity.expand(values, source.shape)
     if len(values) < count:
-        size = -(-count // 2) if source.type == "int4" else count * dtype.itemsize
+        size = -(-count * bits // 8)
         raise DamageError(f"{shown} needs {size:,} bytes, but has {len(content):,}")
     return values[:count].reshape(source.shape)
 
@@ -122,7 +166,7 @@ def import_quantization(source: FileTensor) -> Quantization | None:
 
 def _check_coding(source: FileTensor, zero_points: NDArray[np.int64]) -> None:
     """Even where no operator uses them, they reach the header, or pad."""
-    scales, stored = source.scales, np.iinfo(source.type.replace("int4", "int8"))
+    scales, stored = source.scales, np.iinfo(_dtype_of(source))
     if len(faulty := scales[~(np.isfinite(scales) & (scales >= 0))]):
         raise MalformedError(f"{quoted(source.name)} has the scale {faulty[0]}")
     if len(outside := zero_points[(zero_points < stored.min) | (zero_points > stored.max)]):

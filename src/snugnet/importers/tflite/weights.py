@@ -35,6 +35,10 @@ def read_weights(op: TfliteOp, channel_axis: int, *, is_matrix: bool = False) ->
     """Input 1, still quantized if a DEQUANTIZE expands it. Input 0 is what it multiplies."""
     source, weights = op.input(0), op.input(1)
     name = quoted(weights.name)
+    if storage_of(weights).block_scales and not storage_of(weights).dequantized_from:
+        if not source.is_float:
+            raise NotSupportedError(f"{name} has scales by block, which need float32 inputs")
+        op.depart(QUANTIZES_INPUTS)
     if weights.dtype.name not in _WEIGHT_TYPES[source.dtype.name]:
         raise NotSupportedError(f"{weights.dtype} weights on {source.dtype} are not supported")
     if weights.is_float:
@@ -109,9 +113,16 @@ def read_layer(op: TfliteOp, weights: Tensor, bias: Tensor | None) -> LinearLaye
             op.depart(f"Micro reads the {bias.dtype} bias as int64")
         bias = _in_steps_of_sums(op, weights, bias)
 
-    is_wide, is_packed = _has_wide_sums(op, bias), storage_of(weights).is_packed
+    stored = storage_of(op.input(1))
     layer = LinearLayer(
-        weights, bias, op.output, op.clamp(), is_wide, is_packed, may_halve_weights=True
+        weights,
+        bias,
+        op.output,
+        op.clamp(),
+        _has_wide_sums(op, bias),
+        stored.is_packed,
+        may_halve_weights=True,
+        block_scales=stored.block_scales,
     )
     if op.output.dtype.name == "uint8" and not layer.is_constant:
         raise NotSupportedError("uint8 weights and their bias must be constant")
@@ -121,11 +132,19 @@ def read_layer(op: TfliteOp, weights: Tensor, bias: Tensor | None) -> LinearLaye
 def _has_wide_sums(op: TfliteOp, bias: Tensor | None) -> bool:
     """Whether the reference kernel's accumulator has 64 bits."""
     if op.output.dtype.name != "int16":
-        return op.output.dtype.name == "uint8" and op.name == "FULLY_CONNECTED"
+        return op.name == "FULLY_CONNECTED" and _only_litert_has(op.input(1), op.output)
     if bias is not None:
         return bias.dtype.name != "int32"
     is_heeded = op.name in ("CONV_2D", "FULLY_CONNECTED")
     return not (is_heeded and op.options.get("QuantizedBiasType") == TensorType.INT32)
+
+
+def _only_litert_has(matrix: Tensor, output: Tensor) -> bool:
+    """Whether Micro lacks a dense layer on bytes. LiteRT rounds its sums once."""
+    if output.dtype.name != "int8" or matrix.quantization is None:
+        return output.dtype.name == "uint8"
+    stored, has_one_scale = storage_of(matrix).type, len(matrix.quantization.scales) == 1
+    return stored == "int2" or (stored == "int4" and not has_one_scale)
 
 
 def _in_steps_of_sums(op: TfliteOp, weights: Tensor, bias: Tensor) -> Tensor:

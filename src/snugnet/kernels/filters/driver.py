@@ -120,7 +120,7 @@ def tiled(micro: FilterMicroKernel) -> RowKernel:
         rows = max(frame.counts)
         bound = micro.for_call(tile_call(frame, together(rows) * micro.problem.width))
         bound.prepare(frame.builder, scratch_bytes(rows))
-        _write_tiles(frame, bound)
+        write_tiles(frame, bound)
 
     return RowKernel(
         micro.name,
@@ -145,7 +145,7 @@ def _tiles(micro: FilterMicroKernel) -> list[TileRun]:
     return [micro.flat_tile(pixels, repeats) for repeats, pixels in sizes]
 
 
-def _write_tiles(frame: RowFrame, micro: FilterMicroKernel) -> None:
+def write_tiles(frame: RowFrame, micro: FilterMicroKernel) -> None:
     rows = frame.tap_table(0)
     if micro.is_flat:
         write_tile = partial(write_flat_tile, frame, micro, rows)

@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,23 @@ class GemmMicroKernel(FilterMicroKernel):
     layout overrides the methods of im2col too.
     """
 
-    unrolls_edges = False
+    unrolls_edges, takes_expanded_weights = False, True
     panel_alignment = constant_alignment = 1
     """Beyond what their types need."""
     group: Expr
     """The group that `multiply` is called for."""
+    expanded: Mapping[str, Expr] = {}
+    """The array of `pack` that the caller keeps in scratch. It then sets `group` too."""
+
+    @cached_property
+    def weights(self) -> NDArray[Any]:
+        """Less their zero point. By putting marks here, a caller learns where `pack` puts each."""
+        return self.problem.filter.integer.weights
+
+    @property
+    def weight_bytes(self) -> NDArray[np.int8]:
+        constants = self.problem.filter.integer
+        return self.weights if constants.has_byte_weights else constants.weight_bytes
 
     @abstractmethod
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
@@ -72,33 +85,47 @@ class GemmMicroKernel(FilterMicroKernel):
 
     def cycles(self, tile: TileRun) -> float:
         gathering = 0 if self.reads_in_place else self.gather_cycles(tile)
-        return self.problem.groups * (gathering + self.multiply_cycles(tile.pixels))
+        groups, multiplying = self.problem.groups, self.multiply_cycles(tile.pixels)
+        return gathering * (1 if self._keeps_panel else groups) + groups * multiplying
+
+    @property
+    def _keeps_panel(self) -> bool:
+        """Whether a call has one tile, whose panel serves all groups."""
+        return self.problem.shares_inputs and self.is_flat and self.call.pixels == self.tile_pixels
+
+    def pack_groups(self) -> dict[str, NDArray[Any]]:
+        """The arrays of `pack`, with a row for each group."""
+        groups = [self.pack(self.problem.channels_of(n)) for n in range(self.problem.groups)]
+        return {name: np.stack([group[name].ravel() for group in groups]) for name in groups[0]}
 
     def prepare(self, b: Builder, scratch_bytes: int) -> None:
-        groups = [self.pack(self.problem.channels_of(n)) for n in range(self.problem.groups)]
-        self._packed = [
-            b.constant(
-                name, np.stack([group[name].ravel() for group in groups]), self.constant_alignment
-            )
-            for name in groups[0]
-        ]
+        self._packed = {
+            name: None if name in self.expanded else b.constant(name, rows, self.constant_alignment)
+            for name, rows in self.pack_groups().items()
+        }
         if scratch_bytes:
             elements = scratch_bytes // self.panel_type.bytes
             self._panel = b.scratch("panel", self.panel_type, (elements,), self.panel_alignment)
 
     def write_tile(self, tile: TileRun, site: TileSite) -> None:
         b, problem = site.builder, self.problem
-        with b.serial("group", problem.groups) as group:
-            self.group = group
-            inputs = replace(site, row_offset=site.row_offset + group * problem.depth)
+        groups = nullcontext(self.group) if self.expanded else b.serial("group", problem.groups)
+        with groups as group:
+            self.group, inputs = group, site
+            if not problem.shares_inputs:
+                inputs = replace(site, row_offset=site.row_offset + group * problem.depth)
             if self.reads_in_place:
                 panel = inputs.inputs(0)
             else:
                 panel = self._panel.data
-                self.gather(tile, inputs, panel)
+                with b.when(group.equals(0)) if self._keeps_panel else nullcontext():
+                    self.gather(tile, inputs, panel)
 
             output = site.output.advanced(group * problem.group_channels)
-            packed = (constant.address((group, 0)) for constant in self._packed)
+            packed = (
+                self.expanded[name] if rows is None else rows.address((group, 0))
+                for name, rows in self._packed.items()
+            )
             self.multiply(b, tile.pixels, output, panel, *packed)
 
 

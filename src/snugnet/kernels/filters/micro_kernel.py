@@ -11,7 +11,7 @@ from snugnet.ir.expr import Operand
 from snugnet.ir.function import Function
 from snugnet.kernels.copying import WORD_BYTES
 from snugnet.kernels.filters.problem import FilterProblem
-from snugnet.kernels.kernel import WHOLE, Part
+from snugnet.kernels.kernel import WHOLE, Part, require
 from snugnet.kernels.tiling import TileRun, runs_by_padding, runs_by_size, tile_sizes
 
 
@@ -88,8 +88,10 @@ class FilterMicroKernel(ABC):
     """Whether it takes no scratch, and packs a filter of one column as it does one of one row."""
     saved_bytes: int = 0
     """The constants' bytes that it saves, at some cost in cycles."""
+    takes_expanded_weights: bool = False
 
     def __init__(self, problem: FilterProblem) -> None:
+        require(self.takes_expanded_weights or not problem.is_expanded, "its weights are codes")
         self.problem = problem
         self.call = TileCall(problem.width)
 

@@ -13,6 +13,10 @@ from snugnet.numerics.filter import Filter
 from snugnet.numerics.integer_filter import IntegerFilter
 from snugnet.ops.linear.convolution import FlashPrice
 
+_IMAGE_CHANNELS, _SMALL_PATCH = 4, 32
+_EARLY_DENSITY, _LATE_DENSITY = 0.7, 0.55
+"""After a ReLU. The first layers of a network have small patches, and fewer zeros."""
+
 
 @dataclass(frozen=True, eq=False)
 class FilterProblem:
@@ -31,6 +35,10 @@ class FilterProblem:
     """The output rows of the whole layer."""
     row_dilation: int = 1
     price: FlashPrice = FlashPrice()
+    is_expanded: bool = False
+    """The weights are written to scratch, a group at a time. Each must be a byte of its own."""
+    shares_inputs: bool = False
+    """The groups are only parts of the output channels, which all read the same inputs."""
 
     @property
     def channels(self) -> int:
@@ -60,7 +68,7 @@ class FilterProblem:
 
     @property
     def input_channels(self) -> int:
-        return self.groups * self.depth
+        return self.depth if self.shares_inputs else self.groups * self.depth
 
     @property
     def width(self) -> int:
@@ -81,6 +89,13 @@ class FilterProblem:
         return self.filter.source.zero_point
 
     @property
+    def density(self) -> float:
+        """A guess at the share of inputs that are not zero. Zero is the least that a ReLU gives."""
+        if self.padding != self.input_type.limits[0] or self.depth <= _IMAGE_CHANNELS:
+            return 1.0
+        return _EARLY_DENSITY if self.patch <= _SMALL_PATCH else _LATE_DENSITY
+
+    @property
     def step(self) -> int:
         """The input columns from one pixel to the next, which in rows of one pixel lies below."""
         return self.columns.stride if self.width > 1 else self.row_stride * self.input_width
@@ -99,7 +114,8 @@ class FilterProblem:
     @property
     def has_contiguous_patches(self) -> bool:
         """Whether each pixel's inputs lie end to end, so that they need no im2col."""
-        is_one_run = self.columns.size == 1 or (self.columns.dilation == 1 and self.groups == 1)
+        is_ungrouped = self.depth == self.input_channels
+        is_one_run = self.columns.size == 1 or (self.columns.dilation == 1 and is_ungrouped)
         return self.taps_y == 1 and is_one_run and not self.columns.is_padded
 
     @property
@@ -141,7 +157,7 @@ class FilterProblem:
         require(self.output_type == self.input_type, "its results are raw accumulators")
 
     def require_unpacked_weights(self) -> None:
-        require(not self.filter.has_packed_weights, "its weights are int4")
+        require(not self.filter.has_nibbles, "its weights are int4")
 
     def require_float(self) -> None:
         require(self.filter.is_float, "its inputs and outputs are not float32")

@@ -90,7 +90,7 @@ def weight_form(problem: FilterProblem) -> FpuWeights:
         return Singles() if numbers.weights.dtype == np.float32 else Halves()
 
     least, greatest = int(numbers.unscaled_weights.min()), int(numbers.unscaled_weights.max())
-    bits = 4 if numbers.has_packed_weights else 8
+    bits = 4 if numbers.has_nibbles else 8
     half = 1 << (bits - 1)
     return Fields(bits, min(least + half, 0) + max(greatest - half + 1, 0), 8 // bits)
 

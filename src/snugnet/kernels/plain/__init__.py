@@ -12,6 +12,7 @@ from snugnet.kernels.kernel import require
 from snugnet.kernels.maps.direct import ScalarMap
 from snugnet.kernels.move import move_kernel
 from snugnet.kernels.plain.bilinear import bilinear_kernel
+from snugnet.kernels.plain.coded_matmul import CodedMatmul, LeanCodedMatmul
 from snugnet.kernels.plain.depthwise import PlainDepthwise
 from snugnet.kernels.plain.fold import UnrolledFold
 from snugnet.kernels.plain.lines import UnrolledLines
@@ -41,6 +42,7 @@ def plain_c(without_gemm: Collection[DType] = ()) -> KernelSet:
         },
         depthwise=[faster_of(PlainDepthwise, LoopedDepthwise)],
         matmul=[partial(gemm, PlainMatmul), partial(gemm, LeanPlainMatmul)],
+        coded=[CodedMatmul, LeanCodedMatmul],
         matvec=[PlainMatvec],
         map=[TableMap, LinearAdd, ShortProduct, ScalarMap],
         product=[PlainProduct],

@@ -37,7 +37,7 @@ class PlainMatmul(GemmMicroKernel):
         self._block = -(-problem.group_channels // self._blocks)
         if self._form.record_type == INT64:
             self.most_pixels = 1  # Each accumulator takes two registers.
-        self._is_packed = problem.filter.has_packed_weights
+        self._is_packed = problem.filter.has_nibbles
         if self._is_packed and self._block % 2:
             self._block = 2
             self._blocks = -(-problem.group_channels // self._block)
@@ -58,6 +58,8 @@ class PlainMatmul(GemmMicroKernel):
         They read the weights that follow. Int4 fills the block with zeros, to keep bytes whole.
         """
         weights, records = self._all_groups
+        if self.problem.is_expanded:
+            weights = (self.weights + np.int32(self._form.weight_zero_point)).astype(weights.dtype)
         matrix = weights[channels].reshape(self.problem.group_channels, -1)
         missing = -len(matrix) % self._block
         filling = ((0, missing), (0, 0))

@@ -49,7 +49,7 @@ def _dense_kernel(core: Core, node: Node) -> RowKernel | None:
     numbers, weights = problem.filter, problem.filter.weights
     is_dense = problem.has_contiguous_patches and problem.patch == node.inputs[0].row_elements
     require(is_dense, "it is not a dense layer")
-    is_int8 = weights.dtype == np.int8 and not weights.zero_point and not numbers.has_packed_weights
+    is_int8 = weights.dtype == np.int8 and not weights.zero_point and not numbers.is_narrow
     rounds_as_a_gate = numbers.has_wide_sums == node.reads("int16")
     require(is_int8 and rounds_as_a_gate, "its weights or its sums are of another type")
 

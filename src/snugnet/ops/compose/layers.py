@@ -15,6 +15,7 @@ from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.numerics.activation import Clamp
 from snugnet.numerics.stored_weights import halved
+from snugnet.numerics.weight_codes import BlockScales
 from snugnet.ops.compose.movement import depth_to_space, slice_axes
 from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.linear.general_convolution import Correlation
@@ -35,6 +36,7 @@ class LinearLayer:
     has_packed_weights: bool = False
     may_halve_weights: bool = False
     """Float weights are stored as float16 if that loses nothing."""
+    block_scales: BlockScales | None = None
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -63,6 +65,7 @@ def convolve(g: GraphBuilder, layer: LinearLayer, x: Tensor, windows: Sequence[W
         columns,
         layer.has_wide_sums,
         layer.has_packed_weights,
+        block_scales=layer.block_scales,
         clamp=layer.clamp,
     )
     return g.add(tuned, x, like=layer.like)

@@ -37,6 +37,8 @@ class Affine(Elementwise, Clamping):
             next(operands) if term is None else np.array([term], np.float32)
             for term in (self.factor, self.offset)
         )
+        if earlier.has_packed_weights and earlier.weights.is_float and np.any(factors != 1):
+            return None  # The products would no longer be the few values that their codes name.
         try:
             with np.errstate(over="raise", invalid="raise"):
                 weights = _scaled(earlier.weights, factors)

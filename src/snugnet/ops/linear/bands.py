@@ -140,6 +140,9 @@ def _of_dense_layer(node: Node) -> BandedDense | None:
     if layer.groups(node) > 1 or layer.shares_weights or weights.data is None:
         return None
 
+    if layer.filter(node).codes and not layer.filter(node).has_nibbles:
+        return None
+
     is_used = weights.data.reshape(weights.shape[0], -1) != weights.zero_point
     bands = _worthwhile(is_used, weights.dtype.itemsize / (2 if layer.has_packed_weights else 1))
     if bands is None or layer.needs_partial_sums(node):

@@ -22,6 +22,7 @@ from snugnet.numerics.activation import Clamping
 from snugnet.numerics.filter import Filter
 from snugnet.numerics.filter_arithmetic import arithmetic_of, requantizer
 from snugnet.numerics.summation import LONGEST_PLAIN_PRODUCT, Total
+from snugnet.numerics.weight_codes import BlockScales
 from snugnet.ops.movement.pad import Pad
 from snugnet.ops.movement.space_batch import Margins, SpaceToBatch
 from snugnet.ops.movement.transpose import Transpose
@@ -53,7 +54,8 @@ class Convolution(Clamping):
     columns: Window = Window()
     has_wide_sums: bool = False
     has_packed_weights: bool = False
-    """`Filter` explains these two."""
+    block_scales: BlockScales | None = None
+    """`Filter` explains these three."""
     shares_weights: bool = False
     """Whether another layer has equal weights."""
     price: FlashPrice = FlashPrice()
@@ -92,6 +94,7 @@ class Convolution(Clamping):
                 self.clamp,
                 self.has_wide_sums,
                 self.has_packed_weights,
+                self.block_scales,
                 self.shares_weights,
             )
         return _FILTERS[node]
@@ -169,7 +172,7 @@ class Convolution(Clamping):
         is_dense = self.rows == self.columns == Window() and self.groups(node) == 1
         if not (is_dense and isinstance(transpose, Transpose) and transpose.order[0] == 0):
             return None
-        if source.shape[3] * transposed.shape[0] != transposed.count:
+        if source.shape[3] * transposed.shape[0] != transposed.count or self.block_scales:
             return None
 
         assert self.weights.data is not None
@@ -210,7 +213,7 @@ class Convolution(Clamping):
             return None
         if depth % length or self.weights.dtype not in (source.dtype, np.float16):
             return None
-        if self.has_packed_weights or self.needs_partial_sums(node):
+        if self.filter(node).is_narrow or self.needs_partial_sums(node):
             return None
 
         numbers, shape = self.filter(node), (-1, depth // length, length)

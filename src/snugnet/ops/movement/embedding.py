@@ -1,4 +1,4 @@
-"""Looking up float rows in a constant table that stays quantized or float16."""
+"""Looking up float rows in a constant table that stays quantized, coded or float16."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir.types import FLOAT32
 from snugnet.numerics.filter_arithmetic import factor_reader
 from snugnet.numerics.stored_weights import store_weights
+from snugnet.numerics.weight_codes import BlockScales
 from snugnet.ops.movement.gather import nearest_inside
 
 
@@ -19,6 +20,7 @@ class Embedding(Operator):
 
     table: Tensor
     is_packed: bool = False
+    block_scales: BlockScales | None = None
 
     def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
         return (inputs[0].count, self.table.shape[1])
@@ -26,7 +28,7 @@ class Embedding(Operator):
     def define(self, node: Node, site: Site) -> Element:
         assert self.table.data is not None
         b, (pick,) = site.builder, site.index
-        stored = store_weights(b, self.table.data, self.is_packed)
+        stored = store_weights(b, self.table.data, self.is_packed, self.block_scales)
         real = factor_reader(b, self.table, FLOAT32)
         row = nearest_inside(b, site.whole(0)[pick], self.table.shape[0])
         return lambda element: real(stored[row, element], row)

@@ -50,6 +50,7 @@ def host_target(cpu: Cpu | None = None, threads: int = 1) -> Target:
         fft=[partial(vector_fft, cpu)],
         lanes_for=cpu.lanes_for,
         cached_bytes=1 << 16,
+        widens_weights=True,
         # C compilers vectorize the portable kernel's integer dot product.
         fallback=plain_c(without_gemm=[INT8, UINT8]),
     )

@@ -41,8 +41,6 @@ class RiscvMatmul(GemmMicroKernel):
     def __init__(self, problem: FilterProblem) -> None:
         super().__init__(problem)
         self._constants = problem.require_bytes(INT8, INT16)
-        if problem.filter.has_packed_weights:
-            require(problem.filter.has_nibbles, "its int4 weights have a zero point")
         require(problem.rows * problem.width > 1, "the dense kernel is faster for one pixel")
         self._lanes, self._scales = densest_lanes(self._constants, problem.output_type)
 
@@ -75,7 +73,7 @@ class RiscvMatmul(GemmMicroKernel):
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
         constants, problem = self._constants, self.problem
         weights = np.zeros((problem.group_channels, self._inputs), np.int8)
-        weights[:, : problem.patch] = constants.weight_bytes[channels].reshape(len(weights), -1)
+        weights[:, : problem.patch] = self.weight_bytes[channels].reshape(len(weights), -1)
         if self._has_zero_points:
             assert constants.weight_zero_points is not None
             weights[:, problem.patch] = constants.weight_zero_points[channels]

@@ -18,7 +18,7 @@ from snugnet.kernels.kernel import Declined
 from snugnet.kernels.tiling import each_block
 from snugnet.numerics.filter_arithmetic import requantizer
 from snugnet.targets.riscv.assembler import RiscvRoutine
-from snugnet.targets.riscv.matvec import RiscvMatvec, density_of, shared_excess
+from snugnet.targets.riscv.matvec import RiscvMatvec, shared_excess
 from snugnet.targets.riscv.quads import HEADROOM, QUAD
 from snugnet.targets.riscv.requantize import (
     ChannelScales,
@@ -53,11 +53,11 @@ class RiscvDense(GemmMicroKernel):
 
     def multiply_cycles(self, pixels: int) -> float:
         per_result = _INSTRUCTIONS_PER_RESULT if self._scales else _INSTRUCTIONS_IN_C
-        products = self._matvec.cycles(density_of(self.problem))
+        products = self._matvec.cycles(self.problem.density)
         return products + self.problem.group_channels * per_result
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
-        matrix = self._constants.weight_bytes[channels].reshape(self.problem.group_channels, -1)
+        matrix = self.weight_bytes[channels].reshape(self.problem.group_channels, -1)
         return {"weights": self._matvec.pack(matrix).view("<u4")}
 
     def prepare(self, b: Builder, scratch_bytes: int) -> None:

@@ -10,7 +10,6 @@ from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT8, INT16, INT32, UINT8, UINT32, Pointer
 from snugnet.kernels.filters.matvec import MatvecMicroKernel, MatvecProblem
-from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import require
 from snugnet.kernels.tiling import each_block, full_and_rest
 from snugnet.numerics.integer_filter import IntegerFilter
@@ -29,17 +28,7 @@ from snugnet.targets.riscv.quads import (
 _UNROLL, _SMALL_MATRIX = 4, 256
 _LONGEST_RUN = 256
 """So many products of an int8 weight and an input less its zero point fit a quad's sums."""
-_IMAGE_CHANNELS, _SMALL_PATCH = 4, 32
-_EARLY_DENSITY, _LATE_DENSITY = 0.7, 0.55
-"""After a ReLU. The first layers of a network have small patches, and fewer zeros."""
 _INSTRUCTIONS_PER_CALL, _INSTRUCTIONS_PER_SUM = 50, 9
-
-
-def density_of(problem: FilterProblem) -> float:
-    """A guess at the share of inputs that are not zero. Zero is the least that a ReLU gives."""
-    if problem.padding != problem.input_type.limits[0] or problem.depth <= _IMAGE_CHANNELS:
-        return 1.0
-    return _EARLY_DENSITY if problem.patch <= _SMALL_PATCH else _LATE_DENSITY
 
 
 def shared_excess(constants: IntegerFilter) -> int:

@@ -22,7 +22,7 @@ from snugnet.kernels.kernel import require
 from snugnet.kernels.tiling import TileRun, full_and_rest, pixel_runs
 from snugnet.support.text import counted
 from snugnet.targets.riscv.assembler import STACK, RiscvRegister, RiscvRoutine
-from snugnet.targets.riscv.matvec import density_of, shared_excess
+from snugnet.targets.riscv.matvec import shared_excess
 from snugnet.targets.riscv.quads import (
     HEADROOM,
     QUAD,
@@ -116,7 +116,7 @@ class SparseMatmul(FilterMicroKernel):
         per_result = _INSTRUCTIONS_PER_RESULT + self._scales.requantizer.instructions
         for count, block in self._blocks:
             for run in self._runs:
-                per_row = block.quads.instructions(self._length(run), density_of(problem))
+                per_row = block.quads.instructions(self._length(run), problem.density)
                 per_pixel = problem.taps_y * (per_row + _INSTRUCTIONS_PER_ROW)
                 per_pixel += block.quads.channels * per_result + _INSTRUCTIONS_PER_PIXEL
                 total += count * (self._pixels(run, tile) * per_pixel + _INSTRUCTIONS_PER_CALL)

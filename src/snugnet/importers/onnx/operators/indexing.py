@@ -14,6 +14,7 @@ from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import OnnxOp, OnnxRule, integers
 from snugnet.importers.onnx.types import BOOL, FLOAT, INT64
 from snugnet.importers.onnx.value import Value
+from snugnet.importers.onnx.weights import for_floats
 from snugnet.importers.refusals import MalformedError
 from snugnet.ir import Expr
 from snugnet.ir.expr import binary, const, select
@@ -21,6 +22,7 @@ from snugnet.ops.compose.indexing import gather_along, gather_points, scatter_po
 from snugnet.ops.compose.spectra import frames_at, gathered_frames
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.movement.dynamic_slice import ReplaceSlice
+from snugnet.ops.movement.embedding import Embedding
 from snugnet.ops.movement.gather import GatherElements
 from snugnet.ops.movement.scatter import Merge, ScatterElements, overwrite
 
@@ -50,6 +52,13 @@ def gather(op: OnnxOp) -> Value:
         if positions == list(run):
             return net.reshaped(sliced(net, source, {axis: run}), op.shape)
         return net.reshaped(remapped(net, source, {axis: positions}), op.shape)
+
+    if source.is_packed and source.is_float and axis == 0 and not (op.coding and source.coded()):
+        table, blocks = for_floats(
+            net.reshaped(source, (source.shape[0], math.prod(source.shape[1:])))
+        )
+        picks = net.reshape(net.numbers(indices), (indices.count,))
+        return net.reshaped(Value.of(net.add(Embedding(table, True, blocks), picks)), op.shape)
 
     # A quantized embedding table stays int8.
     source = source.coded() or source

@@ -10,7 +10,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.importers.tflite.compressed import DECODE
 from snugnet.importers.tflite.operation import Rule, TfliteOp
-from snugnet.importers.tflite.tensors import real_values
+from snugnet.importers.tflite.tensors import real_values, storage_of
 from snugnet.importers.tflite.types import ANY, FLOAT, QUANTIZED, REALS, SIGNED
 from snugnet.ir.types import DType
 from snugnet.ops.elementwise.arithmetic import convert
@@ -43,7 +43,8 @@ def quantize(op: TfliteOp) -> Tensor:
 
 def dequantize(op: TfliteOp) -> Tensor:
     source = op.input(0)
-    if source.dtype.name == "float16" and source.data is not None and op.output.is_float:
+    is_real = source.dtype.name == "float16" or storage_of(source).block_scales
+    if is_real and source.data is not None and op.output.is_float:
         return op.constant(source.data)
     if source.data is not None and source.quantization and len(source.quantization.scales) > 1:
         op.expect_stored_types([source], *product(QUANTIZED, FLOAT))
@@ -63,11 +64,7 @@ def expansion(op: TfliteOp) -> list[Tensor]:
 
 
 RULES = {
-    DECODE: Rule(
-        expansion,
-        ANY,
-        "Constants compressed with look-up tables, which are expanded at compile time.",
-    ),
+    DECODE: Rule(expansion, ANY, "Constants compressed with look-up tables. Weights stay small."),
     "DENSIFY": Rule(expansion, ANY, "Sparse constants are expanded at compile time."),
     "CAST": Rule(
         cast,

@@ -49,7 +49,8 @@ def embedding_lookup(op: TfliteOp) -> Tensor:
     table = before_dequantizing(table, 0)
     if table.data is not None and output.is_float:
         rows = halved(op.net.reshape(table, (table.shape[0], math.prod(table.shape[1:]))))
-        picked = op.add(Embedding(rows, storage_of(table).is_packed), indices)
+        stored = storage_of(table)
+        picked = op.add(Embedding(rows, stored.is_packed, stored.block_scales), indices)
         return op.net.reshape(picked, (*indices.shape, *table.shape[1:]))
     if is_hybrid and table.quantization is not None and len(table.quantization.scales) > 1:
         raise NotSupportedError(f"{quoted(table.name)} must be constant to have several scales")
@@ -66,6 +67,6 @@ RULES = {
     "EMBEDDING_LOOKUP": Rule(
         requantizing(embedding_lookup, 1),
         ("float32", "int8"),
-        "An int8 or int4 table may give floats, with a scale for each row.",
+        "An int8, int4 or int2 table may give floats, with a scale for each row or block.",
     ),
 }

@@ -4,6 +4,7 @@ from snugnet.ir.function import Native
 from snugnet.kernels.filter_bank import long_filter_bank
 from snugnet.kernels.filters.driver import faster_of
 from snugnet.kernels.maps.direct import ScalarMap
+from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.plain import PLAIN_C
 from snugnet.kernels.plain.maps import TableMap
 from snugnet.kernels.plain.product import LeanProduct
@@ -71,6 +72,7 @@ _KERNELS = KernelSet(
     fold=[DspMaxPool],
     ring=[lambda problem: PairedRing(problem, block=4)],
     fft=[dsp_fft, fpu_fft],
+    decoding=Decoding(slowness=1),
     fallback=PLAIN_C,
 )
 

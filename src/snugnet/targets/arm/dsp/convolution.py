@@ -52,6 +52,8 @@ class DspMatmul(GemmMicroKernel):
         problem.require_bytes(INT8, INT16)
         self._element = problem.input_type
         self._form = choose_form(problem.filter, problem.groups)
+        if problem.is_expanded:
+            self._form = WeightForm.PLAIN
         self._scaling = couple_scaling(problem, self._form.excess_bits)
         self._pairs = problem.taps_y * ((problem.columns.size * problem.depth + 1) // 2)
         self._is_whole_words = problem.depth * self._element.bytes % 4 == 0
@@ -88,7 +90,7 @@ class DspMatmul(GemmMicroKernel):
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
         constants = self.problem.filter.integer
-        weights = constants.weight_bytes[channels]
+        weights = self.weight_bytes[channels]
         if self._slides:
             pairs = in_pair_order(weights, self._element).reshape(*weights.shape[:3], -1, 2)
             weights = pairs.swapaxes(2, 3)

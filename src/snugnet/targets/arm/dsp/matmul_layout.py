@@ -192,8 +192,7 @@ def choose_block_size(largest_tile: int, channels: int, form: WeightForm) -> int
 def choose_form(numbers: Filter, groups: int) -> WeightForm:
     """The fastest that the ranges allow. Only `form_for` knows whether the long one fits a tile."""
     constants = numbers.integer
-    if numbers.has_packed_weights:
-        require(numbers.has_nibbles, "its int4 weights have a zero point")
+    if numbers.has_nibbles:
         require(constants.fits_shifted(NIBBLE_BITS), "its int4 accumulators may pass 2^27")
         return WeightForm.NIBBLES
 

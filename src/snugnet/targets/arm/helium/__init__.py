@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from snugnet.kernels.maps.direct import VectorMap
+from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.plain.fold import UnrolledFold
 from snugnet.kernels.plain.lines import UnrolledLines
 from snugnet.kernels.plain.product import LeanProduct
@@ -20,7 +21,7 @@ from snugnet.targets.arm.helium.depthwise import GROUP, HeliumDepthwise
 from snugnet.targets.arm.helium.fft import helium_fft
 from snugnet.targets.arm.helium.float_product import HeliumFloatDots, HeliumFloatProduct
 from snugnet.targets.arm.helium.maps import HeliumAdd, HeliumLinearAdd, HeliumProduct, HeliumTable
-from snugnet.targets.arm.helium.natives import LANES, NATIVES
+from snugnet.targets.arm.helium.natives import GATHERED_BITS, LANES, NATIVES
 from snugnet.targets.arm.helium.pooling import HeliumPool
 from snugnet.targets.arm.helium.product import HeliumDots, HeliumPanels
 from snugnet.targets.arm.helium.wide.kernels import (
@@ -52,6 +53,7 @@ _KERNELS = KernelSet(
     fold=[HeliumPool, partial(UnrolledFold, lanes_for=_lanes_for)],
     line=[partial(UnrolledLines, lanes_for=_lanes_for)],
     fft=[helium_fft],
+    decoding=Decoding(LANES, GATHERED_BITS, slowness=1),
     lanes_for=_lanes_for,
     ring=[partial(RingMicroKernel, lanes_for=_lanes_for)],
     takes_vectors=lambda node: node.output.is_float or isinstance(node.operator, ResizeBilinear),

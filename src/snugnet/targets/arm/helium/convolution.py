@@ -33,10 +33,9 @@ class HeliumMatmul(GemmMicroKernel):
         super().__init__(problem)
         self._constants = problem.require_bytes(INT8)
         problem.require_no_dilation()
-        gives_sums, has_nibbles = problem.output_type == INT32, problem.filter.has_packed_weights
+        gives_sums, has_nibbles = problem.output_type == INT32, problem.filter.has_nibbles
         requantizer = None if gives_sums else choose_requantizer(self._constants)
         if has_nibbles:
-            require(problem.filter.has_nibbles, "its int4 weights have a zero point")
             require(problem.patch < _LONGEST_INT4_PATCH, "its int4 accumulators may pass 2^27")
 
         if self.reads_in_place:
@@ -65,7 +64,7 @@ class HeliumMatmul(GemmMicroKernel):
         return full_tiles_first(self.problem.width, self.tile_pixels)
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
-        weights = self._constants.weight_bytes[channels].swapaxes(1, 2)
+        weights = self.weight_bytes[channels].swapaxes(1, 2)
         matrix = weights.reshape(len(weights), -1)
         return {"constants": pack_constants(self._single, matrix, self._constants, channels.start)}
 

@@ -11,6 +11,7 @@ from snugnet.numerics.rounding import REACH
 from snugnet.targets.arm.helium.assembler import HAS_FLOAT_HELIUM, HAS_HELIUM
 
 LANES = 4
+GATHERED_BITS = (2, 4)
 
 Entries = Iterator[tuple[str, tuple[Native, ...]]]
 
@@ -218,6 +219,25 @@ def _choices() -> Entries:
                 yield _choice(f"{name}_scalar_b", condition, compared, chosen, operands)
 
 
+def _palettes() -> Entries:
+    """Each byte of indices gets a wider lane, over whose bytes VSLI spreads them."""
+    spreading = {
+        2: (
+            "const uint32x4_t words = vldrbq_u32((const uint8_t *)indices);",
+            "const uint16x8_t halves = (uint16x8_t)vsliq_n_u32(words, words, 12);",
+        ),
+        4: ("const uint16x8_t halves = vldrbq_u16((const uint8_t *)indices);",),
+    }
+    for bits in GATHERED_BITS:
+        yield native_entry(
+            f"look_up_16_by_{bits}_bits",
+            *spreading[bits],
+            f"const uint8x16_t bytes = (uint8x16_t)vsliq_n_u16(halves, halves, {8 - bits});",
+            f"const uint8x16_t offsets = vandq_u8(bytes, vdupq_n_u8({2**bits - 1}));",
+            "vstrbq_s8(to, vldrbq_gather_offset_s8(table, offsets));",
+        )
+
+
 NATIVES = dict(
     [
         *_memory(),
@@ -228,6 +248,7 @@ NATIVES = dict(
         *_rescaling(),
         *_quantizing(),
         *_choices(),
+        *_palettes(),
         native_entry("keep_order", '__asm__ __volatile__("" ::: "memory");'),
     ]
 )

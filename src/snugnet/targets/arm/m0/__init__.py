@@ -3,6 +3,7 @@
 from snugnet.ir.types import FLOAT32
 from snugnet.kernels.maps.direct import ScalarMap
 from snugnet.kernels.maps.soft_floats import SoftFloatConversion
+from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.plain import plain_c
 from snugnet.kernels.plain.maps import LinearAdd, ShortProduct, TableMap
 from snugnet.kernels.plain.product import LeanProduct
@@ -41,6 +42,7 @@ _KERNELS = KernelSet(
     ring=[lambda problem: PairedRing(problem, block=2)],
     fft=[thumb_fft],
     # Software floats spend their time in the library, whatever the loop.
+    decoding=Decoding(slowness=2),
     fallback=plain_c(without_gemm=[FLOAT32]),
 )
 

@@ -64,7 +64,10 @@ class ThumbMatmul(GemmMicroKernel):
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
         records = pack_records(self._constants, channels, self._shape(1).stored_pairs)
-        return {"channel_records": records, "weights": pack_weights(self._constants, channels)}
+        return {
+            "channel_records": records,
+            "weights": pack_weights(self._constants, self.weight_bytes[channels], channels),
+        }
 
     def panel_bytes(self, tile: TileRun) -> int:
         shape = self._shape(tile.pixels)

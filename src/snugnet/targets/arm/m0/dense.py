@@ -44,9 +44,7 @@ class ThumbDense(GemmMicroKernel):
     def __init__(self, problem: FilterProblem) -> None:
         super().__init__(problem)
         self._constants = problem.require_bytes(INT8, INT16)
-        self._bits = 4 if problem.filter.has_packed_weights else 8
-        if problem.filter.has_packed_weights:
-            require(problem.filter.has_nibbles, "its int4 weights have a zero point")
+        self._bits = 4 if problem.filter.has_nibbles else 8
 
     @staticmethod
     def assemble(block: MatvecProblem, bits: int) -> Native:
@@ -54,10 +52,11 @@ class ThumbDense(GemmMicroKernel):
 
     def multiply_cycles(self, pixels: int) -> float:
         channels = self.problem.group_channels
-        return _instructions(channels, self.problem.patch) + channels * _INSTRUCTIONS_PER_RESULT
+        products = _instructions(channels, self.problem.patch, self.problem.density)
+        return products + channels * _INSTRUCTIONS_PER_RESULT
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
-        matrix = self._constants.weight_bytes[channels].reshape(self.problem.group_channels, -1)
+        matrix = self.weight_bytes[channels].reshape(self.problem.group_channels, -1)
         return {"weights": _pack(matrix, self._bits).view("<u4")}
 
     def prepare(self, b: Builder, scratch_bytes: int) -> None:
@@ -111,9 +110,9 @@ class ThumbMatvec(MatvecMicroKernel):
         _multiply(b, self.problem, 8, self.assemble, vector, packed, add)
 
 
-def _instructions(channels: int, length: int) -> float:
+def _instructions(channels: int, length: int, density: float = 1) -> float:
     padded = channels + -channels % _QUAD
-    return length * (padded * _INSTRUCTIONS_PER_MULTIPLY + _INSTRUCTIONS_PER_INPUT)
+    return length * (density * padded * _INSTRUCTIONS_PER_MULTIPLY + _INSTRUCTIONS_PER_INPUT)
 
 
 def _excess(bits: int) -> int:

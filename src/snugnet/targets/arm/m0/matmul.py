@@ -75,19 +75,23 @@ class PairedTile:
 
 def suits_matmul(constants: IntegerFilter) -> bool:
     """Two products fit an int16 unless both weights are -128."""
-    weights = pack_weights(constants, slice(None))
+    weights = pack_weights(constants, constants.weight_bytes, slice(None))
     multiplied = weights if constants.has_byte_weights else weights[:, :-2]
     overflows = (multiplied[:, 0::2] == -128) & (multiplied[:, 1::2] == -128)
     return weights.size < 2 ** (31 - _START_SHIFT) and not overflows.any()
 
 
-def pack_weights(constants: IntegerFilter, channels: slice) -> NDArray[np.int8]:
-    flat = constants.weight_bytes.reshape(len(constants.weights), -1)
+def pack_weights(
+    constants: IntegerFilter, weights: NDArray[np.int8], channels: slice
+) -> NDArray[np.int8]:
+    flat = weights.reshape(len(weights), -1)
     flat = np.pad(flat, ((0, 0), (0, flat.shape[1] % 2)))
     if not constants.has_byte_weights:
         assert constants.weight_zero_points is not None
-        flat = np.column_stack([flat, *[constants.weight_zero_points.astype(np.int8)] * 2])
-    flat = np.pad(flat[channels], ((0, -len(flat[channels]) % _BLOCK), (0, 0)))
+        flat = np.column_stack(
+            [flat, *[constants.weight_zero_points[channels].astype(np.int8)] * 2]
+        )
+    flat = np.pad(flat, ((0, -len(flat) % _BLOCK), (0, 0)))
     return np.ascontiguousarray(flat.reshape(-1, _BLOCK, flat.shape[1]).swapaxes(1, 2))
 
 

@@ -9,6 +9,7 @@ from snugnet.kernels.filter_bank import long_filter_bank
 from snugnet.kernels.filters.driver import faster_of
 from snugnet.kernels.maps.direct import ScalarMap
 from snugnet.kernels.maps.soft_floats import SoftFloatConversion
+from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.plain import plain_c
 from snugnet.kernels.plain.fold import UnrolledFold
 from snugnet.kernels.plain.maps import LinearAdd, ShortProduct, TableMap
@@ -47,6 +48,7 @@ _KERNELS = KernelSet(
     fold=[UnrolledFold, ThumbPool],
     ring=[lambda problem: PairedRing(problem, block=4)],
     # Software floats spend their time in the library, whatever the loop.
+    decoding=Decoding(slowness=1),
     fallback=plain_c(without_gemm=[FLOAT32]),
 )
 

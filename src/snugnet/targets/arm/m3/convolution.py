@@ -41,7 +41,7 @@ class LaneMatmul(GemmMicroKernel):
         self.most_pixels = LANES if is_packed else WORDS
 
         weights = self._constants.weights.reshape(problem.channels, -1)
-        bits = 4 if problem.filter.has_packed_weights else 8
+        bits = 4 if problem.filter.has_nibbles else 8
         least, greatest = min(int(weights.min()), 0), max(int(weights.max()), 0)
         require(greatest - least < 2**bits, "its weights do not share a zero point")
         excess = min(max(2 ** (bits - 1), -least), 2**bits - 1 - greatest)
@@ -68,7 +68,11 @@ class LaneMatmul(GemmMicroKernel):
         return full_tiles_first(self.problem.width, self.tile_pixels)
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
-        return {"constants": pack_blocks(self._full, self._constants, self._scaling, channels)}
+        return {
+            "constants": pack_blocks(
+                self._full, self._constants, self.weights, self._scaling, channels
+            )
+        }
 
     def panel_bytes(self, tile: TileRun) -> int:
         return UINT32.bytes * self._tile(tile.pixels).panel_words

@@ -9,6 +9,7 @@ A block's constants are its weights, and then each channel's bias and scaling.
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +26,14 @@ from snugnet.targets.arm.m3.matmul_assembly import LaneTileAssembly
 
 
 def pack_blocks(
-    tile: LaneTile, constants: IntegerFilter, scaling: ChannelScaling, channels: slice
+    tile: LaneTile,
+    constants: IntegerFilter,
+    weights: NDArray[Any],
+    scaling: ChannelScaling,
+    channels: slice,
 ) -> NDArray[np.int32]:
     rows = ((0, -tile.channels % BLOCK), (0, 0))
-    weights = constants.weights[channels].reshape(tile.channels, -1).astype(np.int64)
+    weights = weights[channels].reshape(tile.channels, -1).astype(np.int64)
     blocks = (np.pad(weights, rows) + tile.excess).reshape(tile.blocks, BLOCK, -1)
     together = sum(blocks[:, lane] << (lane * tile.bits) for lane in range(BLOCK))
     stored = np.asarray(together).astype(f"<u{tile.weight_bytes}").view(np.uint8)

@@ -5,6 +5,7 @@ from functools import partial
 
 from snugnet.kernels.filters.driver import faster_of
 from snugnet.kernels.kernel import first_taker
+from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.selection import KernelSet
 from snugnet.targets.target import Feature, FlashCache, Floor, MultiplyFloor
 from snugnet.targets.xtensa import ESP32
@@ -12,6 +13,7 @@ from snugnet.targets.xtensa.pie.assembler import HAS_PIE, VECTOR_BYTES
 from snugnet.targets.xtensa.pie.copying import with_pie_copies
 from snugnet.targets.xtensa.pie.depthwise import PieDepthwise
 from snugnet.targets.xtensa.pie.fft import lean_pie_fft, pie_fft
+from snugnet.targets.xtensa.pie.fields import LANES, field_natives
 from snugnet.targets.xtensa.pie.floats import quad_matmul, quad_matvec
 from snugnet.targets.xtensa.pie.gemm.matmul import LeanPieMatmul, PieMatmul, several_pixels
 from snugnet.targets.xtensa.pie.gemm.matvec import PieMatvec
@@ -29,6 +31,7 @@ _KERNELS = KernelSet(
     ring=[PieRing],
     matmul=[faster_of(several_pixels, PieMatmul), LeanPieMatmul, quad_matmul],
     matvec=[PieMatvec, quad_matvec],
+    decoding=Decoding(LANES),
     interleaves_constants=True,
     product=[PieProduct, PieDots],
     map=[pie_map],
@@ -57,7 +60,7 @@ ESP32_S3 = replace(
     alignment=VECTOR_BYTES,
     platform=xtensa_platform("esp32-s3"),
     kernels=_KERNELS,
-    natives=with_pie_copies(ESP32.natives),
+    natives={**with_pie_copies(ESP32.natives), **field_natives()},
     features=(Feature("PIE", HAS_PIE, _BUILD, _FIND_CHIP), *ESP32.features),
     floor=Floor.of(
         MultiplyFloor(dense=0.07, depthwise=0.13),

@@ -79,7 +79,8 @@ class MacMatmul(GemmMicroKernel):
         offsets = coding.input_offsets(matrix.shape[1]) + constants.input_zero_point
         bias = constants.bias[channels] - matrix @ offsets
         once = self._tile(1).layer_words
-        parts = [bias << coding.scaled_bits, self._scaling[channels, once:], coding.pack(matrix)]
+        weights = coding.pack(self.weights[channels].reshape(matrix.shape))
+        parts = [bias << coding.scaled_bits, self._scaling[channels, once:], weights]
         words = np.append(self._scaling[0, :once], np.column_stack(parts))
         return {"channel_records": words.astype(np.int32)}
 

@@ -93,7 +93,7 @@ def _arithmetic_of(numbers: Filter) -> tuple[NDArray[Any], WeightCoding, Ending]
     ending = int16_ending(numbers) if is_int16 else FloatEnding(numbers.clamp, is_scaled=True)
     least, greatest = int(weights.min()), int(weights.max())
     require(least >= -128 and greatest <= 127, "its weights do not fit int8")
-    is_packed = numbers.has_packed_weights and least >= -8 and greatest <= 7
+    is_packed = numbers.has_nibbles
     require(not (is_packed and isinstance(ending, LongEnding)), "its int4 sums may pass 32 bits")
     return weights, (NibbleWeights if is_packed else ByteWeights)(ending.is_float), ending
 

@@ -91,14 +91,14 @@ class BlockedFilter:
         has_room = reach + np.abs(self._constants.folded_bias()).max() <= INT32_MAX
         return bool(is_dense and has_room and problem.input_type == problem.output_type == INT8)
 
-    def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
+    def pack(self, weights: NDArray[np.int8], channels: slice) -> Mapping[str, NDArray[Any]]:
         """The constants of one group."""
-        constants, parts = self._constants, []
+        constants, matrix, parts = self._constants, self._arrange(weights), []
         bias = constants.folded_bias(self._input_offset)
         for run in self.runs:
             for block in range(run.count):
                 own = np.arange(run.sums.channels) + (channels.start + run.first + block * BLOCK)
-                parts.append(run.sums.pack(self._matrix[own]))
+                parts.append(run.sums.pack(matrix[own - channels.start]))
                 if self.shares_scales:
                     biases = np.pad(bias[own], (0, -len(own) % 4))
                     parts.append(biases.astype("<i4").view(np.int8))

@@ -50,7 +50,7 @@ class PieMatmul(GemmMicroKernel):
         self.most_pixels = max(_SCRATCH_BYTES // each, _LEAST_PIXELS) if each else sys.maxsize
 
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
-        return self._filter.pack(channels)
+        return self._filter.pack(self.weight_bytes[channels], channels)
 
     # Scratch
 
@@ -189,6 +189,7 @@ class PieMatmul(GemmMicroKernel):
 def several_pixels(problem: FilterProblem) -> PieMatmul:
     """Where a pixel's channels leave half of a block empty, its neighbours fill that."""
     require(problem.input_type == INT8 and problem.groups == 1, "it is not one group of int8")
+    require(not problem.is_expanded, "its weights are codes")
     require(problem.filter.weights.quantization, "its weights have no scale")
     problem.require_no_dilation()
     window, column = problem.columns, problem.taps_y * problem.depth

@@ -1,0 +1,1 @@
+"""Filters whose weights stay codes of a few bits in flash."""
