@@ -11,6 +11,8 @@ from snugnet.ops.linear.convolution import Convolution, FlashPrice
 _CYCLES_PER_MULTIPLY = 1.5
 _TIME_PER_FLASH = 1 / 6
 """A model gives up a hundredth of its speed for no less than six hundredths of its flash."""
+_TIME_PER_SCARCE_FLASH = 1
+"""The same for a model with packed weights, whose maker has given up accuracy for flash."""
 _OTHER_BYTES = 4096
 """Roughly what any model takes besides its weights."""
 
@@ -33,7 +35,8 @@ def price_flash(graph: Graph) -> Graph:
         for shared in (operator.weights.shape, weights[node]):
             pixels[shared] += node.output.count // node.output.shape[3]
 
-    cycles = cycles_per_byte(graph, _TIME_PER_FLASH)
+    is_scarce = any(operator.has_packed_weights for operator in layers.values())
+    cycles = cycles_per_byte(graph, _TIME_PER_SCARCE_FLASH if is_scarce else _TIME_PER_FLASH)
 
     def priced(node: Node) -> list[Node] | None:
         if node not in layers or not node.output.count:
