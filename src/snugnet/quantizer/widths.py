@@ -1,9 +1,10 @@
 """Chooses int8, int16 or float for each activation, by what rounding it does to the outputs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from snugnet.quantizer.network import Activation, Grid, QuantizationPlan
+from snugnet.quantizer.network import Activation, Array, Grid, Key, PlannedWeights, QuantizationPlan, WeightedLayer
 from snugnet.quantizer.ranges import Grids
 from snugnet.quantizer.simulation import Simulation
 
@@ -54,18 +55,45 @@ def _losses(
     grids: Mapping[Activation, Grid],
 ) -> dict[Activation, float]:
     """Of very many, neighbours are tried together and share their loss, unless it is large."""
+    corrected = _with_corrected_biases(simulation, exact, grids)
     size = -(-len(activations) // _MOST_TRIALS) or 1
     pending = [activations[at : at + size] for at in range(0, len(activations), size)][::-1]
     losses: dict[Activation, float] = {}
     while pending:
         simulation.progress(f"Trying int8 on tensor {len(losses) + 1} of {len(activations)}")
         some = pending.pop()
-        loss = simulation.loss(replace(exact, grids={each: grids[each] for each in some}))
+        plan = QuantizationPlan({each: grids[each] for each in some})
+        readers = {x: own for x, own in corrected.items() if x.sources[0] in plan.grids_by_key}
+        loss = simulation.loss(replace(plan, weights={**exact.weights, **readers}))
         if len(some) > 1 and loss >= _SUFFERING:
             pending += [some[len(some) // 2 :], some[: len(some) // 2]]
         else:
             losses |= dict.fromkeys(some, loss / len(some))
     return losses
+
+
+def _with_corrected_biases(
+    simulation: Simulation, exact: QuantizationPlan, grids: Mapping[Activation, Grid]
+) -> dict[WeightedLayer, PlannedWeights]:
+    """A layer's bias will absorb the mean error of its input, so a trial must not count that."""
+    by_key = QuantizationPlan(grids).grids_by_key
+    layers = [x for x in simulation.network.layers if x.bias is not None and len(x.sources) == 1]
+    keys = list(dict.fromkeys(x.sources[0] for x in layers if x.sources[0] in by_key))
+    sums: dict[Key, Array] = {}
+    counts: Counter[Key] = Counter()
+    for seen in simulation.observations(exact, keys, simulation.affordable_runs):
+        for key in keys:
+            for values in seen.get(key, ()):
+                if key not in sums or sums[key].shape == values.shape:
+                    sums[key] = sums.get(key, 0) + (values - by_key[key].rounded(values))
+                    counts[key] += 1
+
+    corrected = {}
+    for layer in (each for each in layers if each.sources[0] in sums):
+        own, (key,) = exact.weights_of(layer), layer.sources
+        lost = own.real * layer.patches(sums[key] / counts[key]).mean(axis=1, keepdims=True)
+        corrected[layer] = replace(own, bias=own.bias + lost.sum(axis=2))
+    return corrected
 
 
 def _worth_widening(

@@ -83,7 +83,16 @@ class _ObservedGraph:
         for index, array in zip(self._input_indices, inputs, strict=True):
             interpreter.set_tensor(index, np.asarray(array))
         interpreter.invoke()
-        return [np.asarray(interpreter.get_tensor(index)) for index in self._output_indices]
+        return list(map(self._output, range(len(self._output_indices))))
+
+    def _output(self, position: int) -> Array:
+        try:
+            return np.asarray(self._interpreter.get_tensor(self._output_indices[position]))
+        except ValueError:  # LiteRT gives no empty tensor, such as a list before its first item.
+            details = self._interpreter.get_output_details()[position]
+            if details["shape"].all():
+                raise
+            return np.zeros(details["shape"], details["dtype"])
 
     def _start(self, shapes: list[tuple[int, ...]]) -> None:
         litert = required("ai_edge_litert.interpreter")
