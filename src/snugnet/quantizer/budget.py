@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from snugnet.quantizer.fitting import fit_weights, rounded_alone
+from snugnet.quantizer.fitting import fit_weights, rounded_alone, rounded_to_nearest
 from snugnet.quantizer.network import QuantizationPlan, WeightedLayer
 from snugnet.quantizer.simulation import Simulation
-from snugnet.support.errors import DoesNotFitError
 
 _STEPS = 4096
-"""Of the bytes to save, in the knapsack."""
+"""Of the weights to narrow, in the knapsack."""
 _MOST_TRIES = 4
+
+_Layers = tuple[WeightedLayer, ...]
 
 
 @dataclass(frozen=True)
@@ -22,93 +24,85 @@ class Budgeted:
     """What int4 alone does to each layer that has it."""
 
 
-def fit_in_flash(
-    simulation: Simulation,
-    plans: Sequence[QuantizationPlan],
-    limit: int,
-    flash_of: Callable[[QuantizationPlan], int],
-) -> Budgeted:
-    """The plans have float weights, and ever less int16. `flash_of` asks the compiler."""
+class FlashSearch:
+    """The plans have float weights, and ever less int16. `flash_of` asks the compiler.
 
-    def size(plan: QuantizationPlan) -> int:
-        simulation.progress("Measuring flash")
-        return flash_of(plan)
-
-    least = 0
-    for number, plan in enumerate(plans):
-        whole = fit_weights(simulation, plan)
-        if (whole_size := size(whole)) <= limit:
-            return Budgeted(whole, {})
-        if number == 0 and len(plans) > 1:
-            continue  # Int16 that was merely cheap goes first.
-
-        layers = [x for x in whole.weights if x.has_int4 and plan.activation_bits(x) == 8]
-        search = _Search(simulation, plan, whole, layers, size)
-        if (least := search.size(layers) if layers else whole_size) <= limit and (
-            found := search.fitted(whole_size, least, limit)
-        ):
-            return found
-    raise DoesNotFitError(
-        f"with int4 weights in every layer that can take them, the model needs {least:,} bytes of "
-        f"flash, and --flash is {limit:,}.\nGive more, or train a smaller model."
-    )
-
-
-class _Search:
-    """It measures sizes with layers that were each rounded alone, which is quick."""
+    It searches with drafts whose weights are rounded to nearest, which needs no samples.
+    """
 
     def __init__(
         self,
         simulation: Simulation,
-        plan: QuantizationPlan,
-        whole: QuantizationPlan,
-        layers: Sequence[WeightedLayer],
+        plans: Sequence[QuantizationPlan],
         flash_of: Callable[[QuantizationPlan], int],
     ) -> None:
-        self._simulation, self._plan, self._whole, self._flash_of = (
-            simulation,
-            plan,
-            whole,
-            flash_of,
-        )
-        self._narrow, self._losses = {}, {}
-        for number, layer in enumerate(layers):
-            simulation.progress(f"Trying int4 on layer {number + 1} of {len(layers)}")
-            self._narrow[layer] = rounded_alone(simulation, plan, layer, bits=4)
-            alone = QuantizationPlan(weights={**plan.weights, layer: self._narrow[layer]})
-            self._losses[layer] = simulation.loss(alone)
+        self._simulation, self._plans, self._flash_of = simulation, plans, flash_of
+        self._size, self._loss = cache(self._size_of_draft), cache(self._loss_alone)
 
-    def size(self, layers: Sequence[WeightedLayer]) -> int:
-        weights = {**self._whole.weights, **{layer: self._narrow[layer] for layer in layers}}
-        return self._flash_of(replace(self._whole, weights=weights))
+    @property
+    def least_bytes(self) -> int:
+        last = len(self._plans) - 1
+        return self._size(last, self._narrowable(last))
 
-    def fitted(self, most: int, least: int, limit: int) -> Budgeted | None:
-        """`most` and `least` are the sizes with no layer in int4, and with all."""
-        everything = list(self._losses)
-        sizes = {(): most, tuple(everything): least}
+    def fitted(self, limit: int) -> Budgeted | None:
+        room = limit
+        while choice := self._choice(room):
+            number, layers = choice
+            plan = fit_weights(self._simulation, self._plans[number], layers)
+            if (excess := self._flash_of(plan) - limit) <= 0:
+                return Budgeted(plan, {layer: self._loss(number, layer) for layer in layers})
+            room = self._size(number, layers) - excess  # Kernels depend on the weights' values too.
+        return None
+
+    def _choice(self, room: int) -> tuple[int, _Layers] | None:
+        """Int16 that was merely cheap goes before any layer gets int4."""
+        for number in range(len(self._plans)):
+            if self._size(number, ()) <= room:
+                return number, ()
+            is_needed = number > 0 or len(self._plans) == 1
+            if is_needed and self._size(number, self._narrowable(number)) <= room:
+                return number, self._best_layers(number, room)
+        return None
+
+    def _best_layers(self, number: int, room: int) -> _Layers:
+        everything = self._narrowable(number)
+        losses = {layer: self._loss(number, layer) for layer in everything}
+        gain = (self._size(number, ()) - self._size(number, everything)) / _weights(everything)
 
         # Code and padding change too, so each measurement corrects the number of weights to narrow.
-        gain = (most - least) / _weights(everything)
-        wanted = (most - limit) / gain
+        tried: list[_Layers] = [everything, ()]
         for _ in range(_MOST_TRIES):
-            if (layers := cheapest(self._losses, wanted)) in sizes:
-                break
-            sizes[layers] = self.size(layers)
-            wanted = _weights(layers) + (sizes[layers] - limit) / gain
+            excess = self._size(number, tried[-1]) - room
+            tried.append(cheapest(losses, _weights(tried[-1]) + excess / gain))
+        fitting = (layers for layers in tried if self._size(number, layers) <= room)
+        return min(fitting, key=lambda layers: sum(map(losses.__getitem__, layers)))
 
-        fitting = [layers for layers, size in sizes.items() if size <= limit]
-        for layers in sorted(fitting, key=lambda some: sum(map(self._losses.__getitem__, some))):
-            plan = fit_weights(self._simulation, self._plan, layers)
-            if self._flash_of(plan) <= limit:
-                return Budgeted(plan, {layer: self._losses[layer] for layer in layers})
-        return None
+    def _narrowable(self, number: int) -> _Layers:
+        plan, layers = self._plans[number], self._simulation.network.layers
+        return tuple(each for each in layers if each.has_int4 and plan.activation_bits(each) == 8)
+
+    def _size_of_draft(self, number: int, int4: _Layers) -> int:
+        self._simulation.progress(f"Measuring flash with int4 in {len(int4)} of the layers")
+        plan, layers = self._plans[number], self._simulation.network.layers
+        weights = {
+            each: rounded_to_nearest(plan, each, 4 if each in int4 else 8) for each in layers
+        }
+        return self._flash_of(replace(plan, weights=weights))
+
+    def _loss_alone(self, number: int, layer: WeightedLayer) -> float:
+        plan, layers = self._plans[number], self._simulation.network.layers
+        self._simulation.progress(
+            f"Trying int4 on layer {layers.index(layer) + 1} of {len(layers)}"
+        )
+        narrow = rounded_alone(self._simulation, plan, layer, bits=4)
+        return self._simulation.loss(QuantizationPlan(weights={**plan.weights, layer: narrow}))
 
 
 def _weights(layers: Sequence[WeightedLayer]) -> int:
     return sum(layer.weights.size for layer in layers)
 
 
-def cheapest(losses: Mapping[WeightedLayer, float], weights: float) -> tuple[WeightedLayer, ...]:
+def cheapest(losses: Mapping[WeightedLayer, float], weights: float) -> _Layers:
     """The layers of least loss that have so many weights together, or else all. A knapsack."""
     least = np.full(_STEPS + 1, np.inf)
     least[0], trail = 0, []

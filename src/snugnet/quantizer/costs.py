@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from snugnet.codegen.c.code_bound import code_bound
-from snugnet.pipeline import Compilation, Job
+from snugnet.pipeline import Compilation, Job, compile_graph
 from snugnet.quantizer.network import Array
 from snugnet.runners import runner_class, start_runner
 from snugnet.runners.arrays import run_all
 from snugnet.runners.emulated import EmulatedRunner
 from snugnet.support.errors import ToolError
+from snugnet.targets.registry import find_target
 
 _MOST_EMULATED_MULTIPLIES = 200_000_000
 
@@ -24,21 +23,20 @@ class Builds:
     job: Job
     draft: Path
 
-    def of(self, content: bytes, **changes: Any) -> Compilation:
+    def of(
+        self, content: bytes, target: str | None = None, flash: int | None = None
+    ) -> Compilation:
+        """With `flash` it is the fastest build that fits, or else the smallest."""
         self.draft.write_bytes(content)
-        return replace(self.job, model=self.draft, **changes).compile()
+        job = replace(self.job, model=self.draft, target=target or self.job.target)
+        graph, options = job.read().require_graph(), replace(job.options, flash=flash)
+        return compile_graph(graph, find_target(job.target_name, 1), "net", options)
 
     def outputs(self, content: bytes, arrays: Sequence[Array]) -> list[Array]:
         """Integer results are the same on every target, and the host is the fastest."""
         code = self.of(content, target="host").code
         runner = start_runner(code)
         return run_all(code.program, arrays, lambda: runner)
-
-
-def flash_of(build: Compilation) -> int:
-    return int(
-        build.code.program.constant_bytes + code_bound(build.code.program, build.code.target)
-    )
 
 
 def cost_of(build: Compilation, arrays: Sequence[Array]) -> dict[str, int | None]:
@@ -52,6 +50,7 @@ def cost_of(build: Compilation, arrays: Sequence[Array]) -> dict[str, int | None
             instructions = runner.cost and runner.cost.instructions
     return {
         "ram_bytes": build.code.program.ram_bytes,
-        "flash_bytes": flash_of(build),
+        "integer_io_ram_bytes": build.ram_with_integer_ends(),
+        "flash_bytes": build.flash_bytes,
         "instructions": instructions,
     }

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from snugnet.quantizer.moments import measure_moments
+from snugnet.quantizer.moments import Moments, measure_moments
 from snugnet.quantizer.network import Array, PlannedWeights, QuantizationPlan, WeightedLayer
 from snugnet.quantizer.rounding import round_weights
 from snugnet.quantizer.simulation import Simulation
@@ -23,11 +23,8 @@ def fit_weights(
     exact, layers = replace(plan, grids={}), simulation.network.layers
     for number, layer in enumerate(layers):
         simulation.progress(f"Rounding the weights of layer {number + 1} of {len(layers)}")
-        weights = plan.weights_of(layer)
-        if plan.activation_bits(layer) < 32:
-            moments = measure_moments(simulation, layer, exact, plan)
-            bits, least = 4 if layer in int4 else 8, _least_scales(layer, plan)
-            weights = round_weights(weights, moments, bits, least, layer.has_channel_scales)
+        moments = measure_moments(simulation, layer, exact, plan)
+        weights = _rounded(plan, layer, 4 if layer in int4 else 8, moments)
         plan = replace(plan, weights={**plan.weights, layer: weights})
     return plan
 
@@ -37,8 +34,20 @@ def rounded_alone(
 ) -> PlannedWeights:
     """As if every other layer stayed float."""
     exact = replace(plan, grids={})
-    moments, least = measure_moments(simulation, layer, exact, exact), _least_scales(layer, plan)
-    return round_weights(plan.weights_of(layer), moments, bits, least, layer.has_channel_scales)
+    return _rounded(plan, layer, bits, measure_moments(simulation, layer, exact, exact))
+
+
+def rounded_to_nearest(plan: QuantizationPlan, layer: WeightedLayer, bits: int) -> PlannedWeights:
+    return _rounded(plan, layer, bits, None)
+
+
+def _rounded(
+    plan: QuantizationPlan, layer: WeightedLayer, bits: int, moments: Moments | None
+) -> PlannedWeights:
+    own = plan.weights_of(layer)
+    if plan.activation_bits(layer) == 32:
+        return own
+    return round_weights(own, moments, bits, _least_scales(layer, plan), layer.has_channel_scales)
 
 
 def _least_scales(layer: WeightedLayer, plan: QuantizationPlan) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import tee
 
 import numpy as np
 
@@ -77,7 +78,10 @@ def _batches(
 ) -> Iterator[Array]:
     """The same patches under both plans, as [2, groups, positions, depth]."""
     random, runs = np.random.default_rng(0), simulation.affordable_runs
-    both = (simulation.observations(each, layer.sources, runs) for each in (exact, plan))
+    first = simulation.observations(exact, layer.sources, runs)
+    both = (
+        tee(first) if plan is exact else (first, simulation.observations(plan, layer.sources, runs))
+    )
     batch: list[Array] = []
     for wanted, found in zip(*both, strict=True):
         for pair in _pairs(layer, wanted, found):

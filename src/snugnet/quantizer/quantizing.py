@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
 from snugnet.importers import source_files
-from snugnet.options import Options, Shapes
+from snugnet.options import Options, Shapes, checked_size
 from snugnet.pipeline import Job, Progress
-from snugnet.quantizer.budget import Budgeted, fit_in_flash
-from snugnet.quantizer.costs import Builds, cost_of, flash_of
+from snugnet.quantizer.budget import Budgeted, FlashSearch
+from snugnet.quantizer.costs import Builds, cost_of
 from snugnet.quantizer.equalizing import equalize
 from snugnet.quantizer.fitting import fit_weights
 from snugnet.quantizer.formats import open_network, read_float_model
+from snugnet.quantizer.network import QuantizationPlan
 from snugnet.quantizer.ranges import find_grids
 from snugnet.quantizer.reporting import describe_errors, describe_plan
 from snugnet.quantizer.samples import checked_samples, split_samples
@@ -26,10 +27,9 @@ from snugnet.quantizer.simulation import Simulation
 from snugnet.quantizer.widths import choose_widths
 from snugnet.support import limits
 from snugnet.support.arguments import expect
-from snugnet.support.errors import InputError
+from snugnet.support.errors import DoesNotFitError, InputError
 from snugnet.support.files import refuse_to_overwrite, write_files
 from snugnet.support.locking import compiler_lock
-from snugnet.support.sizes import parse_size
 from snugnet.targets.registry import find_target
 
 DEFAULT_TARGET = "cortex-m4"
@@ -84,7 +84,7 @@ def quantize_file(
     progress: Progress = lambda stage: None,
 ) -> dict[str, Any]:
     job = replace(job, target=job.target or DEFAULT_TARGET)
-    limit = parse_size(flash) if isinstance(flash, str) else flash
+    limit = checked_size(flash, "flash")
     if find_target(job.target_name, 1).gpu_dialect:
         raise InputError(f"{job.target_name} has no flash to measure. Give a CPU as --target.")
     refuse_to_overwrite(output, source_files(job.model))
@@ -109,18 +109,16 @@ def quantize_file(
     with tempfile.TemporaryDirectory(prefix="snugnet-") as folder:
         builds = Builds(job, Path(folder, job.model.name))
         if limit is None:
-            result = Budgeted(fit_weights(simulation, plans[0]), {})
+            result, build_limit = Budgeted(fit_weights(simulation, plans[0]), {}), None
         else:
-            result = fit_in_flash(
-                simulation, plans, limit, lambda plan: flash_of(builds.of(network.write(plan)))
-            )
+            result, build_limit = _in_flash(simulation, plans, builds, limit)
         content = network.write(result.plan)
 
         progress("Comparing the models")
         found = builds.outputs(content, held.arrays)
         errors = describe_errors(replace(simulation, samples=held), fed_graph.outputs, found)
         progress("Measuring both builds")
-        after = cost_of(builds.of(content), held.arrays)
+        after = cost_of(builds.of(content, flash=build_limit), held.arrays)
     before = cost_of(job.compile_imported(model, lambda stage: None), held.arrays)
 
     write_files({output: content})
@@ -131,6 +129,26 @@ def quantize_file(
         "held_samples": len(held),
         **errors,
         **describe_plan(network, result, widths),
+        "compile_with_flash": build_limit,
         "before": before,
         "after": after,
     }
+
+
+def _in_flash(
+    simulation: Simulation, plans: Sequence[QuantizationPlan], builds: Builds, limit: int
+) -> tuple[Budgeted, int | None]:
+    """Also the `--flash` that compiling needs, if the default build cannot be made to fit."""
+    for build_limit in (None, limit):
+
+        def flash_of(plan: QuantizationPlan, flash: int | None = build_limit) -> int:
+            return builds.of(simulation.network.write(plan), flash=flash).flash_bytes
+
+        search = FlashSearch(simulation, plans, flash_of)
+        if result := search.fitted(limit):
+            return result, build_limit
+    raise DoesNotFitError(
+        f"with int4 weights wherever they can be, the smallest build needs about "
+        f"{search.least_bytes:,} bytes of flash, and --flash is {limit:,}.\n"
+        "Give it more, or train a smaller model."
+    )

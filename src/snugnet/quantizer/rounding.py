@@ -26,11 +26,8 @@ def round_weights(
     has_channel_scales: bool,
 ) -> PlannedWeights:
     """The bias takes up the mean of the error that is left. Without moments, round to nearest."""
-    original = in_blocks(exact.real).astype(float)
-    depth = original.shape[-1]
-    if moments is None:
-        target, hessian = original, np.tile(np.eye(depth), (*original.shape[:2], 1, 1))
-    else:
+    original = target = in_blocks(exact.real).astype(float)
+    if moments is not None:
         # Least squares first: the weights that best undo the errors of the layers before.
         hessian = _damped(moments)
         undoing = np.linalg.solve(hessian, moments.miss_covariance.swapaxes(2, 3))
@@ -41,6 +38,10 @@ def round_weights(
     floor = least_scales
     if not has_channel_scales:
         reach, floor = np.full_like(reach, reach.max()), np.full_like(reach, floor.max())
+    if moments is None:
+        scales = np.maximum(reach, floor)
+        nearest = np.rint(exact.real / scales[..., None]).astype(np.int8)
+        return PlannedWeights(nearest, scales, exact.bias, bits)
 
     order, factor = _elimination(hessian)
     ordered = np.take_along_axis(target, order, axis=3)
@@ -56,7 +57,7 @@ def round_weights(
 
     values = np.take_along_axis(best, order.argsort(axis=3), axis=3)
     bias = exact.bias
-    if bias is not None and moments is not None:
+    if bias is not None:
         lost = (original - values * scales[:, None, :, None]) * moments.mean
         bias = bias + lost.sum(axis=(1, 3)) + moments.mean_miss.sum(axis=(1, 2))
     stored = from_blocks(values, exact.values.shape[2]).astype(np.int8)

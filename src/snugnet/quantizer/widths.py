@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from snugnet.quantizer.network import Activation, Array, Grid, Key, PlannedWeights, QuantizationPlan, WeightedLayer
+from snugnet.quantizer.network import (
+    Activation,
+    Array,
+    Grid,
+    Key,
+    PlannedWeights,
+    QuantizationPlan,
+    WeightedLayer,
+)
 from snugnet.quantizer.ranges import Grids
 from snugnet.quantizer.simulation import Simulation
 
@@ -12,7 +20,7 @@ _SUFFERING = 0.1**2
 """A loss at which an activation gets more bits, whatever they cost."""
 _NEGLIGIBLE = 0.005**2
 _LEAST_SHARE = 0.05
-_SHARE_FOR_WORK = 4
+_SHARE_FOR_WORK = 10
 """Otherwise its share of the loss must be so many times its share of the work."""
 _MOST_TRIALS = 96
 
@@ -99,7 +107,7 @@ def _with_corrected_biases(
 def _worth_widening(
     losses: Mapping[Activation, float], everything: Sequence[Activation]
 ) -> list[Activation]:
-    """Those that cause much of the loss, take little of the time, and are not the largest."""
+    """Those that cause much of the loss, and take little of the time and the RAM."""
     total, work = sum(losses.values()), sum(each.work for each in everything)
     largest = max((each.elements for each in everything), default=0)
     return [
@@ -107,6 +115,6 @@ def _worth_widening(
         for activation, loss in losses.items()
         if total > _NEGLIGIBLE
         and 16 in activation.widths
-        and 2 * activation.elements <= largest
+        and 3 * activation.elements <= largest
         and loss / total >= max(_LEAST_SHARE, _SHARE_FOR_WORK * activation.work / max(work, 1))
     ]

@@ -48,6 +48,10 @@ def _sentences(report: dict[str, Any]) -> list[str]:
     if floats := report["float_operators"]:
         listed = ", ".join(f"{count:,} {printable(name)}" for name, count in floats.items())
         sentences.append(f"Still in float: {listed}.")
+    if ram := report["after"]["integer_io_ram_bytes"]:
+        sentences.append(f"Compiled with --integer-io, it takes {ram:,} bytes of RAM.")
+    if flash := report["compile_with_flash"]:
+        sentences.append(f"It fits only when it is compiled with --flash {flash}.")
     return [*sentences, f"Wrote {printable(report['output'])}"]
 
 

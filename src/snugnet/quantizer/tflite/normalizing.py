@@ -10,7 +10,8 @@ import numpy as np
 from snugnet.checking.frameworks.schema import integers, schema, type_name
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.tflite.file import read_tflite
-from snugnet.importers.tflite.records import FileTensor
+from snugnet.importers.tflite.records import FileSubgraph, FileTensor
+from snugnet.importers.tflite.tensor_lists import with_list_updates
 from snugnet.importers.tflite.tensors import import_tensor, real_values, storage_of
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.refusals import already_quantized
@@ -33,6 +34,7 @@ def read_normalized(model: ImportedModel) -> EditedFile:
         if any(_has_integer_weights(file, number, op) for op in graph.operators):
             raise already_quantized(model.path)
 
+        _update_lists_in_place(file, number, stored.subgraphs[number])
         _expand_constants(file, number, stored.subgraphs[number].tensors)
         for at, op in enumerate(graph.operators):
             rewrite = _REWRITES.get(file.name(op))
@@ -58,6 +60,14 @@ def called_graphs(file: EditedFile, number: int) -> list[int]:
 def _has_integer_weights(file: EditedFile, number: int, op: Any) -> bool:
     is_weighted = file.name(op) in (*WEIGHTED, "BATCH_MATMUL")
     return is_weighted and "int" in type_name(file.tensor((number, op.outputs[0])))
+
+
+def _update_lists_in_place(file: EditedFile, number: int, stored: FileSubgraph) -> None:
+    """The converter's way to set a list's item has shapes that change, which Micro cannot run."""
+    operators = file.graphs[number].operators
+    for at, op in with_list_updates(stored).items():
+        if op.name != stored.operators[at].name:
+            operators[at] = file.operator(op.name, 1, op.inputs, op.outputs)
 
 
 def _expand_constants(file: EditedFile, number: int, tensors: tuple[FileTensor, ...]) -> None:
