@@ -27,7 +27,7 @@ from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import Options
-from snugnet.preparation import PreparedModel, prepare, schedulable, streamable, with_interface
+from snugnet.preparation import PreparedModel, prepare, rewrites_of, schedulable, with_interface
 from snugnet.runners.code_size import ShortOfFlashError, check_code_fits, check_flash_fits
 from snugnet.runners.self_test import record_self_test
 from snugnet.schedule.choice import Chooser
@@ -222,14 +222,15 @@ def _self_test(graph: Graph, program: Program) -> SelfTest:
 
 
 def _hooks(schedule: PlacedSchedule, name: str, options: Options) -> LayerHooks:
-    return LayerHooks(name, schedule.layers if options.layer_hooks else ())
+    return LayerHooks(name, list(schedule.pieces) if options.layer_hooks else ())
 
 
 def _scheduled(
     variants: list[Graph], target: Target, memories: Memories, progress: Progress, options: Options
 ) -> _Choice:
     graphs = [schedulable(graph, target, options) for graph in variants]
-    chooser = Chooser(graphs, streamable, target, progress, memories.spare_bytes)
+    rewrites = rewrites_of(variants, target, options)
+    chooser = Chooser(graphs, rewrites, target, progress, memories.spare_bytes)
 
     def stack_of(schedule: PlacedSchedule) -> int:
         program = build_program(schedule, hooks=_hooks(schedule, "net", options))

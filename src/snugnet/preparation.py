@@ -1,6 +1,8 @@
 """The graph passes in order, from an imported model to the graphs that get scheduled."""
 
 import logging
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -32,14 +34,22 @@ from snugnet.ops.movement.merging import merge_moves
 from snugnet.ops.recurrent.steps_as_rows import steps_as_rows
 from snugnet.ops.signal.spectra.fusion import fuse_spectra
 from snugnet.ops.signed_bytes import with_signed_bytes
+from snugnet.ops.window.turning import along_longer_side
 from snugnet.options import Options
 from snugnet.schedule.layer_functions import distinct_constants
 from snugnet.schedule.steps import Layer
+from snugnet.recompute.ladder import leaner_graphs
+from snugnet.schedule.choice import Rewrites
+from snugnet.schedule.rough import RoughStages
 from snugnet.sliding.signal import Signal, signal_of, taking_rows
 from snugnet.sliding.trimming import trim_rows
 from snugnet.sliding.variants import keeping_window, sharing_rows
 from snugnet.support.errors import InputError
+from snugnet.support.limits import LimitError
 from snugnet.targets.target import Target
+
+_WORTH_TURNING = 0.95
+"""The share of the RAM that a turned graph must promise, to be worth a search of its own."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,27 @@ def schedulable(variant: Graph, target: Target, options: Options) -> Graph:
 
 def streamable(graph: Graph) -> Graph:
     return read_by_rows(histories_as_rows(hops_as_rows(time_as_rows(graph))))
+
+
+def rewrites_of(variants: Sequence[Graph], target: Target, options: Options) -> Rewrites:
+    def turned() -> Iterator[Graph]:
+        """Rows that are pushed, or that a window slides over, lie as they arrive."""
+        if options.stream_input or options.hop is not None:
+            return
+        for variant in variants:
+            if (other := along_longer_side(variant)) is not None:
+                own, other = (schedulable(g, options) for g in (variant, other))
+                if _least_bytes(other) <= _least_bytes(own) * _WORTH_TURNING:
+                    yield other
+
+    return Rewrites(streamable, turned, partial(leaner_graphs, channel_group=target.channel_group))
+
+
+def _least_bytes(graph: Graph) -> float:
+    try:
+        return RoughStages(streamable(graph)).peak
+    except LimitError:
+        return math.nan
 
 
 def _simplified(graph: Graph) -> Graph:

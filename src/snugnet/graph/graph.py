@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,12 @@ class Node:
     inputs: tuple[Tensor, ...]
     output: Tensor
     origin: Origin
+    piece_of: "Node | None" = field(default=None, kw_only=True, repr=False)
+    """The layer that this node computes a part of, or computes again. Reports add pieces up."""
+
+    @property
+    def whole(self) -> "Node":
+        return self.piece_of or self
 
     @property
     def domain(self) -> Tensor:
@@ -109,6 +115,8 @@ class Graph:
     keeps_inputs: bool = False
     borrows_inputs: bool = False
     """A subgraph's inputs lie in the enclosing graph's memory, and are only read."""
+    is_ordered: bool = False
+    """The layers are to start in the order given, and so are the branches that meet in one."""
 
     @property
     def filled_before(self) -> tuple[Tensor, ...]:

@@ -1,7 +1,7 @@
 """The report of `snugnet profile`: what each layer costs, and how far that is from the best."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
@@ -24,7 +24,10 @@ from snugnet.schedule.steps import Layer
 from snugnet.targets.target import Target
 
 _Row = dict[str, Any]
-_FROM_SUMMARY = ("name", "target", "dropped_multiplies", "unread_multiplies", "window")
+_FROM_SUMMARY = (
+    *("name", "target", "window"),
+    *("extra_multiplies", "dropped_multiplies", "unread_multiplies"),
+)
 _WINDOWS, _MOST_HOPS = 2, 128
 _TWO_CORES = (
     ". The cores' shares ran in turn. The busier core's figures are modelled from those, "
@@ -50,7 +53,7 @@ def profile_build(
         calls = dict(zip(parts, profile.calls, strict=True))
         measured = _Measured(costs, calls, code.target)
         layers = measured.rows(schedule, build["layers"], 1)
-        two_cores = measured.busier_core(profile.whole, schedule.layers)
+        two_cores = measured.busier_core(profile.whole, schedule.pieces)
         if code.target.has_other_core:
             method += _TWO_CORES.format(cycles=code.target.hand_over_cycles)
     else:
@@ -97,10 +100,10 @@ class _Measured:
 
     def rows(self, schedule: PlacedSchedule, summaries: Sequence[_Row], runs: int) -> list[_Row]:
         """The layers of a graph that ran so many times. Their figures are for all those runs."""
-        pairs = zip(schedule.layers, summaries, strict=True)
+        pairs = zip(schedule.pieces, summaries, strict=True)
         return [self._layer_row(layer, summary, runs) for layer, summary in pairs]
 
-    def busier_core(self, both: Cost, layers: Sequence[Layer]) -> _Row:
+    def busier_core(self, both: Cost, layers: Iterable[Layer]) -> _Row:
         """What is left of a cost if the smaller share of each layer runs beside the larger."""
         if not self.target.has_other_core:
             return {}
@@ -113,18 +116,18 @@ class _Measured:
             left["cycles"] += self.target.hand_over_cycles * sum(self.calls[x] for x in shares)
         return {f"busier_core_{figure}": value for figure, value in left.items()}
 
-    def _shares(self, layers: Sequence[Layer]) -> Iterator[OtherCore]:
+    def _shares(self, layers: Iterable[Layer]) -> Iterator[OtherCore]:
         for layer in layers:
             if OtherCore(layer) in self.costs:
                 yield OtherCore(layer)
             for inner in subgraphs_of(layer):
-                yield from self._shares(inner.layers)
+                yield from self._shares(inner.pieces)
 
     def _layer_row(self, layer: Layer, summary: _Row, runs: int) -> _Row:
         cost = self.costs[layer]
         if "subgraphs" not in summary:
             cost = _combined(sum, [cost, self.costs.get(OtherCore(layer), Cost())])
-            fewest = fewest_instructions(layer.node, self.target.floor)
+            fewest = fewest_instructions(layer.node.whole, self.target.floor)
             figures = _figures(cost, runs * summary["multiplies"], fewest and runs * fewest)
             return _row(summary, runs, figures | self.busier_core(cost, [layer]))
 

@@ -10,17 +10,16 @@ from snugnet.gpu.placement import PlacedKernels
 from snugnet.gpu.program import ARENA, GpuProgram, Launch
 from snugnet.graph.tensor import Tensor, describe_type
 from snugnet.pipeline import Compilation
-from snugnet.schedule.layer_functions import LoweredKernel
 from snugnet.schedule.memories import Memories
 from snugnet.schedule.peak import Peak
-from snugnet.schedule.placed import ControlKernel, PlacedSchedule
+from snugnet.schedule.placed import ControlKernel, PlacedSchedule, extra_multiplies
 from snugnet.schedule.steps import Layer
 
 FORMAT = 1
 _KEYS = """
     format name target ram_bytes stack_bytes other_core_stack_bytes constant_bytes
-    estimated_code_bytes flash_bytes auxiliary_bytes kernels multiplies dropped_multiplies
-    unread_multiplies steps inputs pushed_rows window outputs pools layers peak
+    estimated_code_bytes flash_bytes auxiliary_bytes kernels multiplies extra_multiplies
+    dropped_multiplies unread_multiplies steps inputs pushed_rows window outputs pools layers peak
     avoidable_flash_wait flash_slowdown
 """
 """In the order of the file. A few are only a CPU's or a GPU's."""
@@ -98,6 +97,7 @@ def _of_cpu(code: CpuCode, schedule: PlacedSchedule, memories: Memories) -> dict
         "stack_bytes": stack_bound(program.run, frame),
         **(other_core if code.target.has_other_core else {}),
         "multiplies": schedule.multiplies,
+        "extra_multiplies": schedule.extra_multiplies,
         "steps": len(schedule.steps),
         "pushed_rows": program.pushed and asdict(program.pushed),
         "pools": [_pool(pool, memories) for pool in program.pools],
@@ -150,19 +150,20 @@ def _pool(array: PoolArray, memories: Memories) -> dict[str, Any]:
 
 
 def _layers(schedule: PlacedSchedule) -> list[dict[str, Any]]:
-    return [_layer(layer, schedule.kernels[layer]) for layer in schedule.layers]
+    return [_layer(layer, schedule) for layer in schedule.pieces]
 
 
-def _layer(layer: Layer, kernel: LoweredKernel) -> dict[str, Any]:
-    node = layer.node
+def _layer(layer: Layer, schedule: PlacedSchedule) -> dict[str, Any]:
+    node, kernel, pieces = layer.node.whole, schedule.kernels[layer], schedule.pieces[layer]
     described = {
         "index": node.origin.index,
         "operator": node.origin.name,
         "writes": describe_type(node.output.dtype, node.output.shape),
         "kernel": layer.kernel.name,
         "declined": list(layer.kernel.declined),
-        "multiplies": node.operator.multiplies(node),
-        "scratch_bytes": kernel.scratch_bytes,
+        "multiplies": sum(each.node.operator.multiplies(each.node) for each in pieces),
+        **({"extra_multiplies": extra_multiplies(pieces)} if len(pieces) > 1 else {}),
+        "scratch_bytes": max(schedule.kernels[each].scratch_bytes for each in pieces),
         **({"saves_flash": True} if layer.kernel.saves_flash else {}),
         **({"threads": kernel.sharing.threads} if kernel.sharing.team else {}),
     }
@@ -182,6 +183,7 @@ def _of_gpu(program: GpuProgram, schedule: PlacedKernels) -> dict[str, Any]:
         "stack_bytes": _GPU_STACK_BYTES,
         "auxiliary_bytes": program.sizes[ARENA],
         "multiplies": sum(layer["multiplies"] for layer in layers),
+        "extra_multiplies": 0,
         "pushed_rows": None,
         "pools": [
             {"name": name, "kind": kind, "used_bytes": size, "size_bytes": None}

@@ -192,7 +192,14 @@ def _show_kernel_notes(console: Console, report: dict[str, Any]) -> None:
         "Constant channels": report["dropped_multiplies"],
         "Rows that no output needs": report["unread_multiplies"],
     }
-    whole = sum(left_out.values()) + (window or report)["multiplies"]
+    extra = report["extra_multiplies"]
+    needed = report["multiplies"] - extra
+    if extra:
+        console.print(
+            f"\nTo save RAM, some values are computed twice, "
+            f"with {extra:,} extra multiplies ({extra / needed:.1%})."
+        )
+    whole = sum(left_out.values()) + (window["multiplies"] if window else needed)
     for what, count in left_out.items():
         if count:
             console.print(

@@ -1,8 +1,7 @@
 """Choose a schedule for what the user asked. The search estimates; only placing tells for sure."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 from snugnet.graph.control import Control
@@ -10,65 +9,83 @@ from snugnet.graph.graph import Graph, Node
 from snugnet.kernels.kernel import RowKernel
 from snugnet.schedule.layer_functions import KernelWriter
 from snugnet.schedule.placed import PlacedSchedule, control_kernel, place
-from snugnet.schedule.search import Candidate, Search
-from snugnet.support.limits import LimitError
-from snugnet.targets.target import FlashCache, Target
+from snugnet.schedule.search import Candidate
+from snugnet.schedule.variant import BALANCED_BYTES, Variant, balanced_score
+from snugnet.targets.target import Target
 
-_BALANCED_SHARE, _BALANCED_BYTES = 1.05, 1024
-"""How far above the least RAM with the fastest kernels `balanced` may go."""
-_MOST_GROWTH = 1.5
-"""Bounds that for the smallest models, which those bytes would double."""
-_WORTH_OF_SPEED = 3
-"""Within that, one percent of speed is worth this many of RAM."""
-_GROWTH_FOR_FLASH = 1.05
-"""How far `balanced` may grow to wait less for flash, if no board has RAM to spare."""
-_MOST_WAITING = 0.05
-"""The share of a run that `balanced` may spend on fetches that RAM within reach would avoid."""
 _MOST_TRIALS = 4
 _BADLY_PACKED = 1.03
 _SAMPLE_RATIO = 1.6
+_MOST_TRIALS_OF_RECOMPUTING = 2
+"""Such graphs have many more steps, so they take longer to place."""
+_WORTH_RECOMPUTING = 0.98
+"""The share of the RAM that a schedule must go under, to make up for computing anything twice."""
+
+Leaner = tuple[Graph, int]
+"""A graph that does more work than another, and an estimate of its least RAM."""
+
+
+class Rewrites(NamedTuple):
+    """Further graphs for the same results. They are made only when a choice depends on them."""
+
+    streamable: Callable[[Graph], Graph]
+    """A variant as it runs by rows."""
+    turned: Callable[[], Iterable[Graph]] = tuple
+    """Variants whose rows lie along another axis, which is of use only if they stream."""
+    recomputing: Callable[[Graph], Iterable[Leaner]] = lambda graph: ()
+    """From a streamable graph, ever smaller ones."""
 
 
 class Chooser:
     """Searches and places the schedules of some graphs that all give the same results.
 
-    `streamable` rewrites a graph to run by rows. `balanced` may grow to `spare_bytes` of RAM to
-    wait less for the target's flash.
+    `balanced` may grow to `spare_bytes` of RAM to wait less for the target's flash.
     """
 
     def __init__(
         self,
         variants: Sequence[Graph],
-        streamable: Callable[[Graph], Graph],
+        rewrites: Rewrites,
         target: Target,
         progress: Callable[[str], None],
         spare_bytes: int = 0,
     ) -> None:
-        self._streamable, self._target = streamable, target
-        self._variants = [
-            _Variant(graph, streamable, self._kernels_for, target.flash_cache, progress)
-            for graph in variants
-        ]
+        self._rewrites, self._target = rewrites, target
         self._progress, self._spare_bytes = progress, spare_bytes
+        self._given = [self._variant(graph, rewrites.streamable) for graph in variants]
         self._writer = KernelWriter()
         self._placed: dict[Candidate, PlacedSchedule] = {}
         self._inner: dict[Graph, Chooser] = {}
 
     def choose(self, goal: str) -> PlacedSchedule:
-        """The schedule for a goal, in one workspace of any size."""
+        """The schedule for a goal, in one workspace of any size. Only `ram` may recompute."""
         if goal == "speed":
             return self.place(self.fastest)
         return self._smallest if goal == "ram" else self._balanced
 
+    def recomputing(self, limit: float) -> Iterator[PlacedSchedule]:
+        """Schedules that may fit where `smallest_plain` does not, from the least extra work on."""
+        if self._smallest.ram_bytes > limit:
+            return
+        for variant, estimate in self._recomputing:
+            room = limit
+            for _ in range(_MOST_TRIALS_OF_RECOMPUTING if estimate <= limit else 0):
+                if candidate := next((c for c in variant.streamed if c.live_bytes <= room), None):
+                    yield (placed := self.place(candidate))
+                    # The next would probably pack as loosely.
+                    room = candidate.live_bytes * min(limit / placed.ram_bytes, 1) - 1
+
     def samples(self) -> list[tuple[str, PlacedSchedule]]:
         """A few schedules from the fastest to the smallest, with the goals that choose them."""
-        fastest, balanced, smallest = self.place(self.fastest), self._balanced, self._smallest
+        fastest, balanced, plain = self.place(self.fastest), self._balanced, self.smallest_plain
+        is_listed = plain is balanced or plain is self._smallest
         return [
             ("speed", fastest),
             *self._between(fastest, balanced),
             ("balanced", balanced),
-            *self._between(balanced, smallest),
-            ("ram", smallest),
+            *self._between(balanced, plain),
+            *([] if is_listed else [("", plain)]),
+            ("ram", self._smallest),
         ]
 
     def _between(
@@ -82,13 +99,29 @@ class Chooser:
 
     @cached_property
     def fastest(self) -> Candidate:
-        return min((variant.fastest for variant in self._variants), key=lambda c: c.cycles)
+        return min((variant.fastest for variant in self._given), key=lambda c: c.cycles)
+
+    @cached_property
+    def _variants(self) -> list[Variant]:
+        turned = (self._variant(g, self._rewrites.streamable) for g in self._rewrites.turned())
+        return [*self._given, *turned]
+
+    @cached_property
+    def _recomputing(self) -> list[tuple[Variant, int]]:
+        leanest = min(self._variants, key=lambda variant: variant.curve[-1].live_bytes)
+        self._progress("Searching for what to compute twice")
+        graphs = self._rewrites.recomputing(leanest.search.flow.graph)
+        return [(self._variant(graph, lambda same: same), size) for graph, size in graphs]
+
+    def _variant(self, graph: Graph, streamable: Callable[[Graph], Graph]) -> Variant:
+        flash = self._target.flash_cache
+        return Variant(graph, streamable, self._kernels_for, flash, self._progress)
 
     @cached_property
     def curve(self) -> list[Candidate]:
-        """The Pareto front of RAM and cycles, from the fastest candidate to the smallest."""
+        """The Pareto front of RAM and cycles, among the candidates that compute nothing twice."""
 
-        def is_beaten(candidate: Candidate, own: _Variant) -> bool:
+        def is_beaten(candidate: Candidate, own: Variant) -> bool:
             rivals = (c for variant in self._variants if variant is not own for c in variant.curve)
             return any(
                 c.live_bytes <= candidate.live_bytes and c.cycles < candidate.cycles for c in rivals
@@ -101,7 +134,9 @@ class Chooser:
     def _kernels_for(self, node: Node, goals: list[str]) -> list[RowKernel]:
         """A node that runs subgraphs has a kernel for each goal that they are scheduled for."""
         if not isinstance(node.operator, Control):
-            return self._target.kernels_for(node)
+            kernels = self._target.kernels_for(node)
+            # Another kernel for one piece of a layer would store the layer's weights again.
+            return kernels[:1] if node.piece_of and node.operator.multiplies(node) else kernels
 
         choosers = [self._chooser_of(graph) for graph in node.operator.subgraphs]
         return [
@@ -111,9 +146,8 @@ class Chooser:
 
     def _chooser_of(self, subgraph: Graph) -> "Chooser":
         if subgraph not in self._inner:
-            self._inner[subgraph] = Chooser(
-                [subgraph], self._streamable, self._target, self._progress
-            )
+            rewrites = Rewrites(self._rewrites.streamable)
+            self._inner[subgraph] = Chooser([subgraph], rewrites, self._target, self._progress)
         return self._inner[subgraph]
 
     @cached_property
@@ -123,22 +157,40 @@ class Chooser:
         # The wait that none avoids would make every gain in speed look small.
         least = min(offer.least_waiting for offer in offers)
         candidates = (candidate for offer in offers for candidate in offer.candidates)
-        return self._best(candidates, lambda size, cycles: _score(size, cycles - least))
+        return self._best(
+            candidates, self._variants, lambda size, cycles: balanced_score(size, cycles - least)
+        )
+
+    @cached_property
+    def smallest_plain(self) -> PlacedSchedule:
+        """The smallest that computes nothing twice."""
+        best = self._best(self.curve, self._variants, lambda size, cycles: size)
+        return min(best, self._balanced, key=lambda placed: (placed.ram_bytes, placed.cycles))
 
     @cached_property
     def _smallest(self) -> PlacedSchedule:
-        best = self._best(self.curve, lambda size, cycles: size)
-        return min(best, self._balanced, key=lambda placed: (placed.ram_bytes, placed.cycles))
+        """An estimate leaves out scratch and packing, so the last graph need not be the smallest."""
+        best, to_beat = None, self.curve[-1].live_bytes * _WORTH_RECOMPUTING
+        for variant, estimate in self._recomputing[::-1][:_MOST_TRIALS_OF_RECOMPUTING]:
+            if estimate < to_beat and variant.streamed[-1].live_bytes < to_beat:
+                candidates = variant.streamed[-_MOST_TRIALS_OF_RECOMPUTING:]
+                placed = self._best(candidates, [variant], lambda size, cycles: size)
+                if placed.ram_bytes < to_beat:
+                    best, to_beat = placed, placed.ram_bytes
+        return best or self.smallest_plain
 
     def _best(
-        self, candidates: Iterable[Candidate], score: Callable[[int, float], float]
+        self,
+        candidates: Iterable[Candidate],
+        variants: Sequence[Variant],
+        score: Callable[[int, float], float],
     ) -> PlacedSchedule:
         """Place the most promising candidates, while one might still beat the best so far."""
         ranked = sorted(candidates, key=lambda c: score(c.live_bytes, c.cycles))
         best = self.place(ranked[0])
         rivals = ranked[1:_MOST_TRIALS]
-        if best.ram_bytes > ranked[0].live_bytes * _BADLY_PACKED + _BALANCED_BYTES:
-            own = next(variant for variant in self._variants if variant.has(ranked[0]))
+        if best.ram_bytes > ranked[0].live_bytes * _BADLY_PACKED + BALANCED_BYTES:
+            own = next(variant for variant in variants if variant.has(ranked[0]))
             rivals.insert(0, own.search.roomier(ranked[0]))
         for candidate in rivals:
             if score(candidate.live_bytes, candidate.cycles) < score(best.ram_bytes, best.cycles):
@@ -150,84 +202,3 @@ class Chooser:
             self._progress(f"Planning memory for about {candidate.live_bytes:,} bytes")
             self._placed[candidate] = place(candidate, self._writer, self._target.alignment)
         return self._placed[candidate]
-
-
-class _Offer(NamedTuple):
-    candidates: list[Candidate]
-    least_waiting: float = 0
-    """The cycles that each of them waits for flash, at least."""
-
-
-@dataclass(eq=False)
-class _Variant:
-    """One graph's candidates."""
-
-    whole: Graph
-    streamable: Callable[[Graph], Graph]
-    kernels_for: Callable[..., list[RowKernel]]
-    flash: FlashCache | None
-    progress: Callable[[str], None]
-
-    @cached_property
-    def fastest(self) -> Candidate:
-        if self.whole.streams_input:
-            return self._streamed[0]
-        kernels_for = partial(self.kernels_for, goals=["speed"])
-        return next(Search(self.whole, kernels_for, self.flash, streams=False).trade_offs())
-
-    @cached_property
-    def search(self) -> Search:
-        self.progress("Searching for a schedule")
-        kernels_for = partial(self.kernels_for, goals=["balanced", "ram"])
-        try:
-            return Search(self.streamable(self.whole), kernels_for, self.flash, streams=True)
-        except LimitError:
-            # Treating the time axis as rows made more rows than the limits allow.
-            return Search(self.whole, kernels_for, self.flash, streams=True)
-
-    @cached_property
-    def _streamed(self) -> list[Candidate]:
-        return list(self.search.trade_offs())
-
-    @cached_property
-    def curve(self) -> list[Candidate]:
-        smaller = (c for c in self._streamed if c.live_bytes < self.fastest.live_bytes)
-        return [self.fastest, *smaller]
-
-    def has(self, candidate: Candidate) -> bool:
-        return candidate is self.fastest or candidate.flow is self.search.flow
-
-    def balanced(self, spare_bytes: int) -> _Offer:
-        if self.flash:
-            return self._balanced_behind(self.flash, spare_bytes)
-        return _Offer(_near_least([c for c in self.curve if not c.is_lean]))
-
-    def _balanced_behind(self, flash: FlashCache, spare_bytes: int) -> _Offer:
-        """For a chip that waits for its flash.
-
-        That wait may outweigh all else, so it gets RAM of its own to spend, and no more. A lean
-        candidate that waits less may hide a tuned one on the curve, so those are searched apart.
-        """
-
-        def waiting(candidate: Candidate) -> float:
-            return candidate.fetched_bytes * flash.cycles_per_byte
-
-        streamed = self.search.trade_offs(may_be_lean=False)
-        tuned = [self.fastest, *(c for c in streamed if c.live_bytes < self.fastest.live_bytes)]
-        usual = min(_near_least(tuned), key=lambda c: _score(c.live_bytes, c.cycles - waiting(c)))
-
-        room = max(usual.live_bytes * _GROWTH_FOR_FLASH, spare_bytes)
-        affordable = [c for c in tuned if c.live_bytes <= room]
-        least = min(map(waiting, affordable))
-        prompt = [c for c in affordable if waiting(c) - least <= _MOST_WAITING * c.cycles]
-        return _Offer(_near_least(prompt), least)
-
-
-def _score(size: int, cycles: float) -> float:
-    return float(size * cycles**_WORTH_OF_SPEED)
-
-
-def _near_least(candidates: Sequence[Candidate]) -> list[Candidate]:
-    least = min(candidate.live_bytes for candidate in candidates)
-    limit = min(least * _BALANCED_SHARE + _BALANCED_BYTES, least * _MOST_GROWTH)
-    return [candidate for candidate in candidates if candidate.live_bytes <= limit]

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
+from snugnet.graph.graph import Graph
 from snugnet.memory import ShortfallError
 from snugnet.schedule.choice import Chooser
 from snugnet.schedule.memories import Memories, smaller_by
@@ -53,7 +54,8 @@ class Fitter:
 
     def fit(self, goal: str) -> PlacedSchedule:
         """The goal's schedule if it fits, and otherwise the fastest that does."""
-        chosen = self._wanted(goal) or self._fastest_within(self._memories.limit)
+        limit = self._memories.limit
+        chosen = self._wanted(goal) or self._fastest_within(limit) or self._least_recomputing()
         if chosen is None:
             raise self._shortfall()
         if goal == "ram" or not chosen.workspace.waiting_cycles:
@@ -61,7 +63,7 @@ class Fitter:
 
         # A smaller schedule may gain more from the fast pools than it loses.
         rooms = [room for room in accumulate(self._memories.capacities) if room < chosen.ram_bytes]
-        smaller = (self._chooser.choose("balanced"), self._chooser.choose("ram"))
+        smaller = (self._chooser.choose("balanced"), self._chooser.smallest_plain)
         rivals = [*map(self._fastest_within, rooms), *map(self.in_pools, smaller)]
         return min((chosen, *filter(None, rivals)), key=lambda schedule: schedule.cycles)
 
@@ -72,8 +74,16 @@ class Fitter:
 
     def _estimate(self, candidate: Candidate) -> int:
         """A candidate's bytes, less the state if that has a pool of its own."""
-        state = sum(each.current.bytes for each in candidate.flow.graph.state)
-        return candidate.live_bytes - (state if self._memories.state else 0)
+        return candidate.live_bytes - self._bytes_apart(candidate.flow.graph)
+
+    def _bytes_apart(self, graph: Graph) -> int:
+        return sum(each.current.bytes for each in graph.state) if self._memories.state else 0
+
+    def _least_recomputing(self) -> PlacedSchedule | None:
+        smallest = self._chooser.choose("ram")
+        limit = self._memories.limit + self._bytes_apart(smallest.graph)
+        schedules = self._chooser.recomputing(limit)
+        return next(filter(None, map(self.in_pools, schedules)), None) or self.in_pools(smallest)
 
     def _fastest_within(self, limit: float) -> PlacedSchedule | None:
         def within(schedule: PlacedSchedule) -> PlacedSchedule | None:
@@ -82,7 +92,7 @@ class Fitter:
 
         # The smallest decides whether anything fits, so that its size is the one true minimum.
         chooser = self._chooser
-        if (smallest := within(chooser.choose("ram"))) is None:
+        if (smallest := within(chooser.smallest_plain)) is None:
             return None
         best = min(smallest, within(chooser.choose("balanced")) or smallest, key=lambda s: s.cycles)
 

@@ -8,7 +8,10 @@ from snugnet.schedule.dataflow import Dataflow
 
 class _Progress:
     def __init__(self, flow: Dataflow, rows_per_turn: Sequence[int]) -> None:
-        self._needs, self._rows_per_turn = flow.needs, rows_per_turn
+        self._rows_per_turn = rows_per_turn
+        self._needs = [
+            sorted(needs.items(), reverse=not flow.graph.is_ordered) for needs in flow.needs
+        ]
         self.rows = [node.domain.rows for node in flow.nodes]
         self.done = [0] * len(self.rows)
         self.order: list[int] = []
@@ -27,9 +30,8 @@ class _Progress:
         return self.done[layer] / self.rows[layer]
 
     def awaited(self, layer: int) -> int | None:
-        """The last producer that has not got far enough for the layer's next turn."""
-        last = self._next_stop(layer) - 1
-        needs = reversed(self._needs[layer].items())
+        """A producer that is not far enough for the layer's next turn: by default, the last."""
+        last, needs = self._next_stop(layer) - 1, self._needs[layer]
         return next(
             (producer for producer, rows in needs if self.done[producer] < rows[last]), None
         )

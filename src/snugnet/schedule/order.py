@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
-from operator import or_
+from operator import attrgetter, or_
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.regions import Regions
@@ -29,6 +29,8 @@ class _Partial:
     """The nodes that could run before `last` did. Only the beam's survivors update this."""
     last: int = -1
     before: "_Partial | None" = None
+    area: int = 0
+    """The bytes alive after each node, summed."""
 
     def order(self) -> list[int]:
         numbers, partial = [], self
@@ -38,9 +40,15 @@ class _Partial:
         return numbers[::-1]
 
 
-def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
-    """The nodes that compute something. The model's own order stays unless another is better."""
+def order_nodes(graph: Graph, regions: Regions, *, everywhere: bool = False) -> list[Node]:
+    """The nodes that compute something. The model's own order stays unless another is better.
+
+    With `everywhere`, an order is also better if it holds less away from the peak.
+    """
+    rank = attrgetter("peak", "area") if everywhere else attrgetter("peak")
     nodes = [node for node in graph.nodes if not is_layout(node)]
+    if graph.is_ordered:
+        return nodes
     costs = _Costs(graph, regions, nodes)
 
     given = costs.start
@@ -53,11 +61,11 @@ def order_nodes(graph: Graph, regions: Regions) -> list[Node]:
         best: dict[int, _Partial] = {}
         ways = (longer for partial in beam for longer in costs.extensions(partial))
         for longer in islice(ways, trials):
-            if longer.done not in best or longer.peak < best[longer.done].peak:
+            if longer.done not in best or rank(longer) < rank(best[longer.done]):
                 best[longer.done] = longer
         beam = sorted(best.values(), key=lambda p: (p.peak, p.live))[:_BEAM_WIDTH]
 
-    return [nodes[number] for number in min(given, beam[0], key=lambda p: p.peak).order()]
+    return [nodes[number] for number in min(given, beam[0], key=rank).order()]
 
 
 class _Costs:
@@ -126,7 +134,8 @@ class _Costs:
             r for r in self._reads[number] if not (self._readers[r] & ~done or r in self._kept)
         )
         live = during - sum(region.bytes for region in dying)
-        return _Partial(max(partial.peak, during), live, done, ready, number, partial)
+        peak = max(partial.peak, during)
+        return _Partial(peak, live, done, ready, number, partial, partial.area + live)
 
 
 def _members(mask: int) -> Iterator[int]:

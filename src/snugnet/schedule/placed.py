@@ -1,7 +1,7 @@
 """A candidate schedule made real: its steps, its kernels' IR, and a place for every byte."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +40,18 @@ class PlacedSchedule:
         """The layers that compute something, in the order in which they start."""
         return [layer for layer in self.kernels if layer.node.inputs]
 
+    @cached_property
+    def pieces(self) -> dict[Layer, list[Layer]]:
+        """The layers as reports show them. The piece with most multiplies stands for its others."""
+        groups: dict[Hashable, list[Layer]] = defaultdict(list)
+        for layer in self.layers:
+            groups[layer.identity].append(layer)
+        return {max(own, key=_weight): own for own in groups.values()}
+
+    @property
+    def extra_multiplies(self) -> int:
+        return sum(map(extra_multiplies, self.pieces.values()))
+
     def with_subgraphs(self) -> Iterator["PlacedSchedule"]:
         """This schedule, and those that run inside it at any depth."""
         yield self
@@ -67,6 +79,18 @@ class PlacedSchedule:
     @property
     def cycles(self) -> float:
         return self.own_cycles + self.workspace.waiting_cycles
+
+
+def _weight(layer: Layer) -> tuple[bool, int]:
+    node = layer.node
+    return not node.operator.only_moves, node.operator.multiplies(node)
+
+
+def extra_multiplies(pieces: Sequence[Layer]) -> int:
+    """Those that a layer's pieces do beyond its own."""
+    nodes = [pieces[0].node.whole, *(layer.node for layer in pieces)]
+    own, *done = (node.operator.multiplies(node) for node in nodes)
+    return max(sum(done) - own, 0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

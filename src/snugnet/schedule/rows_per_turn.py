@@ -1,6 +1,7 @@
 """How many rows each layer computes in a turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from snugnet.graph.graph import Node
 from snugnet.kernels.kernel import RowKernel
@@ -26,12 +27,22 @@ def choose_rows_per_turn(
     fastest = [layer_cycles(node, kernel, node.domain.rows) for node, kernel in pairs]
     leeway = _SHARE_OF_AVERAGE * sum(fastest) / len(fastest)
     chosen = [
-        _fewest_rows(node, kernel, cycles + slowdown * (cycles + leeway), wait)
+        _fewest_rows(
+            node, partial(_is_fast, node, kernel, cycles + slowdown * (cycles + leeway), wait)
+        )
         for (node, kernel), cycles, wait in zip(
             pairs, fastest, waits or [0] * len(pairs), strict=True
         )
     ]
+    return _in_blocks(flow, chosen)
 
+
+def finest_rows_per_turn(flow: Dataflow) -> list[int]:
+    """For each layer, the fewest rows that the step table allows, however slow that is."""
+    return _in_blocks(flow, [_fewest_rows(node, lambda rows: True) for node in flow.nodes])
+
+
+def _in_blocks(flow: Dataflow, chosen: list[int]) -> list[int]:
     # A window can only slide over several rows in one call if they were written as one block.
     for layer in reversed(range(len(chosen))):
         block = _sliding_bytes(flow.nodes[layer], chosen[layer])
@@ -40,15 +51,19 @@ def choose_rows_per_turn(
     return chosen
 
 
-def _fewest_rows(node: Node, kernel: RowKernel, most_cycles: float, wait: float) -> int:
+def _is_fast(node: Node, kernel: RowKernel, most_cycles: float, wait: float, rows: int) -> bool:
+    total = node.domain.rows
+    is_coarse = 2 * rows > total // _FEWEST_TURNS + _FEW_ROWS
+    waiting = wait * ((total - 1) // rows)
+    return is_coarse or layer_cycles(node, kernel, rows) + waiting <= most_cycles
+
+
+def _fewest_rows(node: Node, is_fast: Callable[[int], bool]) -> int:
     total = node.domain.rows
 
     def suits(rows: int) -> bool:
         most_entries = max(_TABLE_ENTRIES, 2 * rows * node.domain.row_bytes)
-        is_coarse = 2 * rows > total // _FEWEST_TURNS + _FEW_ROWS
-        waiting = wait * ((total - 1) // rows)
-        is_fast = is_coarse or layer_cycles(node, kernel, rows) + waiting <= most_cycles
-        return is_fast and table_entries(node, rows) <= most_entries
+        return is_fast(rows) and table_entries(node, rows) <= most_entries
 
     return min(next(rows for rows in _ladder() if rows >= total or suits(rows)), total)
 

@@ -59,6 +59,10 @@ class Way:
     """Each layer has the kernel with the least scratch, instead of the fastest."""
 
 
+def longest_stage(turns: int) -> int:
+    return max(math.isqrt(_EFFORT // turns), _LONG_STAGE)
+
+
 class StageTable:
     """The tables are by first layer, way, and number of layers less one.
 
@@ -83,10 +87,7 @@ class StageTable:
         finest = [t for t in streamed if t.rows_per_turn == streamed[0].rows_per_turn]
         self.ways = [*map(Way, (whole, *streamed)), *(Way(t, is_lean=True) for t in finest)]
 
-        self.longest = 1
-        if streamed:
-            affordable = math.isqrt(_EFFORT // len(streamed[0].order))
-            self.longest = min(max(affordable, _LONG_STAGE), layers)
+        self.longest = min(longest_stage(len(streamed[0].order)), layers) if streamed else 1
 
         shape = (layers, len(self.ways), self.longest)
         self.peaks, self.cycles = np.full(shape, UNREACHABLE), np.zeros(shape)

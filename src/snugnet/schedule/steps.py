@@ -1,6 +1,6 @@
 """A schedule is a list of turns. In a turn a layer computes some rows, in one or more steps."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import filterfalse, pairwise
 
@@ -13,6 +13,11 @@ from snugnet.kernels.kernel import RowKernel
 class Layer:
     node: Node
     kernel: RowKernel
+
+    @property
+    def identity(self) -> Hashable:
+        """What all pieces of one layer of the model have in common."""
+        return self.node.piece_of or self
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ simulation serves every stage: a stage's live bytes are what was alive before it
 layers have written, less what they were the last to read.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snugnet.schedule.dataflow import CALLER, Dataflow, Integers
 
@@ -35,6 +37,13 @@ class Timeline:
         live = np.cumsum(net, axis=0) + self._live_before[first]
         peaks = np.maximum.reduceat(live, self._starts[first:stop] - self._starts[first], axis=1)
         return np.tril(peaks)
+
+    def balances(self, cuts: Sequence[int]) -> NDArray[np.int32]:
+        """[cut, moment]: the bytes that the layers before a cut have taken, less those freed."""
+        changes = np.zeros((len(cuts), len(self.order) + 1), np.int32)
+        for layer, (moments, totals) in enumerate(self._changes):
+            np.add.at(changes[bisect_right(cuts, layer)], moments, np.diff(totals).astype(np.int32))
+        return changes.cumsum(axis=1, dtype=np.int32).cumsum(axis=0, dtype=np.int32)
 
     def _changes_by_layer(self) -> list[tuple[Integers, Integers]]:
         """For each layer: the moments when it takes or frees bytes, and its balance after each."""

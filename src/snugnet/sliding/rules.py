@@ -52,6 +52,16 @@ def slide_of(node: Node, axes: TimeAxes) -> Slide | None:
     return slide if slide and all(slide.reads(n, slide.all_rows) for n in slide.axes) else None
 
 
+def slide_along(node: Node, from_end: int) -> Slide | None:
+    """Along a negative axis of the inputs. Of constants, only an elementwise operator's are cut."""
+    axes = {
+        number: len(tensor.shape) + from_end
+        for number, tensor in enumerate(node.inputs)
+        if _has(tensor, from_end) and (tensor.data is None or node.operator.is_elementwise)
+    }
+    return slide_of(node, axes)
+
+
 @singledispatch
 def _rule(operator: Operator, node: Node, axes: TimeAxes) -> Slide | None:
     return None

@@ -21,7 +21,7 @@ from snugnet.graph.window import Window
 from snugnet.ops.movement.gather import Gather
 from snugnet.ops.movement.remap import Remap
 from snugnet.ops.movement.slice import Slice
-from snugnet.sliding.rules import slide_of
+from snugnet.sliding.rules import slide_along
 from snugnet.sliding.slides import Remapped, Reshaped, Slide, Windowed, bytes_of_row
 
 _LEAST_SAVING = 1 / 5
@@ -135,20 +135,8 @@ def _best_cut(node: Node, needed: _Part | None) -> _Cut | None:
 
 
 def _slides(node: Node) -> Iterator[Slide]:
-    """Along each axis. Of constants, only an elementwise operator's are cut."""
-    operands = {
-        number: tensor.shape
-        for number, tensor in enumerate(node.inputs)
-        if tensor.data is None or node.operator.is_elementwise
-    }
-    for from_end in range(1, 1 + max(map(len, operands.values()), default=0)):
-        axes = {
-            number: len(shape) - from_end
-            for number, shape in operands.items()
-            if from_end <= len(shape) and shape[-from_end] > 1
-        }
-        if slide := slide_of(node, axes):
-            yield slide
+    rank = max((len(tensor.shape) for tensor in node.inputs), default=0)
+    return filter(None, (slide_along(node, -1 - axis) for axis in range(rank)))
 
 
 def _cut(slide: Slide, rows: range) -> _Cut | None:

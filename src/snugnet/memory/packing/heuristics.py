@@ -14,6 +14,7 @@ from snugnet.memory.packing.skyline import Skyline
 _PASSES_WITHOUT_GAIN = 12
 _STEPS_TO_SORT = 80  # For each buffer.
 _STEPS_PER_PASS = 10_000
+_MANY_BUFFERS, _BRIEF_LIVES_IN_ALL = 1000, 100
 
 # Packs by the given priorities, and returns the offsets and the steps taken.
 _Pass = Callable[[Ints], tuple[Ints, int]]
@@ -103,6 +104,16 @@ def _classic_keys(layout: Layout, priorities: Priorities) -> Iterator[Sequence[o
     yield [(size, death) for size, death in zip(sizes, deaths, strict=True)]
     yield [(-birth, death) for birth, death in zip(births, deaths, strict=True)]
     yield [(death, -birth) for birth, death in zip(births, deaths, strict=True)]
+
+    if len(layout) >= _MANY_BUFFERS:
+        # Rows of a stored tensor that lie side by side leave one gap as they die, and not many.
+        brief, shaped = layout.section_count // _BRIEF_LIVES_IN_ALL, set(layout.shaped)
+        in_turn = [
+            (1, -birth) if death - birth > brief else (0, size * (death - birth))
+            for size, birth, death in zip(sizes, births, deaths, strict=True)
+        ]
+        yield in_turn
+        yield [(2, sizes[at]) if at in shaped else key for at, key in enumerate(in_turn)]
 
 
 def _descending(buffers: Sequence[int], keys: Sequence[object]) -> Ints:

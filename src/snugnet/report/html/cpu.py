@@ -5,7 +5,7 @@ from typing import Any
 
 from snugnet.pipeline import Compilation
 from snugnet.report.html.declined import slower_kernels, whole_tensors
-from snugnet.report.html.layers import LayerCost, layer_costs
+from snugnet.report.html.layers import LayerCost, layer_costs, with_pieces_added
 from snugnet.report.html.picture import Actor, Picture
 from snugnet.report.html.trade import trade_of
 from snugnet.report.html.workspace import map_pools
@@ -18,15 +18,16 @@ def describe_cpu(compilation: Compilation) -> dict[str, Any]:
     costs = layer_costs(schedule)
     outermost = [cost for cost in costs if not cost.depth]
     picture = _picture(schedule, outermost)
+    shown = with_pieces_added(costs, schedule)
     return {
         "picture": picture,
         "peak": schedule.peak,
         "trade": trade_of(schedule, chooser, compilation.options.optimize or target.goal),
-        "costs": [cost for cost in costs if cost.node.inputs],
+        "costs": shown,
         "cycles": sum(cost.cycles for cost in outermost),
         "floor": target.floor,
         "waiting_cycles": schedule.workspace.waiting_cycles,
-        "slower_kernels": slower_kernels(costs, target),
+        "slower_kernels": slower_kernels(shown, target),
         "streams": len(picture.turns) > len(picture.actors),
         "whole_tensors": whole_tensors(schedule, picture.boxes),
     }

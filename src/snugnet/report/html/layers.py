@@ -1,8 +1,8 @@
 """What each layer costs, in constants and in modelled time."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -27,14 +27,11 @@ class LayerCost:
     cycles: float
     scratch_bytes: int
     constant_bytes: int
+    multiplies: int
 
     @property
     def node(self) -> Node:
-        return self.layer.node
-
-    @property
-    def multiplies(self) -> int:
-        return self.runs * self.node.operator.multiplies(self.node)
+        return self.layer.node.whole
 
     def times_floor(self, floor: Floor | None) -> float | None:
         fewest = fewest_instructions(self.node, floor)
@@ -58,6 +55,25 @@ def layer_costs(schedule: PlacedSchedule) -> list[LayerCost]:
     return list(_costs(schedule, ConstantTally(), depth=0, runs=1))
 
 
+def with_pieces_added(costs: Sequence[LayerCost], schedule: PlacedSchedule) -> list[LayerCost]:
+    """One cost for each of the model's layers. Only the outermost graph has any in pieces."""
+    outermost = {cost.layer: cost for cost in costs if not cost.depth}
+    leaders = {pieces[0]: leader for leader, pieces in schedule.pieces.items()}
+
+    def added(leader: Layer) -> LayerCost:
+        own = [outermost[piece] for piece in schedule.pieces[leader]]
+        return replace(
+            outermost[leader],
+            cycles=sum(cost.cycles for cost in own),
+            scratch_bytes=max(cost.scratch_bytes for cost in own),
+            constant_bytes=sum(cost.constant_bytes for cost in own),
+            multiplies=sum(cost.multiplies for cost in own),
+        )
+
+    shown = (cost for cost in costs if cost.depth or cost.layer in leaders)
+    return [cost if cost.depth else added(leaders[cost.layer]) for cost in shown]
+
+
 def _costs(
     schedule: PlacedSchedule, tally: ConstantTally, depth: int, runs: int
 ) -> Iterator[LayerCost]:
@@ -79,6 +95,7 @@ def _costs(
             runs * layer_cycles(layer.node, layer.kernel, rows_per_turn[layer]),
             kernel.scratch_bytes,
             tally.added_bytes(constants),
+            runs * layer.node.operator.multiplies(layer.node),
         )
         if isinstance(operator := layer.node.operator, Control):
             for inner in subgraphs_of(layer):

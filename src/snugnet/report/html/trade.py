@@ -82,7 +82,7 @@ def trade_of(schedule: PlacedSchedule, chooser: Chooser, goal: str) -> Trade | N
     tuned = [candidate for candidate in curve if not candidate.is_lean]
     remarks = {
         tuned[-1]: "the smallest with the fastest kernels",
-        curve[-1]: "the smallest",
+        curve[-1]: "the smallest that computes nothing twice",
         curve[0]: "the fastest",
     }
     unit = curve[0].cycles or 1

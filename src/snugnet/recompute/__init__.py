@@ -1,0 +1,1 @@
+"""Rewrites that trade work for RAM, and the choice among them."""
