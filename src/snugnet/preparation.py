@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -34,13 +35,13 @@ from snugnet.ops.movement.merging import merge_moves
 from snugnet.ops.recurrent.steps_as_rows import steps_as_rows
 from snugnet.ops.signal.spectra.fusion import fuse_spectra
 from snugnet.ops.signed_bytes import with_signed_bytes
-from snugnet.ops.window.turning import along_longer_side
+from snugnet.ops.window.turning import has_wide_layers, on_its_side
 from snugnet.options import Options
-from snugnet.schedule.layer_functions import distinct_constants
-from snugnet.schedule.steps import Layer
 from snugnet.recompute.ladder import leaner_graphs
 from snugnet.schedule.choice import Rewrites
+from snugnet.schedule.layer_functions import distinct_constants
 from snugnet.schedule.rough import RoughStages
+from snugnet.schedule.steps import Layer
 from snugnet.sliding.signal import Signal, signal_of, taking_rows
 from snugnet.sliding.trimming import trim_rows
 from snugnet.sliding.variants import keeping_window, sharing_rows
@@ -50,6 +51,7 @@ from snugnet.targets.target import Target
 
 _WORTH_TURNING = 0.95
 """The share of the RAM that a turned graph must promise, to be worth a search of its own."""
+_EFFORT_OF_TURNING = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -139,20 +141,20 @@ def rewrites_of(variants: Sequence[Graph], target: Target, options: Options) -> 
         """Rows that are pushed, or that a window slides over, lie as they arrive."""
         if options.stream_input or options.hop is not None:
             return
-        for variant in variants:
-            if (other := along_longer_side(variant)) is not None:
-                own, other = (schedulable(g, options) for g in (variant, other))
-                if _least_bytes(other) <= _least_bytes(own) * _WORTH_TURNING:
-                    yield other
+        for variant in filter(has_wide_layers, variants):
+            own, other = (schedulable(g, target, options) for g in (variant, on_its_side(variant)))
+            if _least_bytes(other) <= _least_bytes(own) * _WORTH_TURNING:
+                yield other
 
     return Rewrites(streamable, turned, partial(leaner_graphs, channel_group=target.channel_group))
 
 
 def _least_bytes(graph: Graph) -> float:
-    try:
-        return RoughStages(streamable(graph)).peak
-    except LimitError:
-        return math.nan
+    """Not a number, which fails every comparison, for a graph that is too large to estimate."""
+    with suppress(LimitError):
+        if (stages := RoughStages(streamable(graph))).effort <= _EFFORT_OF_TURNING:
+            return stages.peak
+    return math.nan
 
 
 def _simplified(graph: Graph) -> Graph:

@@ -45,6 +45,8 @@ class Setup:
     """Left out with a hop, and where the model has no conversion at its ends."""
     hop: int | None = None
     """The nearest that suits the model is used, and none if its window cannot slide."""
+    rewrites: int | None = None
+    """A seed for turning the graph and recomputing parts of it, whether or not that saves RAM."""
     threads: int = 1
     saves: bool = False
     """Write the reports too."""
@@ -100,6 +102,7 @@ def draw_setup(seed, input_count, only_target=None):
         saves=rng.random() < 0.1,
         integer_io=rng.random() < 0.5,
         flash_saved=rng.choice([0] * 12 + [0.1, 0.3, 1]),
+        rewrites=seed if rng.random() < 0.6 else None,
     )
 
 

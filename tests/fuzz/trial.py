@@ -33,6 +33,7 @@ from support.builds import (
     sharing_small_layers,
 )
 from support.gpu import run_cuda_program, run_under_oclgrind
+from support.rewrites import rewriting_at_random
 
 _FLAGS = [*WARNINGS, "-Wvla"]
 
@@ -51,9 +52,10 @@ def try_specimen(specimen, setup):
         setup = replace(setup, hop=wholes and wholes.hop_near(setup.hop, is_emulated))
         ends = with_integer_ends(graph).graph
         converts = not setup.hop and any(end.quantization for end in (*ends.inputs, *ends.outputs))
-        setup, compilation = _compiled(
-            graph, replace(setup, integer_io=setup.integer_io and converts)
-        )
+        with _rewriting(setup):
+            setup, compilation = _compiled(
+                graph, replace(setup, integer_io=setup.integer_io and converts)
+            )
         if setup.saves:
             snugnet.Build(compilation).save(folder)
 
@@ -81,6 +83,12 @@ def try_specimen(specimen, setup):
     ]
     _compare_all(outputs, expected, tolerances)
     return setup
+
+
+def _rewriting(setup):
+    if setup.rewrites is None:
+        return nullcontext()
+    return rewriting_at_random(setup.rewrites, turns=setup.rewrites % 2 and not setup.stream_input)
 
 
 def _compiled(graph, setup):

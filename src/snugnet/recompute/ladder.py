@@ -17,7 +17,7 @@ from snugnet.recompute.pieces import in_order
 from snugnet.recompute.plans import BudgetPlan, Draft
 from snugnet.recompute.second_pass import SecondPass, SecondPasses
 from snugnet.schedule.order import order_nodes
-from snugnet.schedule.rough import RoughStage
+from snugnet.schedule.rough import RoughStage, RoughStages
 from snugnet.support.limits import LimitError
 
 MOST_WORK = 1.5
@@ -31,7 +31,7 @@ _LONGEST_STEP, _SHORTEST_STEP, _LEAST_SAVING = 0.12, 0.02, 128
 _STEP_TO_FLOOR = 0.4
 """The inputs and outputs set a floor. A step goes at most this share of the way there."""
 _TRIALS_OF_A_KIND = 3
-_EFFORT = 12_000_000
+_EFFORT = 10_000_000
 """In the units of `RoughStages.effort`."""
 
 
@@ -43,7 +43,7 @@ def leaner_graphs(graph: Graph, channel_group: int) -> Iterator[tuple[Graph, int
 class _Ladder:
     def __init__(self, graph: Graph, channel_group: int) -> None:
         layers = order_nodes(graph, Regions(graph), everywhere=True)
-        self._model = Draft(in_order(graph, layers))
+        self._given, self._model = graph, Draft(in_order(graph, layers))
         self._effort_left = _EFFORT - self._model.stages.effort
         self._rewrites = block_rewrites(channel_group)
         self._trials = cache(self._trials_for)
@@ -57,6 +57,8 @@ class _Ladder:
         floor = max(live[0], live[len(model.layers)])
         reached = BudgetPlan(model, model.stages.peak, model)
         least, stride = reached.budget, _LONGEST_STEP
+        if least <= RoughStages(self._given).peak * (1 - _SHORTEST_STEP):
+            yield model.graph, least  # Its order alone is better.
 
         while self._effort_left > 0:
             step = int(min(stride * reached.budget, _STEP_TO_FLOOR * (reached.budget - floor)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from snugnet.graph.graph import Graph, Node
 from snugnet.recompute.pieces import total_work
-from snugnet.recompute.strips import Chain, chains_ending, in_strips
+from snugnet.recompute.strips import StripChain, chains_ending, in_strips
 from snugnet.schedule.rough import RoughStage, RoughStages
 
 _LONGEST_CHAIN = 32
@@ -35,11 +35,11 @@ class Draft:
         """No rewrite changes their sum, however many pieces it makes."""
         return max(self._begun_before[stage.stop] - self._begun_before[stage.first], 1)
 
-    def chain_of(self, stage: RoughStage) -> Chain | None:
+    def chain_of(self, stage: RoughStage) -> StripChain | None:
         chains, length = self._chains_ending(stage.stop), stage.stop - stage.first
         return chains[length - 1] if length <= len(chains) else None
 
-    def _chains(self, stop: int) -> list[Chain]:
+    def _chains(self, stop: int) -> list[StripChain]:
         return list(chains_ending(self.layers[max(stop - _LONGEST_CHAIN, 0) : stop], self.graph))
 
 

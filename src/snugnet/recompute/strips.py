@@ -39,7 +39,7 @@ class _Held(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class StripChain:
     """Neighbouring layers that can compute any range of columns. Others read only the last."""
 
     slides: Sequence[Slide]
@@ -112,7 +112,7 @@ class Chain:
         return next(slide.node for slide in self.slides if source in slide.node.inputs)
 
 
-def chains_ending(layers: Sequence[Node], graph: Graph) -> Iterator[Chain]:
+def chains_ending(layers: Sequence[Node], graph: Graph) -> Iterator[StripChain]:
     """Of the last layer, of the last two, and so on for as long as they form a chain."""
     readers, kept = graph.readers(), set(graph.needed_after)
     slides: list[Slide] = []
@@ -139,10 +139,10 @@ def chains_ending(layers: Sequence[Node], graph: Graph) -> Iterator[Chain]:
         computed = {each.output for each in inside}
         dying = [t for t in probe if t not in computed and t.data is None and ends_inside(t)]
         halos = {t: max(len(own) / _width(t) - 1 / width, 0) for t, own in probe.items()}
-        yield Chain(tuple(slides), dying, halos)
+        yield StripChain(tuple(slides), dying, halos)
 
 
-def in_strips(graph: Graph, strips: Mapping[Chain, Sequence[range]]) -> Graph:
+def in_strips(graph: Graph, strips: Mapping[StripChain, Sequence[range]]) -> Graph:
     last = {chain.slides[-1].node: chain for chain in strips}
     replaced = {slide.node for chain in strips for slide in chain.slides}
     nodes: list[Node] = []

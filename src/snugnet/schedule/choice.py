@@ -169,7 +169,7 @@ class Chooser:
 
     @cached_property
     def _smallest(self) -> PlacedSchedule:
-        """An estimate leaves out scratch and packing, so the last graph need not be the smallest."""
+        """Estimates leave out scratch and packing, so the last graph may not be the smallest."""
         best, to_beat = None, self.curve[-1].live_bytes * _WORTH_RECOMPUTING
         for variant, estimate in self._recomputing[::-1][:_MOST_TRIALS_OF_RECOMPUTING]:
             if estimate < to_beat and variant.streamed[-1].live_bytes < to_beat:

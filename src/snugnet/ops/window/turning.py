@@ -12,14 +12,17 @@ from snugnet.ops.movement.transpose import Transpose
 _SWAP = Transpose((0, 2, 1, 3))
 
 
-def along_longer_side(graph: Graph) -> Graph | None:
-    """None unless a layer is wider than high. Inputs and outputs keep their layout.
+def has_wide_layers(graph: Graph) -> bool:
+    outputs = (node.output for node in graph.nodes if node.operator.multiplies(node))
+    return any(_is_image(output) and output.shape[2] > output.shape[1] for output in outputs)
+
+
+def on_its_side(graph: Graph) -> Graph:
+    """Inputs and outputs keep their layout.
 
     Whatever cannot turn reads and writes through a transposition. One that meets another, or a
     dense layer, folds into that.
     """
-    if not any(_is_wide(node) for node in graph.nodes if node.operator.multiplies(node)):
-        return None
     turned: dict[Tensor, Tensor] = {}
 
     def rewritten(node: Node) -> list[Node] | None:
@@ -41,7 +44,3 @@ def along_longer_side(graph: Graph) -> Graph | None:
 
 def _is_image(tensor: Tensor) -> bool:
     return len(tensor.shape) == 4 and min(tensor.shape[1:3]) > 1
-
-
-def _is_wide(node: Node) -> bool:
-    return _is_image(node.output) and node.output.shape[2] > node.output.shape[1]

@@ -38,8 +38,8 @@ def _picture(schedule: PlacedSchedule, costs: Sequence[LayerCost]) -> Picture:
         Actor(
             cost.node.origin.index,
             cost.node.origin.name,
-            [schedule.workspace.regions.span(tensor).region for tensor in cost.node.results],
-            cost.node.domain.rows,
+            [schedule.workspace.regions.span(tensor).region for tensor in cost.layer.node.results],
+            cost.layer.node.domain.rows,
             cost.rows_per_turn,
             cost.cycles,
         )

@@ -25,7 +25,7 @@ def slower_kernels(costs: Sequence[LayerCost], target: Target) -> dict[str, list
 
 
 def _why_slower(cost: LayerCost, target: Target) -> str | None:
-    node, name = cost.node, cost.layer.kernel.name
+    node, name = cost.layer.node, cost.layer.kernel.name
     if not node.inputs or isinstance(cost.layer.kernel, ControlKernel):
         return None
 
