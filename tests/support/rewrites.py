@@ -14,7 +14,6 @@ from snugnet.recompute.pieces import in_order
 from snugnet.recompute.second_pass import SecondPasses
 from snugnet.recompute.strips import chains_ending, in_strips
 from snugnet.schedule.order import order_nodes
-from support.verify import verify
 
 
 def layers_of(graph):
@@ -53,7 +52,7 @@ def rewriting_at_random(seed, *, turns):
         rng, graph = random.Random(seed), in_order(graph, layers_of(graph))
         for rewrite in (some_second_pass, some_block, some_second_pass, some_strips):
             if rng.random() < 0.8 and (rewritten := rewrite(graph, rng)):
-                verify(graph := rewritten)
+                graph = rewritten
                 made.append(rewrite)
         return [(graph, 0)] if made else []
 

@@ -31,6 +31,8 @@ _LONGEST_STEP, _SHORTEST_STEP, _LEAST_SAVING = 0.12, 0.02, 128
 _STEP_TO_FLOOR = 0.4
 """The inputs and outputs set a floor. A step goes at most this share of the way there."""
 _TRIALS_OF_A_KIND = 3
+_LAYERS_BEFORE = 2
+"""What a stage starts from may have taken the place of a waiting tensor just before it."""
 _EFFORT = 10_000_000
 """In the units of `RoughStages.effort`."""
 
@@ -100,7 +102,8 @@ class _Ladder:
     def _trials_for(self, draft: Draft, stage: RoughStage) -> list[Draft]:
         """Of each kind of rewrite, the few that look best for a stage."""
         layers = draft.layers[stage.first : stage.stop]
-        passes = list(SecondPasses(draft.graph, draft.stages.flow.regions).around(layers))
+        near = draft.layers[max(stage.first - _LAYERS_BEFORE, 0) : stage.stop]
+        passes = list(SecondPasses(draft.graph, draft.stages.flow.regions).around(near))
         likely = [
             *sorted(passes, key=lambda each: -each.saving_for_work)[:_TRIALS_OF_A_KIND],
             *sorted(passes, key=lambda each: -each.saved_bytes)[:1],

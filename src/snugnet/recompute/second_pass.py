@@ -65,16 +65,16 @@ class SecondPasses:
             self._last_read[regions.span(tensor).region] = len(graph.nodes)
 
     def around(self, layers: Sequence[Node]) -> Iterator[SecondPass]:
-        """For the tensors that wait for a reader across either end of a stage."""
+        """For the tensors that are alive during a stage, and wait whole for some reader."""
         first, last = self._places[layers[0]], self._places[layers[-1]]
         for tensor, producer in self._producers.items():
             uses = [self._places[node] for node in (producer, *self._readers[tensor])]
             if self._last_read.get(self._regions.span(tensor).region) == len(self._places):
                 continue
             for earlier, later in pairwise(uses):
-                between = self._graph.nodes[earlier + 1 : later]
-                crosses = uses[0] < first <= later or uses[0] <= last < later
-                if crosses and not all(map(is_layout, between)):
+                between = [n for n in self._graph.nodes[earlier + 1 : later] if not is_layout(n)]
+                is_stored = uses[0] < first or last < later or any(map(_is_barrier, between))
+                if between and is_stored and uses[0] <= last and first <= later:
                     yield from self._ever_longer(producer, later)
 
     def _ever_longer(self, producer: Node, place: int) -> Iterator[SecondPass]:
@@ -99,6 +99,11 @@ class SecondPasses:
         region, own = (self._regions.span(tensor).region for tensor in (source, producer.output))
         dies_sooner = region is own or self._last_read[region] < place
         return dies_sooner and not self._regions.is_external(source)
+
+
+def _is_barrier(node: Node) -> bool:
+    """Whether it gives nothing before it has all the rows of its input, as a mean does."""
+    return node.output.height == 1
 
 
 def _can_repeat(node: Node) -> bool:
