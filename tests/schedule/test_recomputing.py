@@ -1,5 +1,6 @@
 """Strips, channel groups, second passes and the choice of axis: less RAM for the same bits."""
 
+import math
 import re
 from collections import Counter
 from functools import cache
@@ -111,6 +112,14 @@ def test_the_need_is_the_least_ram_with_recomputing():
         built(wide_rows, ram=need - 1)
 
 
+@pytest.mark.sweep
+def test_a_limit_on_flash_gives_up_the_recomputing():
+    flash = built(wide_rows).flash_bytes * 3 // 4
+    assert extra(built(wide_rows, flash=flash)) == 0
+    least = built(wide_rows, optimize="ram", flash=flash)
+    assert least.flash_bytes <= flash and ram(least) <= least.chooser.smallest_plain.ram_bytes
+
+
 def test_the_extra_work_is_bounded(monkeypatch):
     unbounded = built(squeeze_and_excite, optimize="ram")
     monkeypatch.setattr(ladder, "MOST_WORK", 1.01)
@@ -148,7 +157,8 @@ def test_reports_and_hooks_have_the_models_own_layers():
         ),
     ],
 )
-def test_strips_store_their_weights_once(target):
+def test_strips_store_their_weights_once(target, monkeypatch):
+    monkeypatch.setattr("snugnet.schedule.choice._WORTH_RECOMPUTING", math.inf)
     m = Model()
     m.conv(m.conv(m.conv(m.input((1, 24, 24, 2)), 48), 48, stride=2), 2, stride=2)
     least = compile_model(m.content(), target, optimize="ram")

@@ -23,12 +23,13 @@ class FlashFitter:
     def fit(self, wanted: PlacedSchedule, goal: str) -> PlacedSchedule:
         """The goal's build if it fits, or the fastest that does, or else the smallest of all.
 
-        A build for the least RAM gives up its speed before it takes more RAM.
+        A build for the least RAM gives up its speed, and then its recomputing, before more RAM.
         """
         if self._excess(wanted) <= 0:
             return wanted
-        if goal == "ram" and self._excess(least := self._shrunk(wanted, 0)) <= 0:
-            return least
+        for small in dict.fromkeys([wanted, self._fitter.plainest()]) if goal == "ram" else ():
+            if self._excess(least := self._shrunk(small, 0)) <= 0:
+                return least
 
         builds: list[PlacedSchedule] = []
         for schedule in self._schedules():
@@ -39,9 +40,8 @@ class FlashFitter:
     def _schedules(self) -> Iterator[PlacedSchedule]:
         """From the fastest on. A slower one must be smaller, in all or apart from its kernels."""
         tried: list[tuple[float, int]] = []
-        schedules = {
-            each.cycles: each for each in map(self._fitter.fit, ("speed", "balanced", "ram"))
-        }
+        fitted = [*map(self._fitter.fit, ("speed", "balanced")), self._fitter.plainest()]
+        schedules = {each.cycles: each for each in fitted}
         for _, schedule in sorted(schedules.items()):
             excess, rest = self._excess(schedule), self._besides_kernels(schedule)
             if all(excess < other[0] or rest < other[1] for other in tried):

@@ -67,6 +67,10 @@ class Fitter:
         rivals = [*map(self._fastest_within, rooms), *map(self.in_pools, smaller)]
         return min((chosen, *filter(None, rivals)), key=lambda schedule: schedule.cycles)
 
+    def plainest(self) -> PlacedSchedule:
+        """The smallest that computes nothing twice, or else what recomputes least and fits."""
+        return self.in_pools(self._chooser.smallest_plain) or self.fit("speed")
+
     def _wanted(self, goal: str) -> PlacedSchedule | None:
         if goal == "speed" and self._estimate(self._chooser.fastest) > self._memories.limit:
             return None
