@@ -10,6 +10,7 @@ from typing import Any
 
 from snugnet.graph.control import in_subgraphs
 from snugnet.graph.graph import Graph, Node
+from snugnet.graph.passes.choose_rows import choose_rows
 from snugnet.graph.passes.feed_back import feed_back
 from snugnet.graph.passes.fold_neighbours import fold_neighbours
 from snugnet.graph.passes.protect_carried import protect_carried
@@ -20,6 +21,7 @@ from snugnet.graph.passes.separate_joins import separate_joins
 from snugnet.graph.passes.stream_input import stream_input
 from snugnet.graph.passes.time_as_rows import long_filters_as_one_row, time_as_rows
 from snugnet.graph.tensor import Shape
+from snugnet.ops.attention.heads import by_heads
 from snugnet.ops.channels.dropping import drop_constant_channels
 from snugnet.ops.elementwise.fusion import fuse_elementwise
 from snugnet.ops.integer_ends import with_integer_ends
@@ -79,7 +81,7 @@ class PreparedModel:
     def variants(self, target: Target) -> list[Graph]:
         """Windows share untrimmed rows. With the trimmed model too, no hop is slower than it."""
         if self.signal is None:
-            return [_fused(self.trimmed, target)]
+            return [_fused(graph, target) for graph in (self.trimmed, *by_heads(self.trimmed))]
         sharing = sharing_rows(_fused(self.untrimmed, target), self.signal)
         if self.trimmed is self.untrimmed:
             return sharing
@@ -133,7 +135,7 @@ def schedulable(variant: Graph, target: Target, options: Options) -> Graph:
 
 
 def streamable(graph: Graph) -> Graph:
-    return read_by_rows(histories_as_rows(hops_as_rows(time_as_rows(graph))))
+    return read_by_rows(choose_rows(histories_as_rows(hops_as_rows(time_as_rows(graph)))))
 
 
 def rewrites_of(variants: Sequence[Graph], target: Target, options: Options) -> Rewrites:

@@ -28,9 +28,29 @@ class RowAccess:
     fill: float = 0
     sources: tuple[tuple[int, ...], ...] | None = None
     """For rows that no sliding window describes: the taps of each output row of an item."""
+    steady: range = range(0)
+    """With `sources`: output rows whose taps all move on by the window's stride."""
 
     def taps(self, y: int) -> Sequence[int]:
         return self.window.taps(y) if self.sources is None else self.sources[y]
+
+    def interior(self, height: int) -> range:
+        """The output rows that one call can compute together."""
+        return self.window.interior(height) if self.sources is None else self.steady
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """How the layers around a node stream. Rows are counted through the batch."""
+
+    given: int
+    """The rows in which its input is computed. One, if that is there all at once."""
+    wanted: int
+    """The rows that suit its output."""
+    ends_whole: bool
+    """Whether its output, or as much that follows from it row by row, is stored whole anyway."""
+    is_result: bool
+    """Whether the caller reads its output."""
 
 
 class Carry(NamedTuple):
@@ -181,6 +201,17 @@ class Operator(ABC):
 
     def along_height(self, node: Node) -> Operator | None:
         """The same operator for four-axis tensors whose two middle axes have changed places."""
+        return None
+
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> Operator | None:
+        """The same operator where `batch` replaces so many leading axes of all its tensors.
+
+        None unless those axes only number items that are computed alike, and apart.
+        """
+        return None
+
+    def in_rows(self, node: Node, around: Surroundings) -> list[Node] | None:
+        """Nodes that give the same output, in the form that suits the layers around it."""
         return None
 
     def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:

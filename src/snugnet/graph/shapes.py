@@ -1,5 +1,6 @@
 """The rules of shape and type that several operators share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,13 @@ def axis_among(axis: int, rank: int) -> int:
 def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
     """The shape with one axis replaced by any number of others."""
     return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def least_divisor(extent: int, at_least: float) -> int:
+    """Into how many equal parts to cut an extent, to have at least so many if it is long enough."""
+    small = [n for n in range(1, math.isqrt(extent) + 1) if not extent % n]
+    divisors = (*small, *(extent // n for n in reversed(small)))
+    return next((n for n in divisors if n >= at_least), extent)
 
 
 def broadcast(*shapes: Shape, prefix: str = "") -> Shape:

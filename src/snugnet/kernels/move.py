@@ -20,8 +20,9 @@ from snugnet.kernels.ring import history_kernel
 from snugnet.kernels.strided import Stride, StridedCopy
 from snugnet.ops.movement.caches import Shift
 from snugnet.ops.movement.dynamic_slice import ReplaceSlice, clamped_starts
-from snugnet.ops.movement.gather import Gather
+from snugnet.ops.movement.gather import Gather, place_of
 from snugnet.ops.movement.scatter import Scatter
+from snugnet.ops.movement.transpose import ScatterRows
 
 _CYCLES_PER_ROW, _CYCLES_PER_UPDATE, _CYCLES_PER_PICK = 4, 12, 14
 _LONGEST_UNCALLED_BYTES = 64
@@ -45,6 +46,10 @@ def move_kernel(node: Node) -> RowKernel | None:
         each = node.output.shape[2] * (_CYCLES_PER_PICK + _line_copy(node, WORD_BYTES).cycles)
         return RowKernel("move", _write_gather, lambda rows: each * rows)
 
+    if isinstance(node.operator, ScatterRows):
+        each = _CYCLES_PER_ROW + _scattered_row(node, WORD_BYTES).cycles
+        return RowKernel("move", _write_scattered_rows, lambda rows: each * rows)
+
     if not (boxes := node.operator.boxes(node)):
         return history_kernel(node)
     return RowKernel("move", lambda frame: _write_boxes(frame, boxes), _cycles(node, boxes))
@@ -67,21 +72,45 @@ def _write_scatter(frame: RowFrame) -> None:
 
 def _write_gather(frame: RowFrame) -> None:
     b, node, data = frame.builder, frame.node, frame.node.inputs[0]
-    assert isinstance(node.operator, Gather)
     picks, length = node.output.row_shape
     copy = _line_copy(node, min(_alignment(frame, each, length) for each in (data, node.output)))
 
     with b.serial("row", frame.count) as row:
-        item, _ = leading_index(b, frame.first_row + row, node.output.row_grid)
-        source = b.view("source", frame.row_pointer(0, 0, row), data.row_shape)
+        if node.row_access(0):
+            item, _ = leading_index(b, frame.first_row + row, node.output.row_grid)
+            lines, first = frame.row_pointer(0, 0, row), frame.inputs[1].address((item, 0, 0))
+        else:
+            lines, first = frame.inputs[0].data, frame.row_pointer(1, 0, row)
+        source = b.view("source", lines, data.row_shape)
+        indices = b.view("indices", first, node.inputs[1].shape[-2:])
         with b.serial("pick", picks) as pick:
-            place = node.operator.place(b, node, frame.inputs[1], item, pick)
+            place = place_of(b, lambda axis: indices[pick, axis], data.shape[2:-1])
             copy.write(b, frame.output.address((row, pick * length)), source.address((*place, 0)))
 
 
 def _line_copy(node: Node, alignment: int) -> StridedCopy:
     size = node.output.dtype.itemsize
     return StridedCopy.of([Stride(node.output.shape[-1], size, size)], size, alignment)
+
+
+def _write_scattered_rows(frame: RowFrame) -> None:
+    b, node, (source,) = frame.builder, frame.node, frame.node.inputs
+    assert isinstance(node.operator, ScatterRows)
+    pitches = node.operator.pitches(node)[:2]
+    steps = (pitch for pitch, extent in zip(pitches, source.row_grid, strict=True) if extent > 1)
+    alignment = min(_alignment(frame, source), _alignment(frame, node.output, *steps))
+    with b.serial("row", frame.count) as row:
+        item, y = leading_index(b, frame.first_row + row, source.row_grid)
+        to = frame.output.address((0, item * pitches[0] + y * pitches[1]))
+        _scattered_row(node, alignment).write(b, to, frame.row_pointer(0, 0, row))
+
+
+def _scattered_row(node: Node, alignment: int) -> StridedCopy:
+    assert isinstance(node.operator, ScatterRows)
+    shape, size = node.inputs[0].shape, node.output.dtype.itemsize
+    axes = zip(shape, node.operator.pitches(node), strides_of(shape), strict=True)
+    strides = [Stride(extent, to * size, source * size) for extent, to, source in axes]
+    return StridedCopy.of(sorted(strides[2:], key=lambda stride: -stride.to), size, alignment)
 
 
 def _write_replace(frame: RowFrame) -> None:

@@ -103,7 +103,7 @@ def steady_rows(node: Node) -> tuple[range, bool]:
     steady, crosses_items = range(height), not node.is_sequential
     for operand, tensor in enumerate(node.inputs):
         if (access := node.row_access(operand)) is not None:
-            inside = range(0) if access.sources else access.window.interior(tensor.height)
+            inside = access.interior(tensor.height)
             steady = range(max(steady.start, inside.start), min(steady.stop, inside.stop))
             crosses_items &= tensor.height == height * access.window.stride
     return steady, crosses_items

@@ -17,6 +17,7 @@ def resize(g, name):
         x = pick_float(g, (4, 2) if mode == "cubic" else (4, 2, 3, 5))
     axes = list(range(x.rank)[-3 if x.rank % 2 else -2 :])
     axes = g.axes(x.rank, 2) if mode == "nearest" and g.chance(0.4) else axes
+    axes = [2] if x.rank == 3 and g.chance(0.6) else axes
 
     factors = [factor for factor in _FACTORS if factor >= 1 or name == "Resize"]
     scales = np.ones(x.rank, FLOAT)

@@ -12,6 +12,7 @@ from fuzz.tflite_graphs import (  # noqa: F401  They register their steps.
     recurrent,
     reductions,
     spectra,
+    streams,
     transforms,
 )
 from fuzz.tflite_graphs.drawing import MOST_ELEMENTS, STEPS, Drawing

@@ -200,9 +200,9 @@ def pool(d, x, keeps_shape=False):
 
 
 @step(REAL, weight=5)
-def resize(d, x):
+def resize(d, x, size=None):
     require(x.rank == 4)
-    size = [d.one_of(2 * extent, d.random.randint(1, 2 * extent + 1)) for extent in x.shape[1:3]]
+    size = size or [d.one_of(2 * n, d.random.randint(1, 2 * n + 1)) for n in x.shape[1:3]]
     options = d.one_of({}, {"alignCorners": True}, {"halfPixelCenters": True})
     name, table = d.one_of(("BILINEAR", "Bilinear"), ("NEAREST_NEIGHBOR", "NearestNeighbor"))
     y, inputs = x.like((x.shape[0], *size, x.shape[3])), [x, d.integers(size)]

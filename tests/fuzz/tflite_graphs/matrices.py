@@ -8,7 +8,7 @@ from fuzz.tflite_graphs.reductions import softmax
 _TYPES = "float32 int8 int16"
 
 
-def _multiplied(d, x, other, **flips):
+def multiplied(d, x, other, **flips):
     left, right = (
         value.real.swapaxes(-1, -2) if flips.get(flag) else value.real
         for value, flag in ((x, "adjX"), (other, "adjY"))
@@ -24,7 +24,7 @@ def matrix_product(d, x):
     depth = x.shape[-2 if flips["adjX"] else -1]
     batch = [d.one_of(extent, extent, 1) for extent in x.shape[:-2]] if d.chance(0.7) else []
     matrix = [depth, d.one_of(1, 2, 5, 8, 19)][:: -1 if flips["adjY"] else 1]
-    return _multiplied(d, x, d.fed_or_filled(d.coded((*batch, *matrix), x.dtype, 1)), **flips)
+    return multiplied(d, x, d.fed_or_filled(d.coded((*batch, *matrix), x.dtype, 1)), **flips)
 
 
 @step(_TYPES, weight=2)
@@ -37,9 +37,9 @@ def attention(d, x):
         shape = [value.shape[axis] for axis in order]
         return move(d, "TRANSPOSE", [value, d.integers(order)], value, shape)
 
-    scores = _multiplied(d, swapped(x), swapped(d.partner(x, broadcasts=False)), adjY=True)
+    scores = multiplied(d, swapped(x), swapped(d.partner(x, broadcasts=False)), adjY=True)
     for function in (arithmetic, softmax):
         scores = d.take(function, scores) if d.chance(0.7) else scores
     require(scores.dtype == x.dtype and scores.rank == x.rank and not scores.slack)
     require(scores.shape[-3:] == (x.shape[-2], x.shape[-3], x.shape[-3]))
-    return swapped(_multiplied(d, scores, swapped(d.partner(x, broadcasts=False))))
+    return swapped(multiplied(d, scores, swapped(d.partner(x, broadcasts=False))))

@@ -56,6 +56,9 @@ class Elementwise(Operator):
         is_plain = all(len(t.shape) == 4 or t.count == t.row_shape[-1] for t in node.inputs)
         return self if is_plain else None
 
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> Operator:
+        return self
+
     def define(self, node: Node, site: Site) -> Element:
         sources = [
             site.row(operand) if node.row_access(operand) else site.whole(operand)

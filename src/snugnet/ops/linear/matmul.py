@@ -1,6 +1,7 @@
 """Batched matrix products (GEMM). The batch axes broadcast."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from snugnet.graph.graph import Node
@@ -58,6 +59,17 @@ class MatrixProduct(Operator):
         leading = [axes[: len(grid)] for axes in self.axes(rank)]
         is_in_row = leading[operand] == leading[-1] and (operand == 0 or rank - 2 not in leading[1])
         return RowAccess() if is_in_row and node.inputs[operand].row_grid == grid else None
+
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> Operator | None:
+        rank = len(node.output.shape)
+        orders = self.axes(rank)
+        if axes > rank - 2 or any(order[:axes] != tuple(range(axes)) for order in orders):
+            return None
+        left, right, output = (
+            (*range(len(batch)), *(axis - axes + len(batch) for axis in order[axes:]))
+            for order in orders
+        )
+        return replace(self, left_axes=left, right_axes=right, output_axes=output)
 
     def multiplies(self, node: Node) -> int:
         return node.output.count * node.inputs[0].shape[-1]

@@ -45,6 +45,9 @@ class Concatenate(Operator):
     def along_height(self, node: Node) -> Operator | None:
         return self if self.axis == 3 else None
 
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> Operator | None:
+        return Concatenate(self.axis - axes + len(batch)) if axes <= self.axis else None
+
     def boxes(self, node: Node) -> list[StridedBox]:
         return self.as_splice(node).boxes(node)
 

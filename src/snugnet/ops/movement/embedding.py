@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, Operator, Site
+from snugnet.graph.operator import Element, Operator, RowAccess, Site, Surroundings, reader
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir.types import FLOAT32
 from snugnet.numerics.filter_arithmetic import factor_reader
@@ -25,10 +26,20 @@ class Embedding(Operator):
     def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
         return (inputs[0].count, self.table.shape[1])
 
+    def row_access(self, node: Node, operand: int) -> RowAccess | None:
+        return RowAccess() if node.inputs[0].row_grid == node.output.row_grid else None
+
+    def in_rows(self, node: Node, around: Surroundings) -> list[Node]:
+        g = GraphBuilder.replacing(node)
+        each = g.reshape(node.inputs[0], (node.output.rows, 1))
+        return g.finish([g.add(self, each)], [node.output])
+
     def define(self, node: Node, site: Site) -> Element:
         assert self.table.data is not None
         b, (pick,) = site.builder, site.index
         stored = store_weights(b, self.table.data, self.is_packed, self.block_scales)
         real = factor_reader(b, self.table, FLOAT32)
-        row = nearest_inside(b, site.whole(0)[pick], self.table.shape[0])
+        row = nearest_inside(
+            b, reader(node, site, 0)([pick, 0][: len(node.inputs[0].shape)]), self.table.shape[0]
+        )
         return lambda element: real(stored[row, element], row)

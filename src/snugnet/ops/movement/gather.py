@@ -3,17 +3,22 @@
 A negative index counts from the end. One that is still out of range reads the nearest element.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from snugnet.graph.boxes import strides_of
+from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, Operator, RowAccess, RowWise, Site, reader
-from snugnet.graph.shapes import MisfitError, with_extent
+from snugnet.graph.operator import Element, Operator, RowAccess, Site, Surroundings, reader
+from snugnet.graph.shapes import MisfitError, least_divisor, with_extent
 from snugnet.graph.tensor import Shape, Tensor
-from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import maximum, minimum, select
 from snugnet.ir.types import INT32, INT64
+from snugnet.ops.reduction.row_by_row import Accumulator
 
 
 def from_start(b: Builder, index: Expr, extent: int) -> Expr:
@@ -27,26 +32,78 @@ def nearest_inside(b: Builder, index: Expr, extent: int) -> Expr:
     return b.bind("position", inside.cast(INT32))
 
 
-class Gather(RowWise):
-    """[batch, outer, *indexed, inner] at [batch, pick, axis] gives [batch, outer, pick, inner]."""
+class Gather(Operator):
+    """[batch, outer, *indexed, inner] at [batch, pick, axis] gives [batch, outer, pick, inner].
+
+    Data of one item serves every item of the indices, which are then [batch, 1, pick, axis].
+    """
 
     name = "gather"
 
     def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
         data, indices = inputs
-        return (*data.shape[:2], indices.shape[1], data.shape[-1])
+        return (indices.shape[0], data.shape[1], indices.shape[-2], data.shape[-1])
+
+    def row_access(self, node: Node, operand: int) -> RowAccess | None:
+        """The indices go by rows in place of the data where that is shared."""
+        is_shared = node.inputs[0].shape[0] < node.output.shape[0]
+        return RowAccess() if operand == is_shared else None
+
+    def in_rows(self, node: Node, around: Surroundings) -> list[Node] | None:
+        """The smaller of the data and the picks is whole, and the other goes by rows."""
+        (data, indices), g = node.inputs, GraphBuilder.replacing(node)
+        batch, outer, *indexed, inner = data.shape
+        rows = math.gcd(around.given // batch, math.prod(indexed))
+        if outer > 1:
+            return None
+        if data.data is None and rows > 1 and 2 * node.output.count <= data.count:
+            if indices.count * rows > data.count:
+                return None  # Every row would look through more indices than it has elements.
+            lines = g.reshape(data, (batch, rows, math.prod(indexed) // rows, inner))
+            return g.finish([g.add(GatherFromRows(tuple(indexed)), lines, indices)], [node.output])
+        if batch > 1:
+            return None
+        rows = least_divisor(picks := indices.shape[1], around.wanted)
+        by_rows = g.reshape(indices, (rows, 1, picks // rows, len(indexed)))
+        return g.finish([g.add(self, data, by_rows)], [node.output]) if rows > 1 else None
 
     def define(self, node: Node, site: Site) -> Element:
-        (item, _, pick), row = site.index, site.row(0)
-        place = self.place(site.builder, node, site.whole(1), item, pick)
-        return lambda channel: row[(*place, channel)]
+        (item, _, pick), read = site.index, reader(node, site, 0)
+        indices, extents = reader(node, site, 1), node.inputs[0].shape[2:-1]
+        line = [item, pick] if node.row_access(0) else [item, 0, pick]
+        place = place_of(site.builder, lambda axis: indices([*line, axis]), extents)
+        return lambda channel: read([0, 0, *place, channel])
 
-    def place(self, b: Builder, node: Node, indices: Buffer, item: Expr, pick: Expr) -> list[Expr]:
-        """Where a pick lies on each indexed axis."""
-        return [
-            nearest_inside(b, indices[item, pick, axis], extent)
-            for axis, extent in enumerate(node.inputs[0].shape[2:-1])
-        ]
+
+class GatherFromRows(Accumulator):
+    """A gather whose data passes by as [batch, row, line, inner]. It keeps the picked lines."""
+
+    name = "gather_from_rows"
+
+    extents: Shape
+    """Of the indexed axes, which number the lines of an item."""
+
+    def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
+        data, indices = inputs
+        return (data.shape[0], indices.shape[1] * data.shape[-1])
+
+    def output_dtype(self, inputs: Sequence[Tensor]) -> np.dtype[Any]:
+        return inputs[0].dtype
+
+    def define(self, node: Node, site: Site) -> None:
+        b, (item, y), row, indices = site.builder, site.index, site.row(0), site.whole(1)
+        lines, inner = node.inputs[0].row_shape
+        with b.serial("pick", node.inputs[1].shape[1]) as pick:
+            place = place_of(b, lambda axis: indices[item, pick, axis], self.extents)
+            pairs = zip(place, strides_of(self.extents), strict=True)
+            line = b.bind("line", sum((at * pitch for at, pitch in pairs), -y * lines))
+            with b.when((line >= 0) & (line < lines)), b.serial("i", inner) as i:
+                b.store(site.line, pick * inner + i, row[line, i])
+
+
+def place_of(b: Builder, index: Callable[[int], Expr], extents: Shape) -> list[Expr]:
+    """Where a pick lies on each indexed axis."""
+    return [nearest_inside(b, index(axis), extent) for axis, extent in enumerate(extents)]
 
 
 class GatherElements(Operator):

@@ -1,4 +1,4 @@
-"""Merge neighbouring slices and concatenations, and slice before transposing.
+"""Merge neighbouring slices and concatenations, and slice before transposing, or do without.
 
 No rule keeps a tensor alive for longer, in place of a smaller one that was cut from it.
 """
@@ -18,6 +18,8 @@ from snugnet.ops.movement.dynamic_slice import ReplaceSlice
 from snugnet.ops.movement.slice import Slice
 from snugnet.ops.movement.splice import Splice
 from snugnet.ops.movement.transpose import Transpose
+from snugnet.ops.movement.undoing import without_earlier_transpose
+from snugnet.ops.reduction.reduce import Reduction
 
 _MOST_SWEEPS = 8
 
@@ -48,6 +50,8 @@ class _Merger:
             result = self._splice_sources(g, node, splice)
         elif isinstance(operator, Convolution):
             result = self._skip_unread_rows(g, node, operator)
+        elif isinstance(operator, Transpose | Reduction):
+            result = without_earlier_transpose(g, node, self._feeder)
         else:
             return None
         return None if result is None else g.finish([result], [node.output])
@@ -82,6 +86,9 @@ class _Merger:
         while source in self._producers and isinstance(self._producers[source].operator, View):
             (source,) = self._producers[source].inputs
         return source in self._given and cache.shape == node.output.shape
+
+    def _feeder(self, tensor: Tensor) -> Node | None:
+        return self._producers.get(tensor) if len(self._readers[tensor]) == 1 else None
 
     def _slice_sooner(self, g: GraphBuilder, node: Node, taken: Slice) -> Tensor | None:
         if (producer := self._producers.get(node.inputs[0])) is None:

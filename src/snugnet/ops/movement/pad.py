@@ -54,6 +54,11 @@ class Pad(Operator):
         batch, height, width, channels = self.amounts
         return replace(self, amounts=(batch, width, height, channels))
 
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> Operator | None:
+        if any(map(any, self.amounts[:axes])):
+            return None
+        return replace(self, amounts=((0, 0),) * len(batch) + self.amounts[axes:])
+
     def boxes(self, node: Node) -> list[StridedBox]:
         (source,), shape = node.inputs, node.output.shape
         inside = StridedBox.holding(source.shape, [before for before, _ in self.amounts])

@@ -59,6 +59,11 @@ class Slice(Operator):
         batch, height, width, channels = self.ranges
         return Slice((batch, width, height, channels))
 
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> "Slice | None":
+        if self.ranges[:axes] != tuple(map(range, node.inputs[0].shape[:axes])):
+            return None
+        return Slice((*map(range, batch), *self.ranges[axes:]))
+
     def boxes(self, node: Node) -> list[StridedBox]:
         return [self.box_of(node.inputs[0])]
 

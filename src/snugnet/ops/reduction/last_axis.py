@@ -13,6 +13,8 @@ from snugnet.ir.lane_folds import larger
 from snugnet.ir.types import FLOAT32, INT32, DType
 from snugnet.numerics.summation import Combine, Total
 
+_LONG_LINE_BYTES = 512
+
 
 class Line:
     """The passes along one line, element by element. A tuned kernel's subclass takes vectors.
@@ -50,6 +52,9 @@ class AlongLines(RowWise):
     def along_height(self, node: Node) -> Operator:
         return self
 
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> Operator | None:
+        return self if axes < len(node.output.shape) else None
+
 
 def input_line(node: Node, site: Site) -> Buffer:
     """The line of the first input, for an operator `AlongLines`."""
@@ -75,6 +80,11 @@ class LineSummary(AlongLines):
 
 class InPasses(AlongLines):
     """Folds its line a few times, and then computes each result by itself."""
+
+    def head_start(self, node: Node) -> int | None:
+        """The last pass reads only the element that it replaces, so one long line runs in place."""
+        is_long = node.output.rows == 1 and node.output.bytes >= _LONG_LINE_BYTES
+        return 0 if is_long and node.reads("float32") and node.output.is_float else None
 
     def takes_vectors(self, node: Node) -> bool:
         return True

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+import numpy as np
+
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site, reader
 from snugnet.graph.shapes import axis_among
@@ -18,7 +20,7 @@ from snugnet.numerics.fixed_point import Scaling, rescale, rescale_long
 from snugnet.numerics.summation import LONGEST_PLAIN_SUM, Combine, Total, sum_type
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.reduction.last_axis import Line
-from snugnet.ops.reduction.row_by_row import folding_rows
+from snugnet.ops.reduction.row_by_row import TrackExtreme, folding_rows
 
 _POSITIONS = 1 << 15
 
@@ -57,6 +59,36 @@ class Reduction(Operator):
     def along_height(self, node: Node) -> Operator | None:
         return replace(self, axes=frozenset({1: 2, 2: 1}.get(axis, axis) for axis in self.axes))
 
+    def with_batch(self, node: Node, axes: int, batch: Shape) -> Operator | None:
+        if (
+            node.inputs[0].shape[:axes] != node.output.shape[:axes]
+            or max(self.axes, default=0) < axes
+        ):
+            return None
+        shift = len(batch) - axes
+        return replace(self, axes=frozenset(axis + shift for axis in self.axes if axis >= axes))
+
+    def passing_by(self, node: Node, produced: Tensor) -> tuple[Shape, int] | None:
+        """The input as [item, row, column, channel], where the rows and columns are reduced.
+
+        With it comes how many neighbouring channels are reduced too. None if there is no such
+        shape, or if the node streams as it is.
+        """
+        (source,), runs = node.inputs, [1]
+        for extent, kept in zip(source.shape, node.output.shape, strict=True):
+            if extent > 1 and (kept > 1) != len(runs) % 2:
+                runs.append(1)
+            runs[-1] *= extent
+        items, terms, channels, neighbours, *others = *runs, *[1] * (4 - len(runs))
+
+        given = produced.rows * source.count // produced.count
+        rows = math.gcd(given // items, terms) if given >= 2 * items else 1
+        if rows == 1 and source.shape[0] == items and not node.row_access(0):
+            rows = math.gcd(source.height, terms)
+        if others or rows == 1 or (node.row_access(0) and 2 * node.output.rows > items * rows):
+            return None
+        return (items, rows, terms // rows, channels * neighbours), neighbours
+
 
 class Fold(Reduction, Combining):
     """Combines elements in any order, so it can take its input row by row."""
@@ -84,13 +116,13 @@ class Fold(Reduction, Combining):
         return self.finish(node, total)
 
     def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
-        # The reduced axes must be the height and those straight after it.
-        shape, last = node.inputs[0].shape, max(self.axes, default=0)
-        if len(shape) < 3 or last < 1 or node.output.shape[: last + 1] != (shape[0], *[1] * last):
+        if (layout := self.passing_by(node, produced)) is None:
             return None
-        folded = (*shape[:2], math.prod(shape[2 : last + 1]), math.prod(shape[last + 1 :]))
+        shape, neighbours = layout
+        if neighbours > 1 and self.total_type(node) == INT64:
+            return None
         fold = folding_rows(self.combine, self.neutral(node.inputs[0]), node.inputs[0], shape[1])
-        return fold.nodes(node, folded, lambda b, total, _: self.finish(node, total))
+        return fold.nodes(node, shape, lambda b, total, _: self.finish(node, total), neighbours)
 
     def define(self, node: Node, site: Site) -> Element:
         b, (source,), read = site.builder, node.inputs, reader(node, site, 0)
@@ -204,6 +236,19 @@ class PositionOfExtreme(Reduction):
         best = line.fold("key", key, const(INT32.limits[0]), maximum)
         return rank(best & (_POSITIONS - 1))
 
+    def row_by_row(self, node: Node, produced: Tensor) -> list[Node] | None:
+        (source,), layout = node.inputs, self.passing_by(node, produced)
+        if layout is None or produced.rows == 1:
+            return None
+        if not (source.dtype == "float32" or np.can_cast(source.dtype, "int32")):
+            return None
+        return TrackExtreme(self._comparison).nodes(node, layout[0], lambda b, place, _: place)
+
+    @property
+    def _comparison(self) -> str:
+        """What holds between a new extreme and the one before."""
+        return (">" if self.is_largest else "<") + "=" * self.prefers_last
+
     def define(self, node: Node, site: Site) -> Element:
         b, (axis,), read = site.builder, self.axes, reader(node, site, 0)
 
@@ -212,8 +257,7 @@ class PositionOfExtreme(Reduction):
             best, position = b.variable("best", read(index)), b.variable("position", 0)
             with b.serial("i", node.inputs[0].shape[axis]) as index[axis]:
                 value = b.bind("value", read(index))
-                symbol = (">" if self.is_largest else "<") + "=" * self.prefers_last
-                with b.when(binary(symbol, value, best.value)):
+                with b.when(binary(self._comparison, value, best.value)):
                     b.assign(best, value)
                     b.assign(position, index[axis])
             return position.value

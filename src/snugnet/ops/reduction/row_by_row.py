@@ -7,6 +7,7 @@ Such a reduction becomes an `Accumulator`, whose output is a row of sums for eac
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, RowWise, Site
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import const, select
+from snugnet.ir.expr import binary, const, select
 from snugnet.ir.types import FLOAT32, INT32, INT64, UINT32, DType
 from snugnet.numerics.stored_weights import store_weights
 from snugnet.numerics.summation import LONGEST_PLAIN_SUM, Combine, Total, sum_type
@@ -27,24 +28,34 @@ Finisher = Callable[[Builder, Expr, Expr], Expr]
 
 
 class Finish(RowWise):
-    """Turns accumulators into outputs. A channel may have several partial sums."""
+    """Turns accumulators of [item, part, channel, neighbour] into outputs of [item, channel]."""
 
     name = "finish"
     converts = True
 
     finisher: Finisher
     channels: int
+    combine: Combine = operator.add
+    neighbours: int = 1
 
     def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
         return (inputs[0].shape[0], self.channels)
 
     def define(self, node: Node, site: Site) -> Element:
-        sums, channels = site.row(0), self.channels
+        b, sums, part = site.builder, site.row(0), self.channels * self.neighbours
+
+        def of_parts(at: Expr) -> Expr:
+            others = range(part, node.inputs[0].row_elements, part)
+            return reduce(self.combine, (sums[start + at] for start in others), sums[at])
 
         def element(channel: Expr) -> Expr:
-            others = range(channels, node.inputs[0].row_elements, channels)
-            total = sum((sums[start + channel] for start in others), sums[channel])
-            return self.finisher(site.builder, total, channel)
+            if self.neighbours == 1:
+                return self.finisher(b, of_parts(channel), channel)
+            first = b.bind("first", channel * self.neighbours)
+            total = Total(b, of_parts(first), self.neighbours - 1, self.combine)
+            with total.loop("i", self.neighbours - 1) as i:
+                total.add(of_parts(first + i + 1))
+            return self.finisher(b, total.value, channel)
 
         return element
 
@@ -55,9 +66,16 @@ class Accumulator(RowWise):
     def output_dtype(self, inputs: Sequence[Tensor]) -> np.dtype[Any]:
         return np.dtype(np.float32 if inputs[0].is_float else np.int32)
 
-    def nodes(self, replaced: Node, shape: Shape, finisher: Finisher) -> list[Node] | None:
+    def merge(self, one: Expr, other: Expr) -> Expr:
+        """Combine two accumulators of one result."""
+        return one + other
+
+    def nodes(
+        self, replaced: Node, shape: Shape, finisher: Finisher, neighbours: int = 1
+    ) -> list[Node] | None:
         """What replaces a node whose input is taken as `shape`: items, rows, and a row's axes.
 
+        So many `neighbours` among the accumulators give one result.
         None if the sums would take about as much memory as the input.
         """
         g, (source,), output = GraphBuilder.replacing(replaced), replaced.inputs, replaced.output
@@ -65,8 +83,8 @@ class Accumulator(RowWise):
         sums = g.add(self, rows, name=f"sums of {output.name}")
         if sums.bytes + 2 * rows.row_bytes >= source.bytes:
             return None
-        result = g.add(Finish(finisher, output.count // shape[0]), sums, like=output)
-        return g.finish([result], [output])
+        finish = Finish(finisher, output.count // shape[0], self.merge, neighbours)
+        return g.finish([g.add(finish, sums, like=output)], [output])
 
 
 class FoldRows(Accumulator):
@@ -85,6 +103,9 @@ class FoldRows(Accumulator):
 
     def is_channelwise(self, node: Node) -> bool:
         return DType.of(node.output.dtype) != INT64
+
+    def merge(self, one: Expr, other: Expr) -> Expr:
+        return self.combine(one, other)
 
     def sums_rows_apart(self, node: Node) -> bool:
         """Whether each row has a partial sum of its own, as a long sum of floats needs."""
@@ -129,6 +150,45 @@ class SumRowsInBlocks(Accumulator):
         with b.serial("channel", channels) as channel:
             total = _fold_row(node, site, row, channel, const(0.0), operator.add)
             b.store(sums, (0, channel), sums[0, channel] + total)
+
+
+class TrackExtreme(Accumulator):
+    """Arg-max or arg-min over the pixels of [item, row, column, channel].
+
+    It keeps two lines of words: the position of each channel's extreme so far, and its value.
+    """
+
+    name = "track_extreme"
+
+    comparison: str
+
+    def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
+        return (inputs[0].shape[0], 2 * inputs[0].shape[3])
+
+    def output_dtype(self, inputs: Sequence[Tensor]) -> np.dtype[Any]:
+        return np.dtype(np.int32)
+
+    def merge(self, one: Expr, other: Expr) -> Expr:
+        return one
+
+    def define(self, node: Node, site: Site) -> None:
+        b, row, y, places = site.builder, site.row(0), site.index[1], site.line
+        width, channels = node.inputs[0].row_shape
+        dtype = FLOAT32 if node.inputs[0].is_float else INT32
+        extremes = b.view("extremes", places.address(channels), (channels,), dtype)
+
+        with b.serial("channel", channels) as channel:
+            best, place = b.variable("best", row[0, channel].cast(dtype)), b.variable("place", 0)
+            with b.when(y > 0):
+                b.assign(best, extremes[channel])
+                b.assign(place, places[channel])
+            with b.serial("column", width) as column:
+                value = b.bind("value", row[column, channel].cast(dtype))
+                with b.when(binary(self.comparison, value, best.value)):
+                    b.assign(best, value)
+                    b.assign(place, y * width + column)
+            b.store(extremes, channel, best.value)
+            b.store(places, channel, place.value)
 
 
 def folding_rows(combine: Combine, initial: float, source: Tensor, height: int) -> Accumulator:

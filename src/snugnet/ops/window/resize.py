@@ -6,6 +6,7 @@ arithmetic. Rows follow from that through the row access, and columns through a 
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -14,14 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.boxes import StridedBox, boxes_by_axis
+from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, Operator, RowAccess, Site
+from snugnet.graph.operator import Element, Operator, RowAccess, Site, Surroundings
 from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import minimum
 from snugnet.ir.types import FLOAT32, INT16, INT32, INT64, UINT8
+from snugnet.ops.movement.remap import Remap
+from snugnet.ops.window.phases import by_moments
 
 _FRACTION_BITS = 10
 _ONE = 2**_FRACTION_BITS
@@ -61,6 +65,18 @@ class Resize(Operator):
     def is_channelwise(self, node: Node) -> bool:
         return True
 
+    def in_rows(self, node: Node, around: Surroundings) -> list[Node] | None:
+        """A signal that lies in one row goes by moments."""
+        (source,), g = node.inputs, GraphBuilder.replacing(node)
+        batch, height, width, channels = source.shape
+        if (height, self.size[0]) != (1, 1) or width == 1:
+            return None
+        result = self.of_moments(g, g.reshape(source, (batch, width, 1, channels)))
+        return result and g.finish([result], [node.output])
+
+    def of_moments(self, g: GraphBuilder, x: Tensor) -> Tensor | None:
+        return by_moments(g, replace(self, size=self.size[::-1]), x)
+
     def extents(self, node: Node, axis: int) -> tuple[int, int]:
         return node.inputs[0].shape[axis], node.output.shape[axis]
 
@@ -78,6 +94,11 @@ class ResizeNearest(Resize):
     def sources(self, before: int, after: int, in_floats: bool) -> NDArray[np.int32]:
         nearest = np.floor(self.positions(before, after).astype(float) + 0.5 * self.aligns_corners)
         return np.array(np.clip(nearest, 0, before - 1)[:, None], np.int32)
+
+    def of_moments(self, g: GraphBuilder, x: Tensor) -> Tensor | None:
+        batch, length, *line = (tuple(range(extent)) for extent in x.shape)
+        sources = self.sources(len(length), self.size[1], x.is_float)[:, 0].tolist()
+        return Remap((batch, tuple(sources), *line)).of_moments(g, x)
 
     def boxes(self, node: Node) -> list[StridedBox]:
         batch, height, _, channels = map(range, node.output.shape)

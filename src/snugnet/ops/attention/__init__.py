@@ -1,0 +1,1 @@
+"""Rewrites of attention, which is several operators."""
