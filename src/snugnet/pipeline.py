@@ -27,7 +27,14 @@ from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import Options
-from snugnet.preparation import PreparedModel, prepare, rewrites_of, schedulable, with_interface
+from snugnet.preparation import (
+    PreparedModel,
+    prepare,
+    rewrites_of,
+    schedulable,
+    with_interface,
+    with_less_scratch,
+)
 from snugnet.runners.code_size import ShortOfFlashError, check_code_fits, check_flash_fits
 from snugnet.runners.self_test import record_self_test
 from snugnet.schedule.choice import Chooser
@@ -229,6 +236,7 @@ def _scheduled(
     variants: list[Graph], target: Target, memories: Memories, progress: Progress, options: Options
 ) -> _Choice:
     graphs = [schedulable(graph, target, options) for graph in variants]
+    graphs = [each for graph in graphs for each in with_less_scratch(graph, target)]
     rewrites = rewrites_of(variants, target, options)
     chooser = Chooser(graphs, rewrites, target, progress, memories.spare_bytes)
 

@@ -21,12 +21,15 @@ from snugnet.graph.passes.separate_joins import separate_joins
 from snugnet.graph.passes.stream_input import stream_input
 from snugnet.graph.passes.time_as_rows import long_filters_as_one_row, time_as_rows
 from snugnet.graph.tensor import Shape
+from snugnet.kernels.filters.over_input import overlapping_panel_bytes
 from snugnet.ops.attention.heads import by_heads
 from snugnet.ops.channels.dropping import drop_constant_channels
 from snugnet.ops.elementwise.fusion import fuse_elementwise
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.ops.linear.bands import keep_bands
+from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.linear.covering_filters import flatten_covering_filters
+from snugnet.ops.linear.dense_with_panel import widening_over_inputs
 from snugnet.ops.linear.flash_price import price_flash
 from snugnet.ops.linear.fold_into_products import fold_into_products
 from snugnet.ops.linear.history_filters import histories_as_rows
@@ -132,6 +135,18 @@ def schedulable(variant: Graph, target: Target, options: Options) -> Graph:
         graph = stream_input(graph)
     graph = stack_volumes(histories_as_rows(flatten_covering_filters(graph)))
     return price_flash(steps_as_rows(graph))
+
+
+def with_less_scratch(graph: Graph, target: Target) -> list[Graph]:
+    """A schedulable graph, and a variant whose dense layers widen in place, if that may pay."""
+
+    def panel_of(node: Node) -> int:
+        is_dense = isinstance(node.operator, Convolution) and node.output.rows == 1
+        if not is_dense:
+            return 0
+        return overlapping_panel_bytes(target.kernels.matmul_for, node, target.kernels_for(node)[0])
+
+    return [graph, *filter(None, [widening_over_inputs(graph, panel_of)])]
 
 
 def streamable(graph: Graph) -> Graph:

@@ -23,6 +23,7 @@ from snugnet.kernels.filters.matvec import (
     matvec_kernel,
 )
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel
+from snugnet.kernels.filters.over_input import over_input_kernel
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.fold import FoldFactory, fold_kernel
 from snugnet.kernels.frames import frames_kernel
@@ -144,6 +145,7 @@ class KernelSet:
         yield "banded", partial(banded_kernel, self.lanes_for is not None)
         yield "magnitude", magnitude_kernel
         yield "frames", partial(frames_kernel, self.lanes_for)
+        yield "over its input", partial(over_input_kernel, self.matmul_for)
         yield "widening dense", partial(widening_dense_kernel, self)
         if self.lanes_for and self.takes_vectors(node):
             yield "channelwise", partial(vector_kernel, self.lanes_for)

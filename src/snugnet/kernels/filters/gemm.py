@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.ir import Builder, Expr
+from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileSite
@@ -32,6 +32,7 @@ class GemmMicroKernel(FilterMicroKernel):
     """Beyond what their types need."""
     group: Expr
     """The group that `multiply` is called for."""
+    panel: Buffer
     expanded: Mapping[str, Expr] = {}
     """The array of `pack` that the caller keeps in scratch. It then sets `group` too."""
 
@@ -66,6 +67,11 @@ class GemmMicroKernel(FilterMicroKernel):
     def reads_in_place(self) -> bool:
         """Whether the input serves as the panel."""
         return self.tile_pixels == 1 and self.problem.has_contiguous_patches
+
+    @property
+    def widens_in_order(self) -> bool:
+        """Whether a dense layer's panel is written from its start on, in int16, as it is read."""
+        return False
 
     def panel_bytes(self, tile: TileRun) -> int:
         return tile.pixels * self.problem.patch * self.panel_type.bytes
@@ -105,7 +111,7 @@ class GemmMicroKernel(FilterMicroKernel):
         }
         if scratch_bytes:
             elements = scratch_bytes // self.panel_type.bytes
-            self._panel = b.scratch("panel", self.panel_type, (elements,), self.panel_alignment)
+            self.panel = b.scratch("panel", self.panel_type, (elements,), self.panel_alignment)
 
     def write_tile(self, tile: TileRun, site: TileSite) -> None:
         b, problem = site.builder, self.problem
@@ -117,7 +123,7 @@ class GemmMicroKernel(FilterMicroKernel):
             if self.reads_in_place:
                 panel = inputs.inputs(0)
             else:
-                panel = self._panel.data
+                panel = self.panel.data
                 with b.when(group.equals(0)) if self._keeps_panel else nullcontext():
                     self.gather(tile, inputs, panel)
 

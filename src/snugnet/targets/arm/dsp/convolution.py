@@ -153,6 +153,10 @@ class DspMatmul(GemmMicroKernel):
         is_wanted = self.is_lean or gains_little or problem.depth > _LONGEST_WIDENED_PIXEL
         return is_possible and is_wanted and not self._sum_pairs
 
+    @property
+    def widens_in_order(self) -> bool:
+        return not self.reads_in_place
+
     def panel_bytes(self, tile: TileRun) -> int:
         return 4 * math.prod(self._layout(tile.pixels).input_words)
 

@@ -31,7 +31,6 @@ def im2col(patches: MacPatches) -> Function:
         else:
             rows, offset = b.input("rows", source, (patches.taps_y,)), b.parameter("offset", INT32)
         first_column = b.parameter("column", INT32) if window.is_padded else const(0)
-        b.store(words, panel.value_words, 0)
 
         with b.serial("pixel", panel.pixels) as pixel:
             length = panel.patch_bytes // element.bytes
@@ -46,6 +45,7 @@ def im2col(patches: MacPatches) -> Function:
                 for at in range(panel.patch, length):
                     b.store(patch, at, 0)
             _widen(b, patches, words, patch, pixel)
+        b.store(words, panel.value_words, 0)
     return b.result
 
 

@@ -75,7 +75,7 @@ class Im2colAssembly:
         asm, panel = self._asm, self._panel
         asm.set(self._pixel, 0)
         unfilled = range(panel.patch * self._size // WORD, panel.patch_bytes // WORD)
-        words = [panel.value_words, *(panel.staging + word for word in unfilled)]
+        words = [panel.value_words] * (panel.pixels > 1) + [panel.staging + at for at in unfilled]
         for word in words:
             asm.add(self._to, self._chunk, WORD * word // 1024 * 1024)
             asm.store(self._pixel, self._to, WORD * word % 1024)
@@ -206,6 +206,9 @@ class Im2colAssembly:
         if panel.pixels > 1:
             asm.advance(self._chunk, -passed)
         asm.store(spare, self._to, WORD * panel.corrections - passed)
+        if panel.pixels == 1:
+            # The word that the GEMM only loads is zeroed last, since the input may lie there.
+            asm.store(self._pixel, self._to, WORD * panel.value_words - passed)
 
     def _widen_chunk(self, words: int, turn: AddressRegister) -> int:
         """Returns the bytes that it reads."""

@@ -84,6 +84,10 @@ class MacMatmul(GemmMicroKernel):
         words = np.append(self._scaling[0, :once], np.column_stack(parts))
         return {"channel_records": words.astype(np.int32)}
 
+    @property
+    def widens_in_order(self) -> bool:
+        return self._patches(1, is_aligned=self.call.is_aligned).is_one_run
+
     def panel_bytes(self, tile: TileRun) -> int:
         """Rows are taken to be aligned where their size allows, as all but a few views' are."""
         return WORD * self._patches(tile.pixels, is_aligned=True).words
