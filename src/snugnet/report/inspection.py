@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from snugnet.codegen.c.code_bound import code_bound
 from snugnet.codegen.driver import build_program
 from snugnet.importers.model import ImportedModel, ListedTensor
 from snugnet.pipeline import Compilation, Job, Progress
@@ -61,15 +62,26 @@ def _schedules(compilation: Compilation) -> list[dict[str, Any]]:
         {
             "optimize": goal or None,
             "ram_bytes": schedule.ram_bytes,
-            "constant_bytes": build_program(schedule).constant_bytes,
+            **_flash(schedule, compilation),
             "relative_cycles": round(schedule.cycles / fastest.cycles, 3) if fastest.cycles else 1,
             "multiplies": schedule.multiplies,
             "extra_multiplies": schedule.multiplies - fastest.multiplies,
             **({"fetched_bytes": schedule.fetched_bytes} if has_slow_flash else {}),
+            "saves_flash": any(layer.kernel.saves_flash for layer in schedule.layers),
             "is_chosen": schedule.steps is chosen.steps,
         }
         for goal, schedule in sorted(samples, key=lambda sample: -sample[1].ram_bytes)
     ]
+
+
+def _flash(schedule: PlacedSchedule, compilation: Compilation) -> dict[str, int]:
+    """The code is estimated. Only the build itself counts a self-test and hooks."""
+    if schedule is compilation.schedule:
+        program = compilation.code.program
+    else:
+        program = build_program(schedule)
+    constants, code = program.constant_bytes, code_bound(program, compilation.code.target)
+    return {"constant_bytes": constants, "flash_bytes": constants + code}
 
 
 def _tensor(tensor: ListedTensor) -> dict[str, Any]:

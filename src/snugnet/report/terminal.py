@@ -275,12 +275,11 @@ def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]], *, sl
         (
             f"{schedule['ram_bytes']:,}",
             f"{schedule['constant_bytes']:,}",
+            f"{schedule['flash_bytes']:,}",
             *([f"{schedule['fetched_bytes']:,}"] if fetches else []),
             f"{schedule['relative_cycles']:.2f}x",
             f"{schedule[work]:,}",
-            f"--optimize {schedule['optimize']}"
-            if schedule["optimize"]
-            else f"--ram {schedule['ram_bytes']}",
+            _option_for(schedule),
             "this build" if schedule["is_chosen"] else "",
         )
         for schedule in schedules
@@ -290,12 +289,20 @@ def _show_schedules(console: Console, schedules: Sequence[dict[str, Any]], *, sl
         rows,
         ">RAM",
         ">Constants",
+        ">Flash, estimated",
         *fetches,
         ">Modelled time",
         ">Multiplies a hop" if slides else ">Extra multiplies",
         "<Option",
         "<",
     )
+
+
+def _option_for(schedule: dict[str, Any]) -> str:
+    if schedule["optimize"]:
+        return f"--optimize {schedule['optimize']}"
+    flash = f" --flash {schedule['flash_bytes']}" * schedule["saves_flash"]
+    return f"--ram {schedule['ram_bytes']}{flash}"
 
 
 def _show_peak(console: Console, peak: dict[str, Any]) -> None:
