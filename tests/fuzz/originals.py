@@ -21,7 +21,7 @@ from compiler import (
     test_state,
     test_weights,
 )
-from support import cases, long_tail, needs
+from support import cases, long_tail, needs, small_weights
 from support.models import Model, small_network
 from support.random_models import random_model
 
@@ -61,6 +61,7 @@ def _whole_models(is_thorough):
     yield "list", *test_control.counted_loop()
     yield "free axes", _with_free_batch(small_network()), None
     yield "compressed", _compressed(), None
+    yield "small weights", _with_small_weights(), None
     for dtype in ("int8", "float32"):
         yield "state", test_state.streaming_model(dtype), None
     for seed in range(60 if is_thorough else 3):
@@ -119,6 +120,17 @@ def _compressed():
     weights = m.apply("CUSTOM:TFLM_DECODE", parts, m.tensor((2, 4)))
     inputs = [m.input((1, 4)), weights]
     m.apply("FULLY_CONNECTED", inputs, m.tensor((1, 2)), "FullyConnectedOptions")
+    return m
+
+
+def _with_small_weights():
+    """One layer has scales by block, and the other a palette that the metadata names."""
+    m = Model("float32")
+    x = m.dense(m.input((1, 16)), 4)
+    small_weights.pack_in_blocks(m.writer.model, 8)
+    test_weights.records(m, "weights")[0].name = "blocks"
+    m.dense(x, 3)
+    small_weights.compress(m.writer.model)
     return m
 
 

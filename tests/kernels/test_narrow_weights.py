@@ -16,6 +16,7 @@ from support.builds import (
     run_program,
 )
 from support.commands import command
+from support.gpu import run_opencl_program
 from support.models import Model
 from support.ownership import run_watched
 from support.reference import assert_same, litert_outputs, micro_outputs
@@ -179,6 +180,13 @@ def embedding():
     table = m.writer.tensor("weights", (40, 64), "float32", data=m.values((40, 64), "float32"))
     m.apply("EMBEDDING_LOOKUP", [indices, table], m.tensor((5, 64)))
     return m
+
+
+@pytest.mark.sweep
+def test_a_gpu_looks_up_an_embedding_in_blocks():
+    (small, _), samples = with_blocks(embedding), [embedding().samples(2)[0] % 40]
+    outputs = run_opencl_program(compile_model(small, "opencl").code, samples)
+    assert_same(outputs, litert_outputs(small, samples))
 
 
 def test_an_embedding_in_blocks():
