@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from operator import attrgetter
 
 import numpy as np
@@ -56,7 +57,7 @@ def find_peak(
         for block, ranges in workspace.live_ranges.items()
     }
     holders = []
-    for region, sizes in _next_readers(alive, steps, time, workspace).items():
+    for region, sizes in _next_readers(graph, alive, steps, time, workspace).items():
         reader = sizes.most_common(1)[0][0]
         reason = why_held(region, sizes.total(), reader, graph, workspace.regions)
         holders.append(Holder(region.name, sizes.total(), reason))
@@ -69,6 +70,7 @@ def find_peak(
 
 
 def _next_readers(
+    graph: Graph,
     alive: Mapping[Span, Sequence[LiveRange]],
     steps: Sequence[Step],
     time: int,
@@ -80,7 +82,10 @@ def _next_readers(
 
     waiting: dict[Tensor, Counter[Node | None]] = defaultdict(Counter)
     is_read = {block: bytearray(len(ranges)) for block, ranges in alive.items()}
-    for span, node in reads:
+    ends = ((span, None) for span in map(workspace.regions.span, graph.needed_after))
+    for span, node in chain(reads, ends):
+        if workspace.regions.is_external(span.region):
+            continue
         block, start = workspace.blocks.find(span)
         ranges = alive[block]
         at = bisect_right(ranges, start, key=attrgetter("stop"))
