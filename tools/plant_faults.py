@@ -133,8 +133,8 @@ FAULTS = (
         "lifetimes",
         "a result takes the place of an input that the next turn reads",
         "schedule/in_place.py",
-        "(times > step.time)",
-        "(times > step.time + 1)",
+        "(times > time)",
+        "(times > time + 1)",
         "schedule",
     ),
     Fault(

@@ -36,6 +36,7 @@ from snugnet.ops.linear.history_filters import histories_as_rows
 from snugnet.ops.linear.hops import hops_as_rows
 from snugnet.ops.linear.shared_weights import mark_shared_weights, separate_shared_products
 from snugnet.ops.linear.volumes import stack_volumes
+from snugnet.ops.movement.margins import margins_beside_inputs
 from snugnet.ops.movement.merging import merge_moves
 from snugnet.ops.recurrent.steps_as_rows import steps_as_rows
 from snugnet.ops.signal.spectra.fusion import fuse_spectra
@@ -133,7 +134,7 @@ def schedulable(variant: Graph, target: Target, options: Options) -> Graph:
     graph = protect_from_updates(replace(graph, keeps_inputs=options.keep_inputs))
     if options.stream_input:
         graph = stream_input(graph)
-    graph = stack_volumes(histories_as_rows(flatten_covering_filters(graph)))
+    graph = stack_volumes(histories_as_rows(flatten_covering_filters(margins_beside_inputs(graph))))
     return price_flash(steps_as_rows(graph))
 
 

@@ -79,6 +79,14 @@ def test_a_filters_cache_is_shifted_where_it_lies(tmp_path, build):
     assert compilation.schedule.ram_bytes < cache_bytes(compilation) + 6 * 8 * 20 * 4
 
 
+@pytest.mark.parametrize("margins", [(0, 24), (24, 24)])
+def test_a_mirrored_signal_stays_where_it_is(tmp_path, margins):
+    g = OnnxGraph()
+    g.add("Pad", g.input((1, 500)), [0, margins[0], 0, margins[1]], mode="reflect")
+    compilation = assert_matches_runtime(g.save(tmp_path / "net.onnx"))
+    assert compilation.schedule.ram_bytes == 4 * (500 + sum(margins))
+
+
 def blending(path):
     """The next state is computed from other tensors, once the current one has been read."""
     g = OnnxGraph()

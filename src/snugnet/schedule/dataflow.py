@@ -17,7 +17,7 @@ from snugnet.schedule.in_place import (
     head_start,
     overwritable_inputs,
     overwritable_starts,
-    updates_of_inputs,
+    patches_of_inputs,
 )
 from snugnet.schedule.order import order_nodes
 from snugnet.schedule.patched_state import patch_state_in_order
@@ -65,7 +65,7 @@ class Dataflow:
 
         self.is_overwritten = np.zeros(count, bool)
         """Whether the last reader can put its result in a unit's place."""
-        updates = updates_of_inputs(graph, self.regions)
+        updates = patches_of_inputs(graph, self.regions)
         for layer, node in enumerate(self.nodes):
             choices = [self._units(tensor) for tensor in overwritable_inputs(node, self.regions)]
             if node in updates:

@@ -70,8 +70,8 @@ def _is_own(node: Node, operand: int, regions: Regions) -> bool:
     return not (is_shared or regions.is_external(node.inputs[operand]))
 
 
-def updates_of_inputs(graph: Graph, regions: Regions) -> dict[Node, list[Node]]:
-    """The patches that lead from a model's input or state to a result, as a cache's updates do.
+def patches_of_inputs(graph: Graph, regions: Regions) -> dict[Node, list[Node]]:
+    """The patches of a model's input or state, and of their results in turn.
 
     Each comes with the other readers of what it patches. It stays in place if it follows them.
     """
@@ -87,7 +87,13 @@ def updates_of_inputs(graph: Graph, regions: Regions) -> dict[Node, list[Node]]:
             ]
             caches.add(regions.span(node.output).region)
 
-    wanted = {span.region for span in kept}
+    return updates
+
+
+def updates_of_inputs(graph: Graph, regions: Regions) -> dict[Node, list[Node]]:
+    """Those patches of inputs that lead to a result, as a cache's updates do."""
+    updates = patches_of_inputs(graph, regions)
+    wanted = {regions.span(tensor).region for tensor in graph.results}
     for node in reversed(list(updates)):
         if regions.span(node.output).region in wanted:
             wanted.add(regions.span(node.inputs[0]).region)
