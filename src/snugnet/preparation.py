@@ -34,6 +34,7 @@ from snugnet.ops.linear.flash_price import price_flash
 from snugnet.ops.linear.fold_into_products import fold_into_products
 from snugnet.ops.linear.history_filters import histories_as_rows
 from snugnet.ops.linear.hops import hops_as_rows
+from snugnet.ops.linear.separable import with_thinner_rows
 from snugnet.ops.linear.shared_weights import mark_shared_weights, separate_shared_products
 from snugnet.ops.linear.volumes import stack_volumes
 from snugnet.ops.movement.margins import margins_beside_inputs
@@ -85,7 +86,8 @@ class PreparedModel:
     def variants(self, target: Target) -> list[Graph]:
         """Windows share untrimmed rows. With the trimmed model too, no hop is slower than it."""
         if self.signal is None:
-            return [_fused(graph, target) for graph in (self.trimmed, *by_heads(self.trimmed))]
+            plain, *others = (_fused(g, target) for g in (self.trimmed, *by_heads(self.trimmed)))
+            return [plain, *others, *with_thinner_rows(plain)]
         sharing = sharing_rows(_fused(self.untrimmed, target), self.signal)
         if self.trimmed is self.untrimmed:
             return sharing

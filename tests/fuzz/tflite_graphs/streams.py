@@ -43,6 +43,30 @@ def resized_signal(d, x):
     return d.take(filters.resize, signal, size=size)
 
 
+@step("float32")
+def separable_block(d, x):
+    """Wide enough to run in groups of channels."""
+    require(x.rank > 1 and 12 <= (pixels := math.prod(x.shape[:-1])) <= 90)
+    width = d.one_of(*(n for n in (1, 2, 3, 4) if not pixels % n))
+    x = _reshaped(d, x, (1, pixels // width, width, x.shape[-1]))
+
+    def filtered(name, table, x, shape, axis, **options):
+        extents = -(-x.shape[1] // options["strideH"]), x.shape[2]
+        weights, bias, y = draw_layer(d, x, shape, axis, (1, *extents, shape[axis]))
+        options |= {"padding": filters.SAME, "strideW": 1, **d.activation()}
+        return d.apply(name, [x, weights, bias], y, table, options)
+
+    def pointwise(x, channels):
+        return filtered("CONV_2D", "Conv2DOptions", x, (channels, 1, 1, x.shape[3]), 0, strideH=1)
+
+    taps = (1, d.one_of(2, 3, 3, 5), d.one_of(1, 3), 64)
+    options = {"strideH": d.one_of(2, 2, 3), "depthMultiplier": 1}
+    x = filtered(
+        "DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", pointwise(x, 64), taps, 3, **options
+    )
+    return pointwise(x, d.one_of(3, 64)) if d.chance(0.8) else x
+
+
 @step("float32 int8 int16")
 def looked_up_words(d, x):
     require(x.rank == 2)
