@@ -43,7 +43,7 @@ MOST_BYTES = [
     ("nearest_tflite_signal_resize", 700),
     ("padded_signal", 2_400),
     ("mirrored_signal", 2_400),
-    ("separable_floats", 14_000),
+    ("separable_floats", 19_000),
     ("arg_max_of_pixels", 2_000),
     ("arg_max_of_everything", 5_300),
     ("mean_of_planes", 1_800),

@@ -267,8 +267,8 @@ def separable_floats():
     """Rows of 4,096 bytes, of which a strided filter would wait with two."""
     m = Model("float32")
     x = m.depthwise(m.conv(m.input((1, 17, 16, 1)), 64, 1), stride=2, activation="relu")
-    x = m.depthwise(m.conv(x, 64, 1), 5, stride=2, padding="valid")
-    m.mean(m.conv(x, 64, 1), [1, 2])
+    x = m.depthwise(m.conv(x, 128, 1), stride=2, padding="valid")
+    m.mean(m.conv(x, 256, 1), [1, 2])
     return m
 
 

@@ -54,7 +54,7 @@ def separable_block(d, x):
         extents = -(-x.shape[1] // options["strideH"]), x.shape[2]
         weights, bias, y = draw_layer(d, x, shape, axis, (1, *extents, shape[axis]))
         options |= {"padding": filters.SAME, "strideW": 1, **d.activation()}
-        return d.apply(name, [x, weights, bias], y, table, options)
+        return d.apply(name, [x, weights, *filter(None, [bias])], y, table, options)
 
     def pointwise(x, channels):
         return filtered("CONV_2D", "Conv2DOptions", x, (channels, 1, 1, x.shape[3]), 0, strideH=1)

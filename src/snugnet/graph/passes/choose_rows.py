@@ -19,17 +19,18 @@ _USUAL_ROWS, _USUAL_ROW_BYTES = 32, 256
 """Where no neighbour says: more rows or shorter ones would save little, and take more steps."""
 _FEW_ROWS = 4
 """A neighbour with no more has no rows worth following."""
-_FEWEST_BYTES = 512
-"""A smaller layer is not worth the steps."""
+_FEWEST_BYTES, _LEAST_SHARE = 512, 1 / 32
+"""A smaller layer is not worth the steps. The share is of the inputs and the state."""
 
 
 def choose_rows(graph: Graph) -> Graph:
     demand, given = _Demand(graph), dict[Tensor, int]()
+    least = max(_FEWEST_BYTES, _LEAST_SHARE * sum(tensor.bytes for tensor in graph.filled_before))
 
     def rewritten(node: Node) -> list[Node]:
         nodes = [node]
         size = max(tensor.bytes for tensor in (*node.inputs, node.output))
-        if node.inputs and not is_layout(node) and size >= _FEWEST_BYTES:
+        if node.inputs and not is_layout(node) and size >= least:
             around = demand.around(node, max(given.get(t, 1) for t in node.inputs))
             nodes = node.operator.in_rows(node, around) or _regrouped(node, around) or nodes
         for new in nodes:

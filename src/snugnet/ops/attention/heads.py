@@ -180,4 +180,6 @@ def _partial_product(g: GraphBuilder, node: Node, x: Tensor, number: int, parts:
     weights = replace(dense.weights, shape=data.shape, data=data)
     share = replace(dense, weights=weights, bias=None if number else dense.bias)
     g.origin, pixels = node.origin, node.inputs[0].shape[:3]
-    return g.add(share, g.reshape(x, (*pixels, data.shape[3])), name=node.output.name)
+    result = g.add(share, g.reshape(x, (*pixels, data.shape[3])), name=node.output.name)
+    g.nodes[-1] = replace(g.nodes[-1], piece_of=node)
+    return result

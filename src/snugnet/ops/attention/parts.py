@@ -88,7 +88,8 @@ class Parts:
         inputs = tuple(map(self.take, node.inputs, boxes))
         self.divided.add(node)
         self.g.origin = node.origin
-        self.g.nodes.append(Node(operator.simplified(inputs), inputs, output, node.origin))
+        piece = Node(operator.simplified(inputs), inputs, output, node.origin, piece_of=node)
+        self.g.nodes.append(piece)
         return output
 
     def _sliced(self, source: Tensor, taken: Slice, box: Box) -> Tensor:

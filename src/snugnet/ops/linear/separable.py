@@ -44,7 +44,7 @@ def with_thinner_rows(graph: Graph) -> list[Graph]:
     groups: dict[Tensor, list[Tensor]] = {}
 
     def rewritten(node: Node) -> list[Node] | None:
-        g = GraphBuilder.replacing(node)
+        g, whole = GraphBuilder.replacing(node), node
         if node in followers:
             results = [_on_group(g, node, n, x) for n, x in enumerate(groups[node.inputs[0]])]
         elif _is_pointwise(node):
@@ -56,7 +56,8 @@ def with_thinner_rows(graph: Graph) -> list[Graph]:
         else:
             return None
         groups[node.output] = results
-        return [*g.nodes, Node(Concatenate(3), tuple(results), node.output, node.origin)]
+        joined = Node(Concatenate(3), tuple(results), node.output, node.origin)
+        return [replace(piece, piece_of=whole) for piece in (*g.nodes, joined)]
 
     return [remove_unused(graph.rewritten(rewritten))]
 
