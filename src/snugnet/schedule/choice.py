@@ -8,6 +8,7 @@ from snugnet.graph.control import Control
 from snugnet.graph.graph import Graph, Node
 from snugnet.kernels.kernel import RowKernel
 from snugnet.schedule.layer_functions import KernelWriter
+from snugnet.schedule.piece_kernels import alike_for_pieces
 from snugnet.schedule.placed import PlacedSchedule, control_kernel, place
 from snugnet.schedule.search import Candidate
 from snugnet.schedule.variant import BALANCED_BYTES, Variant, balanced_score
@@ -115,7 +116,8 @@ class Chooser:
 
     def _variant(self, graph: Graph, streamable: Callable[[Graph], Graph]) -> Variant:
         flash = self._target.flash_cache
-        return Variant(graph, streamable, self._kernels_for, flash, self._progress)
+        kernels_for = alike_for_pieces(graph, self._kernels_for)
+        return Variant(graph, streamable, kernels_for, flash, self._progress)
 
     @cached_property
     def curve(self) -> list[Candidate]:
@@ -134,9 +136,7 @@ class Chooser:
     def _kernels_for(self, node: Node, goals: list[str]) -> list[RowKernel]:
         """A node that runs subgraphs has a kernel for each goal that they are scheduled for."""
         if not isinstance(node.operator, Control):
-            kernels = self._target.kernels_for(node)
-            # Another kernel for one piece of a layer would store the layer's weights again.
-            return kernels[:1] if node.piece_of and node.operator.multiplies(node) else kernels
+            return self._target.kernels_for(node)
 
         choosers = [self._chooser_of(graph) for graph in node.operator.subgraphs]
         return [
