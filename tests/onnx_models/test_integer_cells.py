@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from snugnet.ops.recurrent.fine_cells import FineCell
-from snugnet.ops.recurrent.recurrence import Recurrence
+from snugnet.ops.recurrent.rows import RecurrentRows
 from snugnet.options import Options
 from snugnet.pipeline import Job
 from support.builds import run_on_target
@@ -61,7 +61,7 @@ class Layers(OnnxGraph):
         for ours, theirs in zip(actual, runtime_outputs(path, samples), strict=True):
             assert np.abs(ours.astype(int) - theirs).max() <= 1
         operators = (layer.node.operator for layer in compilation.schedule.kernels)
-        return [each.cell for each in operators if isinstance(each, Recurrence)]
+        return [each.whole.cell for each in operators if isinstance(each, RecurrentRows)]
 
 
 @pytest.mark.sweep
