@@ -69,5 +69,5 @@ def test_layers_keep_their_results_with_one_copy(target, kind, dtype):
 @pytest.mark.parametrize("target", [*FAMILIES, "host", "esp32", "esp32-s3"])
 @pytest.mark.parametrize("kind", ["dense", "conv"])
 def test_every_family_stores_one_copy(target, kind):
-    compilation = compile_model(sharers(kind, "int8", 4).content(), target, optimize="speed")
+    compilation = compile_model(sharers(kind, "int8", 7).content(), target, optimize="speed")
     assert copies_of_weights(compilation, kind) == 1

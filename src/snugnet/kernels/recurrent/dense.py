@@ -11,8 +11,8 @@ from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.recurrent.dense import Dense
 from snugnet.ops.recurrent.scope import Gate
 
-_LEAST_SHARED_DEPTH = 16
-"""With fewer inputs, a channel's own constants outweigh its weights."""
+_LEAST_SHARED_DEPTH = 32
+"""With fewer inputs, a channel's own constants and their time outweigh its weights."""
 _LONGEST_COPIED_ROW = {"int8": 1024, "int16": 384}
 """A GEMM's copy of a longer row is not worth its scratch."""
 

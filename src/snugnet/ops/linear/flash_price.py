@@ -17,10 +17,10 @@ _OTHER_BYTES = 4096
 """Roughly what any model takes besides its weights."""
 
 
-def cycles_per_byte(graph: Graph, time_per_flash: float) -> float:
+def cycles_per_byte(graph: Graph, time_per_flash: float, repeated_bytes: int = 0) -> float:
     """The price at which a part of a model's flash is worth so many such parts of its time."""
     weights = {n.operator.weight_data for n in graph.nodes if isinstance(n.operator, Convolution)}
-    flash = _OTHER_BYTES + sum(map(len, weights))
+    flash = _OTHER_BYTES + repeated_bytes + sum(map(len, weights))
     return time_per_flash * _CYCLES_PER_MULTIPLY * graph.multiplies / flash
 
 

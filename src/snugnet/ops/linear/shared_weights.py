@@ -28,7 +28,7 @@ from snugnet.ops.linear.flash_price import cycles_per_byte
 from snugnet.ops.movement.pad import Pad
 
 Sharers = dict[Node, Convolution]
-Measure = Callable[[Node], tuple[float, frozenset[bytes]]]
+Measured = tuple[float, frozenset[bytes]]
 """The cycles and the constants of a node's fastest kernel."""
 
 _LEAST_REPEATED_BYTES = 256
@@ -45,19 +45,19 @@ def mark_shared_weights(graph: Graph) -> Graph:
     return graph.rewritten(marked.get)
 
 
-def separate_shared_products(graph: Graph, measure: Measure) -> Graph:
+def separate_shared_products(graph: Graph, measure: Callable[[Node], Measured]) -> Graph:
     """Where sharers pack their weights differently, each becomes the same product and an ending."""
     graph = in_subgraphs(graph, lambda inner: separate_shared_products(inner, measure))
-    price = cycles_per_byte(graph, _TIME_PER_FLASH)
+    groups = [(x, list(map(measure, x))) for x in _groups(graph) if _may_separate(x)]
+    price = cycles_per_byte(graph, _TIME_PER_FLASH, sum(_bytes(before) for _, before in groups))
 
-    def cost(measures: Sequence[tuple[float, frozenset[bytes]]]) -> float:
-        distinct = {constant for _, constants in measures for constant in constants}
-        return sum(cycles for cycles, _ in measures) + price * sum(map(len, distinct))
+    def cost(measures: Sequence[Measured]) -> float:
+        return sum(cycles for cycles, _ in measures) + price * _bytes(measures)
 
     rewrites: dict[Node, list[Node]] = {}
-    for sharers in filter(_may_separate, _groups(graph)):
-        before = list(map(measure, sharers))
-        if len({max(constants, key=len, default=b"") for _, constants in before}) == 1:
+    for sharers, before in groups:
+        common = frozenset.intersection(*(constants for _, constants in before))
+        if 2 * sum(map(len, common)) >= next(iter(sharers.values())).weights.count:
             continue
         folds = len({node.inputs[0].zero_point for node in sharers}) > 1
         parts = {node: _separated(node, operator, folds) for node, operator in sharers.items()}
@@ -84,6 +84,10 @@ class FinishSums(RowWise):
             return arithmetic.finish(total, channel)
 
         return element
+
+
+def _bytes(measures: Sequence[Measured]) -> int:
+    return sum(map(len, {constant for _, constants in measures for constant in constants}))
 
 
 def _groups(graph: Graph) -> list[Sharers]:

@@ -39,6 +39,8 @@ _LONGEST_WIDENED_PIXEL = 1024
 """A lone pixel longer than this is read in place: a little slower, but it saves the scratch."""
 _CYCLES_PER_CALL, _CYCLES_PER_WORD, _CYCLES_PER_SUMMED_WORD = 30, 2.8, 2.3
 
+_PRICE_OF_ONE_SCALE = 4 / LARGEST_TILE / 12
+"""Storing it once saves twelve bytes a couple, for four cycles a tile."""
 _MOST_EDGE_TAPS = 200
 """Edge tiles are unrolled, so this caps the size of their code."""
 
@@ -128,6 +130,7 @@ class DspMatmul(GemmMicroKernel):
     def _layout(self, pixels: int) -> MatmulLayout:
         channels, pairs = self.problem.group_channels, self._pairs + self._sum_pairs
         block_size = choose_block_size(self.tile_pixels, channels, self._form)
+        is_worth_it = block_size > 2 or self.problem.price.constants >= _PRICE_OF_ONE_SCALE
         return MatmulLayout(
             pixels,
             pairs,
@@ -135,7 +138,7 @@ class DspMatmul(GemmMicroKernel):
             form_for(self._form, block_size, pairs),
             self._scaling.endings,
             len(self._scaling.layer_words),
-            self._scaling.has_one_scale and channels > 2 * block_size,
+            self._scaling.has_one_scale and channels > 2 * block_size and is_worth_it,
             self._element,
             self.reads_in_place,
             block_size,

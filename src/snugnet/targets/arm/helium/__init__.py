@@ -57,7 +57,6 @@ _KERNELS = KernelSet(
     lanes_for=_lanes_for,
     ring=[partial(RingMicroKernel, lanes_for=_lanes_for)],
     takes_vectors=lambda node: node.output.is_float or isinstance(node.operator, ResizeBilinear),
-    interleaves_constants=True,
     fallback=CORTEX_M4.kernels,
 )
 

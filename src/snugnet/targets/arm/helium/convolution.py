@@ -46,6 +46,7 @@ class HeliumMatmul(GemmMicroKernel):
             self.most_pixels, pitch = max(fitting - fitting % 2, 2), window.stride * column_bytes
             self.spans_rows, self.unrolls_edges = False, True
 
+        is_dense = problem.rows * problem.width == 1
         self._single = DotTile(
             1,
             0,
@@ -56,7 +57,8 @@ class HeliumMatmul(GemmMicroKernel):
             gives_sums=gives_sums,
             has_zero_points=not self._constants.has_byte_weights,
             has_nibbles=has_nibbles,
-            has_one_scale=problem.rows * problem.width == 1 and self._constants.has_one_scale,
+            has_one_scale=is_dense and self._constants.has_one_scale,
+            has_weights_apart=is_dense and problem.filter.shares_weights,
         )
         self._pair = replace(self._single, pixels=2, pitch=pitch)
 
@@ -66,7 +68,7 @@ class HeliumMatmul(GemmMicroKernel):
     def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
         weights = self.weight_bytes[channels].swapaxes(1, 2)
         matrix = weights.reshape(len(weights), -1)
-        return {"constants": pack_constants(self._single, matrix, self._constants, channels.start)}
+        return pack_constants(self._single, matrix, self._constants, channels.start)
 
     def multiply_cycles(self, pixels: int) -> float:
         return self._pair.instructions(pixels // 2) + self._single.instructions(pixels % 2)
@@ -77,7 +79,7 @@ class HeliumMatmul(GemmMicroKernel):
         if pixels % 2:
             inputs = panel.advanced((pixels - 1) * self._pair.pitch)
             last = output.advanced((pixels - 1) * self.problem.channels)
-            b.call(multiplication(self._single), 1, inputs, *packed, last)
+            b.call(multiplication(self._single), 1, inputs, packed[0], last, *packed[1:])
 
     # Staging, in place of im2col
 
@@ -124,7 +126,7 @@ class HeliumMatvec(MatvecMicroKernel):
         self._shape = DotTile(1, 0, problem.length, problem.channels, None)
 
     def pack(self, matrix: NDArray[Any]) -> NDArray[Any]:
-        return pack_constants(self._shape, matrix)
+        return pack_constants(self._shape, matrix)["constants"]
 
     def cycles(self) -> float:
         return self._shape.instructions(1)

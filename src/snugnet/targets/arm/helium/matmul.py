@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import select
+from snugnet.ir.expr import Operand, select
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT8, INT32, UINT32
 from snugnet.numerics.integer_filter import IntegerFilter
@@ -58,6 +58,8 @@ class DotTile:
     """Other groups' results, which lie between those of two pixels."""
     has_one_scale: bool = False
     """The scaling comes once, before all else. Only a lone pixel has a register to point at it."""
+    has_weights_apart: bool = False
+    """They are an array of their own, which layers can share. That takes such a register too."""
 
     @property
     def layer_words(self) -> int:
@@ -100,7 +102,12 @@ class DotTile:
 
     def group_words(self, lanes: int) -> int:
         scaling = self.requantizer.words - self.layer_words if self.requantizer else 0
-        return self.weight_words(lanes) + self.has_zero_points + QUAD * self.has_biases + scaling
+        weights = 0 if self.has_weights_apart else self.weight_words(lanes)
+        return weights + self.has_zero_points + QUAD * self.has_biases + scaling
+
+    @property
+    def all_weight_words(self) -> int:
+        return sum(count * self.weight_words(lanes) for count, lanes in self.groups)
 
     @property
     def words(self) -> int:
@@ -122,9 +129,9 @@ def pack_constants(
     weights: NDArray[np.int8],
     constants: IntegerFilter | None = None,
     first_channel: int = 0,
-) -> NDArray[np.int32]:
+) -> dict[str, NDArray[np.int32]]:
     """The weights are [channel, depth], and are those of the constants from `first_channel` on."""
-    parts, start = [], 0
+    parts, apart, start = [], [], 0
     if constants and shape.requantizer and shape.has_one_scale:
         parts.append(shape.requantizer.pack(constants, np.zeros((1, QUAD), np.intp))[0])
     for count, lanes in shape.groups:
@@ -135,6 +142,8 @@ def pack_constants(
         first, rest = np.split(block, [shape.first_chunk], axis=2)
         rest = rest.reshape(*block.shape[:2], shape.chunks - 1, VECTOR_BYTES).swapaxes(1, 2)
         words = [as_words(np.hstack([p.reshape(count, p.size // count) for p in (first, rest)]))]
+        if shape.has_weights_apart:
+            apart.append(words.pop().ravel())
 
         if constants:
             channels = np.arange(start, start + count * QUAD).reshape(count, QUAD)
@@ -147,12 +156,15 @@ def pack_constants(
                 words.append(shape.requantizer.pack(constants, channels))
         parts.append(np.hstack(words).reshape(-1))
         start += count * lanes
-    return np.concatenate(parts)
+    packed = {"constants": np.concatenate(parts)}
+    if apart:
+        packed["weights"] = np.pad(np.concatenate(apart), (0, SLACK_WORDS))
+    return packed
 
 
 @lru_cache(maxsize=256)
 def multiplication(shape: DotTile) -> Function:
-    """The function `(tiles, inputs, constants, output)`, for at least one tile."""
+    """The function `(tiles, inputs, constants, output)`, and then any weights that lie apart."""
     b, requantizer = Builder(), shape.requantizer
     summary = (
         f"GEMM: {'requantized outputs' if requantizer else 'accumulators'} for {shape.channels} "
@@ -165,6 +177,9 @@ def multiplication(shape: DotTile) -> Function:
         size = shape.layer_words + shape.words + SLACK_WORDS * (not shape.has_biases)
         constants = b.input("constants", INT32, (size,))
         output = b.output("output", INT8 if requantizer else INT32, (pixels, shape.output_pitch))
+        apart = None
+        if shape.has_weights_apart:
+            apart = b.input("all_weights", INT32, (shape.all_weight_words + SLACK_WORDS,))
 
         with b.serial("pixel", pixels) as pixel:
             values = b.view("values", inputs.address(pixel * shape.pitch), (shape.depth,))
@@ -177,9 +192,18 @@ def multiplication(shape: DotTile) -> Function:
                     )
                     words = b.view("words", start, (shape.group_words(lanes),))
                     channel = (group + first) * QUAD + lane
-                    at = shape.weight_words(lanes) + shape.has_zero_points
+                    at = shape.has_zero_points + (shape.weight_words(lanes) if apart is None else 0)
+                    if apart is not None:
+                        start = apart.address((group + first) * shape.weight_words(QUAD))
+                    weights = b.view("weights", start, (4 * shape.weight_words(lanes),), INT8)
+                    zero_point: Operand = 0
+                    if shape.has_zero_points:
+                        zero_points = b.view("zero_points", words.address(at - 1), (QUAD,), INT8)
+                        zero_point = zero_points[lane].cast(INT32)
+
                     initial = words[at + lane] if shape.has_biases else results[channel]
-                    total = _define_sum(b, shape, values, words, lanes, lane) + initial.cast(UINT32)
+                    total = _define_sum(b, shape, values, weights, zero_point, lanes, lane)
+                    total += initial.cast(UINT32)
                     if requantizer:
                         scaling = (
                             constants.data if shape.has_one_scale else words.address(at + QUAD)
@@ -191,18 +215,22 @@ def multiplication(shape: DotTile) -> Function:
 
 
 def _define_sum(
-    b: Builder, shape: DotTile, values: Buffer, words: Buffer, lanes: int, lane: Expr
+    b: Builder,
+    shape: DotTile,
+    values: Buffer,
+    weights: Buffer,
+    zero_point: Operand,
+    lanes: int,
+    lane: Expr,
 ) -> Expr:
     rows, row = shape.weight_rows(lanes), lane >> 1 if shape.has_nibbles else lane
-    weights = b.view("weights", words.data, (4 * shape.group_words(lanes),), INT8)
     total, first = b.variable("total", 0, UINT32), shape.first_chunk
 
     def add(value: Expr, stored: Expr) -> None:
         weight = stored.cast(INT32)
         if shape.has_nibbles:
             weight = select((lane & 1) > 0, nibble_of(stored, True), nibble_of(stored, False))
-        if shape.has_zero_points:
-            weight -= weights[lane + 4 * shape.weight_words(lanes)].cast(INT32)
+        weight -= zero_point
         b.assign(total, total.value + (value.cast(INT32) * weight).cast(UINT32))
 
     with b.serial("i", first) as i:
@@ -219,8 +247,8 @@ class _DotTileAssembly:
 
     def __init__(self, shape: DotTile) -> None:
         self._shape = shape
-        self._asm = asm = VectorRoutine(*["argument"] * 4)
-        registers = [*asm.arguments, *asm.take("", 9)]
+        self._asm = asm = VectorRoutine(*["argument"] * (4 + shape.has_weights_apart))
+        registers = [*asm.arguments, *asm.take("", asm.free_registers)]
         even = [register for register in registers if register.number % 2 == 0]
         odd = [register for register in registers if register.number % 2]
         self._sums = [even[:QUAD], even[QUAD:]][: shape.pixels]
@@ -228,6 +256,7 @@ class _DotTileAssembly:
         """The counter's upper half counts groups, and its lower half is the output's zero point."""
         self._cursors = [first, second][: shape.pixels]
         self._scaling = second if shape.has_one_scale else self._constants
+        self._weights = even[QUAD + 1] if shape.has_weights_apart else self._constants
         self._spare = even[0]
 
         # Two pixels leave no register to count chunks in, so their loop borrows the counter.
@@ -249,10 +278,13 @@ class _DotTileAssembly:
 
     def native(self) -> Native:
         asm, shape, tiles = self._asm, self._shape, self._asm.slot("tiles left")
-        count, _, constants, output = asm.arguments
+        count, _, constants, output, *apart = asm.arguments
         asm.store(count, SP, tiles)
         asm.move(self._output, output)
         asm.add(self._constants, constants, 4 * shape.layer_words)
+        for weights in apart:
+            asm.name(weights=self._weights)
+            asm.move(self._weights, weights)
         if shape.has_one_scale:
             asm.name(scaling=self._scaling)
             asm.move(self._scaling, constants)
@@ -269,6 +301,7 @@ class _DotTileAssembly:
                     self._finish(lanes)
 
             asm.add(self._constants, self._constants, -4 * shape.words)
+            asm.add(self._weights, self._weights, -4 * shape.all_weight_words * len(apart))
             asm.add(self._cursors[0], self._cursors[0], shape.pixels * shape.pitch - loaded)
             skipped = (shape.pixels * shape.output_pitch - shape.channels) * shape.output_bytes
             asm.add(self._output, self._output, skipped)
@@ -323,9 +356,9 @@ class _DotTileAssembly:
             for lane in range(lanes):
                 weights = self._values[lane % 2]
                 if not shape.has_nibbles:
-                    asm.load_vector(weights, self._constants, step=size)
+                    asm.load_vector(weights, self._weights, step=size)
                 elif lane % 2 == 0:
-                    asm.load_vector(self._values[1], self._constants, step=size)
+                    asm.load_vector(self._values[1], self._weights, step=size)
                     asm.split_nibbles(*self._values)
                 for vector, sums in zip(inputs, self._sums, strict=True):
                     asm.dot_bytes(sums[lane], vector, weights, accumulate=accumulate)
@@ -357,7 +390,7 @@ class _DotTileAssembly:
                 asm.load(self._counter, SP, self._counter_slot)
             for cursor in self._cursors:
                 asm.add(cursor, cursor, -VECTOR_BYTES * self._streamed)
-        asm.add(self._constants, self._constants, -shape.weight_rows(lanes) * shape.depth % 4)
+        asm.add(self._weights, self._weights, -shape.weight_rows(lanes) * shape.depth % 4)
         if shape.has_nibbles:
             for sums in self._sums:
                 for raised in sums[:lanes:2]:
