@@ -47,7 +47,8 @@ def _rounded(
     own = plan.weights_of(layer)
     if plan.activation_bits(layer) == 32:
         return own
-    return round_weights(own, moments, bits, _least_scales(layer, plan), layer.has_channel_scales)
+    is_by_channel = layer.has_channel_scales and (bits == 8 or layer.has_channel_scales_in_int4)
+    return round_weights(own, moments, bits, _least_scales(layer, plan), is_by_channel)
 
 
 def _least_scales(layer: WeightedLayer, plan: QuantizationPlan) -> Array:

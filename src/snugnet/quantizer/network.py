@@ -75,6 +75,7 @@ class WeightedLayer:
     """From a source's value, what the weights multiply: [groups, positions, depth]."""
     has_channel_scales: bool = True
     has_int4: bool = True
+    has_channel_scales_in_int4: bool = True
     sum_bits: int = 64
     """Of its accumulator on int16 activations."""
 

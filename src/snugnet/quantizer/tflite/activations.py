@@ -80,4 +80,5 @@ def _activation(
         ),
         matters=(min(low for low, _ in ranges), max(high for _, high in ranges)),
         fixed=fixed[0] if is_fixed else {},
+        widths=(8,) if tables else (8, 16),
     )

@@ -27,22 +27,21 @@ def weights_tensor(
         nibbles = np.pad(values.ravel(), (0, values.size % 2)).view(np.uint8)
         values = nibbles[::2] & 15 | nibbles[1::2] << 4
         fields = {"shape": shape, "type": tensor_type("int4")}
-    coding = quantization(_scales(slot, planned), axis=slot.channel_axis or 0)
+    coding = quantization(_scales(planned), axis=slot.channel_axis or 0)
     return file.constant(name, values, quantization=coding, **fields)
 
 
-def bias_tensor(
-    file: EditedFile, name: bytes, slot: WeightSlot, planned: PlannedWeights, source: Grid | None
-) -> Any:
+def bias_tensor(file: EditedFile, name: bytes, planned: PlannedWeights, source: Grid | None) -> Any:
     assert planned.bias is not None
     if source is None:
         return file.constant(name, planned.bias.ravel().astype(np.float32))
     dtype = "int32" if source.bits == 8 else "int64"
-    return _in_steps(file, name, planned.bias.ravel(), _scales(slot, planned) * source.scale, dtype)
+    return _in_steps(file, name, planned.bias.ravel(), _scales(planned) * source.scale, dtype)
 
 
-def _scales(slot: WeightSlot, planned: PlannedWeights) -> Array:
-    return planned.scales.ravel()[: 1 if slot.channel_axis is None else None]
+def _scales(planned: PlannedWeights) -> Array:
+    scales = planned.scales.ravel()
+    return scales[:1] if (scales == scales[0]).all() else scales
 
 
 def _in_steps(file: EditedFile, name: bytes, reals: Array, scales: Array, dtype: str) -> Any:

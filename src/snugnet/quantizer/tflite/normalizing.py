@@ -2,7 +2,8 @@
 
 import struct
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,9 @@ _FUSING = ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "SUB
 def read_normalized(model: ImportedModel) -> EditedFile:
     stored = read_tflite(model.path)
     file = EditedFile.read(stored.content)
+    for number, graph in enumerate(stored.subgraphs):
+        _expand_palettes(file, number, graph.tensors)
+
     for number in called_graphs(file, model.subgraph):
         graph = file.graphs[number]
         if any(_has_integer_weights(file, number, op) for op in graph.operators):
@@ -70,31 +74,33 @@ def _update_lists_in_place(file: EditedFile, number: int, stored: FileSubgraph) 
             operators[at] = file.operator(op.name, 1, op.inputs, op.outputs)
 
 
-def _expand_constants(file: EditedFile, number: int, tensors: tuple[FileTensor, ...]) -> None:
+def _expand_palettes(file: EditedFile, number: int, tensors: Sequence[FileTensor]) -> None:
+    """Their tables are in metadata, which names tensors by indices that will change."""
+    own = file.graphs[number].tensors
+    for index, tensor in enumerate(tensors):
+        if tensor.palette and (values := import_tensor(tensor, tensor.name).data) is not None:
+            own[index] = changed(own[index], buffer=file.constant(None, values).buffer)
+
+
+def _expand_constants(file: EditedFile, number: int, tensors: Sequence[FileTensor]) -> None:
     """Float16, hybrid, sparse and compressed weights all become plain float32."""
     graph = file.graphs[number]
 
-    def store(index: int, values: Array) -> int:
-        return file.add_tensor(number, file.constant(graph.tensors[index].name, values))
+    @cache
+    def expanded(index: int) -> int:
+        constant = file.constant(graph.tensors[index].name, _real(tensors[index]))
+        return file.add_tensor(number, constant)
 
-    def is_small(index: int) -> bool:
-        return index >= 0 and (tensors[index].data is not None or bool(tensors[index].expander))
+    def is_small(tensor: FileTensor, op: Any) -> bool:
+        if tensor.type == "float32":
+            return bool(tensor.expander or tensor.sparsity)
+        is_hybrid = file.name(op) in _HYBRID and file.is_float((number, op.outputs[0]))
+        is_constant = tensor.data is not None or bool(tensor.expander)
+        return is_hybrid and is_constant and bool(len(tensor.scales) or tensor.blocks)
 
-    expanded: dict[int, int] = {}
-    for op in graph.operators:
-        is_float = bool(op.outputs) and file.is_float((number, op.outputs[0]))
-        for index in filter(is_small, op.inputs):
-            tensor = tensors[index]
-            is_hybrid = is_float and file.name(op) in _HYBRID and len(tensor.scales) > 0
-            is_packed = tensor.type == "float32" and (tensor.expander or tensor.sparsity)
-            is_read = not all(map(is_small, op.outputs)) or not op.outputs
-            if index not in expanded and is_read and (is_hybrid or is_packed):
-                expanded[index] = store(index, _real(tensor))
-
-    graph.operators = [
-        changed(op, inputs=[expanded.get(index, index) for index in op.inputs])
-        for op in graph.operators
-    ]
+    for at, op in enumerate(graph.operators):
+        inputs = [expanded(i) if i >= 0 and is_small(tensors[i], op) else i for i in op.inputs]
+        graph.operators[at] = changed(op, inputs=inputs)
     drop_unread(file, number)
 
 
@@ -154,9 +160,20 @@ def _mediapipe_as_builtin(file: EditedFile, number: int, op: Any) -> Any:
     return file.operator("TRANSPOSE_CONV", 3, inputs, op.outputs, options)
 
 
+def _with_bias(file: EditedFile, number: int, op: Any) -> Any:
+    """Micro runs a convolution that has none, but LiteRT refuses it or crashes."""
+    if op.inputs[2:] not in ([], [-1]):
+        return None
+    zeros = np.zeros(file.tensor((number, op.outputs[0])).shape[-1], np.float32)
+    bias = file.add_tensor(number, file.constant(b"bias", zeros))
+    return changed(op, inputs=[*op.inputs[:2], bias])
+
+
 _REWRITES: dict[str, Callable[[EditedFile, int, Any], Any]] = {
     "AVERAGE_POOL_2D": _pool_as_mean,
     "BATCH_MATMUL": _product_as_dense,
+    "CONV_2D": _with_bias,
+    "DEPTHWISE_CONV_2D": _with_bias,
     "CUSTOM:Convolution2DTransposeBias": _mediapipe_as_builtin,
 }
 

@@ -1,15 +1,18 @@
 """Runs a model in LiteRT, and gives the values of tensors inside it."""
 
+import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from snugnet.checking.frameworks.by_operator import OperatorWalk
+from snugnet.checking.frameworks.request import LITERT, LITERT_TUNED, MICRO, ByOperator
 from snugnet.quantizer.network import Array, Key, Observation, Observer
 from snugnet.quantizer.refusals import required
-from snugnet.quantizer.tflite.editing import changed
+from snugnet.quantizer.tflite.editing import EditedFile, changed
 from snugnet.quantizer.tflite.normalizing import branches, called_graphs, drop_unread
 from snugnet.quantizer.tflite.writing import Rewriting
 from snugnet.support.errors import ToolError
@@ -25,7 +28,7 @@ def observer(rewriting: Rewriting, main: int, keys: Sequence[Key], path: Path) -
         seen: _Seen = defaultdict(list)
         try:
             graph.run(inputs, seen)
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, SystemExit) as error:
             cause = printable(str(error).strip().split("\n")[0][:200].rstrip(". "))
             raise ToolError(
                 f"{path}: LiteRT cannot run this model, so it cannot be calibrated: {cause}."
@@ -59,12 +62,10 @@ class _ObservedGraph:
         file.graphs[0] = changed(file.graphs[number], outputs=self._wanted)
         file.model.signatureDefs = file.model.metadata = None
         drop_unread(file, 0)
-        self._content = file.packed()
-        self._interpreter: Any = None
-        self._shapes: list[tuple[int, ...]] | None = None
+        self._invoke = _runner(file)
 
     def run(self, inputs: Sequence[Array], seen: _Seen) -> list[Array]:
-        values = dict(zip(self._wanted, self._invoke(inputs), strict=True))
+        values = dict(zip(self._wanted, self._invoke(list(inputs)), strict=True))
         for key, index in self._shown.items():
             seen[key].append(values[index])
 
@@ -76,34 +77,49 @@ class _ObservedGraph:
                 given = second.run(given, seen)
         return [values[index] for index in self._outputs]
 
-    def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
+
+def _runner(file: EditedFile) -> Callable[[list[Array]], list[Array]]:
+    """LiteRT lacks most operators of sound. With those, all go one at a time, as in `check`."""
+    if not any(file.name(op).startswith(("CUSTOM:", "RFFT2D")) for _, op in file.operators()):
+        return _Interpreter(file.packed()).run
+    walk = OperatorWalk(file.packed(), ByOperator((LITERT_TUNED, LITERT, MICRO)), Path(os.devnull))
+    return walk.run
+
+
+class _Interpreter:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._litert: Any = None
+        self._shapes: list[tuple[int, ...]] | None = None
+
+    def run(self, inputs: list[Array]) -> list[Array]:
         if (shapes := [array.shape for array in inputs]) != self._shapes:
             self._start(shapes)
-        interpreter = self._interpreter
-        for index, array in zip(self._input_indices, inputs, strict=True):
-            interpreter.set_tensor(index, np.asarray(array))
-        interpreter.invoke()
-        return list(map(self._output, range(len(self._output_indices))))
+        for index, array in zip(self._inputs, inputs, strict=True):
+            self._litert.set_tensor(index, np.asarray(array))
+        self._litert.invoke()
+        return list(map(self._output, range(len(self._outputs))))
+
+    def _start(self, shapes: list[tuple[int, ...]]) -> None:
+        """Without the delegate, which announces itself on the terminal."""
+        module = required("ai_edge_litert.interpreter")
+        litert = module.Interpreter(
+            model_content=self._content,
+            experimental_op_resolver_type=module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            num_threads=1,
+        )
+        self._inputs = [each["index"] for each in litert.get_input_details()]
+        self._outputs = [each["index"] for each in litert.get_output_details()]
+        for index, shape in zip(self._inputs, shapes, strict=True):
+            litert.resize_tensor_input(index, shape)
+        litert.allocate_tensors()
+        self._litert, self._shapes = litert, shapes
 
     def _output(self, position: int) -> Array:
         try:
-            return np.asarray(self._interpreter.get_tensor(self._output_indices[position]))
-        except ValueError:  # LiteRT gives no empty tensor, such as a list before its first item.
-            details = self._interpreter.get_output_details()[position]
+            return np.asarray(self._litert.get_tensor(self._outputs[position]))
+        except ValueError:  # LiteRT gives no tensor that is empty.
+            details = self._litert.get_output_details()[position]
             if details["shape"].all():
                 raise
             return np.zeros(details["shape"], details["dtype"])
-
-    def _start(self, shapes: list[tuple[int, ...]]) -> None:
-        litert = required("ai_edge_litert.interpreter")
-        interpreter = litert.Interpreter(
-            model_content=self._content,
-            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-            num_threads=1,
-        )
-        self._input_indices = [each["index"] for each in interpreter.get_input_details()]
-        self._output_indices = [each["index"] for each in interpreter.get_output_details()]
-        for index, shape in zip(self._input_indices, shapes, strict=True):
-            interpreter.resize_tensor_input(index, shape)
-        interpreter.allocate_tensors()
-        self._interpreter, self._shapes = interpreter, shapes

@@ -199,4 +199,5 @@ class Survey:
             patches_of(first.name, first.op.builtinOptions, stored.shape, groups),
             has_channel_scales=slot.channel_axis is not None,
             has_int4=first.name in forms.INT4_VERSIONS and groups == 1,
+            has_channel_scales_in_int4=first.name != "FULLY_CONNECTED",  # Micro refuses them.
         )

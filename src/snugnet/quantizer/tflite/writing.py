@@ -1,6 +1,7 @@
 """Applies a plan to a float model: for good, or simulated in float for a trial."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from snugnet.quantizer.network import Grid, QuantizationPlan
@@ -170,43 +171,24 @@ class Rewriting:
             if (planned := self._plan.weights.get(layer)) is None:
                 continue
             weight_bits, is_float = planned.bits, bits is None
-            inputs[slot.weights] = self._shared(
-                candidate.graph,
-                (layer, is_float),
-                constants.weights_tensor,
-                file,
-                key,
-                slot,
-                planned,
-                is_float,
-            )
+            make = partial(constants.weights_tensor, file, key, slot, planned, is_float)
+            inputs[slot.weights] = self._shared(candidate.graph, (layer, is_float), make)
+
             if slot.bias is not None:
                 source = None if bits is None else self._at_width(candidate.source(slot), bits)
                 name = (file.tensor(key).name or b"") + b"/bias"
+                make = partial(constants.bias_tensor, file, name, planned, source)
                 inputs += [-1] * (slot.bias + 1 - len(inputs))
-                inputs[slot.bias] = self._shared(
-                    candidate.graph,
-                    (layer, "bias", source),
-                    constants.bias_tensor,
-                    file,
-                    name,
-                    slot,
-                    planned,
-                    source,
-                )
+                inputs[slot.bias] = self._shared(candidate.graph, (layer, "bias", source), make)
         return weight_bits
 
-    def _shared(
-        self, number: int, identity: Hashable, make: Callable[..., Any], *given: Any
-    ) -> int:
+    def _shared(self, number: int, identity: Hashable, make: Callable[[], Any]) -> int:
         """A constant has one buffer in the file, and one tensor in each graph."""
         if identity not in self._constants:
-            self._constants[identity] = make(*given)
-        if (number, identity) not in self._indices:
-            self._indices[number, identity] = self.file.add_tensor(
-                number, self._constants[identity]
-            )
-        return self._indices[number, identity]
+            self._constants[identity] = make()
+        if (place := (number, identity)) not in self._indices:
+            self._indices[place] = self.file.add_tensor(number, self._constants[identity])
+        return self._indices[place]
 
     def _complete_lstm(self, candidate: Candidate, op: Any, hidden: Grid) -> None:
         file, number, cell = self.file, candidate.graph, candidate.input(LSTM_CELL)
