@@ -102,7 +102,7 @@ def draw_setup(seed, input_count, only_target=None):
         saves=rng.random() < 0.1,
         integer_io=rng.random() < 0.5,
         flash_saved=rng.choice([0] * 12 + [0.1, 0.3, 1]),
-        rewrites=seed if rng.random() < 0.6 else None,
+        rewrites=random.Random(seed).getrandbits(32) if rng.random() < 0.6 else None,
     )
 
 
