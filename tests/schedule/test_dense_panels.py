@@ -34,7 +34,7 @@ def test_the_panel_takes_the_place_of_the_input(target, dtype, depth):
     content, samples = m.content(), m.samples(4)
     compilation, fastest = (compile_model(content, target, optimize=x) for x in (None, "speed"))
     assert overlaps(compilation) and compilation.schedule.ram_bytes <= 2 * depth + 48
-    assert compilation.schedule.cycles <= 1.01 * fastest.schedule.cycles
+    assert compilation.schedule.cycles <= fastest.schedule.cycles
 
     expected = micro_outputs(content, samples)
     assert_same(run_watched(compilation, samples), expected)

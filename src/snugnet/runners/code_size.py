@@ -38,7 +38,8 @@ def measure_code(code: CompiledCode[Any]) -> CodeSize | None:
     sections = (x for each in objects for x in each.sections if not x.name.startswith(_UNWIND))
     defined = {name for each in objects for name in each.symbols}
     wanted = dict.fromkeys(x for each in objects for x in each.undefined if x not in defined)
-    calls = (name for name in wanted if not name.startswith((f"{code.name}_", "_")))
+    foreign = (x for x in wanted if not x.startswith((f"{code.name}_", "__aeabi_unwind")))
+    calls = dict.fromkeys("helpers for the compiler" if x.startswith("_") else x for x in foreign)
     return CodeSize(stored_bytes(sections), compiler.name, tuple(calls))
 
 

@@ -10,7 +10,6 @@ from snugnet.kernels.filters.gemm import GemmMicroKernel
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileCall, TileSite
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import Declined, RowFrame, RowKernel, require
-from snugnet.kernels.portable import portable_kernel
 from snugnet.ops.linear.dense_with_panel import DenseWithPanel
 
 MatmulFor = Callable[[FilterProblem], FilterMicroKernel]
@@ -35,14 +34,13 @@ def over_input_kernel(matmul_for: MatmulFor, node: Node) -> RowKernel | None:
     def write(frame: RowFrame) -> None:
         b, problem = frame.builder, micro.problem
         bound = micro.for_call(TileCall(1, frame.alignment(node.inputs[0]), WORD_BYTES))
-        if not bound.widens_in_order:
-            portable_kernel(node).write(frame)
-            return
+        # An input that turns out not to be aligned may need a panel of its own after all.
+        bound.prepare(b, 0 if bound.widens_in_order else operator.panel_bytes)
+        if bound.widens_in_order:
+            start = frame.output.address((0, operator.panel_start // WORD_BYTES))
+            elements = operator.panel_bytes // bound.panel_type.bytes
+            bound.panel = b.view("panel", start, [elements], bound.panel_type)
 
-        bound.prepare(b, 0)
-        start = frame.output.address((0, operator.panel_start // WORD_BYTES))
-        elements = operator.panel_bytes // bound.panel_type.bytes
-        bound.panel = b.view("panel", start, [elements], bound.panel_type)
         results = b.view("results", frame.output.data, [problem.channels], problem.output_type)
         zero, rows = const(0), frame.tap_table(0)
         site = TileSite(b, results.data, rows, zero, zero, zero, problem.input_channels)

@@ -15,7 +15,7 @@ from snugnet.graph.structure import is_layout
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir.types import INT16, INT32, DType
 
-_NOTABLE_SAVING = 1.03
+_NOTABLE_SAVING, _LOST_TO_ALIGNMENT = 1.03, 32
 
 
 class DenseWithPanel(Operator):
@@ -86,7 +86,8 @@ def widening_over_inputs(graph: Graph, panel_of: Callable[[Node], int]) -> Graph
     def rewritten(node: Node) -> list[Node] | None:
         if (operator := widened.get(node)) is None:
             return None
-        if _one_row_each(node) + operator.panel_bytes < least_peak * _NOTABLE_SAVING:
+        apart = _one_row_each(node) + operator.panel_bytes
+        if apart < least_peak * _NOTABLE_SAVING + _LOST_TO_ALIGNMENT:
             return None
         g = GraphBuilder.replacing(node)
         g.view(g.add(operator, *node.inputs), node.output)
