@@ -17,7 +17,7 @@ from snugnet.ops.movement.gather import Gather
 from snugnet.ops.movement.scatter import ScatterPoints, overwrite
 from snugnet.ops.recurrent.trips import Known, known_trips
 
-_MOST_EVALUATIONS = 60_000
+_MOST_EVALUATIONS = 20_000
 """Of a loop's nodes, over all its trips. A longer loop keeps its sequences whole."""
 
 
