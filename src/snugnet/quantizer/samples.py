@@ -1,7 +1,9 @@
 """The user's samples: checking them, and holding some aside."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,11 +59,20 @@ def checked_samples(graph: Graph, arrays: Sequence[ArrayLike], labels: ArrayLike
                 f"sample {faulty[0]} of input {number} {brief(tensor.name)} holds {what}. "
                 "Give finite numbers."
             )
-    if all((array == array[0]).all() for array in runs):
+    is_constant = [bool((array == array[0]).all()) for array in runs]
+    if all(is_constant):
         raise InputError(
             f"the data is constant: all {count:,} samples are the same, so they show no ranges. "
             "Give real inputs, as varied as those that the model will see."
         )
+    for tensor in compress(graph.inputs, is_constant):
+        if tensor.is_float:
+            logging.getLogger("snugnet").warning(
+                "note: the input %s never changes, so other values of it will be clipped. "
+                "If it is state, give --state.",
+                brief(tensor.name),
+            )
+
     classes = None if labels is None else checked_labels(labels, count, graph.outputs[0])
     return Samples(runs, classes)
 

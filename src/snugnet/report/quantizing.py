@@ -32,7 +32,9 @@ def show_quantizing(report: dict[str, Any]) -> None:
         costs.append(("Accuracy", *(f"{report[x] / held:.1%}" for x in ("float_right", "right"))))
     print_table(console, costs, f"<On {report['target']}", ">Before", ">After")
 
-    worst = [(brief(each["name"], 80), each["cause"], _share(each)) for each in report["worst"]]
+    worst = [
+        (brief(each["name"], 70)[1:-1], each["cause"], _share(each)) for each in report["worst"]
+    ]
     print_table(console, worst, "<Loses most", "<Through", ">Error by itself")
     console.print(Text("\n" + "\n".join(_sentences(report))), soft_wrap=True)
 
@@ -44,7 +46,9 @@ def _sentences(report: dict[str, Any]) -> list[str]:
         for (weights, activations), count in kinds.most_common()
     ]
     if wide := report["int16_tensors"]:
-        sentences.append(f"{counted(len(wide), 'tensor')} lost too much in int8, and got int16.")
+        sentences.append(
+            f"{counted(len(wide), 'tensor')} got int16, where int8 lost too much for what it saved."
+        )
     if floats := report["float_operators"]:
         listed = ", ".join(f"{count:,} {printable(name)}" for name, count in floats.items())
         sentences.append(f"Still in float: {listed}.")

@@ -51,19 +51,19 @@ class TfliteSpecimen(Specimen):
         return part if part.samples and part.expected else None
 
 
-def generate(seed):
+def generate(seed, types=_TYPES):
     """Every third graph starts with the next step in turn, so that rare ones get their share."""
     d = Drawing(seed)
     d.takes_inputs = d.chance(0.4)
     has_float_ends = seed % 12 == 7
     usual = elementwise.quantize if has_float_ends else None
-    latest = begin(d, list(STEPS)[seed // 3 % len(STEPS)] if seed % 3 == 2 else usual)
+    latest = begin(d, list(STEPS)[seed // 3 % len(STEPS)] if seed % 3 == 2 else usual, types)
 
     # Most graphs are like real networks. In the others, rare operators are nearly as likely as any.
     bias, steps = d.one_of(0.3, 1, 2), d.random.randint(3, 9)
     for _ in range(_MOST_ATTEMPTS):
         x = latest if d.chance(0.8) else d.one_of(*d.values)
-        suited = {f: weight**bias for f, (types, weight) in STEPS.items() if x.dtype in types}
+        suited = {f: weight**bias for f, (taken, weight) in STEPS.items() if x.dtype in taken}
         (function,) = d.random.choices(list(suited), list(suited.values()))
         if (result := d.attempt(function, x)) is not None:
             steps -= 1
@@ -76,10 +76,10 @@ def generate(seed):
     return TfliteSpecimen(d.operators, [v for v in d.values if d.chance(0.08)], d.values[:1])
 
 
-def begin(d, function):
+def begin(d, function, types=_TYPES):
     """Draws an input, and takes the step on it, if there is one."""
     for _ in range(_MOST_ATTEMPTS):
-        (dtype,) = d.random.choices(list(_TYPES), list(_TYPES.values()))
+        (dtype,) = d.random.choices(list(types), list(types.values()))
         dtype = d.one_of(*STEPS[function][0]) if function else dtype
         d.values = [x := d.fed(d.coded(_input_shape(d), dtype, d.between(0.3, 12)))]
         if result := d.attempt(function, x) if function else x:

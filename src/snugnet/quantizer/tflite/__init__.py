@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from snugnet.importers.model import ImportedModel
+from snugnet.importers.tflite.file import read_tflite
 from snugnet.quantizer.network import FloatNetwork, Key, Observer, QuantizationPlan
 from snugnet.quantizer.refusals import required
 from snugnet.quantizer.tflite.activations import find_activations
+from snugnet.quantizer.tflite.editing import with_attachments
 from snugnet.quantizer.tflite.links import find_links
-from snugnet.quantizer.tflite.normalizing import read_normalized
 from snugnet.quantizer.tflite.observing import observer
 from snugnet.quantizer.tflite.survey import Survey
 from snugnet.quantizer.tflite.writing import Rewriting
@@ -18,7 +19,8 @@ class TfliteNetwork(FloatNetwork):
 
     def __init__(self, model: ImportedModel) -> None:
         required("ai_edge_litert.interpreter")
-        self._path, self._survey = model.path, Survey(read_normalized(model), model)
+        self._stored = read_tflite(model.path)
+        self._survey = Survey(self._stored, model)
         self._owners = find_activations(self._survey)
         self.activations = list(dict.fromkeys(self._owners.values()))
         self.layers = self._survey.layers
@@ -28,10 +30,11 @@ class TfliteNetwork(FloatNetwork):
 
     def observer(self, plan: QuantizationPlan, keys: Sequence[Key]) -> Observer:
         rewriting = Rewriting(self._survey, self._owners, plan, is_simulated=True)
-        return observer(rewriting, self._survey.main, keys, self._path)
+        return observer(rewriting, self._survey.main, keys, self._stored.path)
 
     def write(self, plan: QuantizationPlan) -> bytes:
-        return Rewriting(self._survey, self._owners, plan).file.packed()
+        content = Rewriting(self._survey, self._owners, plan).file.packed()
+        return with_attachments(content, self._stored.content)
 
     def float_operators(self, plan: QuantizationPlan) -> Sequence[str]:
         return Rewriting(self._survey, self._owners, plan).float_operators

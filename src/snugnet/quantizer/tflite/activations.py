@@ -68,9 +68,9 @@ def _activation(
     if not (is_closed and ranges) or any(each.name == LSTM for each in writers):
         ranges = [everything]
 
-    kind = writers[0].name if writers else "input of " + operators[0].name
+    kind = survey.title(writers[0]) if writers else f"before {survey.title(operators[0])}"
     return Activation(
-        f"{kind} {survey.tensor_name(keys[0])}",
+        f"{kind}: {survey.tensor_name(keys[0])}",
         tuple(keys),
         elements=max(math.prod(survey.shape(key)) for key in keys),
         work=sum(map(survey.work, computing)),

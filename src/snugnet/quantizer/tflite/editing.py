@@ -1,8 +1,12 @@
 """A .tflite file to edit, as LiteRT's own objects, so that all that is left alone is kept."""
 
 import copy
+import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -19,6 +23,7 @@ from snugnet.quantizer.network import Array
 TensorKey = tuple[int, int]
 """The number of a subgraph, and the index of a tensor in it."""
 
+_BUFFER_ALIGNMENT = 16
 _MOST_OLD_CODES = 127
 _STALE_METADATA = (b"OfflineMemoryAllocation", b"COMPRESSION_METADATA", b"min_runtime_version")
 """These describe the float model's tensors and operators."""
@@ -32,6 +37,17 @@ def changed(original: Any, **fields: Any) -> Any:
 
 def made(table: str, **fields: Any) -> Any:
     return changed(getattr(schema(), f"{table}T")(), **fields)
+
+
+@dataclass(frozen=True)
+class _AlignedBuffer:
+    """The schema aligns data, which kernels read in place. Python's generated writer does not."""
+
+    buffer: Any
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(_BUFFER_ALIGNMENT, len(self.buffer.data))
+        return self.buffer.Pack(builder)
 
 
 class EditedFile:
@@ -134,7 +150,7 @@ class EditedFile:
         def moved(buffer: int) -> int:
             if self.model.buffers[buffer].data is not None and buffer not in places:
                 places[buffer] = len(model.buffers)
-                model.buffers.append(self.model.buffers[buffer])
+                model.buffers.append(_AlignedBuffer(self.model.buffers[buffer]))
             return places.get(buffer, 0)
 
         codes = _renumbering([op.opcodeIndex for _, op in self.operators()])
@@ -164,6 +180,17 @@ class EditedFile:
             if entry.name not in _STALE_METADATA
         ]
         return packed(model)
+
+
+def with_attachments(content: bytes, original: bytes) -> bytes:
+    """Files that a model's metadata names, such as labels, follow it as a plain zip archive."""
+    result = io.BytesIO(content)
+    with suppress(BadZipFile, RuntimeError), ZipFile(io.BytesIO(original)) as old:
+        files = {each: old.read(each) for each in old.infolist() if not each.compress_type}
+        with ZipFile(result, "a") as new:
+            for member, stored in files.items():
+                new.writestr(member, stored)
+    return result.getvalue()
 
 
 def tensor_type(name: str) -> int:

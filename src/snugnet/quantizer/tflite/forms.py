@@ -1,4 +1,4 @@
-"""Which operators have an integer form in TensorFlow Lite Micro or LiteRT, and on what terms."""
+"""Which operators have an integer form in TensorFlow Lite Micro, and on what terms."""
 
 import math
 
@@ -45,7 +45,7 @@ COMPUTING = {
 BLENDING = {
     "AVERAGE_POOL_2D": (2, 3),
     "RELU6": (2, 3),
-    "RESIZE_BILINEAR": (3, 4),
+    "RESIZE_BILINEAR": (3,),
 }
 """All operands have one grid."""
 

@@ -68,11 +68,11 @@ def _keeps_channels(survey: Survey, link: Link, keys: list[TensorKey]) -> bool:
     if len(counts) != 1:
         return False
     (channels,) = counts
-    return all(
-        survey.shape(key)[-1:] and survey.shape(key)[-1] % channels == 0 for key in keys
-    ) and all(
-        layer.weights.shape[2] % channels == 0
-        if len(layer.weights) == 1
-        else survey.shape(layer.sources[0])[-1] == channels  # type: ignore[arg-type]
-        for layer in link.readers
-    )
+    lines: dict[Hashable, int] = {key: (1, *survey.shape(key))[-1] for key in keys}
+
+    def reads_them(layer: WeightedLayer) -> bool:
+        groups, _, depth = layer.weights.shape
+        return depth % channels == 0 if groups == 1 else lines[layer.sources[0]] == channels
+
+    is_aligned = all(line % channels == 0 for line in lines.values())
+    return is_aligned and all(map(reads_them, link.readers))

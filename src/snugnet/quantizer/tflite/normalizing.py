@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.checking.frameworks.schema import integers, schema, type_name
-from snugnet.importers.model import ImportedModel
-from snugnet.importers.tflite.file import read_tflite
-from snugnet.importers.tflite.records import FileSubgraph, FileTensor
+from snugnet.importers.tflite.records import FileSubgraph, FileTensor, TfliteFile
 from snugnet.importers.tflite.tensor_lists import with_list_updates
 from snugnet.importers.tflite.tensors import import_tensor, real_values, storage_of
 from snugnet.quantizer.network import Array
@@ -27,16 +25,15 @@ _HYBRID = (
 _FUSING = ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "SUB")
 
 
-def read_normalized(model: ImportedModel) -> EditedFile:
-    stored = read_tflite(model.path)
+def normalized(stored: TfliteFile, main: int) -> EditedFile:
     file = EditedFile.read(stored.content)
     for number, graph in enumerate(stored.subgraphs):
         _expand_palettes(file, number, graph.tensors)
 
-    for number in called_graphs(file, model.subgraph):
+    for number in called_graphs(file, main):
         graph = file.graphs[number]
         if any(_has_integer_weights(file, number, op) for op in graph.operators):
-            raise already_quantized(model.path)
+            raise already_quantized(stored.path)
 
         _update_lists_in_place(file, number, stored.subgraphs[number])
         _expand_constants(file, number, stored.subgraphs[number].tensors)

@@ -10,11 +10,12 @@ import numpy as np
 
 from snugnet.checking.frameworks.schema import integers, schema, type_name
 from snugnet.importers.model import ImportedModel
+from snugnet.importers.tflite.records import TfliteFile
 from snugnet.quantizer.network import WeightedLayer
 from snugnet.quantizer.tflite import forms
 from snugnet.quantizer.tflite.boundaries import Boundaries
-from snugnet.quantizer.tflite.editing import EditedFile, TensorKey
-from snugnet.quantizer.tflite.normalizing import branches, called_graphs
+from snugnet.quantizer.tflite.editing import TensorKey
+from snugnet.quantizer.tflite.normalizing import branches, called_graphs, normalized
 from snugnet.quantizer.tflite.slots import (
     LSTM,
     SLOTS,
@@ -53,8 +54,15 @@ class Candidate:
 
 
 class Survey:
-    def __init__(self, file: EditedFile, model: ImportedModel) -> None:
-        self.file, self.main = file, model.subgraph
+    def __init__(self, stored: TfliteFile, model: ImportedModel) -> None:
+        self.file = file = normalized(stored, model.subgraph)
+        self.main = model.subgraph
+        self._writers = {
+            (number, index): at
+            for number, graph in enumerate(stored.subgraphs)
+            for at, op in enumerate(graph.operators)
+            for index in op.outputs
+        }
         self.boundaries = Boundaries(file)
         self._listed_shapes = {
             tensor.name: tensor.shape for op in model.operators for tensor in op.outputs
@@ -84,6 +92,11 @@ class Survey:
 
     def tensor_name(self, key: TensorKey) -> str:
         return (self.file.tensor(key).name or b"").decode(errors="replace") or f"tensor {key[1]}"
+
+    def title(self, candidate: Candidate) -> str:
+        """With the number that `inspect` shows."""
+        place = f" of subgraph {candidate.graph}" * (candidate.graph != self.main)
+        return f"{self._writers[candidate.graph, candidate.op.outputs[0]]} {candidate.name}{place}"
 
     def work(self, candidate: Candidate) -> int:
         elements = max(math.prod(self.shape(key)) for key in candidate.writes or candidate.reads)
@@ -191,7 +204,7 @@ class Survey:
             key, shape = first.input(slot.bias), weights.shape[:2]
             bias = np.zeros(shape, "f4") if key[1] < 0 else self.file.values(key).reshape(shape)
         return WeightedLayer(
-            f"{first.name} {self.tensor_name(first.input(slot.weights))}",
+            f"{self.title(first)}: {self.tensor_name(first.input(slot.weights))}",
             weights,
             bias,
             tuple(dict.fromkeys(use.source(slot) for use, _ in uses)),
