@@ -1,54 +1,31 @@
 """Convolution as im2col and a GEMM: copy a tile's patches into a panel, and multiply that."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import cached_property, lru_cache
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import lru_cache
 
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT32, DType, Pointer
-from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileSite
+from snugnet.kernels.filters.grouped import GroupedMicroKernel
+from snugnet.kernels.filters.micro_kernel import TileSite
 from snugnet.kernels.filters.patches import PatchGeometry
 from snugnet.kernels.tiling import TileRun
 
 _CYCLES_PER_COPY, _CYCLES_PER_TAP, _CYCLES_PER_CALL = 5, 8, 20
 
 
-class GemmMicroKernel(FilterMicroKernel):
+class GemmMicroKernel(GroupedMicroKernel):
     """A new core needs only `pack`, `multiply` and `multiply_cycles`.
 
     The panel is then [input of the patch, pixel], in the input's type. A core that wants another
     layout overrides the methods of im2col too.
     """
 
-    unrolls_edges, takes_expanded_weights = False, True
-    panel_alignment = constant_alignment = 1
-    """Beyond what their types need."""
-    group: Expr
-    """The group that `multiply` is called for."""
+    unrolls_edges = False
+    panel_alignment = 1
+    """Beyond what its type needs."""
     panel: Buffer
-    expanded: Mapping[str, Expr] = {}
-    """The array of `pack` that the caller keeps in scratch. It then sets `group` too."""
-
-    @cached_property
-    def weights(self) -> NDArray[Any]:
-        """Less their zero point. By putting marks here, a caller learns where `pack` puts each."""
-        return self.problem.filter.integer.weights
-
-    @property
-    def weight_bytes(self) -> NDArray[np.int8]:
-        constants = self.problem.filter.integer
-        return self.weights if constants.has_byte_weights else constants.weight_bytes
-
-    @abstractmethod
-    def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
-        """The constants of one group's output channels, by name."""
 
     @abstractmethod
     def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
@@ -99,40 +76,22 @@ class GemmMicroKernel(FilterMicroKernel):
         """Whether a call has one tile, whose panel serves all groups."""
         return self.problem.shares_inputs and self.is_flat and self.call.pixels == self.tile_pixels
 
-    def pack_groups(self) -> dict[str, NDArray[Any]]:
-        """The arrays of `pack`, with a row for each group."""
-        groups = [self.pack(self.problem.channels_of(n)) for n in range(self.problem.groups)]
-        return {name: np.stack([group[name].ravel() for group in groups]) for name in groups[0]}
-
     def prepare(self, b: Builder, scratch_bytes: int) -> None:
-        self._packed = {
-            name: None if name in self.expanded else b.constant(name, rows, self.constant_alignment)
-            for name, rows in self.pack_groups().items()
-        }
+        super().prepare(b, scratch_bytes)
         if scratch_bytes:
             elements = scratch_bytes // self.panel_type.bytes
             self.panel = b.scratch("panel", self.panel_type, (elements,), self.panel_alignment)
 
     def write_tile(self, tile: TileRun, site: TileSite) -> None:
-        b, problem = site.builder, self.problem
-        groups = nullcontext(self.group) if self.expanded else b.serial("group", problem.groups)
-        with groups as group:
-            self.group, inputs = group, site
-            if not problem.shares_inputs:
-                inputs = replace(site, row_offset=site.row_offset + group * problem.depth)
+        b = site.builder
+        with self.each_group(site) as (own, packed):
             if self.reads_in_place:
-                panel = inputs.inputs(0)
+                panel = own.inputs(0)
             else:
                 panel = self.panel.data
-                with b.when(group.equals(0)) if self._keeps_panel else nullcontext():
-                    self.gather(tile, inputs, panel)
-
-            output = site.output.advanced(group * problem.group_channels)
-            packed = (
-                self.expanded[name] if rows is None else rows.address((group, 0))
-                for name, rows in self._packed.items()
-            )
-            self.multiply(b, tile.pixels, output, panel, *packed)
+                with b.when(self.group.equals(0)) if self._keeps_panel else nullcontext():
+                    self.gather(tile, own, panel)
+            self.multiply(b, tile.pixels, own.output, panel, *packed)
 
 
 @lru_cache(maxsize=256)

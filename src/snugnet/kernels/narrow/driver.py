@@ -11,7 +11,7 @@ from dataclasses import replace
 from snugnet.ir.types import UINT32
 from snugnet.kernels.copying import WORD_BYTES
 from snugnet.kernels.filters.driver import FilterFactory, tile_call, tiled, write_tiles
-from snugnet.kernels.filters.gemm import GemmMicroKernel
+from snugnet.kernels.filters.grouped import GroupedMicroKernel
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import Declined, RowFrame, RowKernel, require
 from snugnet.kernels.narrow.decoding import Decoding
@@ -35,7 +35,7 @@ def expanding_kernels(
     for groups in _group_counts(problem):
         with suppress(Declined):
             micro = factory(replace(posed, groups=groups, shares_inputs=problem.groups < groups))
-            assert isinstance(micro, GemmMicroKernel)
+            assert isinstance(micro, GroupedMicroKernel)
             yield _expanding(micro, numbers.codes, core)
 
 
@@ -47,7 +47,7 @@ def _group_counts(problem: FilterProblem) -> list[int]:
     return [channels // size for size in sorted(sizes)]
 
 
-def _expanding(micro: GemmMicroKernel, codes: Codes, core: Decoding) -> RowKernel:
+def _expanding(micro: GroupedMicroKernel, codes: Codes, core: Decoding) -> RowKernel:
     problem, inner, traced = micro.problem, tiled(micro), trace(micro)
     first = micro.pack(problem.channels_of(0))[traced.name].reshape(1, -1)
     sample = plan_expansion(micro, traced, first, codes, core)

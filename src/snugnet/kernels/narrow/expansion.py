@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.types import INT8, Pointer
 from snugnet.kernels.copying import WORD_BYTES, copy_cycles, copy_run
-from snugnet.kernels.filters.gemm import GemmMicroKernel
+from snugnet.kernels.filters.grouped import GroupedMicroKernel
 from snugnet.kernels.kernel import Declined, require
 from snugnet.kernels.narrow.decoding import (
     FIELD_BITS,
@@ -44,7 +44,7 @@ class Trace(NamedTuple):
     """The array where all weights are zero. A weight is added to its byte."""
 
 
-def trace(micro: GemmMicroKernel) -> Trace:
+def trace(micro: GroupedMicroKernel) -> Trace:
     problem = micro.problem
     shape = (problem.group_channels, *problem.filter.weights.shape[1:])
     numbers = np.arange(np.prod(shape)).reshape(shape)
@@ -244,7 +244,7 @@ class PaletteExpansion(Expansion):
 
 
 def plan_expansion(
-    micro: GemmMicroKernel, traced: Trace, packed: NDArray[Any], codes: Codes, core: Decoding
+    micro: GroupedMicroKernel, traced: Trace, packed: NDArray[Any], codes: Codes, core: Decoding
 ) -> Expansion:
     with suppress(Declined):
         return FieldExpansion(traced, packed, codes, core)

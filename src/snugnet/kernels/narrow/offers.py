@@ -20,8 +20,8 @@ _USUAL_PIXELS = 8
 """What a call of a streamed layer is taken to have, at least."""
 _LEAST_GAIN = 1.3
 """Expanding takes scratch and code, so it must clearly beat a micro-kernel that reads int4."""
-_WORTH_OF_SPEED = 3
-"""Scratch is weighed against speed as `balanced` weighs a model's RAM."""
+_WORTH_OF_SPEED = 1.5
+"""How many hundredths of a model's RAM the best kernel may spend on one of the layer's speed."""
 _LEAST_RAM_BYTES, _MOST_RAM_BYTES = 2048, 16384
 """That RAM is not known yet. Within these bounds, it is taken to be the layer's own tensors."""
 

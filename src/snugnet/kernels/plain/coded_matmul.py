@@ -21,12 +21,13 @@ from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import require
 from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.plain.arithmetic import Form, form_of
-from snugnet.kernels.tiling import each_block, full_and_rest
+from snugnet.kernels.tiling import full_and_rest
+from snugnet.numerics.fixed_point import INT32_MAX
 from snugnet.numerics.stored_weights import storable, widen
 from snugnet.numerics.weight_codes import pack_bits
 
 _FLOAT_CHANNELS, _INTEGER_CHANNELS = 4, 2
-_MOST_UNROLLED = 16
+_MOST_UNROLLED_PRODUCTS = 32
 _CYCLES_PER_WORD, _CYCLES_PER_BLOCK = 4, 8
 
 
@@ -48,6 +49,9 @@ class CodedMatmul(GemmMicroKernel):
         converts_fast = self._lanes > 1 or not numbers.is_float
         is_signed = fits and self._codes.starts is None and converts_fast
         self._table = None if is_signed else table.astype("f4" if numbers.is_float else table.dtype)
+
+        reach = np.abs(table.astype(float)).max() * problem.patch * 2**problem.input_type.bits
+        self._has_small_sums = not numbers.is_float and bool(reach <= INT32_MAX)
 
     @cached_property
     def _by_channel(self) -> dict[str, NDArray[Any]]:
@@ -106,6 +110,7 @@ class CodedMatmul(GemmMicroKernel):
             types.get("starts"),
             types.get("scales"),
             None if self._table is None else DType.of(self._table.dtype),
+            self._has_small_sums,
         )
         sizes, scaling = (problem.group_channels, problem.channels), self._form.arguments
         b.call(_gemm(tile), output, panel, *packed, *self._tables, *sizes, *scaling(problem.filter))
@@ -135,6 +140,8 @@ class _CodedTile:
     scale_type: DType | None
     entry_type: DType | None
     """Without a table, the fields are the weights themselves, with a sign."""
+    has_small_sums: bool
+    """The products are summed as int32. Compilers reorder unsigned sums, and then spill them."""
 
     @property
     def blocks(self) -> int:
@@ -192,8 +199,8 @@ class _CodedGemm:
             is_float = form.element == FLOAT32
             initial = [self._zero() if is_float else form.initial(record(n)) for n in self._vectors]
             totals = [[b.variable("total", x) for _ in range(tile.pixels)] for x in initial]
-            for at, length in each_block(b, tile.patch, tile.block_size):
-                self._add_block(totals, part, at, length)
+            for block, length in _each_part(b, "block", tile.patch, tile.block_size):
+                self._add_block(totals, part, block, length)
 
             spilled = b.local("totals", initial[0].dtype.scalar, (tile.pixels, width))
             for vector, by_pixel in zip(self._vectors, totals, strict=True):
@@ -208,9 +215,8 @@ class _CodedGemm:
     def _zero(self) -> Expr:
         return const(0.0).broadcast(self._tile.lanes)
 
-    def _add_block(self, totals: list[list[Buffer]], part: Expr, at: Expr, length: int) -> None:
+    def _add_block(self, totals: list[list[Buffer]], part: Expr, block: Expr, length: int) -> None:
         b, tile, sums = self._b, self._tile, totals
-        block = b.bind("number", at / tile.block_size)
 
         def own(name: str, array: Expr) -> Buffer:
             first = array.advanced((part * tile.blocks + block) * tile.channels)
@@ -220,23 +226,28 @@ class _CodedGemm:
         if self._starts is not None:
             stored = own("own_starts", self._starts)
             starts = [b.bind("start", _as(stored[vector], INT32)) for vector in self._vectors]
-        if self._scales is not None:
-            sums = [[b.variable("sum", self._zero()) for _ in row] for row in totals]
+        if self._scales is not None or tile.has_small_sums:
+            zero = const(0) if tile.has_small_sums else self._zero()
+            sums = [[b.variable("sum", zero) for _ in row] for row in totals]
 
         first = part * tile.words(tile.patch) + block * tile.words(tile.block_size)
         shape = (tile.words(length), tile.channels)
         words = b.view("words", self._weights.advanced(first * tile.channels), shape)
-        for offset, fields in each_block(b, length, 32 // tile.bits, "word"):
-            held = [b.bind("bits", words[offset / (32 // tile.bits), v]) for v in self._vectors]
+        for number, fields in _each_part(b, "word", length, 32 // tile.bits):
+            held = [b.bind("bits", words[number, vector]) for vector in self._vectors]
+            at = block * tile.block_size + number * (32 // tile.bits)
             for field in self._each_field(fields):
-                inputs = (self._panel[at + offset + field, n] for n in range(tile.pixels))
+                inputs = (self._panel[at + field, n] for n in range(tile.pixels))
                 values = [b.bind("x", tile.form.operand(x)) for x in inputs]
                 for by_pixel, word, start in zip(sums, held, starts, strict=True):
                     weight = b.bind("weight", self._weight(word, field, start))
                     for total, value in zip(by_pixel, values, strict=True):
                         self._accumulate(total, value, weight)
 
-        if self._scales is not None:
+        if tile.has_small_sums:
+            for (total,), (partial,) in zip(totals, sums, strict=True):
+                b.assign(total, total.value + partial.value.cast(total.dtype))
+        elif self._scales is not None:
             stored, scales = own("own_scales", self._scales), b.local("wide", FLOAT32, shape[1:])
             for lane in range(tile.channels):
                 b.store(scales, lane, widen(stored[lane]))
@@ -246,7 +257,7 @@ class _CodedGemm:
 
     def _each_field(self, fields: int) -> Iterator[Operand]:
         tile = self._tile
-        if fields * tile.pixels * len(self._vectors) <= 2 * _MOST_UNROLLED:
+        if fields * tile.pixels * len(self._vectors) <= _MOST_UNROLLED_PRODUCTS:
             yield from range(fields)
         else:
             with self._b.serial("field", fields) as field:
@@ -268,7 +279,16 @@ class _CodedGemm:
         if form.element == FLOAT32:
             self._b.assign(total, multiply_add(dtype)(total.value, value, weight))
         else:
-            self._b.assign(total, total.value + form.product(value, weight))
+            self._b.assign(total, total.value + (value * weight).cast(dtype))
+
+
+def _each_part(b: Builder, name: str, total: int, size: int) -> Iterator[tuple[Expr, int]]:
+    """The number and the length of a part: in a loop over the full ones, and then of the rest."""
+    done = 0
+    for count, length in full_and_rest(total, size):
+        with b.serial(name, count) as number:
+            yield number + done, length
+        done += count
 
 
 def _as(value: Expr, scalar: DType) -> Expr:

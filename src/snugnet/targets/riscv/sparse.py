@@ -6,9 +6,11 @@ row before the next one does, so its weights stay in the cache of a chip's flash
 A block's constants are its accumulators' first values, each channel's scale, and the weights.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,8 @@ from numpy.typing import NDArray
 from snugnet.ir import Builder
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT8, INT32, UINT8, UINT32, Pointer
-from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileSite
+from snugnet.kernels.filters.grouped import GroupedMicroKernel
+from snugnet.kernels.filters.micro_kernel import TileSite
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import require
 from snugnet.kernels.tiling import TileRun, full_and_rest, pixel_runs
@@ -82,7 +85,7 @@ class _SparseBlock:
         return QUAD * self.quads.quads
 
 
-class SparseMatmul(FilterMicroKernel):
+class SparseMatmul(GroupedMicroKernel):
     name, unrolls_edges, may_overtake = "rv32-sparse", False, True
 
     def __init__(self, problem: FilterProblem) -> None:
@@ -90,9 +93,8 @@ class SparseMatmul(FilterMicroKernel):
         self._constants = problem.require_bytes(INT8)
         problem.require_unpacked_weights()
         problem.require_no_dilation()
-        require(
-            problem.groups == 1 or problem.columns.size == 1, "its groups lie among its columns"
-        )
+        is_ungrouped = problem.depth == problem.input_channels
+        require(is_ungrouped or problem.columns.size == 1, "its groups lie among its columns")
         is_dense = problem.rows * problem.width == 1 and problem.has_contiguous_patches
         require(not is_dense, "the dense kernel takes less flash for one pixel")
         has_few_edges = problem.columns.size <= _MOST_EDGES or not problem.columns.is_padded
@@ -122,30 +124,30 @@ class SparseMatmul(FilterMicroKernel):
                 total += count * (self._pixels(run, tile) * per_pixel + _INSTRUCTIONS_PER_CALL)
         return problem.groups * total
 
-    def prepare(self, b: Builder, scratch_bytes: int) -> None:
-        problem, first, self._packed = self.problem, 0, []
-        for count, block in self._blocks:
+    def pack(self, channels: slice) -> Mapping[str, NDArray[Any]]:
+        """One array for the full blocks, and one for the rest."""
+        arrays, first = {}, channels.start
+        names = ("channel_blocks", "last_block")
+        for name, (count, block) in zip(names, self._blocks, strict=False):
             width = block.quads.channels
-            starts = np.arange(problem.groups)[:, None] * problem.group_channels + first
-            packed = [
-                [self._pack(slice(start, start + width)) for start in own]
-                for own in starts + width * np.arange(count)
-            ]
-            self._packed.append(b.constant("channel_blocks", np.array(packed)))
-            first += count * width
+            starts = range(first, first := first + count * width, width)
+            arrays[name] = np.array([self._pack(slice(at, at + width)) for at in starts])
+        return arrays
 
     def write_tile(self, tile: TileRun, site: TileSite) -> None:
-        b, problem, first = site.builder, self.problem, 0
-        for (count, block), packed in zip(self._blocks, self._packed, strict=True):
-            plans = [self._plan(block, run, self._pixels(run, tile)) for run in self._runs]
-            table, width = b.constant("pixel_runs", np.array(plans, np.int32)), block.quads.channels
+        b, first = site.builder, 0
+        with self.each_group(site) as (own, arrays):
+            for (count, block), packed in zip(self._blocks, arrays, strict=True):
+                plans = [self._plan(block, run, self._pixels(run, tile)) for run in self._runs]
+                table = b.constant("pixel_runs", np.array(plans, np.int32))
+                width = block.quads.channels
+                words = (block.weights_at + self.problem.patch * block.weight_pitch) // 4
 
-            with b.grid(group=problem.groups, block=count, run=len(plans)) as (group, number, run):
-                channel = group * problem.group_channels + number * width + first
-                inputs = site.rows.data, site.offset + group * problem.depth
-                constants = packed.address((group, number, 0)), table.address((run, 0))
-                b.call(_filtering(block), site.output.advanced(channel), *inputs, *constants)
-            first += count * width
+                with b.grid(block=count, run=len(plans)) as (number, run):
+                    output = own.output.advanced(number * width + first)
+                    constants = packed.advanced(number * words), table.address((run, 0))
+                    b.call(_filtering(block), output, own.rows.data, own.offset, *constants)
+                first += count * width
 
     def _pixels(self, run: TileRun, tile: TileRun) -> int:
         return tile.pixels if self.is_flat else run.repeats
@@ -172,7 +174,7 @@ class SparseMatmul(FilterMicroKernel):
         return [plan[word] for word in _Plan]
 
     def _pack(self, channels: slice) -> NDArray[np.int32]:
-        bias, weights = self._constants.bias[channels], self._constants.weight_bytes[channels]
+        bias, weights = self._constants.bias[channels], self.weight_bytes[channels]
         parts = (
             combine_sums(bias).astype("<i4"),
             self._scales.words[channels].astype("<i4"),
