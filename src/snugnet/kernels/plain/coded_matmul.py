@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, const, ramp
 from snugnet.ir.function import Function
-from snugnet.ir.intrinsics import look_up, multiply_add
+from snugnet.ir.intrinsics import keep_order, look_up, multiply_add
 from snugnet.ir.types import FLOAT32, INT32, UINT32, DType, Pointer
 from snugnet.kernels.filters.gemm import GemmMicroKernel
 from snugnet.kernels.filters.problem import FilterProblem
@@ -243,6 +243,8 @@ class _CodedGemm:
                     weight = b.bind("weight", self._weight(word, field, start))
                     for total, value in zip(by_pixel, values, strict=True):
                         self._accumulate(total, value, weight)
+                if tile.lanes == 1:
+                    b.call(keep_order())
 
         if tile.has_small_sums:
             for (total,), (partial,) in zip(totals, sums, strict=True):

@@ -136,6 +136,7 @@ NATIVES = {
     "copy_words": (_CopyAssembly().words(),),
     "copy_forward": (_CopyAssembly().bytes(),),
     "float_constant": (Native(IS_ESP32, (_hidden("a"), "return a;")),),
+    "keep_order": (Native(IS_ESP32, ('__asm__ __volatile__("" ::: "memory");',)),),
     "headroom": _one_instruction("nsau %0, %1", "x", "result - 1"),
     "leading_zeros": _one_instruction("nsau %0, %1", "x"),
     "high_product_int32": (Native(IS_ESP32, _HIGH_PRODUCT),),
