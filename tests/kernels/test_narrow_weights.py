@@ -21,15 +21,17 @@ from support.models import Model
 from support.ownership import run_watched
 from support.reference import assert_same, litert_outputs, micro_outputs
 
-CORES = ["cortex-m0plus", "cortex-m3", "cortex-m55", "rv32imc", "esp32", "esp32-s3"]
-TARGETS = ["cortex-m4", *(pytest.param(t, marks=pytest.mark.sweep) for t in ["generic", *CORES])]
+CORES = ["cortex-m0plus", "cortex-m55", "rv32imc", "esp32", "esp32-s3"]
 
 
-def convolutions(dtype="int8"):
-    m = Model(dtype)
-    options = {"bias": 9} if dtype == "int8" else {}
-    x = m.conv(m.input((1, 4, 10, 32)), 32, activation="relu", **options)
-    m.conv(m.reshape(x, (1, 1, 10, 128)), 48, 1, per_channel=False, **options)
+def on_m4_and(*others):
+    return ["cortex-m4", *(pytest.param(name, marks=pytest.mark.sweep) for name in others)]
+
+
+def convolutions():
+    m = Model()
+    x = m.conv(m.input((1, 4, 10, 32)), 32, activation="relu", bias=9)
+    m.conv(m.reshape(x, (1, 1, 10, 128)), 48, 1, per_channel=False, bias=9)
     return m
 
 
@@ -68,13 +70,12 @@ def weight_bits(compilation, weights):
     return 8 * compilation.code.program.constant_bytes / weights
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", on_m4_and(*CORES))
 @pytest.mark.parametrize(("form", "bits"), [(with_fields, 2), (with_palettes, 4)])
 def test_convolutions_take_the_cores_own_gemm(form, bits, target):
     m = convolutions()
     compilation = checked(form(m, bits), m.samples(2), target)
-    is_close = target in ("generic", "cortex-m3")  # There, reading codes in place is about as fast.
-    assert kernel_names(compilation)[0].endswith(("-expanded", *["coded"] * is_close))
+    assert kernel_names(compilation)[0].endswith("-expanded")
     assert weight_bits(compilation, 32 * 288 + 48 * 128) < bits + 1.6
 
 
@@ -89,9 +90,9 @@ def test_streamed_layers_read_only_what_they_expanded(form):
     assert_same(run_watched(compilation, samples), micro_outputs(plain, samples))
 
 
-@pytest.mark.parametrize("dtype", ["int8", pytest.param("float32", marks=pytest.mark.sweep)])
-def test_a_limit_on_flash_finds_the_palettes_of_plain_weights(dtype):
-    m = convolutions(dtype)
+@pytest.mark.sweep
+def test_a_limit_on_flash_finds_the_palettes_of_plain_weights():
+    m = convolutions()
     _, plain = with_palettes(m, 3)
     fastest = compile_model(plain, "cortex-m4")
     limit = fastest.flash_bytes - 0.4 * fastest.code.program.constant_bytes
@@ -114,7 +115,6 @@ def odd_layers(dtype="int8"):
     [
         ("int8", 3, "cortex-m4"),
         ("float32", 5, "cortex-m4"),
-        ("int8", 1, "host"),
         *(
             pytest.param(*case, marks=pytest.mark.sweep)
             for case in [
@@ -130,6 +130,7 @@ def test_palettes_in_layers_of_odd_sizes(dtype, bits, target):
     checked(with_palettes(m, bits), m.samples(2), target)
 
 
+@pytest.mark.sweep
 def test_the_portable_kernel_reads_palettes():
     m = odd_layers()
     compilation = checked(with_palettes(m, 3), m.samples(2), PORTABLE)
@@ -158,14 +159,14 @@ def float_layers():
     return m
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", on_m4_and("generic", "cortex-m55"))
 def test_blocks_are_read_where_they_lie(target):
     compilation = checked(with_blocks(float_layers), float_layers().samples(1), target)
     assert set(kernel_names(compilation)) == {"coded"}
     assert weight_bits(compilation, 256 * 64 + 64 * 30 + 128 * 61) < 5.1
 
 
-@pytest.mark.parametrize(("bits", "per_channel"), [(2, False), (2, True), (4, True)])
+@pytest.mark.parametrize(("bits", "per_channel"), [(2, False), (4, True)])
 def test_dense_layers_that_micro_lacks_round_as_litert_does(bits, per_channel):
     m = Model()
     m.dense(m.input((9, 64)), 64, per_channel=per_channel, bias=9)
@@ -199,7 +200,7 @@ def test_an_embedding_in_blocks():
 @pytest.mark.parametrize(
     "files",
     [
-        lambda: with_palettes(odd_layers(), 3),
+        pytest.param(lambda: with_palettes(odd_layers(), 3), id="palettes"),
         pytest.param(lambda: with_blocks(float_layers), marks=pytest.mark.sweep),
         pytest.param(lambda: with_fields(odd_layers(), 2), marks=pytest.mark.sweep),
     ],

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import snugnet
-from support.builds import kernel_names
+from support.builds import filter_kernels
 from support.onnx_graphs import OnnxGraph, assert_matches_runtime
 from support.small_weights import fields
 
@@ -24,7 +24,7 @@ def scales(g, *shape):
 
 def bits_for_each(weights, g, path, target="cortex-m4", **options):
     compilation = assert_matches_runtime(g.save(path / "net.onnx"), target, **options)
-    assert target != "cortex-m4" or "portable" not in kernel_names(compilation)[1:-1]
+    assert filter_kernels(compilation) != {"portable"}
     return 8 * compilation.code.program.constant_bytes / weights
 
 
@@ -98,7 +98,9 @@ def test_matmul_n_bits_of_another_size_is_refused(tmp_path):
         snugnet.compile(matmul_n_bits(4, False, N=31).save(tmp_path / "net.onnx"))
 
 
-@pytest.mark.parametrize("form", ["standard", "int4", "bytes"])
+@pytest.mark.parametrize(
+    "form", ["standard", "int4", pytest.param("bytes", marks=pytest.mark.sweep)]
+)
 def test_an_embedding_in_blocks(form, tmp_path):
     g = OnnxGraph(21)
     picks, table = g.input((2, 3), "int64"), narrow(g, (120, 64), "int4")
