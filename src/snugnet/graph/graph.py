@@ -138,8 +138,9 @@ class Graph:
 
     @cached_property
     def sums(self) -> tuple[Tensor, ...]:
-        """The outputs of the nodes that accumulate."""
-        return tuple(node.output for node in self.nodes if node.operator.accumulates)
+        """The outputs of the nodes that accumulate, unless they only collect stored values."""
+        adding = (node for node in self.nodes if not node.operator.only_moves)
+        return tuple(node.output for node in adding if node.operator.accumulates)
 
     @property
     def multiplies(self) -> int:

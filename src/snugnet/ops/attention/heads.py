@@ -26,15 +26,17 @@ from snugnet.ops.movement.concatenate import Concatenate
 from snugnet.ops.movement.transpose import Transpose
 from snugnet.ops.reduction.last_axis import AlongLines
 
-_MOST_GROUPS = 8
-"""Each group has steps of its own, and widens the tokens once more."""
+_MOST_GROUPS, _MOST_IN_ALL = 8, 24
+"""In a layer and in a model. Each group has steps of its own, which take flash and time to plan."""
 _FEWEST_BYTES = 512
 """Of the values. Fewer are not worth another search for a schedule."""
 
 
 def by_heads(graph: Graph) -> list[Graph]:
     """The variants in which every attention has the fewest groups, and the most."""
-    choices = {node: _group_counts(_heads(node)[1]) for node in _Splitter(graph).attentions()}
+    products = list(_Splitter(graph).attentions())
+    most = min(_MOST_GROUPS, _MOST_IN_ALL // max(len(products), 1))
+    choices = {node: _group_counts(_heads(node)[1], most) for node in products}
     variants = []
     for counts in dict.fromkeys(tuple(own[end] for own in choices.values()) for end in (0, -1)):
         variant = graph
@@ -45,9 +47,8 @@ def by_heads(graph: Graph) -> list[Graph]:
     return variants
 
 
-def _group_counts(heads: int) -> list[int]:
-    divisors = [n for n in range(2, _MOST_GROUPS + 1) if not heads % n]
-    return divisors or [least_divisor(heads, 2)]
+def _group_counts(heads: int, most: int) -> list[int]:
+    return [n for n in range(2, most + 1) if not heads % n] or [least_divisor(heads, 2)]
 
 
 def _heads(product: Node) -> tuple[int, int]:
@@ -69,7 +70,8 @@ class _Splitter:
             if isinstance(node.operator, MatrixProduct) and len(node.output.shape) > 2:
                 shares, values = node.inputs
                 is_large = values.data is None and values.bytes >= _FEWEST_BYTES
-                if is_large and 1 < _heads(node)[1] <= _MOST_GROUPS**2 and self._is_scores(shares):
+                is_divisible = 1 < least_divisor(_heads(node)[1], 2) <= _MOST_GROUPS
+                if is_large and is_divisible and self._is_scores(shares):
                     yield node
 
     def _is_scores(self, tensor: Tensor) -> bool:

@@ -79,6 +79,7 @@ class GatherFromRows(Accumulator):
     """A gather whose data passes by as [batch, row, line, inner]. It keeps the picked lines."""
 
     name = "gather_from_rows"
+    only_moves = True
 
     extents: Shape
     """Of the indexed axes, which number the lines of an item."""

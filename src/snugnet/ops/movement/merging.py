@@ -4,10 +4,12 @@ No rule keeps a tensor alive for longer, in place of a smaller one that was cut 
 """
 
 from dataclasses import replace
+from itertools import takewhile
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.passes.remove_unused import remove_unused
+from snugnet.graph.passes.stream_input import only_readers
 from snugnet.graph.structure import View
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
@@ -38,6 +40,8 @@ class _Merger:
         self._readers, self._kept = graph.readers(), frozenset(graph.needed_after)
         self._producers = {n.output: n for n in graph.nodes if n.output not in self._kept}
         self._given = frozenset(graph.filled_before)
+        self._at_input = _first_transpose(graph) if len(graph.inputs) == 1 else None
+        """It stays, since it tells in which rows the input is pushed, or slides."""
         self._places = {node: place for place, node in enumerate(graph.nodes)}
 
     def merged(self, node: Node) -> list[Node] | None:
@@ -88,7 +92,8 @@ class _Merger:
         return source in self._given and cache.shape == node.output.shape
 
     def _feeder(self, tensor: Tensor) -> Node | None:
-        return self._producers.get(tensor) if len(self._readers[tensor]) == 1 else None
+        producer = self._producers.get(tensor) if len(self._readers[tensor]) == 1 else None
+        return None if producer is self._at_input else producer
 
     def _slice_sooner(self, g: GraphBuilder, node: Node, taken: Slice) -> Tensor | None:
         if (producer := self._producers.get(node.inputs[0])) is None:
@@ -140,6 +145,12 @@ class _Merger:
         batch, _, width, channels = map(range, source.shape)
         read = g.add(Slice((batch, taps, width, channels)), source)
         return g.add(replace(conv, rows=Window(rows.size)), read, like=node.output)
+
+
+def _first_transpose(graph: Graph) -> Node | None:
+    chain = only_readers(graph, graph.inputs[0])
+    moves = takewhile(lambda node: not node.operator.multiplies(node), chain)
+    return next((node for node in moves if isinstance(node.operator, Transpose)), None)
 
 
 def _as_splice(node: Node) -> Splice | None:

@@ -121,6 +121,7 @@ class ScatterRows(Accumulator):
     """A transposition that takes its input row by row, and writes all over its one output row."""
 
     name = "scatter_rows"
+    only_moves = True
 
     order: tuple[int, ...]
 

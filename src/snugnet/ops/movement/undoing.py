@@ -10,7 +10,7 @@ from dataclasses import replace
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import View
-from snugnet.graph.tensor import Tensor
+from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ops.movement.axis_orders import Permutation, common_shape, groups_of
 from snugnet.ops.movement.transpose import Transpose, permuted
 from snugnet.ops.reduction.reduce import Fold, Reduction
@@ -46,7 +46,7 @@ def without_earlier_transpose(g: GraphBuilder, node: Node, feeder: Feeder) -> Te
         return _reduced(g, node, operator, x, move)
     assert isinstance(operator, Transpose)
     both = move.then(Permutation(shape, operator.order))
-    return both and _permuted(g, x, both)
+    return both and _permuted(g, x, both, node.output.shape)
 
 
 def _takes_any_order(node: Node) -> bool:
@@ -65,9 +65,13 @@ def _unmoved(g: GraphBuilder, constant: Tensor, move: Permutation) -> Tensor:
     return g.add(Transpose(move.inverse().order), g.with_rank(constant, len(move.shape)))
 
 
-def _permuted(g: GraphBuilder, x: Tensor, move: Permutation) -> Tensor:
-    """With the rows of `x`, if they stay rows, and otherwise with few."""
-    return permuted(g, x, move.inverse().in_rows(min(move.merged().shape[0], x.rows)).inverse())
+def _permuted(g: GraphBuilder, x: Tensor, move: Permutation, shape: Shape) -> Tensor:
+    """Straight to a shape if its axes allow, since a product can take in such a transposition."""
+    back, long = move.merged().inverse(), tuple(extent for extent in shape if extent > 1)
+    if shape == (1, *long) and common_shape(back.shape, long) == long:
+        own = back.refined(long).inverse()
+        return permuted(g, x, Permutation((1, *own.shape), (0, *(axis + 1 for axis in own.order))))
+    return permuted(g, x, back.in_rows(min(back.shape[0], x.rows)).inverse())
 
 
 def _reduced(
@@ -90,4 +94,4 @@ def _reduced(
     lines = g.reshape(x, (1, *map(math.prod, runs)))
     result = g.add(replace(reduction, axes=frozenset({2})), lines, like=node.output)
     kept = (*runs[0], *[1] * len(terms), *runs[2])
-    return _permuted(g, result, Permutation(kept, move.order))
+    return _permuted(g, result, Permutation(kept, move.order), node.output.shape)
