@@ -109,8 +109,7 @@ def _of_channels(g: GraphBuilder, node: Node, group: range, pieces: dict[Tensor,
 
     operator = node.operator
     if isinstance(operator, Convolution):
-        own = operator.filter(node).of_channels(slice(group.start, group.stop))
-        operator = replace(operator, weights=own.weights, bias=own.bias)
+        operator = operator.of_channels(node, group)
     return g.add(operator, *map(operand, node.inputs), like=node.output)
 
 

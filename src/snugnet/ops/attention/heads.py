@@ -171,7 +171,8 @@ def _is_plain_dense(node: Node, depth: int) -> bool:
     if not (isinstance(dense, Convolution) and node.reads("float32") and dense.weights.is_float):
         return False
     is_pointwise = dense.rows == dense.columns == Window() and dense.groups(node) == 1
-    return is_pointwise and dense.weights.shape[3] == depth and dense.clamp == Clamp()
+    is_plain = dense.clamp == Clamp() and not dense.block_scales
+    return is_pointwise and is_plain and dense.weights.shape[3] == depth
 
 
 def _partial_product(g: GraphBuilder, node: Node, x: Tensor, number: int, parts: int) -> Tensor:

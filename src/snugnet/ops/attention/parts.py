@@ -53,7 +53,7 @@ class Parts:
             case View():
                 is_reshape = (source.count, source.bytes) == (node.output.count, node.output.bytes)
                 reshaped = _reshaped(box, node.output.shape, source.shape) if is_reshape else None
-                return reshaped and self.g.view(self.take(source, reshaped), output)
+                return self.g.view(self.take(source, reshaped), output) if reshaped else None
             case Slice():
                 return self.g.view(self._sliced(source, operator, box), output)
             case Splice(axis=axis) if box[axis] == range(node.output.shape[axis]):
@@ -77,8 +77,7 @@ class Parts:
             case MatrixProduct() if factors := _factors(node, operator, box):
                 boxes = factors
             case Convolution() if operator.groups(node) == 1 and _only_channels(node, box):
-                own = operator.filter(node).of_channels(slice(box[3].start, box[3].stop))
-                operator = replace(operator, weights=own.weights, bias=own.bias)
+                operator = operator.of_channels(node, box[3])
                 boxes = [whole_box(source.shape)]
             case _:
                 return None

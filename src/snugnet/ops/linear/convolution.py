@@ -99,6 +99,11 @@ class Convolution(Clamping):
             )
         return _FILTERS[node]
 
+    def of_channels(self, node: Node, channels: range) -> "Convolution":
+        """The same filter for only some neighbouring output channels."""
+        own = self.filter(node).of_channels(slice(channels.start, channels.stop))
+        return replace(self, weights=own.weights, bias=own.bias, block_scales=own.block_scales)
+
     def needs_partial_sums(self, node: Node) -> bool:
         """Weights of both signs keep a running total small, and so its rounding too."""
         depth = self.weights.count // self.weights.shape[0]

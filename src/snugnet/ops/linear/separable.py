@@ -78,8 +78,9 @@ def _is_strided(rows: Window) -> bool:
 
 def _is_float_filter(node: Node) -> bool:
     operator = node.operator
-    is_filter = type(operator) is Convolution and operator.weights.is_float
-    return is_filter and node.reads("float32") and node.output.shape[0] == 1
+    if type(operator) is not Convolution or operator.block_scales:
+        return False
+    return operator.weights.is_float and node.reads("float32") and node.output.shape[0] == 1
 
 
 def _is_pointwise(node: Node) -> bool:
@@ -103,8 +104,7 @@ def _keeps_channels_apart(node: Node) -> bool:
 def _of_group(node: Node, number: int) -> Convolution:
     operator, size = node.operator, node.output.shape[3] // _GROUPS
     assert isinstance(operator, Convolution)
-    own = operator.filter(node).of_channels(slice(number * size, (number + 1) * size))
-    return replace(operator, weights=own.weights, bias=own.bias)
+    return operator.of_channels(node, range(number * size, (number + 1) * size))
 
 
 def _on_group(g: GraphBuilder, node: Node, number: int, x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, Operator, RowAccess, Site, Surroundings, reader
+from snugnet.graph.operator import Element, Operator, RowAccess, Site, Surroundings
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir.types import FLOAT32
 from snugnet.numerics.filter_arithmetic import factor_reader
@@ -40,6 +40,6 @@ class Embedding(Operator):
         stored = store_weights(b, self.table.data, self.is_packed, self.block_scales)
         real = factor_reader(b, self.table, FLOAT32)
         row = nearest_inside(
-            b, reader(node, site, 0)([pick, 0][: len(node.inputs[0].shape)]), self.table.shape[0]
+            b, (site.row(0)[0] if node.row_access(0) else site.whole(0)[pick]), self.table.shape[0]
         )
         return lambda element: real(stored[row, element], row)

@@ -69,7 +69,7 @@ class Remap(Operator):
         if len(grid) < 2 or node.row_access(0) or self.sources[:1] != _unmoved(grid[:1]):
             return None
         result = self.of_moments(g, source)
-        return result and g.finish([result], [node.output])
+        return g.finish([result], [node.output]) if result else None
 
     def of_moments(self, g: GraphBuilder, x: Tensor) -> Tensor | None:
         """Where each row is repeated equally often, its repeats become one row."""

@@ -46,7 +46,7 @@ def without_earlier_transpose(g: GraphBuilder, node: Node, feeder: Feeder) -> Te
         return _reduced(g, node, operator, x, move)
     assert isinstance(operator, Transpose)
     both = move.then(Permutation(shape, operator.order))
-    return both and _permuted(g, x, both, node.output.shape)
+    return _permuted(g, x, both, node.output.shape) if both else None
 
 
 def _takes_any_order(node: Node) -> bool:

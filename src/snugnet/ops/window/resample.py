@@ -55,7 +55,7 @@ class Resample(Operator):
             return None
         moments = g.reshape(source, (items, extent, source.count // (items * extent)))
         result = by_moments(g, replace(self, axis=1, lists_rows=True), moments)
-        return result and g.finish([result], [node.output])
+        return g.finish([result], [node.output]) if result else None
 
     def is_channelwise(self, node: Node) -> bool:
         return self.lists_rows

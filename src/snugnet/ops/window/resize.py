@@ -72,7 +72,7 @@ class Resize(Operator):
         if (height, self.size[0]) != (1, 1) or width == 1:
             return None
         result = self.of_moments(g, g.reshape(source, (batch, width, 1, channels)))
-        return result and g.finish([result], [node.output])
+        return g.finish([result], [node.output]) if result else None
 
     def of_moments(self, g: GraphBuilder, x: Tensor) -> Tensor | None:
         return by_moments(g, replace(self, size=self.size[::-1]), x)
