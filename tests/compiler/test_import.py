@@ -181,7 +181,11 @@ def test_c_arrays_that_hold_no_single_whole_model(compile_bytes):
     ("name", "content", "remedy"),
     [
         ("model.H5", b"\x89HDF", "from_keras_model"),
-        ("model.pt", b"PK", "torch.onnx.export"),
+        ("model.keras", b"PK", "snugnet quantize model.tflite --input samples.npy"),
+        ("model.pt", b"PK", "(?s)Build the network.*onnx.export.*quantize.*--integer-io"),
+        ("model.pt", b"PK model/constants.pkl", "(?s)torch.jit.load.*dynamo=False"),
+        ("model.pth", b"PK torch.nn.modules.linear", "weights_only=False"),
+        ("model.pt2", b"PK", "torch.export.load"),
         ("model.onnx", b"<html>", "not an ONNX model"),
         ("model.tflite", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("saved/saved_model.pb", b"\x08\x01", "from_saved_model"),

@@ -1,4 +1,4 @@
-"""The tutorial runs as it is written, and the manual's links lead somewhere."""
+"""The tutorials run as they are written, and the manual's links lead somewhere."""
 
 import os
 import re
@@ -15,24 +15,24 @@ BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(\w*)\n(.*?)```", re.DOTAL
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
 
 
-def test_the_tutorial_runs(tmp_path):
+def run_page(name, folder, repeated=lambda step: False):
+    """Runs all but the installation, and gives how often the last promised line was printed."""
     needs.program("arm-none-eabi-gcc")
     needs.program("qemu-system-arm")
-    needs.package("tflite_micro")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (folder / "examples").symlink_to(ROOT / "examples")
 
-    _installation, *blocks = BLOCK.findall((ROOT / "docs/tutorial.md").read_text())
+    _installation, *blocks = BLOCK.findall((ROOT / "docs" / name).read_text())
     script = [f'snugnet() {{ {shlex.quote(sys.executable)} -m snugnet "$@"; }}']
     for file, language, text in blocks:
         if file:
             script.append(f"printf %s {shlex.quote(text)} > {file}")
         elif language == "sh":
             script.append(text)
-    script += [step for step in script if "qemu-system-arm" in step]  # As the last step says.
+    script += list(filter(repeated, script))
 
     done = subprocess.run(
         ["bash", "-ec", "\n".join(script)],
-        cwd=tmp_path,
+        cwd=folder,
         env=os.environ | {"COLUMNS": "120"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -45,7 +45,22 @@ def test_the_tutorial_runs(tmp_path):
     printed = [line.split() for line in done.stdout.splitlines()]
     promised = "".join(text for _, language, text in blocks if language == "text").splitlines()
     assert [line for line in promised if line.split() not in printed] == []
-    assert printed.count(promised[-1].split()) == 2
+    return printed.count(promised[-1].split())
+
+
+def test_the_tutorial_runs(tmp_path):
+    """Its last step says to build and run the firmware again."""
+    needs.package("tflite_micro")
+    assert run_page("tutorial.md", tmp_path, lambda step: "qemu-system-arm" in step) == 2
+
+
+@pytest.mark.sweep
+def test_the_way_from_pytorch_runs(tmp_path):
+    """PyTorch is too large for the tests to ask for. Any `python` on the PATH may have it."""
+    needs.package("onnxruntime")
+    if subprocess.run(["bash", "-c", "python -c 'import onnxscript, torch'"]).returncode:
+        pytest.skip("PyTorch is not installed")
+    assert run_page("pytorch.md", tmp_path) == 1
 
 
 def prose(page):
