@@ -11,7 +11,7 @@ from snugnet.quantizer.network import Array, Grid, PlannedWeights, QuantizationP
 from snugnet.quantizer.onnx.flat import FlatGraph, operand
 from snugnet.quantizer.onnx.folding import DENSE
 from snugnet.quantizer.onnx.layers import Matrix
-from snugnet.quantizer.onnx.steps import Form, Step
+from snugnet.quantizer.onnx.steps import Form, Step, clamp_of
 from snugnet.quantizer.ranges import spanning_grid
 
 _WEIGHT_TYPES = {4: TensorProto.INT4, 8: TensorProto.INT8}
@@ -43,6 +43,10 @@ class QdqWriter:
     def add(self, step: Step, matrices: Sequence[Matrix], needed: Collection[str]) -> None:
         grids = self._working_grids(step)
         names = {name: self.rounded.get(name, name) for name in step.sources}
+        if grids and self._is_idle_clamp(step):
+            self.flat.add("Identity", list(names.values()), step.results[0])
+            return
+
         for name in step.sources:
             if grids.get(name, self._grids.get(name)) != self._grids.get(name):
                 names[name] = self._round(names[name], grids[name])
@@ -70,6 +74,16 @@ class QdqWriter:
             if (working := grids.get(name, self._grids[name])) != self._grids[name]:
                 real = self._round(real, working)
             self._round(real, self._grids[name], name)
+
+    def _is_idle_clamp(self, step: Step) -> bool:
+        """Whether its source has saturated at its bounds already."""
+        if (bounds := clamp_of(self.flat, step)) is None:
+            return False
+        before, after = (self._grids[name] for name in (*step.sources, *step.results))
+        ends = np.array([-np.inf, np.inf])
+        return before == after and np.array_equal(
+            after.stored(np.array(bounds)), after.stored(ends)
+        )
 
     def _working_grids(self, step: Step) -> dict[str, Grid]:
         """Those that an integer operator computes on. Empty for a float one."""
