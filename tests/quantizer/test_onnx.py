@@ -203,11 +203,11 @@ def test_ends_and_metadata_are_kept(tmp_path):
     helper.set_model_props(model, {"classes": "yes,no"})
     onnx.save(model, tmp_path / "float.onnx", save_as_external_data=True, size_threshold=64)
 
-    samples = [g.weights(30, 1, 2, 10), g.weights(30, 1, 4)]
+    samples = [g.weights(100, *shape).clip(-HALF, HALF) for shape in [(1, 2, 10), (1, 4)]]
     path, options = tmp_path / "small.onnx", {"target": "host", "shape": {"sound": (1, 2, 10)}}
     report = snugnet.quantize(tmp_path / "float.onnx", samples, path, **options)
     assert report["float_operators"] == {}
-    assert all(output["relative_error"] < 0.1 for output in report["outputs"])
+    assert max(output["relative_error"] for output in report["outputs"]) < 0.1
 
     small = onnx.load(path, load_external_data=False)
     assert (small.doc_string, small.metadata_props) == (model.doc_string, model.metadata_props)

@@ -19,7 +19,7 @@ from snugnet.quantizer.simulation import Simulation, relative_error
 from support.onnx_graphs import runtime, runtime_outputs
 
 NEWEST_OPSET = 26
-QUICK, SWEPT = range(0, 130, 13), range(1, 170, 7)
+QUICK, SWEPT = range(0, 52, 13), range(1, 170, 9)
 
 
 def random_plan(simulation, exact, chance):

@@ -41,7 +41,7 @@ def fixed_point(dtype: str, fraction_bits: int) -> Tensor:
 
 def _accumulator_scales(layer: Dense) -> NDArray[np.float64]:
     assert layer.weight_scales is not None
-    return layer.weight_scales.astype(float) * layer.source.scale
+    return np.asarray(layer.weight_scales, float) * layer.source.scale
 
 
 def fits_sums(layer: Dense, bias: NDArray[np.float32]) -> bool:
@@ -229,4 +229,4 @@ def _knots() -> NDArray[np.int32]:
     width = 2.0**-_SEGMENT_BITS
     values = np.tanh(np.arange(_SEGMENTS + 1) * width / 2)
     curvature = values * (1 - values**2) / 2
-    return np.rint((values + curvature * width**2 / 16) * 2**31).astype(np.int32)
+    return np.asarray(np.rint((values + curvature * width**2 / 16) * 2**31), np.int32)

@@ -76,7 +76,7 @@ class OnnxNetwork(FloatNetwork):
 
     def write(self, plan: QuantizationPlan) -> bytes:
         writer = self._written(plan, self._flat.outputs, simulates=False)
-        return writer.flat.model().SerializeToString()
+        return bytes(writer.flat.model().SerializeToString())
 
     def float_operators(self, plan: QuantizationPlan) -> Sequence[str]:
         """As the importer compiles them, and once functions of one value have become tables."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from snugnet.importers.onnx.operators.recurrent_integers import FINEST_CELL_STEP, FINEST_HIDDEN_STEP
 from snugnet.quantizer.network import Activation, Grid, QuantizationPlan
 from snugnet.quantizer.onnx.flat import FlatGraph
-from snugnet.quantizer.onnx.steps import Form, Step, clamp_of
+from snugnet.quantizer.onnx.steps import Form, OnnxStep, clamp_of
 from snugnet.quantizer.ties import tied
 
 _SHARES = Grid(1 / 256, -128, 8)
@@ -18,7 +18,7 @@ _READERS_OF_ORDER = ("ArgMax", "ArgMin", "TopK")
 
 
 class Activations:
-    def __init__(self, flat: FlatGraph, steps: Sequence[Step]) -> None:
+    def __init__(self, flat: FlatGraph, steps: Sequence[OnnxStep]) -> None:
         self._flat, self._steps = flat, steps
         self._names = [
             *(name for name in flat.inputs if name in flat.floats),
@@ -86,7 +86,7 @@ class Activations:
         self, groups: Mapping[str, frozenset[str]], gridded: Collection[str]
     ) -> dict[str, str]:
         """Saturating commutes with moves, but not with a `Resize` that interpolates."""
-        readers: dict[frozenset[str], list[Step]] = {}
+        readers: dict[frozenset[str], list[OnnxStep]] = {}
         for step in self._steps:
             if step.form is not Form.MOVE or step.kind == "Resize":
                 for name in step.sources:
@@ -137,7 +137,7 @@ class Activations:
         self._finest[activation] = finest
         return activation
 
-    def _work(self, step: Step) -> int:
+    def _work(self, step: OnnxStep) -> int:
         flat, node = self._flat, step.nodes[0]
         elements = sum(math.prod(flat.floats[name]) for name in step.results)
         if step.form is Form.CELL:

@@ -12,7 +12,7 @@ from snugnet.quantizer.network import Array, Link, WeightedLayer
 from snugnet.quantizer.onnx.activations import Activations
 from snugnet.quantizer.onnx.flat import FlatGraph, attributes_of, operand
 from snugnet.quantizer.onnx.folding import DENSE, RESHAPES, channel_axis
-from snugnet.quantizer.onnx.steps import Form, Step, clamp_of
+from snugnet.quantizer.onnx.steps import Form, OnnxStep, clamp_of
 from snugnet.quantizer.patches import convolution_patches, dense_patches
 from snugnet.quantizer.ties import tied
 
@@ -33,10 +33,10 @@ class Matrix:
 
 
 def matrices_of(
-    flat: FlatGraph, steps: Sequence[Step], activations: Activations
-) -> dict[Step, list[Matrix]]:
+    flat: FlatGraph, steps: Sequence[OnnxStep], activations: Activations
+) -> dict[OnnxStep, list[Matrix]]:
     """A recurrent layer has two. Operators with equal weights and biases share theirs."""
-    alike: dict[Hashable, list[Step]] = {}
+    alike: dict[Hashable, list[OnnxStep]] = {}
     for step in (step for step in steps if step.form in (Form.LAYER, Form.CELL)):
         node = step.nodes[0]
         constants = (flat.constants[name] for name in node.input[1:4] if name)
@@ -44,7 +44,7 @@ def matrices_of(
         key = (step.kind, flat.floats[node.input[0]], str(node.attribute), *contents)
         alike.setdefault(key, []).append(step)
 
-    found = {}
+    found: dict[OnnxStep, list[Matrix]] = {}
     for users in alike.values():
         nodes = [step.nodes[0] for step in users]
         sources = tuple(node.input[0] for node in nodes)
@@ -93,7 +93,8 @@ def _transposed(flat: FlatGraph, node: NodeProto, blank: WeightedLayer) -> list[
         pairs = list(zip(windows, source.shape[2:], strict=True))
         extents = (window.stride * (extent - 1) + 1 for window, extent in pairs)
         spread = np.zeros((*source.shape[:2], *extents), source.dtype)
-        spread[(..., *(slice(None, None, -window.stride) for window in windows))] = source
+        places = (slice(None, None, -window.stride) for window in windows)
+        spread[(slice(None), slice(None), *places)] = source
         backward = [replace(w, stride=1, before=w.span - 1, after=w.span - 1) for w in windows]
         return _patches(backward, groups, spread)
 
@@ -157,9 +158,9 @@ def _patches(windows: Sequence[Window], groups: int, source: Array) -> Array:
 
 def links_of(
     flat: FlatGraph,
-    steps: Sequence[Step],
+    steps: Sequence[OnnxStep],
     activations: Activations,
-    matrices: Mapping[Step, Sequence[Matrix]],
+    matrices: Mapping[OnnxStep, Sequence[Matrix]],
 ) -> Iterator[Link]:
     passing = {step for step in steps if _passes_gains(flat, step)}
     pairs = ((step.results[0], name) for step in passing for name in step.sources)
@@ -187,7 +188,7 @@ def links_of(
         )
 
 
-def _passes_gains(flat: FlatGraph, step: Step) -> bool:
+def _passes_gains(flat: FlatGraph, step: OnnxStep) -> bool:
     """Whether multiplying a channel of its sources by a positive number does so to its result."""
     if step.form is Form.FLOAT or step.constants or len(step.results) != 1:
         return False

@@ -50,7 +50,7 @@ _MASK = 1e4
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class OnnxStep:
     """An operator, or several that are one function of one value, and so one table."""
 
     form: Form
@@ -73,7 +73,7 @@ class Step:
         return self.form in (Form.LAYER, Form.CELL) or is_table or is_product
 
 
-def steps_of(flat: FlatGraph) -> list[Step]:
+def steps_of(flat: FlatGraph) -> list[OnnxStep]:
     conversions = _set_states_apart(flat)
     readers, writers = flat.readers(), {node.output[0]: node for node in flat.nodes}
     steps, absorbed = [], set[int]()
@@ -82,17 +82,17 @@ def steps_of(flat: FlatGraph) -> list[Step]:
             continue
         if curve := _curve_ending_in(flat, node, readers, writers):
             absorbed.update(map(id, curve))
-            steps.append(Step(Form.OTHER, curve, _sources(flat, curve), node.output))
+            steps.append(OnnxStep(Form.OTHER, curve, _sources(flat, curve), node.output))
             continue
 
         form = Form.OTHER if node.output[0] in conversions else _form(flat, node)
         constants = [name for name in _operands(node) if name in flat.constants]
         results = [name for name in node.output if name in flat.floats]
-        steps.append(Step(form, [node], _sources(flat, [node]), results, constants))
+        steps.append(OnnxStep(form, [node], _sources(flat, [node]), results, constants))
     return steps[::-1]
 
 
-def clamp_of(flat: FlatGraph, step: Step) -> tuple[float, float] | None:
+def clamp_of(flat: FlatGraph, step: OnnxStep) -> tuple[float, float] | None:
     """The bounds of a lone `Relu` or `Clip`, if zero is between them."""
     if step.form is Form.FLOAT or step.kind not in ("Clip", "Relu"):
         return None

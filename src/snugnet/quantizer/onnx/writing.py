@@ -11,7 +11,7 @@ from snugnet.quantizer.network import Array, Grid, PlannedWeights, QuantizationP
 from snugnet.quantizer.onnx.flat import FlatGraph, operand
 from snugnet.quantizer.onnx.folding import DENSE
 from snugnet.quantizer.onnx.layers import Matrix
-from snugnet.quantizer.onnx.steps import Form, Step, clamp_of
+from snugnet.quantizer.onnx.steps import Form, OnnxStep, clamp_of
 from snugnet.quantizer.ranges import spanning_grid
 
 _WEIGHT_TYPES = {4: TensorProto.INT4, 8: TensorProto.INT8}
@@ -40,7 +40,7 @@ class QdqWriter:
             if name in self._grids
         }
 
-    def add(self, step: Step, matrices: Sequence[Matrix], needed: Collection[str]) -> None:
+    def add(self, step: OnnxStep, matrices: Sequence[Matrix], needed: Collection[str]) -> None:
         grids = self._working_grids(step)
         names = {name: self.rounded.get(name, name) for name in step.sources}
         if grids and self._is_idle_clamp(step):
@@ -75,7 +75,7 @@ class QdqWriter:
                 real = self._round(real, working)
             self._round(real, self._grids[name], name)
 
-    def _is_idle_clamp(self, step: Step) -> bool:
+    def _is_idle_clamp(self, step: OnnxStep) -> bool:
         """Whether its source has saturated at its bounds already."""
         if (bounds := clamp_of(self.flat, step)) is None:
             return False
@@ -85,7 +85,7 @@ class QdqWriter:
             after.stored(np.array(bounds)), after.stored(ends)
         )
 
-    def _working_grids(self, step: Step) -> dict[str, Grid]:
+    def _working_grids(self, step: OnnxStep) -> dict[str, Grid]:
         """Those that an integer operator computes on. Empty for a float one."""
         names = [*step.sources, *step.results]
         if step.form is Form.FLOAT or not all(name in self._grids for name in names):

@@ -110,13 +110,13 @@ def _recurrent(kind: _Kind, op: OnnxOp) -> Imported:
             cell, initial = fine[number], fine_initial(op, fine[number], part)
         else:
             cell = kind.cell(op, _gates(op, source, part), functions[number], number)
-            initial = tuple(value and net.numbers(value) for value in part.initial)
+            initial = tuple(net.numbers(value) if value else None for value in part.initial)
 
         loop = Recurrence(cell, source, initial, axes[0] == 0, is_reversed, op.wants(0), lengths)
         results = loop.add_to(net)
-        finals = results[: len(initial)]
+        last = results[: len(initial)]
         histories += [Value(history, axes, FLOAT) for history in results[len(initial) :]]
-        states.append(fine_finals(op, finals) if fine else list(map(Value.of, finals)))
+        states.append(fine_finals(op, last) if fine else list(map(Value.of, last)))
 
     # Exporters go on to merge the directions with the units, so these are stored side by side.
     order = (1, 0, 2, 3) if op.attributes.get("layout") else (0, 2, 1, 3)

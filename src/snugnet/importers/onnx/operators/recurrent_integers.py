@@ -116,7 +116,7 @@ def fine_initial(op: OnnxOp, cell: fine.FineCell, part: Direction) -> tuple[Tens
 
     values = (None, part.initial[0], part.initial[-1])
     pairs = zip(values, cell.states(), strict=False)
-    return tuple(value and stored(value, state) for value, state in pairs)
+    return tuple(stored(value, state) if value else None for value, state in pairs)
 
 
 def fine_finals(op: OnnxOp, states: Sequence[Tensor]) -> list[Value]:
