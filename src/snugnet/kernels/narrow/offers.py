@@ -69,6 +69,8 @@ def narrow_kernels(node: Node, sets: Sequence[Gemms]) -> list[RowKernel] | None:
     if numbers.has_nibbles and kernels:
         fastest = min(kernel.cycles(rows) for kernel in kernels)
         expanding = [each for each in expanding if each.cycles(rows) * _LEAST_GAIN < fastest]
+        if not expanding:
+            return None
     return list(_in_order(kernels + expanding, problem, rows))
 
 
