@@ -130,6 +130,13 @@ def test_palettes_in_layers_of_odd_sizes(dtype, bits, target):
     checked(with_palettes(m, bits), m.samples(2), target)
 
 
+def test_micro_reads_the_palettes_that_these_tests_write():
+    m = convolutions()
+    (small, plain), samples = with_palettes(m, 3), m.samples(2)
+    assert b"COMPRESSION_METADATA" in small
+    assert_same(micro_outputs(small, samples), micro_outputs(plain, samples))
+
+
 @pytest.mark.sweep
 def test_the_portable_kernel_reads_palettes():
     m = odd_layers()

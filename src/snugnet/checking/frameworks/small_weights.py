@@ -1,4 +1,4 @@
-"""Write out the constants of a .tflite model that no framework reads as they are."""
+"""Write out the constants of a .tflite model that no framework reads for one operator alone."""
 
 import math
 from typing import Any
