@@ -135,10 +135,19 @@ def test_stacked_cells_take_turns(tmp_path):
 
 
 @looking_ahead_in_short_sequences()
-def test_the_last_product_ahead_takes_some_earlier_steps_again(tmp_path):
+def test_inputs_multiplied_ahead_may_already_be_overwritten(tmp_path):
+    """The last product takes some earlier steps again, and its results for those go unused."""
     m = two_stacked_cells(steps=17)
     compilation = m.compiled(tmp_path, "cortex-m4", optimize="speed")
     assert kernel_names(compilation).count("fpu-ahead") == 2
+    assert_same(run_on_target(compilation.code, [m.samples["x"]]), m.expected())
+
+
+@looking_ahead_in_short_sequences()
+def test_pushed_inputs_are_multiplied_ahead_within_each_turn(tmp_path):
+    m = two_stacked_cells(steps=101)
+    compilation = m.compiled(tmp_path, "cortex-m4", optimize="speed", stream_input=True)
+    assert "fpu-ahead" in kernel_names(compilation)
     assert_same(run_on_target(compilation.code, [m.samples["x"]]), m.expected())
 
 

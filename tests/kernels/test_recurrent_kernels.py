@@ -1,8 +1,13 @@
 """The recurrent driver, the ring filter and the matvec micro-kernels under them."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
+from snugnet.ops.recurrent.rows import RecurrentRows
+from snugnet.schedule.replay import replay
+from snugnet.support.errors import InternalError
 from snugnet.targets.host import host_target
 from snugnet.targets.host.cpu import CPUS
 from support.builds import (
@@ -65,9 +70,7 @@ def test_inputs_are_multiplied_ahead_where_ram_can_be_spared(target, shape, unit
 
     if target != "host":
         least = compile_model(m.content(), target, optimize="ram").schedule.ram_bytes
-        (kernel,) = compilation.schedule.kernels.values()
-        assert 0 < kernel.scratch_bytes <= 0.03 * least
-        assert least < compilation.schedule.ram_bytes <= 1.06 * least
+        assert least < compilation.schedule.ram_bytes <= 1.03 * least
 
 
 def lstm_of_twenty_steps(depth, units, batch=1):
@@ -77,9 +80,10 @@ def lstm_of_twenty_steps(depth, units, batch=1):
 
 
 @pytest.mark.parametrize(("depth", "units", "batch"), [(24, 16, 1), (13, 16, 1), (16, 16, 2)])
-def test_a_history_overwrites_the_input_that_it_has_read(depth, units, batch):
+@pytest.mark.parametrize("goal", ["balanced", "speed"])
+def test_a_history_overwrites_the_input_that_it_has_read(depth, units, batch, goal):
     m = lstm_of_twenty_steps(depth, units, batch)
-    compilation = assert_matches_micro(m, "cortex-m4", samples=m.samples(3))
+    compilation = assert_matches_micro(m, "cortex-m4", samples=m.samples(3), optimize=goal)
     states, longer = 2 * 3 * batch * units, 20 * batch * max(depth, units)
     assert compilation.schedule.ram_bytes <= longer + states + 2 * units
 
@@ -87,6 +91,14 @@ def test_a_history_overwrites_the_input_that_it_has_read(depth, units, batch):
 def test_a_history_spares_an_input_that_is_kept():
     content = lstm_of_twenty_steps(24, 16).content()
     assert compile_model(content, "generic", keep_inputs=True).schedule.ram_bytes > 20 * (24 + 16)
+
+
+def test_the_replay_sees_a_head_start_that_is_too_short():
+    content = lstm_of_twenty_steps(24, 16).content()
+    schedule = compile_model(content, "generic", optimize="speed").schedule
+    longer = mock.patch.object(RecurrentRows, "head_start", return_value=16 + 1)
+    with longer, pytest.raises(InternalError, match="loses part of"):
+        replay(schedule)
 
 
 def test_the_history_of_one_step_is_its_final_state():

@@ -163,7 +163,7 @@ class Operator(ABC):
         return ()
 
     def head_start(self, node: Node) -> int | None:
-        """For a node of one row: the bytes by which its output must start before its first input.
+        """For a node in one turn: the bytes by which its output must start before its first input.
 
         From there on, it writes only over parts of that input with which it has finished.
         """

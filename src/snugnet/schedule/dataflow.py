@@ -65,6 +65,8 @@ class Dataflow:
 
         self.is_overwritten = np.zeros(count, bool)
         """Whether the last reader can put its result in a unit's place."""
+        self.is_overtaken = np.zeros(count, bool)
+        """Whether it can with a head start, which takes all its rows in one turn."""
         updates = patches_of_inputs(graph, self.regions)
         for layer, node in enumerate(self.nodes):
             choices = [self._units(tensor) for tensor in overwritable_inputs(node, self.regions)]
@@ -99,7 +101,7 @@ class Dataflow:
     def _note_overtaken(self, layer: int, covered: Span) -> None:
         whole = self._units_within(Span(covered.region, 0, covered.region.bytes))
         if self.last_reader[whole].max() == layer:
-            self.is_overwritten[self._units_within(covered)] = True
+            self.is_overtaken[self._units_within(covered)] = True
 
     def _cut_into_units(self) -> tuple[dict[Tensor, tuple[int, Integers]], Integers]:
         """Each region's first unit and the edges of its units, and the size of every unit."""

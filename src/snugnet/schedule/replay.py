@@ -7,7 +7,6 @@ be given, and how far a kernel goes from each.
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
 from snugnet.schedule.placed import PlacedSchedule
 from snugnet.schedule.steps import Step
@@ -42,7 +41,9 @@ def replay(schedule: PlacedSchedule) -> None:
 
         scratch = schedule.kernels[step.layer].scratch
         extents = [(workspace.offsets[s, step.time], s.bytes) for s in scratch]
-        if _has_head_start(node, memory):
+        if _has_head_start(step, memory):
+            for rows in carried:
+                memory.write(*rows)
             memory.spoil(extents, moment)
             memory.expect(*reads.pop(0), moment)
 
@@ -84,11 +85,13 @@ def replay(schedule: PlacedSchedule) -> None:
             memory.expect(tensor, 0, tensor.rows, "the update of the state")
 
 
-def _has_head_start(node: Node, memory: "_Memory") -> bool:
+def _has_head_start(step: Step, memory: "_Memory") -> bool:
     """Whether the output starts so early that it only ever covers what the node has read."""
+    node, row = step.layer.node, step.first_row
     if (least := node.operator.head_start(node)) is None:
         return False
-    source, result = (memory.extent(tensor, 0, 1) for tensor in (node.inputs[0], node.output))
+    least += row * (node.inputs[0].row_bytes - node.output.row_bytes)
+    source, result = (memory.extent(tensor, row, 1) for tensor in (node.inputs[0], node.output))
     return source is not None and result is not None and source[0] - result[0] >= least
 
 

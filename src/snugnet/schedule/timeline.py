@@ -61,7 +61,8 @@ class Timeline:
 
         layers = np.concatenate([writers, flow.last_reader])
         births = time_of(writers, flow.first_write[written])
-        deaths = last_use + ~flow.is_overwritten
+        has_one_turn = np.isin(flow.last_reader, np.flatnonzero(np.diff(self._starts) == 1))
+        deaths = last_use + ~(flow.is_overwritten | flow.is_overtaken & has_one_turn)
         moments = np.concatenate([births, deaths])
         amounts = np.concatenate([flow.unit_bytes[written], -flow.unit_bytes])
 

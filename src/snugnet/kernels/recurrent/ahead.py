@@ -28,7 +28,7 @@ StepInput = Callable[[Buffer, Expr], Buffer]
 
 _LEAST_STEPS, _MOST_STEPS = 3, 12
 _SHARE_OF_RAM = 0.03
-"""Of the longer of the node's two sequences."""
+"""Of the longer of the node's two sequences. The step by which its history leads counts too."""
 _SHARE_OF_UNCACHED_WEIGHTS = 1 / 8
 
 
@@ -40,12 +40,12 @@ class InputsAhead:
     ) -> None:
         plans = [plan for plan in plans if plan.input_sums]
         require(all(plan.is_plain_sum for plan in plans), "its sums are not plain floats")
-        is_dense = operator.items_per_row == 1 and operator.whole.lengths is None
-        require(is_dense, "its steps do not lie end to end")
+        require(operator.is_dense, "its steps do not lie end to end")
         parts = [plan.input_layer() for plan in plans]
         matrix, bias = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
         room = _SHARE_OF_RAM * max(node.inputs[0].bytes, node.output.bytes)
+        room -= operator.states[0].bytes // operator.whole.batch
         if is_uncached := matrix.nbytes > core.cached_bytes:
             room = max(room, _SHARE_OF_UNCACHED_WEIGHTS * matrix.nbytes)
         self._most_steps = min(operator.whole.steps, _MOST_STEPS, int(room // bias.nbytes))

@@ -41,6 +41,18 @@ class RecurrentRows(RowWise):
         pairs = zip(self.states, initials, strict=True)
         return [Carry(state, next(starts) if initial else None) for state, initial in pairs]
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether all steps are taken, and those of one item lie end to end."""
+        return self.items_per_row == 1 and self.whole.lengths is None
+
+    def head_start(self, node: Node) -> int | None:
+        """Each step's hidden state must end before that step's input starts."""
+        if self.accumulates or self.whole.is_reversed or not self.is_dense:
+            return None
+        written, read = node.output.row_bytes, node.inputs[0].row_bytes
+        return written + (node.output.rows - 1) * max(written - read, 0)
+
     def multiplies(self, node: Node) -> int:
         return self.whole.multiplies(node)
 
