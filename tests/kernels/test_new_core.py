@@ -34,7 +34,7 @@ class ToyMatmul(GemmMicroKernel):
     def multiply_cycles(self, pixels):
         return 3 * pixels * self.problem.patch * self.problem.group_channels
 
-    def multiply(self, b, pixels, output, panel, *packed):
+    def multiply(self, b, pixels, output, panel, *packed, group):
         b.call(toy_gemm(self.problem, pixels), output, panel, *packed)
 
 

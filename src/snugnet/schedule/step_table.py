@@ -114,7 +114,7 @@ def _phase(
     for step, step_values in zip(steps, values, strict=True):
         by_layer.setdefault(step.layer, []).append(step_values)
 
-    fields = {
+    fields: dict[Layer, dict[Argument, Field]] = {
         layer: {key: _field(layer.node, key, [call[key] for call in calls]) for key in calls[0]}
         for layer, calls in by_layer.items()
     }

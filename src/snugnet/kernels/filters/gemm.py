@@ -28,7 +28,9 @@ class GemmMicroKernel(GroupedMicroKernel):
     panel: Buffer
 
     @abstractmethod
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         """Compute one group's channels of a tile. `packed` points at each array of `pack`."""
 
     @abstractmethod
@@ -84,14 +86,14 @@ class GemmMicroKernel(GroupedMicroKernel):
 
     def write_tile(self, tile: TileRun, site: TileSite) -> None:
         b = site.builder
-        with self.each_group(site) as (own, packed):
+        with self.each_group(site) as (group, own, packed):
             if self.reads_in_place:
                 panel = own.inputs(0)
             else:
                 panel = self.panel.data
-                with b.when(self.group.equals(0)) if self._keeps_panel else nullcontext():
+                with b.when(group.equals(0)) if self._keeps_panel else nullcontext():
                     self.gather(tile, own, panel)
-            self.multiply(b, tile.pixels, own.output, panel, *packed)
+            self.multiply(b, tile.pixels, own.output, panel, *packed, group=group)
 
 
 @lru_cache(maxsize=256)

@@ -20,10 +20,10 @@ class GroupedMicroKernel(FilterMicroKernel):
     takes_expanded_weights = True
     constant_alignment = 1
     """Beyond what their types need."""
-    group: Expr
-    """The group whose code is being written."""
     expanded: Mapping[str, Expr] = {}
-    """The array of `pack` that the caller keeps in scratch. It then sets `group` too."""
+    """The array of `pack` that the caller keeps in scratch."""
+    expanded_group: Expr | None = None
+    """The group that lies there. The caller then loops over the groups itself."""
 
     @cached_property
     def weights(self) -> NDArray[Any]:
@@ -51,12 +51,11 @@ class GroupedMicroKernel(FilterMicroKernel):
         }
 
     @contextmanager
-    def each_group(self, site: TileSite) -> Iterator[tuple[TileSite, list[Expr]]]:
-        """Gives the site of a group's inputs and outputs, and a pointer to each of its arrays."""
+    def each_group(self, site: TileSite) -> Iterator[tuple[Expr, TileSite, list[Expr]]]:
+        """Gives a group, the site of its inputs and outputs, and pointers to its arrays."""
         b, problem = site.builder, self.problem
-        groups = nullcontext(self.group) if self.expanded else b.serial("group", problem.groups)
-        with groups as group:
-            self.group = group
+        given = self.expanded_group
+        with b.serial("group", problem.groups) if given is None else nullcontext(given) as group:
             site = replace(site, output=site.output.advanced(group * problem.group_channels))
             if not problem.shares_inputs:
                 site = replace(site, row_offset=site.row_offset + group * problem.depth)
@@ -64,4 +63,4 @@ class GroupedMicroKernel(FilterMicroKernel):
                 self.expanded[name] if rows is None else rows.address((group, 0))
                 for name, rows in self._packed.items()
             ]
-            yield site, packed
+            yield group, site, packed

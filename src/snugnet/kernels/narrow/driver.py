@@ -67,8 +67,9 @@ def _expanding(micro: GroupedMicroKernel, codes: Codes, core: Decoding) -> RowKe
         weights = b.view("group_weights", scratch.data, packed.shape[1:], packed.dtype.name)
         bound.expanded = {own.name: weights.data}
         bound.prepare(b, inner.scratch_bytes(rows))
-        with b.serial("group", problem.groups) as bound.group:
-            expansion.write(b, scratch, bound.group)
+        with b.serial("group", problem.groups) as group:
+            expansion.write(b, scratch, group)
+            bound.expanded_group = group
             write_tiles(frame, bound)
 
     return RowKernel(

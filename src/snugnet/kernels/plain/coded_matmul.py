@@ -96,7 +96,9 @@ class CodedMatmul(GemmMicroKernel):
         per_part = patch * per_input * self._slowness + ending
         return -(-self.problem.group_channels // self._width) * per_part
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         problem = self.problem
         types = {name: DType.of(array.dtype) for name, array in self._by_channel.items()}
         tile = _CodedTile(

@@ -76,7 +76,9 @@ class PlainMatmul(GemmMicroKernel):
         finishing = pixels * tile.channels * self._form.cycles_to_finish
         return self._blocks * (self.problem.patch * per_input + finishing + _CYCLES_PER_BLOCK)
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         problem, tile = self.problem, self._tile(pixels)
         sizes = (problem.patch // tile.unroll, problem.group_channels, problem.channels)
         scaling = self._form.arguments(problem.filter)

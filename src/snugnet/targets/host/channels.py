@@ -80,10 +80,15 @@ class ChannelVectors:
         return values[self._order]
 
     def constant(self, name: str, values: NDArray[Any]) -> Callable[[Expr], Expr]:
-        """Store a value for each channel, and return what loads one vector of them."""
-        table = self._b.constant(name, self.spread(values), 4 * self.lanes)
+        """Store a value for each channel, and return what loads one vector of them.
+
+        Vectors that are all the same, as with one scale, are stored once.
+        """
+        vectors = self.spread(values)
+        is_one = vectors.tobytes() == vectors[0].tobytes() * len(vectors)
+        table = self._b.constant(name, vectors[:1] if is_one else vectors, 4 * self.lanes)
         return lambda vector: self._b.bind(
-            name.removesuffix("s"), table.vload((vector, 0), self.lanes)
+            name.removesuffix("s"), table.vload((0 if is_one else vector, 0), self.lanes)
         )
 
     def start(self, vector: Expr) -> Expr:

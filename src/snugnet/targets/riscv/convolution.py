@@ -97,7 +97,9 @@ class RiscvMatmul(GemmMicroKernel):
             for blocks, tile in self._blocks(pixels)
         )
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         (records, weights), first = packed, 0
         for blocks, tile in self._blocks(pixels):
             own = (

@@ -71,14 +71,16 @@ class RiscvDense(GemmMicroKernel):
         self._scale_step = 0 if is_shared else words.shape[1]
         self._scale_words = b.constant("scales", words[0] if is_shared else words.ravel())
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         problem, channels = self.problem, self.problem.group_channels
         results = b.view("results", output, (channels,))
         weights = b.view("packed", packed[0], (channels + -channels % QUAD, problem.patch), UINT8)
         sums = b.local("sums", INT32, (self._matvec.block,))
 
         for first, width in each_block(b, channels, self._matvec.block):
-            start = b.bind("start", self.group * channels + first)
+            start = b.bind("start", group * channels + first)
             bias, own = self._bias.address(start), weights.address((first, 0))
             self._matvec.add_block(b, sums.data, bias, width, panel, own)
             self._store(b, b.view("block", results.address(first), (width,)), sums, start, width)

@@ -136,7 +136,7 @@ class SparseMatmul(GroupedMicroKernel):
 
     def write_tile(self, tile: TileRun, site: TileSite) -> None:
         b, first = site.builder, 0
-        with self.each_group(site) as (own, arrays):
+        with self.each_group(site) as (_, own, arrays):
             for (count, block), packed in zip(self._blocks, arrays, strict=True):
                 plans = [self._plan(block, run, self._pixels(run, tile)) for run in self._runs]
                 table = b.constant("pixel_runs", np.array(plans, np.int32))

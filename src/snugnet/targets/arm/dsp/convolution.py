@@ -112,7 +112,9 @@ class DspMatmul(GemmMicroKernel):
     def multiply_cycles(self, pixels: int) -> float:
         return _CYCLES_PER_CALL + self._unrolled(pixels).cycles
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         is_aligned = not self.reads_in_place or self._is_aligned
         layout, (weights, constants) = self._unrolled(pixels), packed
         sizes = (

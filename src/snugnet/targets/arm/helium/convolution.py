@@ -73,7 +73,9 @@ class HeliumMatmul(GemmMicroKernel):
     def multiply_cycles(self, pixels: int) -> float:
         return self._pair.instructions(pixels // 2) + self._single.instructions(pixels % 2)
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         if pixels > 1:
             b.call(multiplication(self._pair), pixels // 2, panel, *packed, output)
         if pixels % 2:

@@ -86,7 +86,9 @@ class ThumbMatmul(GemmMicroKernel):
     def multiply_cycles(self, pixels: int) -> float:
         return self._shape(pixels).instructions
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         b.call(multiplication(self._shape(pixels)), output, panel, *packed)
 
     def _shape(self, pixels: int) -> PairedTile:

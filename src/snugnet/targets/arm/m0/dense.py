@@ -67,10 +67,12 @@ class ThumbDense(GemmMicroKernel):
         self._bias = b.constant("bias", self._constants.bias.astype(np.int32))
         self._finish = requantizer(b, self.problem.filter)
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         problem, (weights,) = self.problem, packed
         results = b.view("results", output, (problem.group_channels,))
-        first = self.group * problem.group_channels
+        first = group * problem.group_channels
 
         def store(lane: Expr, products: Expr, inputs: Expr) -> None:
             channel = b.bind("channel", first + lane)

@@ -87,7 +87,9 @@ class LaneMatmul(GemmMicroKernel):
     def multiply_cycles(self, pixels: int) -> float:
         return self._tile(pixels).cycles
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         b.call(lane_multiplication(self._tile(pixels)), output, panel, *packed)
 
     def _inputs(self, tile: TileRun) -> TileInputs:

@@ -109,7 +109,9 @@ class MacMatmul(GemmMicroKernel):
     def multiply_cycles(self, pixels: int) -> float:
         return self._tile(pixels).instructions
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         b.call(multiplication(self._tile(pixels)), output, panel, *packed)
 
     def _tile(self, pixels: int) -> MacTile:

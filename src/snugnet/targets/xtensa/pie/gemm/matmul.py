@@ -117,7 +117,9 @@ class PieMatmul(GemmMicroKernel):
             cycles += pixels * self.problem.group_channels * each
         return cycles
 
-    def multiply(self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr) -> None:
+    def multiply(
+        self, b: Builder, pixels: int, output: Expr, panel: Expr, *packed: Expr, group: Expr
+    ) -> None:
         blocked, start = self._filter, 0
         if blocked.zero_point:
             offsets = block_product(self._plain_pass(blocked.zero_point_sums))
