@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 import snugnet
 from snugnet.boards import find_board
 from snugnet.boards.bundled import bundled_board, bundled_boards
-from snugnet.codegen.c.code_bound import code_bound, for_any_compiler
+from snugnet.codegen.c.code_bound import for_any_compiler
 from snugnet.runners import code_size, toolchain
 from snugnet.targets.registry import find_target
 from support import long_tail, needs
@@ -162,8 +162,9 @@ def test_the_code_must_fit_beside_the_constants_to_the_byte(board, path, self_te
     with pytest.raises(snugnet.DoesNotFitError, match="with arm-none-eabi-gcc") as raised:
         compiled(constants + 100)
     need = int(re.search(r"size of (\d+)", str(raised.value))[1])
-    assert need > constants + 1000 + 500 * self_test  # Of the smallest build.
-    compiled(need)
+    smallest = compile_model(path.read_bytes(), "cortex-m4", self_test=self_test, flash=0).code
+    linked = code_size.linked_code_bytes(smallest, toolchain.cross_gcc(smallest.target))
+    assert need == compiled(need)["constant_bytes"] + linked
     with pytest.raises(snugnet.DoesNotFitError):
         compiled(need - 1)
 
@@ -197,11 +198,16 @@ def mathematics():
 @pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55"])
 @pytest.mark.parametrize("model", [small_network, mathematics])
 def test_the_estimate_of_the_code_is_above_what_links(model, target):
-    code = compile_model(model().content(), target).code
-    close = code_bound(code.program, code.target)
-    for find, bound in ((toolchain.cross_gcc, close), (toolchain.zig, for_any_compiler(close))):
-        compiler = find(code.target) or needs.missing(f"{find.__name__} is not installed")
-        linked = code_size.linked_code_bytes(code, compiler)
+    """Only the generous bound covers zig's own `sinf`. Below that, `compile` links an image."""
+    build = compile_model(model().content(), target)
+    tight = compile_model(model().content(), target, optimize="balanced", flash=build.flash_bytes)
+    close = build.code_bytes
+    bounds = [(build, toolchain.cross_gcc, close), (build, toolchain.zig, for_any_compiler(close))]
+    bounds += [(tight, toolchain.zig, close)] * (model is not mathematics)
+
+    for each, find, bound in bounds:
+        compiler = find(each.code.target) or needs.missing(f"{find.__name__} is not installed")
+        linked = code_size.linked_code_bytes(each.code, compiler)
         assert linked < bound and close < 1.3 * linked + 8000
 
 

@@ -11,6 +11,7 @@ from snugnet.options import Options
 from snugnet.pipeline import Job
 from support.builds import PORTABLE, compile_model, run_on_target
 from support.commands import command
+from support.gpu import run_under_oclgrind
 from support.models import Model
 from support.onnx_graphs import OnnxGraph, operator_names, runtime_outputs
 from support.reference import assert_same, micro_outputs
@@ -27,12 +28,12 @@ def image_model():
     return m
 
 
-def through_integers(compilation, samples):
+def through_integers(compilation, samples, run=run_on_target):
     """The outputs as floats, for inputs that are floats."""
     program = compilation.code.program
     pairs = zip(samples, program.inputs, strict=True)
     stored = [x if end.is_float else quantized(x, end) for x, end in pairs]
-    pairs = zip(run_on_target(compilation.code, stored), program.outputs, strict=True)
+    pairs = zip(run(compilation.code, stored), program.outputs, strict=True)
     return [y if end.is_float else dequantized(y, end) for y, end in pairs]
 
 
@@ -112,6 +113,8 @@ def test_onnx_with_unsigned_steps(tmp_path):
     compilation = Job(path, "generic", "net", Options(integer_io=True)).compile()
     assert not {"quantize", "dequantize"} & set(operator_names(compilation))
     assert_same(through_integers(compilation, samples), runtime_outputs(path, samples))
+    (end,) = compilation.code.program.inputs
+    assert (end.dtype, end.zero_point) == (np.int8, 120 - 128)
 
 
 def test_the_commands_name_the_option_and_what_it_gives(tmp_path):
@@ -134,3 +137,13 @@ def test_check_compares_with_the_float_ends(tmp_path, options):
     build = snugnet.compile(m.save(tmp_path / "net.tflite"), integer_io=True, **options)
     report = build.check()
     assert report["agrees"] and report["outputs"][0]["largest_error"] == 0
+
+
+@pytest.mark.sweep
+def test_on_a_gpu():
+    m = image_model()
+    content, samples = m.content(), m.samples(2)
+    compilation = compile_model(content, "opencl", integer_io=True)
+    outputs = through_integers(compilation, samples, run_under_oclgrind)
+    assert not any(end.is_float for end in compilation.code.program.inputs)
+    assert_same(outputs, micro_outputs(content, samples))

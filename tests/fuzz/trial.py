@@ -94,7 +94,7 @@ def _rewriting(setup):
 def _compiled(graph, setup):
     if setup.target in GPU_TARGETS:
         try:
-            options = Options(hop=setup.hop)
+            options = Options(hop=setup.hop, integer_io=setup.integer_io)
             return setup, compile_graph(graph, find_target(setup.target), "net", options)
         except snugnet.UnsupportedError as refusal:
             reasons = str(refusal).splitlines()[1:]

@@ -3,6 +3,7 @@
 import pytest
 
 from snugnet.ops.linear.dense_with_panel import DenseWithPanel
+from snugnet.report.summary import summarize
 from support.builds import STRICT_C99, assert_matches_micro, compile_model, run_program
 from support.models import Model
 from support.ownership import run_watched
@@ -46,3 +47,9 @@ def test_an_input_that_is_read_again_stays():
     m.dense(m.inputs[0], 8)
     assert_matches_micro(m, "cortex-m4")
     assert not overlaps(compile_model(autoencoder(200).content(), "cortex-m4", keep_inputs=True))
+
+
+def test_reports_show_the_layer_and_not_its_panel():
+    report = summarize(compile_model(autoencoder(200).content(), "cortex-m4"))
+    assert report["layers"][0]["writes"] == "int8[1,1,1,12]"
+    assert "working space" in " ".join(holder["reason"] for holder in report["peak"]["holders"])

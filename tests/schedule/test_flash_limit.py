@@ -82,6 +82,16 @@ def test_a_refusal_names_the_need_and_writes_nothing(tmp_path, without_compiler)
     assert f"{need:,}" in (folder / "net.html").read_text()
 
 
+@pytest.mark.parametrize(("more", "message"), [(-500, "by an estimate"), (500, "were chosen for")])
+def test_clang_may_refuse_a_build_but_not_accept_one(monkeypatch, more, message):
+    build = compile_model(network().content(), "cortex-m0plus", flash=0)
+    monkeypatch.setattr(code_size, "cross_gcc", lambda target: None)
+    monkeypatch.setattr(code_size, "cross_compiler", lambda target: toolchain.Compiler("zig", ()))
+    monkeypatch.setattr(code_size, "linked_code_bytes", lambda *_: build.code_bytes + more)
+    with pytest.raises(snugnet.DoesNotFitError, match=message):
+        code_size.check_flash_fits(build.code, build.code_bytes, build.flash_bytes + more // 2)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"flash": -1}, "not a size of flash"), ({"flash": 0, "target": "opencl"}, "not for opencl")],

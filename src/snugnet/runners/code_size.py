@@ -8,7 +8,7 @@ from snugnet.codegen.c.files import constants_file
 from snugnet.codegen.program import CompiledCode, CpuCode
 from snugnet.runners.image import link, read_image, stored_bytes
 from snugnet.runners.measurements import CodeSize
-from snugnet.runners.toolchain import Compiler, cross_compiler, source_folder
+from snugnet.runners.toolchain import Compiler, cross_compiler, cross_gcc, source_folder
 from snugnet.schedule.memories import Memories
 from snugnet.support.errors import DoesNotFitError, ToolError
 from snugnet.support.text import quoted
@@ -48,7 +48,8 @@ def check_flash_fits(code: CpuCode, estimate: int, flash: int) -> None:
     size, how = _deciding_size(code, estimate, flash - constants)
     if (need := constants + size) > flash:
         remedy = f"Allow at least --flash {need}."
-        if constants + estimate <= flash:
+        if size > estimate:
+            # A higher limit would only bring in larger kernels.
             remedy = f"The kernels were chosen for {estimate:,}, which is about GCC 12's most."
         raise ShortOfFlashError(
             f"the model needs {need:,} bytes of flash, which is {need - flash:,} more than "
@@ -81,12 +82,19 @@ def check_code_fits(code: CpuCode, estimate: int, memories: Memories) -> None:
 
 
 def _deciding_size(code: CpuCode, estimate: int, room: int) -> tuple[int, str]:
-    """Where the room is close, a linked image has the last word. That changes no file."""
+    """Where the room is close, a linked image has the last word. That changes no file.
+
+    Clang's may only raise the estimate, since the firmware may well be built with GCC.
+    """
     if for_any_compiler(estimate) > room and (compiler := cross_compiler(code.target)):
         with suppress(ToolError):
             size = linked_code_bytes(code, compiler)
-            return size, f"takes {size:,} bytes with {compiler.name} -O2"
-    return estimate, f"may take {estimate:,} bytes by an estimate, as no cross compiler measured it"
+            if size > estimate or cross_gcc(code.target):
+                return size, f"takes {size:,} bytes with {compiler.name} -O2"
+    return (
+        estimate,
+        f"may take {estimate:,} bytes by an estimate, as no GCC for the CPU measured it",
+    )
 
 
 def linked_code_bytes(code: CpuCode, compiler: Compiler) -> int:

@@ -118,6 +118,8 @@ def why_held(region: Tensor, size: int, reader: Node | None, graph: Graph, regio
         return "a cache, which is updated where it lies"
     if carrier := next((node for node in graph.nodes if any(map(shows, node.carried))), None):
         return f"what {carrier.origin} carries from step to step"
+    if any(shows(n.output) and n.output.bytes > n.whole.output.bytes for n in graph.nodes):
+        return "a result, and its kernel's working space"
     if reader is None:
         return "a result that nothing else reads"
     if any(map(shows, graph.sums)):

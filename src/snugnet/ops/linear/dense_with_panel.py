@@ -5,6 +5,7 @@ scratch would, and like any output with a head start it may catch up with a dyin
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Graph, Node
@@ -91,7 +92,8 @@ def widening_over_inputs(graph: Graph, panel_of: Callable[[Node], int]) -> Graph
             return None
         g = GraphBuilder.replacing(node)
         g.view(g.add(operator, *node.inputs), node.output)
-        return g.nodes
+        layer, view = g.nodes
+        return [replace(layer, piece_of=node.whole), view]
 
     variant = graph.rewritten(rewritten)
     return None if variant.nodes == graph.nodes else separate_joins(variant)
