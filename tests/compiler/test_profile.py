@@ -83,7 +83,7 @@ def test_the_report_counts_the_trips_that_a_counter_decides(tmp_path):
 
 
 def test_a_very_long_loop_counts_as_one_trip(tmp_path, monkeypatch):
-    monkeypatch.setattr("snugnet.ops.recurrent.trips._MOST_EVALUATIONS", 30)
+    monkeypatch.setattr("snugnet.ops.recurrent.trips._MOST_EFFORT", 1000)
     model = looping_model(tmp_path, lambda m: m.integers(-(2**31)))
     assert snugnet.compile(model).report["multiplies"] == 256 + 64
 

@@ -139,6 +139,40 @@ def test_other_orders_and_unfilled_lists_stay_whole(tmp_path, change):
     assert_owns_its_bytes(compilation, path)
 
 
+_COUNTING = """
+    counting (float[LENGTH, 2] x) => (float[2] h) {
+        start = Constant <value = int64 {0}> ()
+        yes = Constant <value = bool {1}> ()
+        zeros = Constant <value = float[2] {0, 0}> ()
+        n, h = Loop <body = step (int64 t, bool go, int64 i, float[2] h)
+            => (bool on, int64 j, float[2] next) {
+            one = Constant <value = int64 {1}> ()
+            length = Constant <value = int64 {LENGTH}> ()
+            j = Add(i, one)
+            on = Less(j, length)
+            stall = Constant <value = int64 {STALL}> ()
+            place = Min(i, stall)
+            item = Gather(x, place)
+            sum = Add(h, item)
+            next = Tanh(sum)
+        }> ("", yes, start, zeros)
+    }
+"""
+
+
+@pytest.mark.sweep
+def test_a_loop_over_a_long_signal_takes_only_its_state(tmp_path):
+    path = saved(tmp_path, _COUNTING, LENGTH="16000", STALL="16000")
+    assert assert_matches_runtime(path, stream_input=True).schedule.ram_bytes < 1000
+
+
+@pytest.mark.parametrize(("stall", "walks"), [(299, True), (298, False), (100, False)])
+def test_every_trip_is_checked_though_many_run_at_once(tmp_path, stall, walks):
+    compilation = assert_matches_runtime(saved(tmp_path, _COUNTING, LENGTH="300", STALL=str(stall)))
+    (loop,) = (layer.node.operator for layer in compilation.schedule.layers)
+    assert (loop.runs, isinstance(loop, Loop)) == (300, not walks)
+
+
 @pytest.fixture
 def forgetting_carries(monkeypatch):
     """What a layer carries is alive only in its first turn, and where another layer reads it."""

@@ -1,7 +1,6 @@
 """Find the sequences that a loop's trips read, and the lists that they fill, an item at a time."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,10 +14,10 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ops.movement.dynamic_slice import ReplaceSlice, SliceAt
 from snugnet.ops.movement.gather import Gather
 from snugnet.ops.movement.scatter import ScatterPoints, overwrite
-from snugnet.ops.recurrent.trips import Known, known_trips
+from snugnet.ops.recurrent.trips import Trips, known_trips
 
-_MOST_EVALUATIONS = 20_000
-"""Of a loop's nodes, over all its trips. A longer loop keeps its sequences whole."""
+_MOST_EFFORT = 320_000
+"""In interpreted elements, over all trips. A longer loop keeps its sequences whole."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,9 @@ class _Pick(NamedTuple):
     block: Shape
     """The item's extent on each axis."""
 
-    def first_in(self, trips: Sequence[Known]) -> int | None:
+    def first_in(self, trips: Trips) -> int | None:
         """The first element of the first trip's item, if all the items lie end to end."""
-        if any(self.place not in known for known in trips):
+        if self.place not in trips.known:
             return None
         several = next((axis for axis, n in enumerate(self.block) if n > 1), len(self.block))
         if self.block[several + 1 :] != self.whole[several + 1 :]:
@@ -49,7 +48,7 @@ class _Pick(NamedTuple):
 
         # An axis that the item fills has one place for it. Beyond its range, operators differ.
         room = np.subtract(self.whole, self.block)[: self.place.count]
-        starts = np.array([known[self.place].ravel()[: len(room)] for known in trips]) * (room > 0)
+        starts = trips.known[self.place][:, : len(room)] * (room > 0)
         firsts = starts.astype(np.int64) @ strides_of(self.whole)[: len(room)]
         is_inside = np.all((starts >= 0) & (starts <= room))
         return int(firsts[0]) if is_inside and np.all(np.diff(firsts) == self.item.count) else None
@@ -79,21 +78,21 @@ def sequences_of(loop: Loop, node: Node) -> Sequences | None:
 
     if not (picks := [*reads.values(), *writes.values()]):
         return None
-    trips = known_trips(loop, node, [pick.place for pick in picks], _MOST_EVALUATIONS)
-    if not trips:
+    trips = known_trips(loop, node, [pick.place for pick in picks], _MOST_EFFORT)
+    if not (trips and trips.total):
         return None
 
     read = {}
     for each, pick in reads.items():
         if (first := pick.first_in(trips)) is not None:
             start = sources[each].start + first * pick.item.dtype.itemsize
-            read[each] = Span(sources[each].region, start, start + len(trips) * pick.item.bytes)
+            read[each] = Span(sources[each].region, start, start + trips.total * pick.item.bytes)
     filled = {
         slot: pick.item
         for slot, pick in writes.items()
-        if pick.first_in(trips) == 0 and len(trips) * pick.item.count == math.prod(pick.whole)
+        if pick.first_in(trips) == 0 and trips.total * pick.item.count == math.prod(pick.whole)
     }
-    return Sequences(len(trips), read, filled) if filled.keys() >= loop.lists.keys() else None
+    return Sequences(trips.total, read, filled) if filled.keys() >= loop.lists.keys() else None
 
 
 def _read_by(node: Node) -> _Pick | None:
