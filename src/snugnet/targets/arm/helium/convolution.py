@@ -15,7 +15,8 @@ from snugnet.kernels.filters.micro_kernel import TileSite
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import require
 from snugnet.kernels.tiling import TileRun, full_tiles_first
-from snugnet.targets.arm.helium.matmul import SLACK_WORDS, DotTile, multiplication, pack_constants
+from snugnet.targets.arm.helium.matmul import multiplication
+from snugnet.targets.arm.helium.matmul_layout import SLACK_WORDS, DotTile, pack_constants
 from snugnet.targets.arm.helium.requantize import choose_requantizer
 from snugnet.targets.arm.helium.staging import StagedColumns, staging
 
