@@ -33,7 +33,7 @@ _STEP_TO_FLOOR = 0.4
 _TRIALS_OF_A_KIND = 3
 _LAYERS_BEFORE = 2
 """What a stage starts from may have taken the place of a waiting tensor just before it."""
-_EFFORT = 10_000_000
+_EFFORT = 7_000_000
 """In the units of `RoughStages.effort`."""
 
 

@@ -173,8 +173,7 @@ class Chooser:
         best, to_beat = None, self.curve[-1].live_bytes * _WORTH_RECOMPUTING
         for variant, estimate in self._recomputing[::-1][:_MOST_TRIALS_OF_RECOMPUTING]:
             if estimate < to_beat and variant.streamed[-1].live_bytes < to_beat:
-                candidates = variant.streamed[-_MOST_TRIALS_OF_RECOMPUTING:]
-                placed = self._best(candidates, [variant], lambda size, cycles: size)
+                placed = self._best(variant.streamed[-1:], [variant], lambda size, cycles: size)
                 if placed.ram_bytes < to_beat:
                     best, to_beat = placed, placed.ram_bytes
         return best or self.smallest_plain

@@ -113,6 +113,7 @@ def _classic_keys(layout: Layout, priorities: Priorities) -> Iterator[Sequence[o
             for size, birth, death in zip(sizes, births, deaths, strict=True)
         ]
         yield in_turn
+        yield [(key[0], key[0] * size, key[1]) for key, size in zip(in_turn, sizes, strict=True)]
         yield [(2, sizes[at]) if at in shaped else key for at, key in enumerate(in_turn)]
 
 
