@@ -90,7 +90,8 @@ def in_groups(block: Block, multiple: int) -> list[Node] | None:
     nodes: list[Node] = []
     parts = []
     for start in range(0, channels, size):
-        pieces, group = {}, range(channels)[start : start + size]
+        pieces: dict[Tensor, Tensor] = {}
+        group = range(channels)[start : start + size]
         for node in block:
             with piece_of(node, nodes) as g:
                 pieces[node.output] = _of_channels(g, node, group, pieces)
@@ -144,6 +145,5 @@ def with_rows_repeated(block: Block) -> list[Node] | None:
 
 
 def _reading(operator: Convolution, sources: Sequence[Sequence[int]]) -> StackedConvolution:
-    size = operator.rows.size
-    changes = {"rows": Window(size, stride=size), "sources": tuple(map(tuple, sources))}
-    return StackedConvolution(**vars(operator) | changes)
+    size, stacked = operator.rows.size, StackedConvolution(**vars(operator))
+    return replace(stacked, rows=Window(size, stride=size), sources=tuple(map(tuple, sources)))

@@ -123,7 +123,7 @@ class _Ladder:
         self, draft: Draft, blocks: Sequence[Block], rewrite: BlockRewrite
     ) -> Draft | None:
         graph = with_blocks(draft.graph, blocks, rewrite)
-        return graph and self._drafted(graph)
+        return self._drafted(graph) if graph else None
 
     def _drafted(self, graph: Graph) -> Draft | None:
         """None if the graph passes a bound."""

@@ -57,7 +57,8 @@ class StripChain:
 
         At its full width, the chain takes `growth` bytes more.
         """
-        width, start, strips = _width(self.result), 0, []
+        width, start = _width(self.result), 0
+        strips: list[range] = []
         while len(strips) < _MOST_STRIPS:
             done, need = start / width, growth * (_LATER_LOOSENESS if start else _LOOSENESS)
             freed = sum(t.bytes * max(done - self.halos[t] / 2, 0) for t in self.dying)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from snugnet.graph.control import Control
@@ -69,12 +70,15 @@ class Chooser:
         if self._smallest.ram_bytes > limit:
             return
         for variant, estimate in self._recomputing:
-            room = limit
-            for _ in range(_MOST_TRIALS_OF_RECOMPUTING if estimate <= limit else 0):
-                if candidate := next((c for c in variant.streamed if c.live_bytes <= room), None):
-                    yield (placed := self.place(candidate))
-                    # The next would probably pack as loosely.
-                    room = candidate.live_bytes * min(limit / placed.ram_bytes, 1) - 1
+            if estimate > limit or (smallest := self._smallest_of(variant)).ram_bytes > limit:
+                continue
+            # A faster candidate would probably pack as loosely.
+            room = variant.streamed[-1].live_bytes * limit / smallest.ram_bytes
+            faster = (c for c in variant.streamed if c.live_bytes <= room)
+            for candidate in islice(faster, _MOST_TRIALS_OF_RECOMPUTING):
+                if candidate.cycles < smallest.cycles:
+                    yield self.place(candidate)
+            yield smallest
 
     def samples(self) -> list[tuple[str, PlacedSchedule]]:
         """A few schedules from the fastest to the smallest, with the goals that choose them."""
@@ -173,10 +177,13 @@ class Chooser:
         best, to_beat = None, self.curve[-1].live_bytes * _WORTH_RECOMPUTING
         for variant, estimate in self._recomputing[::-1][:_MOST_TRIALS_OF_RECOMPUTING]:
             if estimate < to_beat and variant.streamed[-1].live_bytes < to_beat:
-                placed = self._best(variant.streamed[-1:], [variant], lambda size, cycles: size)
+                placed = self._smallest_of(variant)
                 if placed.ram_bytes < to_beat:
                     best, to_beat = placed, placed.ram_bytes
         return best or self.smallest_plain
+
+    def _smallest_of(self, variant: Variant) -> PlacedSchedule:
+        return self._best(variant.streamed[-1:], [variant], lambda size, cycles: size)
 
     def _best(
         self,

@@ -191,6 +191,8 @@ class Convolution(Clamping):
         return g.finish([g.add(dense, flattened, like=node.output)], [node.output])
 
     def along_height(self, node: Node) -> Operator | None:
+        if self.block_scales and min(self.weights.shape[1:3]) > 1:
+            return None  # Its blocks follow the order of its taps.
         assert self.weights.data is not None
         data = np.ascontiguousarray(self.weights.data.swapaxes(1, 2))
         weights = replace(self.weights, shape=data.shape, data=data)
