@@ -39,7 +39,6 @@ class Embedding(Operator):
         b, (pick,) = site.builder, site.index
         stored = store_weights(b, self.table.data, self.is_packed, self.block_scales)
         real = factor_reader(b, self.table, FLOAT32)
-        row = nearest_inside(
-            b, (site.row(0)[0] if node.row_access(0) else site.whole(0)[pick]), self.table.shape[0]
-        )
+        index = site.row(0)[0] if node.row_access(0) else site.whole(0)[pick]
+        row = nearest_inside(b, index, self.table.shape[0])
         return lambda element: real(stored[row, element], row)
