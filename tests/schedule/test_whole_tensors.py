@@ -6,6 +6,7 @@ import pytest
 from snugnet.ops.movement.axis_orders import Permutation
 from snugnet.options import Options
 from snugnet.pipeline import Job
+from snugnet.report.summary import summarize
 from support import whole_tensors
 from support.models import Model
 from support.onnx_graphs import runtime_outputs
@@ -86,6 +87,12 @@ def test_results_are_right_and_no_layer_reads_the_bytes_of_another(tmp_path, nam
     samples = [model.rng.uniform(-1, 1, (1, *x.shape)).astype(x.dtype) for x in inputs]
     (actual,), (expected,) = run_watched(compilation, samples), runtime_outputs(path, samples)
     np.testing.assert_allclose(actual, expected, 0, 1e-4 * np.abs(expected).max())
+
+
+def test_the_report_has_one_row_for_a_layer_that_runs_in_groups(tmp_path):
+    _, compilation = compiled(whole_tensors.separable_floats(), tmp_path)
+    assert len(compilation.schedule.kernels) > 30
+    assert [layer["index"] for layer in summarize(compilation)["layers"]] == list(range(6))
 
 
 def moved(array, move):

@@ -154,8 +154,12 @@ class Graph:
         return readers
 
     def rewritten(self, rewrite: Callable[[Node], list[Node] | None]) -> "Graph":
-        """Replace each node by those that `rewrite` gives for it, if any."""
-        nodes = (new for node in self.nodes for new in rewrite(node) or [node])
+        """Replace each node by those that `rewrite` gives for it, if any. Pieces stay pieces."""
+        nodes = (
+            replace(new, piece_of=node.piece_of) if node.piece_of and not new.piece_of else new
+            for node in self.nodes
+            for new in rewrite(node) or [node]
+        )
         return replace(self, nodes=tuple(nodes))
 
 

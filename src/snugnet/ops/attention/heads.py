@@ -113,6 +113,7 @@ class _Splitter:
                 share = _partial_product(g, dense, group(number), number, groups)
                 g.origin = add.origin
                 total = g.add(Add(), total, g.reshape(share, total.shape), name=add.output.name)
+                g.nodes[-1] = replace(g.nodes[-1], piece_of=add)
             return {add: g.finish([total], [add.output])}
 
         results = [group(number) for number in range(groups)]
