@@ -9,6 +9,7 @@ import snugnet
 from snugnet.ops.elementwise.quantize import dequantized, quantized
 from snugnet.options import Options
 from snugnet.pipeline import Job
+from snugnet.runners.arrays import checked_runs
 from support.builds import PORTABLE, compile_model, run_on_target
 from support.commands import command
 from support.gpu import run_under_oclgrind
@@ -115,6 +116,14 @@ def test_onnx_with_unsigned_steps(tmp_path):
     assert_same(through_integers(compilation, samples), runtime_outputs(path, samples))
     (end,) = compilation.code.program.inputs
     assert (end.dtype, end.zero_point) == (np.int8, 120 - 128)
+
+
+def test_floats_between_two_steps_round_as_in_the_model():
+    m, scale = Model(), np.float32(1 / 255)
+    m.quantize(floats(m, (1, 255)), "int8", scale, -128)
+    content, ties = m.content(), [(np.arange(255, dtype="float32") + 0.5).reshape(1, 1, -1) * scale]
+    program = compile_model(content, "generic", integer_io=True).code.program
+    assert_same(checked_runs(program, ties), micro_outputs(content, ties))
 
 
 def test_the_commands_name_the_option_and_what_it_gives(tmp_path):

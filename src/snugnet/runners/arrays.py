@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from snugnet.codegen.program import Program
 from snugnet.gpu.program import GpuProgram
 from snugnet.graph.tensor import Shape, Tensor, describe_type
+from snugnet.ops.elementwise.quantize import quantized
 from snugnet.runners.runner import Runner
 from snugnet.sliding.signal import Signal
 from snugnet.support.errors import InputError
@@ -128,12 +129,13 @@ def _cut_into_hops(array: NDArray[Any], signal: Signal) -> NDArray[Any] | None:
 
 
 def _quantized(number: int, reals: NDArray[Any], tensor: Tensor) -> NDArray[Any]:
-    limits, steps = np.iinfo(tensor.dtype), np.nan_to_num(reals.astype(float) / tensor.scale)
-    stored = np.trunc(steps + np.copysign(0.5, steps)) + tensor.zero_point
-    clipped = np.mean((stored < limits.min) | (stored > limits.max)) if stored.size else 0
+    limits, steps = np.iinfo(tensor.dtype), reals.astype(float) / tensor.scale + tensor.zero_point
+    clipped = (
+        np.mean((steps <= limits.min - 0.5) | (steps >= limits.max + 0.5)) if steps.size else 0
+    )
     logging.getLogger("snugnet").warning(
         "note: input %d is float, so it was quantized with the scale %.6g and the zero point %d.%s",
         *(number, tensor.scale, tensor.zero_point),
         f" That clipped {clipped:.1%} of it." if clipped else "",
     )
-    return np.asarray(stored.clip(limits.min, limits.max), tensor.dtype)
+    return quantized(reals, tensor)
