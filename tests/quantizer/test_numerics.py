@@ -16,7 +16,7 @@ from snugnet.quantizer.ranges import find_grids, spanning_grid
 from snugnet.quantizer.widths import choose_widths
 from support import needs
 from support.models import Model
-from support.quantizing import plan_of, simulation_of
+from support.quantizing import framework_outputs, plan_of, simulation_of, worst_error
 
 FLOAT = QuantizationPlan()
 
@@ -124,6 +124,28 @@ def test_a_tensor_gets_the_bits_that_it_needs(spread, bits, tmp_path):
     best = choose_widths(simulation, FLOAT, find_grids(simulation, FLOAT)).choices[0]
     grid = best.get(simulation.network.activations[0])
     assert (grid and grid.bits) == bits
+
+
+@pytest.mark.parametrize(("mask", "floats"), [(0, []), (-1e9, ["ADD", "SOFTMAX"])])
+def test_attention_is_integer_unless_a_mask_swamps_its_scores(mask, floats, tmp_path):
+    needs.package("tflite_micro")
+    m = Model("float32")
+    x = m.input((1, 12, 16))
+    queries, keys, values = (m.dense(x, 16, keep_dims=True) for _ in range(3))
+    scores = m.multiply(m.matmul(queries, keys, adjoint=(False, True)), m.tensor((), data=0.25))
+    masked = m.add(scores, m.tensor((12, 12), data=np.triu(np.full((12, 12), mask), 1)))
+    x = m.add(x, m.matmul(m.softmax(masked), values))
+    mean = m.mean(x, [2])
+    variance = m.mean(m.unchanged("SQUARED_DIFFERENCE", [x, mean], x.shape), [2])
+    scale = m.curve("RSQRT", m.add(variance, m.tensor((), data=1e-5)))
+    m.multiply(m.add(x, mean, name="Sub"), scale)
+
+    simulation = simulation_of(m.content(), samples := m.samples(30), tmp_path)
+    grids = choose_widths(simulation, FLOAT, find_grids(simulation, FLOAT)).choices[0]
+    plan = fit_weights(simulation, QuantizationPlan(grids))
+    assert simulation.network.float_operators(plan) == floats
+    found = framework_outputs(simulation.network.write(plan), samples)
+    assert worst_error(found, simulation.outputs(FLOAT)) < 0.08
 
 
 def test_a_channel_of_zeros_keeps_its_bias_in_32_bits(tmp_path):

@@ -143,7 +143,11 @@ def quantized(m, folder, bits=8, int4=False, framework="micro"):
 
 @pytest.mark.parametrize(
     ("name", "bits"),
-    [(name, bits) for name, known in forms.VERSIONS.items() for bits in (8, 16)[: len(known)]],
+    [
+        pytest.param(name, bits, marks=[pytest.mark.sweep] * (name in forms.MOVING))
+        for name, versions in forms.VERSIONS.items()
+        for bits in (8, 16)[: len(versions)]
+    ],
 )
 def test_an_integer_form_runs_and_stays_close(name, bits, tmp_path):
     m = RecurrentModel("float32")

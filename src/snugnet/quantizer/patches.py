@@ -27,7 +27,7 @@ def convolution_patches(
     grouped = padded.reshape(*padded.shape[:-1], groups, -1)
 
     # The windows' axes are the batch, the positions, the group, its channels, and the taps.
-    windows = sliding_window_view(grouped, spans, tuple(range(1, rank + 1)))  # type: ignore[call-overload]
+    windows = sliding_window_view(grouped, spans, tuple(range(1, rank + 1)))
     steps = [slice(None, None, step) for step in (1, *strides, 1, 1, *dilations)]
     order = (rank + 1, *range(rank + 1), *range(rank + 3, 2 * rank + 3), rank + 2)
     depth = int(np.prod(taps)) * grouped.shape[-1]

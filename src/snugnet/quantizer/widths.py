@@ -18,6 +18,7 @@ from snugnet.quantizer.simulation import Simulation
 
 _SUFFERING = 0.1**2
 """A loss at which an activation gets more bits, whatever they cost."""
+_SUFFERING_IN_INT16 = 0.03**2
 _NEGLIGIBLE = 0.005**2
 _LEAST_SHARE = 0.05
 _SHARE_FOR_WORK = 10
@@ -46,7 +47,7 @@ def choose_widths(simulation: Simulation, exact: QuantizationPlan, grids: Grids)
         del needed[activation]
         if wide := grids[activation].get(16):
             losses[activation][16] = simulation.loss(replace(exact, grids={activation: wide}))
-            if losses[activation][16] < _SUFFERING:
+            if losses[activation][16] < _SUFFERING_IN_INT16:
                 needed[activation] = wide
 
     rest = {each: losses[each][8] for each in narrow if losses[each][8] < _SUFFERING}

@@ -23,7 +23,7 @@ def show_quantizing(report: dict[str, Any]) -> None:
     print_table(console, errors, "<Output", ">RMS error", ">Of its spread")
 
     before, after = report["before"], report["after"]
-    costs = [
+    costs: list[tuple[str, ...]] = [
         (title, _shown(before[key], ","), _shown(after[key], ","))
         for key, title in _COSTS.items()
         if after[key] is not None

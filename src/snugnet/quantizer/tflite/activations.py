@@ -28,7 +28,8 @@ def find_activations(survey: Survey) -> Owners:
             ties += [(candidate.operands[0], key) for key in candidate.operands]
 
     owners: Owners = {}
-    for group in tied([*users, *(key for pair in ties for key in pair)], ties):
+    everything: list[Any] = [*users, *(key for pair in ties for key in pair)]
+    for group in tied(everything, ties):
         if keys := [key for key in group if key in users]:
             operators = list(dict.fromkeys(each for key in keys for each in users[key]))
             owners |= dict.fromkeys(group, _activation(survey, group, keys, operators))
