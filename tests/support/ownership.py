@@ -52,7 +52,10 @@ def run_watched(compilation, samples):
 
 
 class _Writers:
-    """The nodes whose bytes each node may read, at any depth. None is the caller or the driver."""
+    """The nodes whose bytes each node may read, at any depth. None is the caller or the driver.
+
+    Each comes with whether only what it wrote in an earlier run will do, as for state.
+    """
 
     def __init__(self, schedule):
         self.producers, self.borrowed = {}, {}
@@ -86,7 +89,7 @@ class _Writers:
             elif node is not None and is_layout(node):
                 found |= self.of(node.inputs, of_earlier_run)
             elif tensor.data is None:
-                found.add(node)
+                found.add((node, of_earlier_run))
                 if node is not None and node.operator.patches:
                     found |= self.of(node.inputs[:1], of_earlier_run)
                 if tensor in self.state and not of_earlier_run:
@@ -106,8 +109,8 @@ class _Watcher:
         nodes = [layer.node for each in schedule.with_subgraphs() for layer in each.layers]
         self.numbers = {node: number for number, node in enumerate(nodes)}
 
-        def numbered(nodes):
-            return {self.numbers.get(node, CALLER) for node in nodes}
+        def numbered(writers):
+            return {(self.numbers.get(node, CALLER), is_old) for node, is_old in writers}
 
         writers = _Writers(schedule)
         self.sources = {node: numbered(writers.read_by(node)) for node in nodes}
@@ -116,7 +119,7 @@ class _Watcher:
 
         self.base, size = runner.symbols["net_workspace"], schedule.workspace.used_bytes
         self.owner, self.written_in = [NOBODY] * size, [-1] * size
-        self.call, self.node, self.fault = -1, None, None
+        self.call, self.run_start, self.node, self.fault = -1, 0, None, None
         runner.write(self.base, np.random.default_rng(0).bytes(size))
 
         names = {node.operator.kernel_name(node) for node in self.calls}
@@ -160,27 +163,26 @@ class _Watcher:
         return [np.stack(output) for output in zip(*runs, strict=True)]
 
     def run(self, sample):
-        self.call = -1
+        self.run_start = self.call + 1
         outputs = self.runner.run(sample)
         if self.fault:
             raise OwnershipError(self.fault)
-        assert self.parts or self.call == len(self.calls) - 1
+        assert self.parts or self.call - self.run_start == len(self.calls) - 1
 
         for number, (output, writers) in enumerate(zip(outputs, self.outputs, strict=True)):
             start = self.runner.call(f"output_{number}") - self.base
-            if writers and not set(self.owner[start : start + output.nbytes]) <= writers:
+            places = range(start, start + output.nbytes)
+            if writers and not all(self.is_written_by(writers, at) for at in places):
                 raise OwnershipError(f"output {number} was overwritten")
         return outputs
 
     def enter(self, address, argument):
         self.call += 1
         if not self.parts:
-            self.node = self.calls[self.call]
+            self.node = self.calls[self.call - self.run_start]
             return
-        part, begins = (
-            self.parts[argument],
-            address | 1 == self.runner.symbols["net_layer_begin"] | 1,
-        )
+        part = self.parts[argument]
+        begins = address | 1 == self.runner.symbols["net_layer_begin"] | 1
         self.node = part.node if begins and isinstance(part, Layer) else None
 
     def claim(self, address, size, owner):
@@ -209,4 +211,8 @@ class _Watcher:
             or node.is_sequential
             or isinstance(node.operator, Loop)
         )
-        return is_own or self.owner[at] in self.sources[node]
+        return is_own or self.is_written_by(self.sources[node], at)
+
+    def is_written_by(self, writers, at):
+        owner, is_old = self.owner[at], self.written_in[at] < self.run_start
+        return (owner, False) in writers or (owner, is_old) in writers

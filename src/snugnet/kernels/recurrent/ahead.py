@@ -77,11 +77,8 @@ class InputsAhead:
     def prepare(self, frame: RowFrame) -> StepInput | None:
         if (steps := self._steps_within(min(frame.counts))) < _LEAST_STEPS:
             return None
-        b, micro, total = (
-            frame.builder,
-            self._micro(steps),
-            frame.count * self._operator.steps_per_row,
-        )
+        b, micro = frame.builder, self._micro(steps)
+        total = frame.count * self._operator.steps_per_row
         micro.prepare(b, _panel_bytes(micro))
         sums = b.scratch("ahead", FLOAT32, (steps, micro.problem.channels))
 

@@ -29,10 +29,8 @@ def loop_by_rows(node: Node, loop: Loop, reads: ReadResults) -> Results | None:
     stacked: dict[int, Tensor] = {}
     finals: dict[int, Tensor] = {}
     for slot, offset in enumerate(loop.offsets):
-        item, count = (
-            found.filled.get(slot, body.outputs[slot]),
-            trips if slot in found.filled else 1,
-        )
+        item = found.filled.get(slot, body.outputs[slot])
+        count = trips if slot in found.filled else 1
         last = offset + (count - 1) * item.bytes
         if reads.any_of(offset, count * item.bytes, but=(last, item)):
             stacked[offset] = item
