@@ -19,7 +19,7 @@ Observer = Callable[[Sequence[Array]], Observation]
 
 
 @dataclass(frozen=True)
-class Grid:
+class IntegerGrid:
     """The real numbers that int8 or int16 stands for. Int16 has no zero point."""
 
     scale: float
@@ -34,9 +34,9 @@ class Grid:
     def rounded(self, reals: Array) -> Array:
         return (self.stored(reals).astype(np.float32) - self.zero_point) * np.float32(self.scale)
 
-    def widened(self) -> "Grid":
+    def widened(self) -> "IntegerGrid":
         """An int16 grid that holds each of these numbers exactly."""
-        return self if self.bits == 16 else Grid(self.scale / 128, 0, 16)
+        return self if self.bits == 16 else IntegerGrid(self.scale / 128, 0, 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Activation:
     """A range that the grid must hold."""
     matters: tuple[float, float] = (-math.inf, math.inf)
     """No reader tells values beyond this range from its ends, as when all are ReLUs."""
-    fixed: Mapping[int, Grid] = field(default_factory=dict)
+    fixed: Mapping[int, IntegerGrid] = field(default_factory=dict)
     """By bits, the grid that the format prescribes, as for the result of a softmax."""
     widths: tuple[int, ...] = (8, 16)
     """The bits that it may have, the usual first."""
@@ -114,11 +114,11 @@ class PlannedWeights:
 class QuantizationPlan:
     """An activation that it leaves out stays float, and such a layer keeps its weights."""
 
-    grids: Mapping[Activation, Grid] = field(default_factory=dict)
+    grids: Mapping[Activation, IntegerGrid] = field(default_factory=dict)
     weights: Mapping[WeightedLayer, PlannedWeights] = field(default_factory=dict)
 
     @cached_property
-    def grids_by_key(self) -> Mapping[Key, Grid]:
+    def grids_by_key(self) -> Mapping[Key, IntegerGrid]:
         return {key: grid for activation, grid in self.grids.items() for key in activation.keys}
 
     def activation_bits(self, layer: WeightedLayer) -> int:
@@ -153,7 +153,7 @@ class FloatNetwork(ABC):
         """The file, with the float inputs and outputs that it had. Every layer is in the plan.
 
         An operator is int16 if any of its activations is, and then takes the others as
-        `Grid.widened`. It is float, between conversions, if one has no grid.
+        `IntegerGrid.widened`. It is float, between conversions, if one has no grid.
         """
 
     @abstractmethod

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from snugnet.quantizer.network import Activation, Array, Grid, QuantizationPlan
+from snugnet.quantizer.network import Activation, Array, IntegerGrid, QuantizationPlan
 from snugnet.quantizer.simulation import Simulation
 
-Grids = Mapping[Activation, Mapping[int, Grid]]
+Grids = Mapping[Activation, Mapping[int, IntegerGrid]]
 """For each activation that can be an integer, its best grid by bits."""
 
 _BINS = 2048
@@ -36,21 +36,21 @@ class Histogram:
         self._counts += weight * np.bincount(bins, minlength=_BINS + 1)
         self._sums += weight * np.bincount(bins, values, minlength=_BINS + 1)
 
-    def squared_error(self, grid: Grid) -> float:
+    def squared_error(self, grid: IntegerGrid) -> float:
         used = self._counts > 0
         means = self._sums[used] / self._counts[used]
         return float(self._counts[used] @ (grid.rounded(means) - means) ** 2)
 
 
-def spanning_grid(low: float, high: float, bits: int) -> Grid:
+def spanning_grid(low: float, high: float, bits: int) -> IntegerGrid:
     """The finest that holds the range, and zero exactly."""
     low, high = min(low, 0.0), max(high, 0.0)
     if high - low < _LEAST_RANGE:
         low, high = -1.0, 1.0
     if bits == 16:
-        return Grid(float(np.float32(max(-low, high) / 32767)), 0, 16)
+        return IntegerGrid(float(np.float32(max(-low, high) / 32767)), 0, 16)
     scale = float(np.float32((high - low) / 255))
-    return Grid(scale, round(-low / scale) - 128, 8)
+    return IntegerGrid(scale, round(-low / scale) - 128, 8)
 
 
 def find_grids(simulation: Simulation, plan: QuantizationPlan) -> Grids:
@@ -89,7 +89,7 @@ def _all_values(
                 yield activation, np.concatenate(arrays)
 
 
-def _best(activation: Activation, histogram: Histogram, bits: int) -> Grid:
+def _best(activation: Activation, histogram: Histogram, bits: int) -> IntegerGrid:
     if bits in activation.fixed:
         return activation.fixed[bits]
     low, high = histogram.low, histogram.high

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from snugnet.quantizer.network import (
     Activation,
     Array,
-    Grid,
+    IntegerGrid,
     Key,
     PlannedWeights,
     QuantizationPlan,
@@ -28,7 +28,7 @@ _MOST_TRIALS = 96
 
 @dataclass(frozen=True)
 class Widths:
-    choices: Sequence[Mapping[Activation, Grid]]
+    choices: Sequence[Mapping[Activation, IntegerGrid]]
     """The best first. The others have less int16, whose kernels and weights take flash."""
     losses: Mapping[Activation, Mapping[int, float]]
     """By bits, where they were tried."""
@@ -61,7 +61,7 @@ def _losses(
     simulation: Simulation,
     exact: QuantizationPlan,
     activations: Sequence[Activation],
-    grids: Mapping[Activation, Grid],
+    grids: Mapping[Activation, IntegerGrid],
 ) -> dict[Activation, float]:
     """Of very many, neighbours are tried together and share their loss, unless it is large."""
     corrected = _with_corrected_biases(simulation, exact, grids)
@@ -82,7 +82,7 @@ def _losses(
 
 
 def _with_corrected_biases(
-    simulation: Simulation, exact: QuantizationPlan, grids: Mapping[Activation, Grid]
+    simulation: Simulation, exact: QuantizationPlan, grids: Mapping[Activation, IntegerGrid]
 ) -> dict[WeightedLayer, PlannedWeights]:
     """A layer's bias will absorb the mean error of its input, so a trial must not count that."""
     by_key = QuantizationPlan(grids).grids_by_key

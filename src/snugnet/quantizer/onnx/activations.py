@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from snugnet.importers.onnx.operators.recurrent_integers import FINEST_CELL_STEP, FINEST_HIDDEN_STEP
-from snugnet.quantizer.network import Activation, Grid, QuantizationPlan
+from snugnet.quantizer.network import Activation, IntegerGrid, QuantizationPlan
 from snugnet.quantizer.onnx.flat import FlatGraph
 from snugnet.quantizer.onnx.steps import Form, OnnxStep, clamp_of
 from snugnet.quantizer.ties import tied
 
-_SHARES = Grid(1 / 256, -128, 8)
+_SHARES = IntegerGrid(1 / 256, -128, 8)
 """What the int8 softmax gives."""
 _WORK_OF_AN_ELEMENT = {Form.SUM: 16, Form.OTHER: 48}
 """What int16 costs, in multiplies. It takes a table or a softmax to float."""
@@ -41,7 +41,7 @@ class Activations:
             name = self.clamped[name]
         return name
 
-    def grids(self, plan: QuantizationPlan) -> dict[str, Grid]:
+    def grids(self, plan: QuantizationPlan) -> dict[str, IntegerGrid]:
         return {
             name: replace(grid, scale=max(grid.scale, self._finest[activation]))
             for name, activation in self.of.items()

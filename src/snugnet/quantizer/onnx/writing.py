@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from snugnet.quantizer.network import Array, Grid, PlannedWeights, QuantizationPlan
+from snugnet.quantizer.network import Array, IntegerGrid, PlannedWeights, QuantizationPlan
 from snugnet.quantizer.onnx.flat import FlatGraph, operand
 from snugnet.quantizer.onnx.folding import DENSE
 from snugnet.quantizer.onnx.layers import Matrix
@@ -23,7 +23,7 @@ class QdqWriter:
     def __init__(
         self,
         source: FlatGraph,
-        grids: Mapping[str, Grid],
+        grids: Mapping[str, IntegerGrid],
         plan: QuantizationPlan,
         *,
         simulates: bool,
@@ -85,7 +85,7 @@ class QdqWriter:
             after.stored(np.array(bounds)), after.stored(ends)
         )
 
-    def _working_grids(self, step: OnnxStep) -> dict[str, Grid]:
+    def _working_grids(self, step: OnnxStep) -> dict[str, IntegerGrid]:
         """Those that an integer operator computes on. Empty for a float one."""
         names = [*step.sources, *step.results]
         if step.form is Form.FLOAT or not all(name in self._grids for name in names):
@@ -108,19 +108,19 @@ class QdqWriter:
             self._stored[key] = self.flat.constant(hint, data)
         return self._stored[key]
 
-    def _parameters(self, name: str, grid: Grid) -> list[str]:
+    def _parameters(self, name: str, grid: IntegerGrid) -> list[str]:
         return [
             self._store(f"{name}_scale", np.array(grid.scale, np.float32)),
             self._store(f"{name}_zero_point", np.array(grid.zero_point, f"int{grid.bits}")),
         ]
 
-    def _round(self, source: str, grid: Grid, result: str = "") -> str:
+    def _round(self, source: str, grid: IntegerGrid, result: str = "") -> str:
         flat, hint = self.flat, result or source
         parameters = self._parameters(hint, grid)
         steps = flat.add("QuantizeLinear", [source, *parameters], flat.fresh(f"{hint}_quantized"))
         return flat.add("DequantizeLinear", [steps, *parameters], result or flat.fresh(hint))
 
-    def _constant(self, name: str, grids: Mapping[str, Grid]) -> str:
+    def _constant(self, name: str, grids: Mapping[str, IntegerGrid]) -> str:
         steps = self._store(f"{name}_quantized", grids[name].stored(self.flat.constants[name]))
         inputs = [steps, *self._parameters(name, grids[name])]
         return self.flat.add("DequantizeLinear", inputs, self.flat.fresh(name))
@@ -147,7 +147,9 @@ class QdqWriter:
         along = np.moveaxis(scales, matrix.axis, 0).reshape(scales.shape[matrix.axis], -1)[:, 0]
         return self._dequantized(name, steps, along, matrix.axis)
 
-    def _add_layer(self, node: NodeProto, matrix: Matrix, source: Grid | None, rank: int) -> None:
+    def _add_layer(
+        self, node: NodeProto, matrix: Matrix, source: IntegerGrid | None, rank: int
+    ) -> None:
         flat, planned = self.flat, self._plan.weights_of(matrix.layer)
         assert planned.bias is not None
         node.input[1] = self._weights(node.input[1], matrix, planned)

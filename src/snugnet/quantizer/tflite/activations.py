@@ -9,7 +9,7 @@ from snugnet.quantizer.network import Activation
 from snugnet.quantizer.tflite import forms
 from snugnet.quantizer.tflite.editing import TensorKey
 from snugnet.quantizer.tflite.slots import LSTM, LSTM_CELL, SVDF_STATE
-from snugnet.quantizer.tflite.survey import Candidate, Survey
+from snugnet.quantizer.tflite.survey import CandidateOp, Survey
 from snugnet.quantizer.ties import tied
 
 Owners = dict[Hashable, Activation]
@@ -19,7 +19,7 @@ _INT16_STATE = {LSTM: LSTM_CELL, "SVDF": SVDF_STATE}
 
 
 def find_activations(survey: Survey) -> Owners:
-    users: dict[Any, list[Candidate]] = defaultdict(list)
+    users: dict[Any, list[CandidateOp]] = defaultdict(list)
     ties = [*survey.boundaries.ties]
     for candidate in survey.candidates.values():
         for key in candidate.operands:
@@ -43,7 +43,7 @@ def find_activations(survey: Survey) -> Owners:
 
 
 def _activation(
-    survey: Survey, group: Sequence[Hashable], keys: list[TensorKey], operators: list[Candidate]
+    survey: Survey, group: Sequence[Hashable], keys: list[TensorKey], operators: list[CandidateOp]
 ) -> Activation:
     members = set(keys)
     computing = [each for each in operators if each.name not in forms.MOVING]

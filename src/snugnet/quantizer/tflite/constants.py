@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.quantizer.network import Array, Grid, PlannedWeights
+from snugnet.quantizer.network import Array, IntegerGrid, PlannedWeights
 from snugnet.quantizer.tflite.conversions import on_grid, quantization
 from snugnet.quantizer.tflite.editing import EditedFile, TensorKey, made, tensor_type
 from snugnet.quantizer.tflite.slots import WeightSlot
@@ -31,7 +31,9 @@ def weights_tensor(
     return file.constant(name, values, quantization=coding, **fields)
 
 
-def bias_tensor(file: EditedFile, name: bytes, planned: PlannedWeights, source: Grid | None) -> Any:
+def bias_tensor(
+    file: EditedFile, name: bytes, planned: PlannedWeights, source: IntegerGrid | None
+) -> Any:
     assert planned.bias is not None
     if source is None:
         return file.constant(name, planned.bias.ravel().astype(np.float32))
@@ -50,13 +52,13 @@ def _in_steps(file: EditedFile, name: bytes, reals: Array, scales: Array, dtype:
     return file.constant(name, steps, quantization=quantization(scales))
 
 
-def lstm_cell(tensor: Any, grid: Grid) -> Any:
+def lstm_cell(tensor: Any, grid: IntegerGrid) -> Any:
     """The kernels take its scale for a power of two."""
     exponent = np.clip(math.ceil(math.log2(grid.scale)), *_CELL_EXPONENTS)
-    return on_grid(tensor, Grid(2.0**exponent, 0, 16))
+    return on_grid(tensor, IntegerGrid(2.0**exponent, 0, 16))
 
 
-def lstm_intermediates(hidden: Grid) -> list[Any]:
+def lstm_intermediates(hidden: IntegerGrid) -> list[Any]:
     """LiteRT tells an integer LSTM by these five, and reads the hidden state's grid in the last."""
     names = (b"input_gate", b"forget_gate", b"cell_gate", b"output_gate", b"hidden")
     *gates, last = (made("Tensor", name=name, shape=[0]) for name in names)
@@ -64,7 +66,7 @@ def lstm_intermediates(hidden: Grid) -> list[Any]:
 
 
 def svdf_time_filter(
-    file: EditedFile, weights: TensorKey, bias: TensorKey, rank: int, state: Grid
+    file: EditedFile, weights: TensorKey, bias: TensorKey, rank: int, state: IntegerGrid
 ) -> tuple[Any, Any]:
     """Int16 weights on an int16 state, as fine as a sum in 32 bits allows, and their bias."""
     values, name = file.values(weights), file.tensor(weights).name or b""

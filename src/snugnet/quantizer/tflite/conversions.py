@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from snugnet.quantizer.network import Grid
+from snugnet.quantizer.network import IntegerGrid
 from snugnet.quantizer.tflite.editing import EditedFile, changed, made, tensor_type
 
 
@@ -19,7 +19,7 @@ def quantization(scales: ArrayLike, zero_point: int = 0, axis: int = 0) -> Any:
     )
 
 
-def on_grid(tensor: Any, grid: Grid) -> Any:
+def on_grid(tensor: Any, grid: IntegerGrid) -> Any:
     return changed(
         tensor,
         name=(tensor.name or b"") + f"/int{grid.bits}".encode(),
@@ -33,16 +33,16 @@ class Codings:
 
     def __init__(self, file: EditedFile, number: int) -> None:
         self._file, self._number, self._graph = file, number, file.graphs[number]
-        self._written: dict[int, Grid | None] = {}
-        self._indices: dict[tuple[int, Grid | None], int] = {}
+        self._written: dict[int, IntegerGrid | None] = {}
+        self._indices: dict[tuple[int, IntegerGrid | None], int] = {}
 
-    def write(self, index: int, grid: Grid | None) -> int:
+    def write(self, index: int, grid: IntegerGrid | None) -> int:
         """Where the operator that computes a tensor is to put it."""
         self._written[index] = grid
         self._indices[index, grid] = index if grid is None else self._add(index, grid)
         return self._indices[index, grid]
 
-    def read(self, index: int, grid: Grid | None) -> int:
+    def read(self, index: int, grid: IntegerGrid | None) -> int:
         """Adds a conversion to the graph, the first time that one is needed."""
         if (index, grid) in self._indices or (grid is None and index not in self._written):
             return self._indices.get((index, grid), index)
@@ -61,7 +61,7 @@ class Codings:
     def as_written(self, index: int) -> int:
         return self.read(index, self._written.get(index))
 
-    def rounded(self, index: int, grid: Grid) -> int:
+    def rounded(self, index: int, grid: IntegerGrid) -> int:
         """A float tensor with the values that it would have on the grid."""
         stored = self.read(index, grid)
         if (stored, None) not in self._indices:
@@ -70,10 +70,12 @@ class Codings:
             self._convert(stored, grid, result, None)
         return self._indices[stored, None]
 
-    def _add(self, index: int, grid: Grid) -> int:
+    def _add(self, index: int, grid: IntegerGrid) -> int:
         return self._file.add_tensor(self._number, on_grid(self._graph.tensors[index], grid))
 
-    def _convert(self, source: int, own: Grid | None, result: int, grid: Grid | None) -> None:
+    def _convert(
+        self, source: int, own: IntegerGrid | None, result: int, grid: IntegerGrid | None
+    ) -> None:
         is_wide = any(each is not None and each.bits == 16 for each in (own, grid))
         name, version = ("DEQUANTIZE", 2) if grid is None else ("QUANTIZE", 1)
         self._graph.operators.append(

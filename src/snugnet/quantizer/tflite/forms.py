@@ -2,7 +2,7 @@
 
 import math
 
-from snugnet.quantizer.network import Grid
+from snugnet.quantizer.network import IntegerGrid
 
 # An operator has the versions that say int8 and int16, or only the first if it has no int16 form.
 
@@ -88,11 +88,11 @@ MOVING = {
 VERSIONS: dict[str, tuple[int, ...]] = {**WEIGHTED, **COMPUTING, **BLENDING, **MOVING}
 LOOKUPS = ("EMBEDDING_LOOKUP", "GATHER", "GATHER_ND")
 
-_UNIT = {8: Grid(2**-8, -128, 8), 16: Grid(2**-15, 0, 16)}
-_SIGNED_UNIT = {8: Grid(2**-7, 0, 8), 16: Grid(2**-15, 0, 16)}
+_UNIT = {8: IntegerGrid(2**-8, -128, 8), 16: IntegerGrid(2**-15, 0, 16)}
+_SIGNED_UNIT = {8: IntegerGrid(2**-7, 0, 8), 16: IntegerGrid(2**-15, 0, 16)}
 RESULT_GRIDS = {
     "L2_NORMALIZATION": _SIGNED_UNIT,
-    "LOG_SOFTMAX": {8: Grid(2**-4, 127, 8)},
+    "LOG_SOFTMAX": {8: IntegerGrid(2**-4, 127, 8)},
     "LOGISTIC": _UNIT,
     "SOFTMAX": _UNIT,
     "TANH": _SIGNED_UNIT,

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from snugnet.quantizer.network import Link, WeightedLayer
 from snugnet.quantizer.tflite.editing import TensorKey
 from snugnet.quantizer.tflite.slots import SLOTS
-from snugnet.quantizer.tflite.survey import Candidate, Survey
+from snugnet.quantizer.tflite.survey import CandidateOp, Survey
 from snugnet.quantizer.ties import tied
 
 _LINEAR = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
@@ -49,7 +49,7 @@ def find_links(survey: Survey) -> list[Link]:
     return links
 
 
-def _commutes(survey: Survey, each: Candidate) -> bool:
+def _commutes(survey: Survey, each: CandidateOp) -> bool:
     if each.name not in _CHANNELWISE:
         return each.name in _RESHAPES
     if len({survey.shape(key)[-1:] for key in each.operands}) > 1:

@@ -32,7 +32,7 @@ _WINDOW_OPTIONS = ("padding", "stride", "dilation")
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class CandidateOp:
     """An operator that has an integer form."""
 
     graph: int
@@ -78,7 +78,7 @@ class Survey:
         possible = list(filter(self._has_integer_form, self._in_order(self.main)))
         self.candidates = {id(each.op): each for each in self._worthwhile(possible)}
         """By the operator's identity."""
-        self.layer_at: dict[tuple[Candidate, WeightSlot], WeightedLayer] = {}
+        self.layer_at: dict[tuple[CandidateOp, WeightSlot], WeightedLayer] = {}
         for uses in self._weight_uses():
             self.layer_at |= dict.fromkeys(uses, self._layer(uses))
         self.layers = list(dict.fromkeys(self.layer_at.values()))
@@ -93,19 +93,19 @@ class Survey:
     def tensor_name(self, key: TensorKey) -> str:
         return (self.file.tensor(key).name or b"").decode(errors="replace") or f"tensor {key[1]}"
 
-    def title(self, candidate: Candidate) -> str:
+    def title(self, candidate: CandidateOp) -> str:
         """With the number that `inspect` shows."""
         place = f" of subgraph {candidate.graph}" * (candidate.graph != self.main)
         return f"{self._writers[candidate.graph, candidate.op.outputs[0]]} {candidate.name}{place}"
 
-    def work(self, candidate: Candidate) -> int:
+    def work(self, candidate: CandidateOp) -> int:
         elements = max(math.prod(self.shape(key)) for key in candidate.writes or candidate.reads)
         if candidate.name == "BATCH_MATMUL":
             return elements * self.shape(candidate.input(0))[-1]
         layers = [self.layer_at[candidate, slot] for slot in SLOTS.get(candidate.name, ())]
         return elements * (sum(layer.weights.shape[2] for layer in layers) or 1)
 
-    def table(self, candidate: Candidate) -> TensorKey | None:
+    def table(self, candidate: CandidateOp) -> TensorKey | None:
         """The constant in which the operator looks up rows."""
         key = candidate.input(int(candidate.name == "EMBEDDING_LOOKUP"))
         return key if candidate.name in forms.LOOKUPS and self.file.is_constant(key) else None
@@ -119,7 +119,7 @@ class Survey:
             if not any(t.isVariable or type_name(t) in ("resource", "variant") for t in tensors):
                 yield from inner
 
-    def _in_order(self, number: int, seen: set[int] | None = None) -> Iterator[Candidate]:
+    def _in_order(self, number: int, seen: set[int] | None = None) -> Iterator[CandidateOp]:
         seen = set() if seen is None else seen
         seen.add(number)
         for op in self.file.graphs[number].operators:
@@ -127,7 +127,7 @@ class Survey:
                 tuple(key for index in indices if self._is_activation(key := (number, index)))
                 for indices in (op.inputs, op.outputs)
             )
-            yield Candidate(number, op, self.file.name(op), reads, writes)
+            yield CandidateOp(number, op, self.file.name(op), reads, writes)
             for inner in branches(op):
                 if inner in self.observable and inner not in seen:
                     yield from self._in_order(inner, seen)
@@ -136,7 +136,7 @@ class Survey:
         file = self.file
         return file.is_float(key) and not (file.is_constant(key) or file.tensor(key).isVariable)
 
-    def _has_integer_form(self, candidate: Candidate) -> bool:
+    def _has_integer_form(self, candidate: CandidateOp) -> bool:
         file, name, op = self.file, candidate.name, candidate.op
         if name not in forms.VERSIONS or not (candidate.reads or self.table(candidate)):
             return False
@@ -167,7 +167,7 @@ class Survey:
         fused = getattr(op.builtinOptions, "fusedActivationFunction", 0)
         return is_plain_lstm(op) if name == LSTM else fused < schema().ActivationFunctionType.TANH
 
-    def _worthwhile(self, possible: list[Candidate]) -> list[Candidate]:
+    def _worthwhile(self, possible: list[CandidateOp]) -> list[CandidateOp]:
         """Between two float operators, arithmetic with no weights gains less than it converts."""
         pairs: list[tuple[Hashable, Hashable]] = [*self.boundaries.ties]
         pairs += [(each, key) for each in possible for key in each.operands]
@@ -176,9 +176,9 @@ class Survey:
         kept = {each for island in islands for each in island}
         return [each for each in possible if each in kept]
 
-    def _weight_uses(self) -> Iterator[list[tuple[Candidate, WeightSlot]]]:
+    def _weight_uses(self) -> Iterator[list[tuple[CandidateOp, WeightSlot]]]:
         """The steps of an unrolled recurrence share their weights, and must go on doing so."""
-        uses: dict[Hashable, list[tuple[Candidate, WeightSlot]]] = {}
+        uses: dict[Hashable, list[tuple[CandidateOp, WeightSlot]]] = {}
         for candidate in self.candidates.values():
             for slot in SLOTS.get(candidate.name, ()):
                 weights, bias = candidate.input(slot.weights), candidate.input(slot.bias)
@@ -190,13 +190,13 @@ class Survey:
                 uses.setdefault(identity, []).append((candidate, slot))
         yield from uses.values()
 
-    def _groups(self, candidate: Candidate, slot: WeightSlot) -> int:
+    def _groups(self, candidate: CandidateOp, slot: WeightSlot) -> int:
         if candidate.name not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
             return 1
         depth = self.shape(candidate.input(slot.weights))[3] if candidate.name == "CONV_2D" else 1
         return self.shape(candidate.source(slot))[3] // depth
 
-    def _layer(self, uses: list[tuple[Candidate, WeightSlot]]) -> WeightedLayer:
+    def _layer(self, uses: list[tuple[CandidateOp, WeightSlot]]) -> WeightedLayer:
         first, slot = uses[0]
         stored, groups = self.file.values(first.input(slot.weights)), self._groups(first, slot)
         weights, bias = slot.as_matrices(stored, groups), None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from snugnet.quantizer.network import Grid, QuantizationPlan
+from snugnet.quantizer.network import IntegerGrid, QuantizationPlan
 from snugnet.quantizer.ranges import spanning_grid
 from snugnet.quantizer.tflite import constants, forms
 from snugnet.quantizer.tflite.activations import Owners
@@ -21,7 +21,7 @@ from snugnet.quantizer.tflite.slots import (
     SVDF_STATE,
     SVDF_TIME,
 )
-from snugnet.quantizer.tflite.survey import Candidate, Survey
+from snugnet.quantizer.tflite.survey import CandidateOp, Survey
 
 _PASSING = ("WHILE", "IF", "READ_VARIABLE", "ASSIGN_VARIABLE")
 _ONLY_SHAPES = ("SHAPE", "RANK")
@@ -51,7 +51,7 @@ class Rewriting:
             return self._codings[number].read(index, None)
         return self._codings[number].rounded(index, grid)
 
-    def _grid(self, key: Hashable) -> Grid | None:
+    def _grid(self, key: Hashable) -> IntegerGrid | None:
         return self._plan.grids.get(self._owners[key]) if key in self._owners else None
 
     def _passed(self, tensor: TensorKey, like: Hashable) -> int:
@@ -99,7 +99,7 @@ class Rewriting:
             self._put_weights(candidate, inputs, None)
         return changed(op, inputs=inputs)
 
-    def _bits(self, candidate: Candidate) -> int | None:
+    def _bits(self, candidate: CandidateOp) -> int | None:
         """None if it stays float."""
         slots = SLOTS.get(candidate.name, ())
         planned = [self._plan.weights_of(self._survey.layer_at[candidate, x]) for x in slots]
@@ -115,12 +115,12 @@ class Rewriting:
         bits = max(grid.bits for grid in grids if grid)
         return bits if bits // 8 <= len(forms.VERSIONS[candidate.name]) else None
 
-    def _at_width(self, key: TensorKey, bits: int) -> Grid:
+    def _at_width(self, key: TensorKey, bits: int) -> IntegerGrid:
         grid = self._grid(key)
         assert grid is not None
         return grid.widened() if bits == 16 else grid
 
-    def _integer(self, candidate: Candidate, bits: int) -> Any:
+    def _integer(self, candidate: CandidateOp, bits: int) -> Any:
         op, name, codings = candidate.op, candidate.name, self._codings[candidate.graph]
         inputs = [self._integer_input(candidate, at, bits) for at in range(len(op.inputs))]
         weight_bits = self._put_weights(candidate, inputs, bits)
@@ -146,7 +146,7 @@ class Rewriting:
             self._complete_svdf(candidate, result)
         return result
 
-    def _integer_input(self, candidate: Candidate, position: int, bits: int) -> int:
+    def _integer_input(self, candidate: CandidateOp, position: int, bits: int) -> int:
         key, codings = candidate.input(position), self._codings[candidate.graph]
         if key in candidate.reads:
             return codings.read(key[1], self._at_width(key, bits))
@@ -159,11 +159,11 @@ class Rewriting:
         low, high = float(values.min()), float(values.max())
         if candidate.name == "BATCH_MATMUL":  # Tuned kernels take weights without a zero point.
             return codings.read(
-                key[1], Grid(max(-low, high, 1e-9) / (2 ** (bits - 1) - 1), 0, bits)
+                key[1], IntegerGrid(max(-low, high, 1e-9) / (2 ** (bits - 1) - 1), 0, bits)
             )
         return codings.read(key[1], spanning_grid(low, high, bits))
 
-    def _put_weights(self, candidate: Candidate, inputs: list[int], bits: int | None) -> int:
+    def _put_weights(self, candidate: CandidateOp, inputs: list[int], bits: int | None) -> int:
         """Returns their bits. The operator is float if its own are None."""
         file, weight_bits = self.file, 32
         for slot in SLOTS.get(candidate.name, ()):
@@ -190,7 +190,7 @@ class Rewriting:
             self._indices[place] = self.file.add_tensor(number, self._constants[identity])
         return self._indices[place]
 
-    def _complete_lstm(self, candidate: Candidate, op: Any, hidden: Grid) -> None:
+    def _complete_lstm(self, candidate: CandidateOp, op: Any, hidden: IntegerGrid) -> None:
         file, number, cell = self.file, candidate.graph, candidate.input(LSTM_CELL)
         states = {
             LSTM_HIDDEN: on_grid(file.tensor(candidate.input(LSTM_HIDDEN)), hidden),
@@ -202,7 +202,7 @@ class Rewriting:
             file.add_tensor(number, x) for x in constants.lstm_intermediates(hidden)
         ]
 
-    def _complete_svdf(self, candidate: Candidate, op: Any) -> None:
+    def _complete_svdf(self, candidate: CandidateOp, op: Any) -> None:
         time, bias, state = map(candidate.input, (SVDF_TIME, SVDF_BIAS, SVDF_STATE))
         file, grid = self.file, self._at_width(state, 16)
         filters = constants.svdf_time_filter(file, time, bias, op.builtinOptions.rank, grid)
