@@ -9,7 +9,7 @@ import numpy as np
 from fuzz.tflite_graphs.drawing import REAL, require, step
 from fuzz.tflite_graphs.records import Value
 from fuzz.tflite_graphs.references import by_either
-from fuzz.tflite_graphs.weights import as_litert_has_them, draw_layer
+from fuzz.tflite_graphs.weights import draw_layer
 
 SAME, VALID = 0, 1
 
@@ -138,7 +138,6 @@ def dense(d, x):
     depth = math.prod(x.shape[-1 if keeps_axes else d.axis(x) :])
     leading = x.shape[:-1] if keeps_axes else (x.size // depth,)
     weights, bias, y = draw_layer(d, x, (channels, depth), 0, (*leading, channels))
-    weights = as_litert_has_them(weights) if x.dtype == "int8" else weights
     options = {"keepNumDims": keeps_axes, **d.activation()}
     return d.apply("FULLY_CONNECTED", [x, weights, bias], y, "FullyConnectedOptions", options)
 

@@ -8,7 +8,7 @@ from fuzz.tflite_graphs.drawing import require, step
 from fuzz.tflite_graphs.moves import move
 from fuzz.tflite_graphs.records import Value
 from fuzz.tflite_graphs.references import by_litert, by_micro
-from fuzz.tflite_graphs.weights import as_litert_has_them, draw_layer
+from fuzz.tflite_graphs.weights import draw_layer
 from support.models import ACTIVATIONS, limits
 
 
@@ -144,7 +144,6 @@ def unrolled_steps(d, x):
     require(16 <= x.size <= 600)
     channels = d.one_of(1, 6, 11, 53)
     weights, bias, y = draw_layer(d, x, (channels, x.size), 0, (1, channels))
-    weights = as_litert_has_them(weights)
     for _ in range(3):
         inputs, result = [x, weights, bias], y.like(y.shape)
         d.apply("FULLY_CONNECTED", inputs, result, "FullyConnectedOptions", d.activation())

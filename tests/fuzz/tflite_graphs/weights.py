@@ -46,6 +46,8 @@ def draw_layer(d, x, shape, axis, output_shape, *, may_be_packed=True):
     weights.scale = np.float32(factors * output.scale / x.scale)
     if weights.stand_in:
         weights.stand_in.scale = weights.scale
+    if x.dtype == "int8" and len(shape) == 2:
+        weights = _as_litert_has_them(weights)
     if x.dtype != "uint8" and d.chance(0.1):
         return weights, None, output
     bias_type = "int64" if x.dtype == "int16" else "int32"
@@ -93,7 +95,7 @@ def _in_palettes(d, plain, axis):
     return replace(plain, stored={"name": "weights"}, stand_in=plain)
 
 
-def as_litert_has_them(weights):
+def _as_litert_has_them(weights):
     """Of a dense layer on int8. Where Micro lacks their type, no int8 may stand in for it."""
     stored = weights.stored.get("type")
     if stored == schema.TensorType.INT2 or (stored and np.size(weights.scale) > 1):
