@@ -83,7 +83,7 @@ def draw_setup(seed, input_count, only_target=None):
     (target,) = rng.choices(list(TARGETS), list(TARGETS.values()))
     target = only_target or target
     if target in ("opencl", "cuda"):
-        return Setup(target, saves=rng.random() < 0.1)
+        return Setup(target, saves=rng.random() < 0.1, integer_io=rng.random() < 0.5)
 
     cpu = rng.choice([None, None, rng.choice(CPUS).name]) if target == "host" else None
     toolchain = draw_toolchain(rng, target, cpu)
