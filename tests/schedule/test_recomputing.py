@@ -76,7 +76,7 @@ def built(make, **options):
     ("make", "options", "share"),
     [
         (wide_rows, {}, 0.6),
-        (inverted_residual, {"stream_input": True}, 0.7),
+        pytest.param(inverted_residual, {"stream_input": True}, 0.7, marks=pytest.mark.sweep),
         (squeeze_and_excite, {}, 0.6),
     ],
 )
@@ -96,6 +96,7 @@ def test_nothing_else_even_looks_for_what_to_recompute(options):
         assert extra(compile_model(wide_rows().content(), "cortex-m4", **options)) == 0
 
 
+@pytest.mark.sweep
 def test_a_limit_recomputes_no_more_than_it_must():
     least = built(wide_rows, optimize="ram")
     limit = least.chooser.smallest_plain.ram_bytes - 1
