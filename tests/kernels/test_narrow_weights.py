@@ -20,6 +20,7 @@ from support.gpu import run_opencl_program
 from support.models import Model
 from support.ownership import run_watched
 from support.reference import assert_same, litert_outputs, micro_outputs
+from support.small_weights import weight_bits, with_blocks, with_fields, with_palettes
 
 CORES = ["cortex-m0plus", "cortex-m55", "rv32imc", "esp32", "esp32-s3"]
 
@@ -35,39 +36,12 @@ def convolutions():
     return m
 
 
-def with_palettes(m, bits):
-    """The file, and the same model without compression."""
-    small_weights.cluster(m.writer.model, bits)
-    plain = m.content()
-    small_weights.compress(m.writer.model)
-    return m.content(), plain
-
-
-def with_fields(m, bits):
-    small_weights.round_to_bits(m.writer.model, bits)
-    plain = m.content()
-    small_weights.pack(m.writer.model, bits)
-    return m.content(), plain
-
-
-def with_blocks(make, size=32):
-    small, plain = make(), make()
-    small_weights.pack_in_blocks(small.writer.model, size)
-    small_weights.round_to_blocks(plain.writer.model, size)
-    return small.content(), plain.content()
-
-
 def checked(files, samples, target, **options):
     compilation = compile_model(files[0], target, **options)
     outputs = run_on_target(compilation.code, samples)
     assert_same(outputs, micro_outputs(files[1], samples))
     assert all(len(np.unique(output)) > 4 for output in outputs)
     return compilation
-
-
-def weight_bits(compilation, weights):
-    """Of flash for each weight, with all other constants."""
-    return 8 * compilation.code.program.constant_bytes / weights
 
 
 @pytest.mark.parametrize("target", on_m4_and(*CORES))
@@ -202,6 +176,24 @@ def test_an_embedding_in_blocks():
     compilation = compile_model(small, "generic")
     assert_same(run_on_target(compilation.code, samples), litert_outputs(small, samples))
     assert weight_bits(compilation, 40 * 64) < 4.6
+
+
+@pytest.mark.parametrize("name", ["EMBEDDING_LOOKUP", "GATHER"])
+@pytest.mark.parametrize(("form", "bits"), [(with_fields, 2), (with_palettes, 3)])
+def test_an_embedding_of_integers(form, bits, name):
+    m = Model()
+    m.inputs.append(indices := m.writer.tensor("indices", (5,), "int32"))
+    table = m.writer.tensor("weights", (40, 3, 7), "int8", 0.1, data=m.values((40, 3, 7), "int8"))
+    scale = 0.1 * 64 if form is with_fields else 0.1
+    if name == "GATHER":
+        m.apply(name, [table, indices], m.tensor((5, 3, 7), scale, 0), "GatherOptions")
+    else:
+        m.apply(name, [indices, table], m.tensor((5, 3, 7), scale, 0))
+
+    (small, plain), samples = form(m, bits), [m.samples(3)[0] % 40]
+    compilation = compile_model(small, "generic")
+    assert_same(run_on_target(compilation.code, samples), micro_outputs(plain, samples))
+    assert weight_bits(compilation, 40 * 21) < bits + 0.3
 
 
 @pytest.mark.parametrize(

@@ -112,3 +112,35 @@ def test_an_embedding_in_blocks(form, tmp_path):
         operands = [table, picks, scales(g, 120, 2)]
         g.add("GatherBlockQuantized", *operands, domain=MICROSOFT, block_size=32)
     assert bits_for_each(120 * 64, g, tmp_path, "generic") < 5.1
+
+
+def test_an_embedding_that_stays_integer(tmp_path):
+    g = OnnxGraph(21)
+    table = g.add("DequantizeLinear", narrow(g, (120, 64), "int4"), np.float32(0.1))
+    quantized(g, g.add("Gather", table, g.input((2, 3), "int64")), 0.1)
+    assert bits_for_each(120 * 64, g, tmp_path, "generic") < 4.4
+
+
+@pytest.mark.parametrize(
+    ("kind", "block", "is_integer"),
+    [
+        ("GRU", 0, True),
+        pytest.param("GRU", 0, False, marks=pytest.mark.sweep),
+        pytest.param("LSTM", 32, False, marks=pytest.mark.sweep),
+    ],
+)
+def test_a_recurrent_layer(kind, block, is_integer, tmp_path):
+    g, rows = OnnxGraph(21), 64 * {"GRU": 3, "LSTM": 4}[kind]
+
+    def matrix(depth):
+        steps = scales(g, 1, rows, depth // block) if block else scales(g, rows)
+        whole = narrow(g, (1, rows, depth), "int4")
+        return g.add("DequantizeLinear", whole, steps, axis=1 + bool(block), block_size=block)
+
+    x = g.input((3, 1, 96))
+    x = quantized(g, x, 1 / 128) if is_integer else x
+    y = g.add(kind, x, matrix(96), matrix(64), g.weights(1, 2 * rows), hidden_size=64)
+    if is_integer:
+        quantized(g, y, 1 / 120)
+    tolerance = 0.012 if is_integer else 1e-5
+    assert bits_for_each(rows * 160, g, tmp_path, tolerance=tolerance) < 6.2

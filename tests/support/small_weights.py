@@ -30,7 +30,7 @@ def round_to_bits(model, bits):
     for record, values in _weights(model):
         record.buffer = _new_buffer(model, (values >> 8 - bits).tobytes())
     for record in model.subgraphs[0].tensors:
-        if record.name in ("weights", "bias"):
+        if record.name in ("weights", "bias") and record.quantization:
             record.quantization.scale = [2 ** (8 - bits) * x for x in record.quantization.scale]
 
 
@@ -126,3 +126,30 @@ def pack_in_blocks(model, size, name="weights"):
         tensors.append(
             schema.TensorT(shape, schema.TensorType.FLOAT16, _new_buffer(model, buffer), "scales")
         )
+
+
+def with_palettes(m, bits):
+    """The file, and the same model without compression."""
+    cluster(m.writer.model, bits)
+    plain = m.content()
+    compress(m.writer.model)
+    return m.content(), plain
+
+
+def with_fields(m, bits):
+    round_to_bits(m.writer.model, bits)
+    plain = m.content()
+    pack(m.writer.model, bits)
+    return m.content(), plain
+
+
+def with_blocks(make, size=32):
+    small, plain = make(), make()
+    pack_in_blocks(small.writer.model, size)
+    round_to_blocks(plain.writer.model, size)
+    return small.content(), plain.content()
+
+
+def weight_bits(compilation, weights):
+    """Of flash for each weight, with all other constants."""
+    return 8 * compilation.code.program.constant_bytes / weights

@@ -4,10 +4,11 @@ import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from snugnet.ir import Expr
-from snugnet.ir.expr import Operand, minimum
+from snugnet.graph.graph import Node
+from snugnet.ir import Builder, Expr
+from snugnet.ir.expr import Operand, const, minimum
 from snugnet.ir.types import INT32
-from snugnet.kernels.kernel import RowFrame
+from snugnet.kernels.kernel import WHOLE, RowFrame
 
 
 class RowSlice(RowFrame):
@@ -45,6 +46,20 @@ class RowPart(RowFrame):
 
     def row_offset(self, operand: int, row: Operand) -> Expr:
         return self._whole.row_offset(operand, row) + self._input_start
+
+
+class OneRow(RowFrame):
+    def __init__(self, b: Builder, node: Node, source: Expr, result: Expr) -> None:
+        """For a layer of one row and one input that another kernel computes on its way."""
+        self.builder, self.node, self.channel_part = b, node, WHOLE
+        self.counts, self.count, self.first_row = frozenset([1]), const(1), const(0)
+        self.inputs, self.rows_inside = (
+            [b.view("input", source, [node.inputs[0].count])],
+            [const(1)],
+        )
+        self.output = b.view("output", result, (1, node.output.count))
+        self._alignments = {}
+        self.aligned = {t for t in (*node.inputs, node.output) if t.dtype.itemsize >= INT32.bytes}
 
 
 @contextmanager

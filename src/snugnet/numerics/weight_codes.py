@@ -4,7 +4,7 @@ A graph holds all weights at their full width, so passes and GPUs need not know 
 The codes are found again from the values, and lose nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,14 @@ class BlockScales(NamedTuple):
     size: int
     scales: NDArray[np.float32]
     """[row, block]. The last block may be short."""
+
+    @staticmethod
+    def stacked(parts: Sequence["BlockScales | None"]) -> "BlockScales | None":
+        """Of matrices whose rows lie end to end, if they all have blocks of one size."""
+        given = [part for part in parts if part]
+        if len(given) < len(parts) or len({part.size for part in given}) > 1:
+            return None
+        return BlockScales(given[0].size, np.concatenate([part.scales for part in given]))
 
     def spread(self, length: int) -> NDArray[np.float32]:
         """The scale of each weight."""
@@ -96,14 +104,22 @@ def _in_ranges(whole: NDArray[Any], size: int, *, is_shared: bool) -> Codes | No
 
 
 def _with_own_palettes(matrix: NDArray[Any]) -> Codes | None:
-    order = np.argsort(matrix, axis=1, kind="stable")
-    rising = np.take_along_axis(matrix, order, axis=1)
-    is_new = np.ones(matrix.shape, bool)
-    is_new[:, 1:] = rising[:, 1:] != rising[:, :-1]
+    """Neighbouring rows share a palette while that takes no more bits, as a cell's gates do."""
+    own = [np.unique(row) for row in matrix]
+    if (bits := (max(map(len, own)) - 1).bit_length()) > _MOST_BITS:
+        return None
 
-    indices, counts = np.empty(matrix.shape, np.int32), is_new.sum(axis=1, keepdims=True)
-    np.put_along_axis(indices, order, is_new.cumsum(axis=1) - 1, axis=1)
-    return _codes(indices, rising[is_new], counts.cumsum(axis=0) - counts)
+    palettes, numbers = own[:1], []
+    for values in own:
+        if len(joint := np.union1d(palettes[-1], values)) <= 2**bits:
+            palettes[-1] = joint
+        else:
+            palettes.append(values)
+        numbers.append(len(palettes) - 1)
+
+    indices = [palettes[n].searchsorted(row) for n, row in zip(numbers, matrix, strict=True)]
+    starts = np.cumsum([0, *map(len, palettes)])[numbers, None]
+    return _codes(np.stack(indices), np.concatenate(palettes), starts)
 
 
 def _in_blocks(matrix: NDArray[Any], blocks: BlockScales) -> Codes | None:

@@ -12,7 +12,12 @@ from snugnet.checking.frameworks.operands import Operand
 from snugnet.checking.frameworks.schema import integers, operator_name, schema, type_name
 
 _METADATA = b"COMPRESSION_METADATA"
-_READERS_OF_INT2 = ("FULLY_CONNECTED",)
+_READERS = {
+    "int2": ("FULLY_CONNECTED",),
+    "int4": ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"),
+    "uint4": (),
+}
+"""The operators for which a framework has a kernel on each type. The others get bytes."""
 
 
 def widen_weights(model: Any) -> None:
@@ -37,10 +42,8 @@ def _widen(model: Any, graph: Any, tensor: Any, reader: str) -> None:
             steps -= _values(model, graph.tensors[blocks.zeroPoints]).reshape(-1, 1)
         _store(model, tensor, (steps * scales).astype(np.float32))
         tensor.quantization = None
-    elif stored in ("int2", "int4", "uint4"):
-        has_kernel = reader != "TRANSPOSE_CONV" if stored == "int4" else reader in _READERS_OF_INT2
-        if stored == "uint4" or not has_kernel:
-            _store(model, tensor, _values(model, tensor))
+    elif stored in _READERS and reader not in _READERS[stored]:
+        _store(model, tensor, _values(model, tensor))
 
 
 def _look_up(model: Any, metadata: bytes) -> None:

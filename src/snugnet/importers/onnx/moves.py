@@ -1,6 +1,7 @@
 """Slices and other moves of values in whatever order and type they are stored."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,7 +41,9 @@ def remapped(net: Network, value: Value, sources: Mapping[int, Sequence[int]]) -
     if value.data is not None:
         mesh = np.ix_(*map(np.asarray, tables))
         steps = None if value.steps is None else value.steps[mesh]
-        return Value.constant(value.data[mesh], value.name, steps)
+        return replace(
+            Value.constant(value.data[mesh], value.name, steps), is_packed=value.is_packed
+        )
 
     check_tabulated((*shape, *value.shape))
     stored = tuple(tuple(map(int, tables[axis])) for axis in value.axes)

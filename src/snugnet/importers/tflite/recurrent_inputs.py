@@ -8,7 +8,12 @@ import numpy as np
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import TfliteOp
-from snugnet.importers.tflite.weights import QUANTIZES_INPUTS, expect_modest_scales
+from snugnet.importers.tflite.tensors import storage_of
+from snugnet.importers.tflite.weights import (
+    QUANTIZES_INPUTS,
+    before_dequantizing,
+    expect_modest_scales,
+)
 from snugnet.ops.recurrent.dense import Dense
 from snugnet.support.text import quoted
 
@@ -62,4 +67,9 @@ def dense(
         if bias.data is None and not matrix.is_float:
             raise NotSupportedError(f"the bias {quoted(bias.name)} is not constant")
     expect_modest_scales(op, source, matrix, result, bits=23 if source.dtype == np.int16 else 0)
-    return Dense(source, matrix, bias, result)
+
+    stored, whole = storage_of(matrix), before_dequantizing(matrix, 0)
+    if whole.dtype == np.int8 and not whole.zero_point and (bias is None or bias.data is not None):
+        matrix = whole
+    layer = Dense(source, matrix, bias, result)
+    return replace(layer, has_packed_weights=stored.is_packed, block_scales=stored.block_scales)

@@ -9,7 +9,9 @@ from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import TfliteOp
 from snugnet.importers.tflite.tensors import storage_of
+from snugnet.importers.tflite.types import QUANTIZED
 from snugnet.ops.compose.layers import LinearLayer
+from snugnet.ops.movement.embedding import Embedding
 from snugnet.support.text import quoted
 
 _SCALE_ROUNDING = 1e-3
@@ -77,6 +79,16 @@ def before_dequantizing(weights: Tensor, channel_axis: int) -> Tensor:
     except (MalformedError, NotSupportedError):
         return weights
     return stored
+
+
+def read_embedding(table: Tensor, output: Tensor) -> Embedding | None:
+    """For a constant table that gives floats, or whose integers the file has in fewer bits."""
+    stored = storage_of(table)
+    is_narrow = stored.is_packed and table.dtype.name in QUANTIZED
+    if table.data is None or not (output.dtype == np.float32 or is_narrow):
+        return None
+    whole = before_dequantizing(table, 0)
+    return Embedding(whole, stored.is_packed, stored.block_scales, output.is_float)
 
 
 def check_weight_scales(weights: Tensor, channel_axis: int) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from snugnet.graph.graph import Node
+from snugnet.ir.types import INT8, INT16
 from snugnet.kernels.filters.divisions import with_divisions
 from snugnet.kernels.filters.driver import FilterFactory, matmul_kernel, pose_filter
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel
@@ -50,6 +51,8 @@ def narrow_kernels(node: Node, sets: Sequence[Gemms]) -> list[RowKernel] | None:
     numbers = problem.filter
     if numbers.codes is None or (numbers.has_nibbles and numbers.result.is_float):
         return None
+    if (problem.input_type, problem.output_type) == (INT8, INT16):
+        return None  # No GEMM gives these. The kernel of a cell does, from a GEMM's accumulators.
 
     def direct(own: Gemms) -> Iterator[RowKernel]:
         coded = [partial(factory, sets[0].decoding) for factory in own.coded]

@@ -1,12 +1,15 @@
 """Integer dense layers as a cell of one gate, where the core's GEMM would not do."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
 from snugnet.kernels.filters.driver import pose_filter
 from snugnet.kernels.kernel import RowFrame, RowKernel, require
-from snugnet.kernels.recurrent.sweep import Core, TiledSweep
+from snugnet.kernels.recurrent.narrow import plan_sweep
+from snugnet.kernels.recurrent.sweep import Core
 from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.recurrent.dense import Dense
 from snugnet.ops.recurrent.scope import Gate
@@ -49,7 +52,9 @@ def _dense_kernel(core: Core, node: Node) -> RowKernel | None:
     numbers, weights = problem.filter, problem.filter.weights
     is_dense = problem.has_contiguous_patches and problem.patch == node.inputs[0].row_elements
     require(is_dense, "it is not a dense layer")
-    is_int8 = weights.dtype == np.int8 and not weights.zero_point and not numbers.is_narrow
+    is_int8 = weights.dtype == np.int8 and not weights.zero_point
+    is_widening = problem.output_type != problem.input_type
+    require(is_widening or not numbers.is_narrow, "the GEMM reads its weights of a few bits")
     rounds_as_a_gate = numbers.has_wide_sums == node.reads("int16")
     require(is_int8 and rounds_as_a_gate, "its weights or its sums are of another type")
 
@@ -57,7 +62,8 @@ def _dense_kernel(core: Core, node: Node) -> RowKernel | None:
     rows = weights.data.reshape(problem.channels, -1)
     matrix = Tensor.constant(weights.name, rows, weights.quantization)
     layer = Dense(numbers.source, matrix, numbers.bias, numbers.result)
-    plan = TiledSweep((Gate(of_input=layer),), core, core.lanes_for)
+    layer = replace(layer, has_packed_weights=numbers.has_packed_weights)
+    plan = plan_sweep((Gate(of_input=layer),), core, core.lanes_for)
 
     def write(frame: RowFrame) -> None:
         b = frame.builder
@@ -66,4 +72,6 @@ def _dense_kernel(core: Core, node: Node) -> RowKernel | None:
             for unit, (total,) in plan.write(b, [x], saturates=False):
                 b.store(frame.output, (row, unit), numbers.clamp.apply(total, node.output))
 
-    return RowKernel(plan.name, write, lambda rows: rows * plan.cycles)
+    return RowKernel(
+        plan.name, write, lambda rows: rows * plan.cycles, lambda rows: plan.scratch_bytes
+    )

@@ -8,6 +8,7 @@ from snugnet.ir import Buffer, Expr
 from snugnet.kernels.copying import copy_run
 from snugnet.kernels.kernel import RowFrame, RowKernel, require
 from snugnet.kernels.recurrent.ahead import InputsAhead, StepInput
+from snugnet.kernels.recurrent.narrow import NarrowSweep, plan_sweep
 from snugnet.kernels.recurrent.sweep import Core, TiledSweep
 from snugnet.kernels.recurrent.unit_vectors import LanesFor, vector_runs
 from snugnet.ops.recurrent.rows import RecurrentRows, Rows
@@ -26,8 +27,10 @@ def recurrent_kernel(core: Core, node: Node, *, looks_ahead: bool) -> RowKernel 
     require(not any(layer.operands for layer in layers), "its weights are not constant")
 
     lanes_for = core.lanes_for if cell.takes_vectors() else None
-    plans = {sweep: TiledSweep(sweep, core, lanes_for) for sweep in cell.sweeps()}
-    ahead = InputsAhead(core, node, operator, list(plans.values())) if looks_ahead else None
+    plans = {sweep: plan_sweep(sweep, core, lanes_for) for sweep in cell.sweeps()}
+    tiled = [plan for plan in plans.values() if isinstance(plan, TiledSweep)]
+    require(len(tiled) == len(plans) or not looks_ahead, "its weights are codes")
+    ahead = InputsAhead(core, node, operator, tiled) if looks_ahead else None
 
     def write(frame: RowFrame) -> None:
         b, inputs = frame.builder, frame.inputs
@@ -38,11 +41,12 @@ def recurrent_kernel(core: Core, node: Node, *, looks_ahead: bool) -> RowKernel 
 
     steps = operator.steps_per_row * operator.items_per_row
     per_row = steps * sum(plan.cycles for plan in plans.values())
+    scratch_bytes = sum(plan.scratch_bytes for plan in plans.values())
     return RowKernel(
         next(iter(plans.values())).name + "-ahead" * looks_ahead,
         write,
         cycles=lambda rows: rows * per_row - (ahead.saved_cycles(rows) if ahead else 0),
-        scratch_bytes=lambda rows: ahead.scratch_bytes(rows) if ahead else 0,
+        scratch_bytes=lambda rows: ahead.scratch_bytes(rows) if ahead else scratch_bytes,
         passes=lambda rows: rows * steps,
         may_overtake=not looks_ahead,
     )
@@ -50,7 +54,7 @@ def recurrent_kernel(core: Core, node: Node, *, looks_ahead: bool) -> RowKernel 
 
 @dataclass(frozen=True)
 class _TiledScope(CellScope):
-    plans: Mapping[Sweep, TiledSweep]
+    plans: Mapping[Sweep, TiledSweep | NarrowSweep]
     lanes_for: LanesFor | None
     ahead: StepInput | None
 
@@ -70,8 +74,9 @@ class _TiledScope(CellScope):
 
     def sums(self, sweep: Sweep, x: Buffer, hidden: Buffer) -> Iterator[tuple[Expr, list[Expr]]]:
         b, plan = self.builder, self.plans[sweep]
-        if self.ahead is None or not plan.input_sums:
+        if self.ahead is None or isinstance(plan, NarrowSweep) or not plan.input_sums:
             return plan.write(b, (x, hidden))
         earlier = list(self.plans.values())[: list(self.plans).index(sweep)]
-        own = b.view("own", x.address(sum(each.input_sums for each in earlier)), [plan.input_sums])
+        first = sum(each.input_sums for each in earlier if isinstance(each, TiledSweep))
+        own = b.view("own", x.address(first), [plan.input_sums])
         return plan.write(b, (own, hidden), is_multiplied=True)

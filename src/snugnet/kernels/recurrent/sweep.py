@@ -11,12 +11,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.graph.graph import Node
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, minimum, ramp
 from snugnet.kernels.copying import WORD_BYTES, copy_run
 from snugnet.kernels.filters.matvec import MatvecMicroKernel, MatvecProblem
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel
 from snugnet.kernels.filters.problem import FilterProblem
+from snugnet.kernels.kernel import RowKernel
 from snugnet.kernels.recurrent.stacked import StackedLayers
 from snugnet.kernels.recurrent.unit_vectors import LanesFor, vector_runs
 from snugnet.kernels.tiling import full_and_rest
@@ -26,7 +28,7 @@ _MOST_SUMS = 48
 """Bounds the stack that a tile takes. A core with wide vectors has the square of their lanes."""
 _WORTH_OF_STACK = 1.01
 """A larger tile must save more than this share of the cycles."""
-_CYCLES_PER_SUM, _CYCLES_PER_TILE = 25, 80
+CYCLES_PER_SUM, _CYCLES_PER_TILE = 25, 80
 
 
 class Core(Protocol):
@@ -37,6 +39,11 @@ class Core(Protocol):
 
     @property
     def cached_bytes(self) -> float: ...
+
+    @property
+    def widens_weights(self) -> bool: ...
+
+    def kernels_for(self, node: Node) -> list[RowKernel]: ...
 
     def matvec_for(self, problem: MatvecProblem) -> MatvecMicroKernel: ...
 
@@ -57,20 +64,24 @@ class _Tiles:
         return self.count * (_CYCLES_PER_TILE + sum(each.cycles() for each in self.micros.values()))
 
 
-class TiledSweep:
-    def __init__(self, sweep: Sweep, core: Core, lanes_for: LanesFor | None) -> None:
-        self._sweep, self._units = sweep, units_of(sweep)
-        sides = [each.of_input for each in sweep], [each.of_hidden for each in sweep]
-        self._sides = {StackedLayers([*filter(None, s)]): n for n, s in enumerate(sides) if any(s)}
-        """For each matrix, which of a step's two vectors it meets."""
+def stacks_of(sweep: Sweep) -> dict[StackedLayers, int]:
+    """For each matrix, which of a step's two vectors it meets."""
+    sides = [each.of_input for each in sweep], [each.of_hidden for each in sweep]
+    return {StackedLayers([*filter(None, s)]): n for n, s in enumerate(sides) if any(s)}
 
+
+class TiledSweep:
+    scratch_bytes = 0
+
+    def __init__(self, sweep: Sweep, core: Core, lanes_for: LanesFor | None) -> None:
+        self._sweep, self._units, self._sides = sweep, units_of(sweep), stacks_of(sweep)
         stacks = list(self._sides)
         self.is_plain_sum = all(stack.is_plain_sum for stack in stacks)
-        is_joint = self.is_plain_sum and all(map(all, sides))
+        is_joint = self.is_plain_sum and all(len(gate.layers) == 2 for gate in sweep)
         self._groups = [stacks] if is_joint else [[stack] for stack in stacks]
         """The matrices of a group add to the same accumulators."""
         self._sums_per_unit = sum(len(group[0].layers) for group in self._groups)
-        self.input_sums = self._units * sum(map(bool, sides[0]))
+        self.input_sums = self._units * sum(bool(gate.of_input) for gate in sweep)
         """How many accumulators the input adds to. They are the first group's."""
 
         self._lanes_for = lanes_for if all(stack.takes_vectors for stack in stacks) else None
@@ -106,7 +117,7 @@ class TiledSweep:
         return self._cycles_of(self._tiles)
 
     def _cycles_of(self, cut: Sequence[_Tiles]) -> float:
-        finishing = _CYCLES_PER_SUM * self._sums_per_unit * sum(run.vectors for run in self._runs)
+        finishing = CYCLES_PER_SUM * self._sums_per_unit * sum(run.vectors for run in self._runs)
         return finishing + sum(tiles.cycles for tiles in cut)
 
     @property

@@ -1,10 +1,13 @@
 """Gathers, scatters and scans on tensors of any rank. Their operators each take one layout."""
 
 import math
+from dataclasses import replace
 
 from snugnet.graph.builder import GraphBuilder, Like
 from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import Shape, Tensor
+from snugnet.numerics.stored_weights import halved
+from snugnet.ops.movement.embedding import Embedding
 from snugnet.ops.movement.gather import Gather
 from snugnet.ops.movement.scatter import Merge, ScatterPoints
 from snugnet.ops.reduction.cumulative import Cumulate
@@ -17,6 +20,15 @@ def gather_along(g: GraphBuilder, x: Tensor, indices: Tensor, axis: int, batch: 
     parts = (x.shape[:batch], x.shape[batch:axis], x.shape[axis : axis + 1], x.shape[axis + 1 :])
     result = _gather(g, g.reshape(x, [math.prod(part) for part in parts]), indices)
     return g.reshape(result, x.shape[:axis] + indices.shape[batch:] + x.shape[axis + 1 :])
+
+
+def embed(g: GraphBuilder, embedding: Embedding, indices: Tensor) -> Tensor:
+    """As `gather_along` the first axis of a table of any rank."""
+    table = embedding.table
+    rows = halved(g.reshape(table, (table.shape[0], math.prod(table.shape[1:]))))
+    picks, like = g.reshape(indices, (indices.count,)), None if embedding.gives_floats else table
+    picked = g.add(replace(embedding, table=rows), picks, like=like)
+    return g.reshape(picked, (*indices.shape, *table.shape[1:]))
 
 
 def gather_points(g: GraphBuilder, x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,13 +13,13 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.importers.onnx.moves import concatenated, picked, remapped, sliced
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import OnnxOp, OnnxRule, integers
-from snugnet.importers.onnx.types import BOOL, FLOAT, INT64
+from snugnet.importers.onnx.types import BOOL, FLOAT, INT8, INT64
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.onnx.weights import for_floats
 from snugnet.importers.refusals import MalformedError
 from snugnet.ir import Expr
 from snugnet.ir.expr import binary, const, select
-from snugnet.ops.compose.indexing import gather_along, gather_points, scatter_points
+from snugnet.ops.compose.indexing import embed, gather_along, gather_points, scatter_points
 from snugnet.ops.compose.spectra import frames_at, gathered_frames
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.movement.dynamic_slice import ReplaceSlice
@@ -53,17 +54,24 @@ def gather(op: OnnxOp) -> Value:
             return net.reshaped(sliced(net, source, {axis: run}), op.shape)
         return net.reshaped(remapped(net, source, {axis: positions}), op.shape)
 
-    if source.is_packed and source.is_float and axis == 0 and not (op.coding and source.coded()):
-        table, blocks = for_floats(
-            net.reshaped(source, (source.shape[0], math.prod(source.shape[1:])))
-        )
-        picks = net.reshape(net.numbers(indices), (indices.count,))
-        return net.reshaped(Value.of(net.add(Embedding(table, True, blocks), picks)), op.shape)
+    if source.is_packed and axis == 0 and (embedding := _embedding(op, source)):
+        return replace(Value.of(embed(net, embedding, net.numbers(indices))), dtype=source.dtype)
 
     # A quantized embedding table stays int8.
     source = source.coded() or source
     result = gather_along(net, net.arranged(source), net.numbers(indices), axis)
     return source.holding(result, tuple(range(len(result.shape))))
+
+
+def _embedding(op: OnnxOp, table: Value) -> Embedding | None:
+    """Rows that are about to be quantized stay integers."""
+    if op.coding and (coded := table.coded()):
+        return Embedding(coded.stored, is_packed=True, gives_floats=False)
+    if not table.is_float:
+        is_bytes = table.dtype == INT8
+        return Embedding(table.stored, is_packed=True, gives_floats=False) if is_bytes else None
+    weights, blocks = for_floats(table)
+    return Embedding(weights, is_packed=True, block_scales=blocks)
 
 
 def gather_elements(op: OnnxOp) -> Value:

@@ -194,6 +194,7 @@ def _gates(op: OnnxOp, source: Tensor, part: Direction) -> list[Gate]:
     matrices = part.int8_matrices() or list(map(op.net.numbers, part.matrices))
     biases: Sequence[Tensor | None] = [*map(op.net.numbers, part.biases)] or [None] * len(matrices)
     layers = [Dense(source, w, bias, source) for w, bias in zip(matrices, biases, strict=True)]
+    layers = part.as_stored(layers)
     count = len(layers) // 2
     return [Gate(layers[k], layers[count + k]) for k in range(count)]
 

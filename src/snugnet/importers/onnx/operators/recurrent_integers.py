@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from snugnet.importers.onnx.lookahead import type_ahead
 from snugnet.importers.onnx.operation import OnnxOp
 from snugnet.importers.onnx.types import FLOAT, INT8, INT32
 from snugnet.importers.onnx.value import Value
-from snugnet.importers.onnx.weights import as_integers
+from snugnet.importers.onnx.weights import as_integers, for_floats
 from snugnet.ir import Expr
 from snugnet.ir.intrinsics import saturate
 from snugnet.ir.types import DType
@@ -42,6 +42,14 @@ class Direction:
         whole = [w for w in map(as_integers, self.matrices) if w and w.dtype == INT8]
         is_plain = len(whole) == len(self.matrices) and not any(w.zero_point for w in whole)
         return whole if is_plain and all(bias.data is not None for bias in self.biases) else None
+
+    def as_stored(self, layers: Sequence[Dense]) -> list[Dense]:
+        """The layer of each matrix, which stays as small as the file has it."""
+        blocks = [None if m.data is None else for_floats(m)[1] for m in self.matrices]
+        return [
+            replace(layer, has_packed_weights=matrix.is_packed or bool(own), block_scales=own)
+            for layer, matrix, own in zip(layers, self.matrices, blocks, strict=True)
+        ]
 
 
 def fine_cells(op: OnnxOp, source: Value, parts: Sequence[Direction]) -> list[fine.FineCell] | None:
@@ -78,6 +86,7 @@ def _cell(op: OnnxOp, source: Value, part: Direction, shown: ElementType) -> fin
     hidden = fine.fixed_point("int16", 15 - math.ceil(math.log2(max(hidden_reach, 1))))
     sources = [source.stored] * count + [hidden] * count
     layers = [Dense(x, weights, None, _SUMS) for x, weights in zip(sources, matrices, strict=True)]
+    layers = part.as_stored(layers)
     biases = {layer: layer.float_bias for layer in layers}
     biases |= {layer: np.asarray(b.data) for layer, b in zip(layers, part.biases, strict=False)}
     if not all(fine.fits_sums(layer, bias) for layer, bias in biases.items()):

@@ -8,9 +8,17 @@ from snugnet.importers.refusals import MalformedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp, expect_quantized
 from snugnet.importers.tflite.operators.repeats import spread
 from snugnet.importers.tflite.requantizing import requantize, requantizing, requantizing_results
+from snugnet.importers.tflite.tensors import storage_of
 from snugnet.importers.tflite.types import ANY, NUMBERS
+from snugnet.importers.tflite.weights import read_embedding
 from snugnet.ir.types import INT32
-from snugnet.ops.compose.indexing import gather_along, gather_points, picked_shape, scatter_points
+from snugnet.ops.compose.indexing import (
+    embed,
+    gather_along,
+    gather_points,
+    picked_shape,
+    scatter_points,
+)
 from snugnet.ops.compose.spectra import gathered_frames
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.elementwise.formula import Formula
@@ -24,6 +32,9 @@ def gather(op: TfliteOp) -> Tensor:
     axis = axis_among(op.options.get("Axis", 0), len(source.shape))
     if not batch and (frames := gathered_frames(op.net, source, indices, axis)):
         return frames
+    is_small = storage_of(source).is_packed and source.dtype == op.output.dtype
+    if is_small and axis == batch == 0 and (embedding := read_embedding(source, op.output)):
+        return embed(op.net, embedding, indices)
     return gather_along(op.net, source, indices, axis, batch + len(indices.shape) * (batch < 0))
 
 

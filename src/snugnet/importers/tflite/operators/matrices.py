@@ -1,24 +1,19 @@
 """Import rules for products of matrices, and for looking up a matrix's rows."""
 
-import math
-
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
 from snugnet.importers.tflite.requantizing import requantizing
-from snugnet.importers.tflite.tensors import storage_of
 from snugnet.importers.tflite.weights import (
-    before_dequantizing,
     check_weight_scales,
+    read_embedding,
     read_layer,
     read_weights,
 )
-from snugnet.numerics.stored_weights import halved
-from snugnet.ops.compose.indexing import gather_along
+from snugnet.ops.compose.indexing import embed, gather_along
 from snugnet.ops.compose.matrices import matmul
 from snugnet.ops.compose.movement import transpose_matrices
 from snugnet.ops.elementwise.quantize import Dequantize
-from snugnet.ops.movement.embedding import Embedding
 from snugnet.support.text import quoted
 
 
@@ -46,12 +41,8 @@ def embedding_lookup(op: TfliteOp) -> Tensor:
     elif table.dtype != output.dtype:
         raise NotSupportedError(f"{table.dtype} to {output.dtype} is not supported")
 
-    table = before_dequantizing(table, 0)
-    if table.data is not None and output.is_float:
-        rows = halved(op.net.reshape(table, (table.shape[0], math.prod(table.shape[1:]))))
-        stored = storage_of(table)
-        picked = op.add(Embedding(rows, stored.is_packed, stored.block_scales), indices)
-        return op.net.reshape(picked, (*indices.shape, *table.shape[1:]))
+    if embedding := read_embedding(table, output):
+        return embed(op.net, embedding, indices)
     if is_hybrid and table.quantization is not None and len(table.quantization.scales) > 1:
         raise NotSupportedError(f"{quoted(table.name)} must be constant to have several scales")
     picked = gather_along(op.net, table, indices, 0)

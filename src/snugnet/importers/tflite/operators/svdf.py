@@ -13,6 +13,7 @@ from snugnet.importers.tflite.custom import read_attributes
 from snugnet.importers.tflite.operation import Imported, Rule, TfliteOp
 from snugnet.importers.tflite.recurrent_inputs import checked, state, weights
 from snugnet.importers.tflite.requantizing import requantizing
+from snugnet.importers.tflite.tensors import storage_of
 from snugnet.importers.tflite.weights import expect_modest_scales
 from snugnet.ir import Expr
 from snugnet.ir.expr import select
@@ -65,7 +66,9 @@ def svdf(op: TfliteOp) -> Tensor:
         op.depart("Micro leaves out the fused activation of an integer SVDF")
 
     g = op.net
-    features = dense(g, LinearLayer(_by_rank(of_features, rank), like=memory), source)
+    is_packed = storage_of(of_features).is_packed
+    layer = LinearLayer(_by_rank(of_features, rank), like=memory, has_packed_weights=is_packed)
+    features = dense(g, layer, source)
     ring, oldest = _pushed(op, memory, g.reshape(features, (1, features.count)))
     taps = g.add(Transpose((0, 2, 1)), g.reshape(of_time, (units, rank, length)))
     slots = g.reshape(ring, (length, batch, rank, units))
