@@ -210,21 +210,50 @@ def test_check_has_a_reference(files, tmp_path):
     assert result.exit_code == 0, result.output
 
 
-def test_scales_that_do_not_fit_their_blocks_are_refused():
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [([3], "'scales' must be a finite constant for each block"), ([4, 61], "along its last axis")],
+)
+def test_scales_that_do_not_fit_their_blocks_are_refused(shape, message):
     m = float_layers()
     small_weights.pack_in_blocks(m.writer.model, 32)
-    m.writer.graph.tensors[-1].shape = [3]
-    with pytest.raises(snugnet.InputError, match="'scales' is no number for each block"):
+    m.writer.graph.tensors[-1].shape = shape
+    with pytest.raises(snugnet.InputError, match=message):
         compile_model(m.content(), "generic")
 
 
-def test_an_index_past_its_table_is_damage():
+@pytest.mark.parametrize(
+    ("buffer", "message"),
+    [
+        (-3, "compressed form of 'weights' does not fit"),
+        (-2, "compressed form of 'weights' does not fit"),
+        (-1, "COMPRESSION_METADATA is cut short"),
+    ],
+    ids=["indices", "tables", "metadata"],
+)
+def test_a_palette_that_is_cut_short_is_damage(buffer, message):
     m = convolutions()
     with_palettes(m, 4)
-    tables = m.writer.model.buffers[-2]
-    tables.data = tables.data[:3]
-    with pytest.raises(snugnet.InputError, match="compressed form of 'weights' does not fit"):
+    cut = m.writer.model.buffers[buffer]
+    cut.data = cut.data[:9]
+    with pytest.raises(snugnet.InputError, match=message):
         compile_model(m.content(), "generic")
+
+
+@pytest.mark.sweep
+def test_a_dense_layer_keeps_indices_of_seven_bits():
+    m = Model()
+    m.dense(m.input((1, 256)), 64, per_channel=False)
+    compilation = checked(with_palettes(m, 7), m.samples(1), "cortex-m4")
+    assert weight_bits(compilation, 256 * 64) < 7.7
+
+
+def test_rows_share_a_palette_where_they_can():
+    rng = np.random.default_rng(0)
+    parts = [rng.choice(rng.normal(size=16).astype("float32"), (20, 64)) for _ in range(3)]
+    codes = encode(weights := np.concatenate(parts))
+    assert (codes.bits, len(codes.table)) == (4, 48)
+    assert np.array_equal(codes.table[codes.starts + codes.indices.astype(int)], weights)
 
 
 def test_scales_that_a_pass_left_behind_are_ignored():

@@ -93,9 +93,13 @@ def test_matmul_n_bits(bits, has_zero_points, tmp_path):
     assert bits_for_each(150 * 30, g, tmp_path, "generic") < 1.6 * bits + 2
 
 
-def test_matmul_n_bits_of_another_size_is_refused(tmp_path):
-    with pytest.raises(snugnet.InputError, match="do not fit K=150 and N=31"):
-        snugnet.compile(matmul_n_bits(4, False, N=31).save(tmp_path / "net.onnx"))
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [({"N": 31}, "do not fit K=150 and N=31"), ({"weight_prepacked": 1}, "prepacked for a GPU")],
+)
+def test_matmul_n_bits_of_another_layout_is_refused(attributes, message, tmp_path):
+    with pytest.raises(snugnet.InputError, match=message):
+        snugnet.compile(matmul_n_bits(4, False, **attributes).save(tmp_path / "net.onnx"))
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ _UNBOUNDED = ("MaxRoiPool", "RoiAlign")
 _CONTRIB_ATTRIBUTES = {
     **dict.fromkeys(["axis", "channels_last", "opset", "transA", "transB"], AttributeProto.INT),
     **dict.fromkeys(["hidden_size", "input_forget", "layout"], AttributeProto.INT),
-    **dict.fromkeys(["K", "N", "bits", "block_size"], AttributeProto.INT),
+    **dict.fromkeys(["K", "N", "bits", "block_size", "weight_prepacked"], AttributeProto.INT),
     **dict.fromkeys(["gather_axis", "quantize_axis"], AttributeProto.INT),
     **dict.fromkeys(["alpha", "clip"], AttributeProto.FLOAT),
     **dict.fromkeys(["activation_alpha", "activation_beta"], AttributeProto.FLOATS),

@@ -1,7 +1,6 @@
 """Read any .tflite file into plain records, and check that its indices lead somewhere."""
 
 import inspect
-import struct
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -20,6 +19,7 @@ from snugnet.importers.tflite.implied import with_implied_facts
 from snugnet.importers.tflite.known_fields import NEWER_TYPES, QUANTIZATION_DETAILS, unknown_field
 from snugnet.importers.tflite.records import (
     ABSENT,
+    STRAY_OFFSET,
     FileOperator,
     FileSignature,
     FileSubgraph,
@@ -49,8 +49,7 @@ def read_tflite(path: Path) -> TfliteFile:
             reader = _Reader(content)
             subgraphs, signatures = reader.subgraphs(), reader.signatures()
             return TfliteFile(path, content, subgraphs, signatures, reader.unknown())
-        except (struct.error, IndexError, OverflowError, TypeError, ValueError):
-            # The flatbuffers library checks nothing; it fails in these ways on a stray offset.
+        except STRAY_OFFSET:
             cause = f"it points outside its {len(content):,} bytes, as a truncated file does"
             raise DamageError(cause) from None
 
@@ -93,8 +92,7 @@ class _Reader:
         metadata = dict(self._each(model.MetadataLength(), model.Metadata, self._metadata))
         self._palettes = {}
         if COMPRESSION_METADATA in metadata:
-            compression = self._buffers[metadata[COMPRESSION_METADATA]] or memoryview(b"")
-            self._palettes = read_palettes(compression, self._buffers)
+            self._palettes = read_palettes(metadata[COMPRESSION_METADATA], self._buffers)
 
     def subgraphs(self) -> tuple[FileSubgraph, ...]:
         subgraphs = tuple(self._subgraph(n, graph) for n, graph in enumerate(self._graphs))

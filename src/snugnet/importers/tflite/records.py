@@ -1,6 +1,7 @@
 """What a .tflite file holds, as plain records."""
 
 import math
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,9 @@ from snugnet.support import limits
 
 ABSENT = -1
 """The index of an optional input that was left out."""
+
+STRAY_OFFSET = (struct.error, IndexError, OverflowError, TypeError, ValueError)
+"""The flatbuffers library checks nothing, and fails in these ways."""
 
 Place = tuple[int, int]
 """The number of a subgraph, and the index of an operator in it."""

@@ -7,10 +7,13 @@ from flatbuffers import number_types
 from flatbuffers.table import Table
 
 from snugnet.importers.refusals import DamageError, NotSupportedError
-from snugnet.importers.tflite.records import ABSENT, FileBlocks, FilePalette
+from snugnet.importers.tflite.records import ABSENT, STRAY_OFFSET, FileBlocks, FilePalette
 from snugnet.support import limits
 
 COMPRESSION_METADATA = "COMPRESSION_METADATA"
+
+Palettes = dict[tuple[int, int], FilePalette]
+"""By the number of a subgraph, and the index of a tensor in it."""
 
 _BLOCKWISE = 2
 _COMPRESSION_VERSION = 1
@@ -32,10 +35,15 @@ def read_blocks(quantization: Any) -> FileBlocks | None:
     return FileBlocks(shape[-1] if shape else size, parts)
 
 
-def read_palettes(
-    metadata: memoryview, buffers: Sequence[memoryview | None]
-) -> dict[tuple[int, int], FilePalette]:
-    """By the number of a subgraph, and the index of a tensor in it."""
+def read_palettes(buffer: int, buffers: Sequence[memoryview | None]) -> Palettes:
+    """From the metadata in one of the buffers."""
+    try:
+        return _palettes(buffers[buffer] or memoryview(b""), buffers)
+    except STRAY_OFFSET:
+        raise DamageError(f"its {COMPRESSION_METADATA} is cut short, or points nowhere") from None
+
+
+def _palettes(metadata: memoryview, buffers: Sequence[memoryview | None]) -> Palettes:
     root = Table(metadata, Table(metadata, 0).Indirect(0))
     if (version := _number(root, 0, "Uint32", _COMPRESSION_VERSION)) > _COMPRESSION_VERSION:
         raise NotSupportedError(f"its {COMPRESSION_METADATA} has the unknown version {version}")
@@ -45,7 +53,7 @@ def read_palettes(
         for entry in _tables(subgraph, 0):
             place = number, _number(entry, 0, "Int32")
             if (tables := buffers[_number(entry, 1, "Uint32")]) is None or place in palettes:
-                raise DamageError(f"its {COMPRESSION_METADATA} has no one table for a tensor")
+                raise DamageError(f"its {COMPRESSION_METADATA} gives a tensor no table, or two")
             palettes[place] = FilePalette(_number(entry, 2, "Uint8"), tables)
             limits.TENSORS.check(len(palettes), "it compresses")
     return palettes

@@ -112,9 +112,11 @@ def _in_blocks(
         raise MalformedError(f"{shown} has rows of {length}, which are no blocks of {size}")
 
     def for_each_block(part: FileTensor) -> NDArray[np.float32]:
-        values = import_tensor(part, part.name).data
+        values, name = import_tensor(part, part.name).data, quoted(part.name)
         if values is None or values.size * size != whole.size or not np.isfinite(values).all():
-            raise MalformedError(f"{quoted(part.name)} is no number for each block of {shown}")
+            raise MalformedError(f"{name} must be a finite constant for each block of {shown}")
+        if values.ndim == whole.ndim and values.shape[:-1] != whole.shape[:-1]:
+            raise NotSupportedError(f"the blocks of {shown} must lie along its last axis")
         return values.astype(np.float32).reshape(-1, 1)
 
     scales, *zero_points = map(for_each_block, source.small_form)
@@ -137,6 +139,8 @@ def _values(source: FileTensor, dtype: np.dtype[Any], shown: str) -> NDArray[Any
     if source.data is None:
         return None
     if source.palette is not None:
+        if source.type in _NARROW_TYPES:
+            raise NotSupportedError(f"{shown} has a look-up table of {source.type}")
         axis = source.quantized_axis if len(source.scales) > 1 else None
         return look_up(source.data, source.palette, axis, source.shape, dtype)
 

@@ -40,6 +40,8 @@ class CodedMatmul(GemmMicroKernel):
         require(numbers.is_float or self.most_pixels == 1, "integers take too many registers")
         assert numbers.codes is not None
         self._codes, self._bits = numbers.codes, numbers.codes.bits
+        fields = 32 // self._bits
+        require(fields * numbers.weights.dtype.itemsize > 4, "its words would hold no more weights")
         self._slowness = core.slowness
         self._width = _FLOAT_CHANNELS if numbers.is_float else _INTEGER_CHANNELS
         self._lanes = self._width if numbers.is_float and core.gathered_bits else 1

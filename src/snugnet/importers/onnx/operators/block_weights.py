@@ -44,10 +44,13 @@ def matmul_n_bits(op: OnnxOp) -> Value:
     bits, packed, scales = op.attributes.get("bits", 4), _constant(op, 1), _constant(op, 2)
     if op.optional_input(4) is not None:
         raise NotSupportedError("g_idx is not supported. Quantize without reordering")
+    if op.attributes.get("weight_prepacked"):
+        raise NotSupportedError("its weights are prepacked for a GPU. Export them unpacked")
     blocks = -(-depth // max(size, 1))
     is_fitting = packed.size * 8 == channels * blocks * size * bits > 0
     if min(depth, channels, size) < 1 or not is_fitting or scales.size != channels * blocks:
-        raise MalformedError(f"its weights or scales do not fit K={depth} and N={channels}")
+        sizes = f"K={depth} and N={channels}, in blocks of {size} with {bits} bits"
+        raise MalformedError(f"its weights or scales do not fit {sizes}")
     whole = _fields(packed.reshape(channels, -1), bits)[:, :depth]
 
     zero_points = np.full((channels, blocks), 2 ** (bits - 1))
@@ -84,6 +87,10 @@ def gather_blocks(op: OnnxOp) -> Value:
 
 
 RULES = {
-    "com.microsoft::GatherBlockQuantized": OnnxRule(gather_blocks, "With a constant table"),
-    "com.microsoft::MatMulNBits": OnnxRule(matmul_n_bits, "2, 4 or 8 bits; no `g_idx`"),
+    "com.microsoft::GatherBlockQuantized": OnnxRule(
+        gather_blocks, "With a constant table. An index out of range reads the nearest row"
+    ),
+    "com.microsoft::MatMulNBits": OnnxRule(
+        matmul_n_bits, "2, 4 or 8 bits; no `g_idx`, and not prepacked"
+    ),
 }
