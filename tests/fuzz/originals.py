@@ -71,6 +71,7 @@ def _whole_models(is_thorough):
 def _models_of_many_cases(is_thorough):
     yield test_weights.sparse_layers()
     yield test_weights.packed_to_int4(test_weights.filters(Model(), transposed=False))
+    yield _with_int2()
     yield test_weights.behind_dequantize(test_weights.filters(Model("float32")), zero_point=3)
     for dtype in ("float32", "uint8"):
         yield test_detection.detector(dtype, test_detection.VARIANTS[::4])[0]
@@ -131,6 +132,13 @@ def _with_small_weights():
     test_weights.records(m, "weights")[0].name = "blocks"
     m.dense(x, 3)
     small_weights.compress(m.writer.model)
+    return m
+
+
+def _with_int2():
+    m = Model()
+    m.dense(m.input((1, 10)), 3)
+    small_weights.with_fields(m, 2)
     return m
 
 
@@ -211,6 +219,12 @@ ONNX_TEXTS = [
          float[2] ws = {0.01,0.02}, int8[2] wz = {0,0}, int32[2] bias = {5,-7}> {
         c = QLinearConv (x, s, z, w, ws, wz, s, z, bias)
         y = com.microsoft.QLinearAdd (c, s, z, c, s, z, s, z)
+    }""",
+    """g (int64[2] picks) => (float[2,1] y)
+        <uint8[2,8] table = {1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,255}, float[2,1] ts = {0.1,0.2},
+         uint8[1,1,8] w = {17,2,3,4,5,6,7,200}, float[1,1] ws = {0.5}, uint8[1,1] wz = {7}> {
+        rows = com.microsoft.GatherBlockQuantized <block_size = 16> (table, picks, ts)
+        y = com.microsoft.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (rows, w, ws, wz)
     }""",
 ]
 

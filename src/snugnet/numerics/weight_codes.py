@@ -75,19 +75,24 @@ def as_nibbles(values: NDArray[Any]) -> Codes:
 
 
 def _candidates(matrix: NDArray[Any], blocks: BlockScales | None) -> Iterator[Codes | None]:
-    if blocks is not None:
-        yield _in_blocks(matrix, blocks)
+    if blocks and (scaled := _in_blocks(matrix, blocks)):
+        yield scaled
+        return
     if matrix.dtype.kind != "f":
         yield _in_ranges(matrix, matrix.shape[1], is_shared=True)
         yield _in_ranges(matrix, matrix.shape[1], is_shared=False)
 
     table, indices = np.unique(matrix, return_inverse=True)
     yield _codes(indices.reshape(matrix.shape), table, np.zeros(1, int))
-    yield _with_own_palettes(matrix)
+    yield _with_own_palettes(matrix, min(_bits_for(len(table)) - 1, _MOST_BITS))
+
+
+def _bits_for(entries: int) -> int:
+    return max((entries - 1).bit_length(), 1)
 
 
 def _codes(indices: NDArray[Any], table: NDArray[Any], starts: NDArray[Any]) -> Codes | None:
-    if (bits := max(int(indices.max()).bit_length(), 1)) > _MOST_BITS:
+    if (bits := _bits_for(int(indices.max()) + 1)) > _MOST_BITS:
         return None
     narrow = starts.astype(np.min_scalar_type(int(starts.max()))) if starts.any() else None
     return Codes(indices.astype(np.uint8), bits, table, narrow)
@@ -103,14 +108,15 @@ def _in_ranges(whole: NDArray[Any], size: int, *, is_shared: bool) -> Codes | No
     return _codes(whole - lows[:, np.arange(length) // size], table, lows - least)
 
 
-def _with_own_palettes(matrix: NDArray[Any]) -> Codes | None:
+def _with_own_palettes(matrix: NDArray[Any], most_bits: int) -> Codes | None:
     """Neighbouring rows share a palette while that takes no more bits, as a cell's gates do."""
-    own = [np.unique(row) for row in matrix]
-    if (bits := (max(map(len, own)) - 1).bit_length()) > _MOST_BITS:
+    rising = np.sort(matrix, axis=1)
+    most_values = 1 + int((rising[:, 1:] != rising[:, :-1]).sum(axis=1).max())
+    if (bits := _bits_for(most_values)) > most_bits:
         return None
 
-    palettes, numbers = own[:1], []
-    for values in own:
+    palettes, numbers = [np.unique(rising[0])], []
+    for values in map(np.unique, rising):
         if len(joint := np.union1d(palettes[-1], values)) <= 2**bits:
             palettes[-1] = joint
         else:

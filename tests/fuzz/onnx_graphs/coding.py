@@ -1,6 +1,7 @@
 """Random scales and zero points, and the pairs of nodes that the QDQ form is made of."""
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from fuzz.onnx_graphs.tensor import FLOAT
 
@@ -61,8 +62,22 @@ def quantized_weights(g, data, axis, dtype=None, most=127):
 
 def dequantized_weights(g, data, axis=None):
     axis = axis if g.opset >= 13 else None
+    if g.opset >= 21 and data.ndim and g.chance(0.3):
+        return _dequantized_nibbles(g, data, axis)
     whole, *coding = quantized_weights(g, data, axis)
     if whole.ndim and g.chance(0.2):
         palette = g.numbers.choice(whole.ravel(), g.one_of(2, 5, 16))
         whole = g.node("Gather", palette, np.abs(whole[..., None] * 1.0 - palette).argmin(-1))
     return g.node("DequantizeLinear", whole, *coding, axis=axis)
+
+
+def _dequantized_nibbles(g, data, axis):
+    """With a scale for each block of some axis, or as for bytes."""
+    int4 = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
+    whole, scales, _ = quantized_weights(g, data, axis, "int8", most=7)
+    if g.chance(0.5):
+        return g.node("DequantizeLinear", whole.astype(int4), scales, axis=axis)
+    axis, size = g.between(0, data.ndim - 1), g.one_of(2, 8)
+    shape = [-(-n // size) if at == axis else n for at, n in enumerate(data.shape)]
+    scales = (g.numbers.uniform(0.5, 1, shape) * scales.max()).astype(FLOAT)
+    return g.node("DequantizeLinear", whole.astype(int4), scales, axis=axis, block_size=size)

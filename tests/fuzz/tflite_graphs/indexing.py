@@ -5,6 +5,7 @@ import numpy as np
 from fuzz.tflite_graphs.drawing import ANY, NUMBERS, require, step
 from fuzz.tflite_graphs.moves import move
 from fuzz.tflite_graphs.records import Value
+from fuzz.tflite_graphs.weights import small_floats, small_integers
 
 
 def _indices(d, shape, extent):
@@ -33,6 +34,18 @@ def embedding(d, x):
     require(x.rank > 1)
     indices = _indices(d, [d.one_of(1, 5)], x.shape[0])
     return move(d, "EMBEDDING_LOOKUP", [indices, x], x, indices.shape + x.shape[1:])
+
+
+@step("float32 int8")
+def small_embedding(d, x):
+    """A constant table of a few bits, whose rows are coded like `x`."""
+    require(x.rank > 1)
+    table = x.like((d.one_of(3, 20), *x.shape[1:]))
+    table = small_integers(d, table) if x.is_quantized else small_floats(d, d.filled(table))
+    indices = _indices(d, x.shape[:1], table.shape[0])
+    if d.chance(0.5):
+        return move(d, "GATHER", [table, indices], x, x.shape, "GatherOptions")
+    return move(d, "EMBEDDING_LOOKUP", [indices, table], x, x.shape)
 
 
 @step(NUMBERS)

@@ -8,7 +8,7 @@ from fuzz.tflite_graphs.drawing import require, step
 from fuzz.tflite_graphs.moves import move
 from fuzz.tflite_graphs.records import Value
 from fuzz.tflite_graphs.references import by_litert, by_micro
-from fuzz.tflite_graphs.weights import draw_layer
+from fuzz.tflite_graphs.weights import draw_layer, small_floats, small_integers
 from support.models import ACTIVATIONS, limits
 
 
@@ -26,10 +26,13 @@ def _variable(x, shape, dtype=None, scale=None, zero_point=0):
     return Value(shape, dtype or x.dtype, scale, zero_point, is_variable=True)
 
 
-def _matrix(d, x, *shape, dtype="int8"):
+def _matrix(d, x, *shape, dtype="int8", is_small=False):
     size = 0.7 / math.sqrt(shape[-1])
     if not x.is_quantized:
-        return d.filled(Value(shape, "float32"), (-size, size))
+        plain = d.filled(Value(shape, "float32"), (-size, size))
+        return small_floats(d, plain) if is_small else plain
+    if is_small and dtype == "int8":
+        return small_integers(d, Value(shape, dtype, size * d.between(0.5, 2) / 127))
     most = limits(dtype)[1]
     within = (-most, most) if d.chance(0.9) else None  # Converters leave out the least value.
     return d.filled(Value(shape, dtype, size * d.between(0.5, 2) / most), within)
@@ -48,8 +51,9 @@ def _lstm_inputs(d, x, batch, units, has_extras=False):
     """The seventeen weights, and the two states."""
     peeks, is_coupled, projects = (has_extras and d.chance(0.5) for _ in range(3))
     width = d.one_of(1, 3) if projects else units
-    of_input = [_matrix(d, x, units, x.shape[2]) for _ in range(4)]
-    of_hidden = [_matrix(d, x, units, width) for _ in range(4)]
+    is_small = d.chance(0.3)
+    of_input = [_matrix(d, x, units, x.shape[2], is_small=is_small) for _ in range(4)]
+    of_hidden = [_matrix(d, x, units, width, is_small=is_small) for _ in range(4)]
     peepholes = [_matrix(d, x, units) if peeks else None for _ in range(3)]
     biases = [_bias(d, x, weights) for weights in of_input]
     if is_coupled:
@@ -126,7 +130,7 @@ def svdf(d, x):
     of_time = _matrix(d, x, filters, length, dtype=state_type)
 
     bias = _bias(d, memory, of_time.like((units,)), "int32")
-    inputs = [x, _matrix(d, x, filters, depth), of_time, bias, memory]
+    inputs = [x, _matrix(d, x, filters, depth, is_small=d.chance(0.3)), of_time, bias, memory]
     y = d.coded((batch, units), x.dtype, np.abs(x.real).max() + 2)
     options = {"rank": rank, "fusedActivationFunction": d.one_of(0, 1)}
 

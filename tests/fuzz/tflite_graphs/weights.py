@@ -72,13 +72,26 @@ def _integer_weights(d, dtype, shape, axis, may_be_packed):
 
     weights = Value(shape, "int8", channel_axis=axis)
     if may_be_packed and d.chance(0.2):
-        if bits := d.one_of(4, 4, 2, 0, 0):
-            return _packed(d.filled(weights, (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)), bits)
-        return _in_palettes(d, d.filled(weights, (-127, 127)), axis)
+        return small_integers(d, weights, axis)
 
     d.filled(weights, d.one_of((-127, 127), (-127, 127), (-128, 127), (-2, 2), (0, 127)))
     weights.data *= d.rng.random(shape) < d.one_of(1, 1, 1, 0.2)
     return weights
+
+
+def small_integers(d, weights, axis=0):
+    """Fill int8 weights as int4, int2 or palettes."""
+    if bits := d.one_of(4, 4, 2, 0, 0):
+        return _packed(d.filled(weights, (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)), bits)
+    return _in_palettes(d, d.filled(weights, (-127, 127)), axis)
+
+
+def small_floats(d, plain, axis=0):
+    """About the same weights, in blocks or palettes."""
+    if plain.rank < 2 or plain.shape[-1] % BLOCK or d.chance(0.3):
+        return _in_palettes(d, plain, axis)
+    plain.data = small_weights.as_in_blocks(plain.data, BLOCK)
+    return replace(plain, stored={"name": "blocks"}, stand_in=plain)
 
 
 def _packed(plain, bits):
@@ -106,7 +119,7 @@ def _as_litert_has_them(weights):
 def _float_weights(d, shape, axis, depth, may_be_packed):
     size = 2 / math.sqrt(depth)
     plain = d.filled(Value(shape, "float32"), (-size, size))
-    match d.one_of(*["plain"] * 8, "float16", "hybrid", "sparse", "input", "palettes", "blocks"):
+    match d.one_of(*["plain"] * 8, "float16", "hybrid", "sparse", "input", "small", "small"):
         case "float16":
             return _expanded(d, "DEQUANTIZE", Value(shape, "float16", data=np.float16(plain.data)))
         case "hybrid":
@@ -115,11 +128,8 @@ def _float_weights(d, shape, axis, depth, may_be_packed):
             whole = d.filled(Value(shape, "int8", np.float32(scale), channel_axis=axis), within)
             whole.stand_in = Value(shape, "float32", data=np.float32(whole.data * whole.scale))
             return _packed(whole, 4) if is_packed else whole
-        case "palettes" if may_be_packed:
-            return _in_palettes(d, plain, axis)
-        case "blocks" if may_be_packed and shape[-1] % BLOCK == 0:
-            plain.data = small_weights.as_in_blocks(plain.data, BLOCK)
-            return replace(plain, stored={"name": "blocks"}, stand_in=plain)
+        case "small" if may_be_packed:
+            return small_floats(d, plain, axis)
         case "sparse" if len(shape) == 2:
             return _sparse(d, plain.data * (d.rng.random(shape) < 0.5))
         case "input" if d.takes_inputs:
