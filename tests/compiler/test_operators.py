@@ -1,8 +1,13 @@
 """Every operator against TensorFlow Lite Micro, on every target."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
+from snugnet.numerics.fixed_point_functions import exp_of_fixed_point
+from snugnet.numerics.fixed_point_math import exp_of_negative
+from snugnet.ops.elementwise.lookup_tables import evaluated
 from support import cases
 from support.builds import (
     PORTABLE,
@@ -100,6 +105,24 @@ def test_softmax(dtype, target):
     if dtype == "int8":
         m.softmax(m.input((40, 7), 0.05), dtype="int16")
     assert_matches_micro(m, target, samples=m.samples(30))
+
+
+@pytest.mark.parametrize("target", ["generic", "cortex-m0plus", "cortex-m55"])
+def test_a_short_softmax_computes_its_exponentials_where_flash_is_dear(target):
+    m = Model()
+    for length, scale, dtype in [(2, 0.2, "int8"), (16, 0.03, "int16"), (5, 0.11, "int16")]:
+        m.softmax(m.input((8, length), scale), dtype=dtype)
+    with mock.patch("snugnet.ops.linear.flash_price.cycles_per_byte", return_value=1e6):
+        compilation = assert_matches_micro(m, target, samples=m.samples(8))
+    assert compilation.code.program.constant_bytes < 100
+
+
+def test_exp_at_run_time_is_that_of_the_tables():
+    rng = np.random.default_rng(0)
+    ends = [0, -1, -(2**31), *(-(2**24) * n + step for n in (1, 2, 127) for step in (-1, 0, 1))]
+    x = np.array([*ends, *(rng.integers(-(2**31), 0, 300) >> rng.integers(0, 12, 300))], np.int32)
+    results = evaluated(lambda b, value: exp_of_fixed_point(b, value, 26), x)
+    assert results.tolist() == [exp_of_negative(value, 26) for value in x.tolist()]
 
 
 def test_softmax_of_very_many_equal_values_is_zero(target):

@@ -1,13 +1,18 @@
-"""Reciprocals, roots and logarithms at run time, with TensorFlow Lite Micro's roundings."""
+"""Reciprocals, roots, exp and log at run time, with TensorFlow Lite Micro's roundings."""
 
 import math
 from functools import partial
 
+import numpy as np
+
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, maximum, minimum, select
+from snugnet.ir.intrinsics import high_product
 from snugnet.ir.types import INT32
 from snugnet.numerics.fixed_point import INT32_MAX, rescale, shifted_right, times
 from snugnet.numerics.fixed_point_math import (
+    EXP_CENTRE,
+    EXP_FACTORS,
     NEWTON_STEPS,
     RECIPROCAL_INTERCEPT,
     RECIPROCAL_SLOPE,
@@ -73,6 +78,31 @@ def inverse_root(b: Builder, x: Expr) -> tuple[Expr, Expr]:
         b.assign(multiplier, root << maximum(pairs - 11, 0))
         b.assign(shift, maximum(11 - pairs, 0))
     return multiplier.value, shift.value
+
+
+def exp_of_fixed_point(b: Builder, x: Expr, fraction_bits: int) -> Expr:
+    """`fixed_point_math.exp_of_negative`, for an x from -32 to 0."""
+
+    def product(small: Expr, other: Operand) -> Expr:
+        return high_product(small << 1, other)
+
+    b.comment("A Taylor series around -1/8 covers the part of x from -1/4 up to 0.")
+    quarter = 1 << (fraction_bits - 2)
+    t = b.bind("t", ((x & (quarter - 1)) << (31 - fraction_bits)) - as_fraction(1 / 8))
+    square = b.bind("square", product(t, t))
+    higher = b.bind("higher", ((product(square, square) + 2) >> 2) + product(t, square))
+    tail = b.bind("tail", (product(higher, as_fraction(1 / 3)) + square + 1) >> 1)
+    power = b.variable("power", product(t + tail, EXP_CENTRE) + EXP_CENTRE)
+
+    b.comment("Each bit of the remaining whole quarters contributes one factor.")
+    factors = b.constant("factors", np.array(EXP_FACTORS, np.int32))
+    quarters, bit = b.variable("quarters", ~x >> (fraction_bits - 2)), b.variable("bit", 0)
+    with b.while_(quarters.value > 0):
+        with b.when((quarters.value & 1) > 0):
+            b.assign(power, rescale(power.value, factors[bit.value], 0))
+        b.assign(quarters, quarters.value >> 1)
+        b.assign(bit, bit.value + 1)
+    return select(x < 0, power.value, INT32_MAX)
 
 
 @inline_function("log(x) with 26 fraction bits, for an x of at least 1 with 19.", x=INT32)

@@ -17,6 +17,10 @@ def as_fraction(value: float) -> int:
     return round(value * 2**31)
 
 
+EXP_CENTRE = as_fraction(math.exp(-1 / 8))
+EXP_FACTORS = tuple(as_fraction(math.exp(-(2**bit) / 4)) for bit in range(7))
+
+
 def exp_of_negative(x: int, fraction_bits: int) -> int:
     if x == 0:
         return INT32_MAX
@@ -28,14 +32,13 @@ def exp_of_negative(x: int, fraction_bits: int) -> int:
     square = times(t, t)
     cube, fourth = times(square, t), times(square, square)
     tail = rounding_shift(times(rounding_shift(fourth, 2) + cube, as_fraction(1 / 3)) + square, 1)
-    centre = as_fraction(math.exp(-1 / 8))
-    result = centre + times(centre, t + tail)
+    result = EXP_CENTRE + times(EXP_CENTRE, t + tail)
 
     # Each bit of the remaining whole quarters contributes one factor.
     quarters = (near_zero - x) // quarter
-    for bit in range(7):
+    for bit, factor in enumerate(EXP_FACTORS):
         if quarters >> bit & 1:
-            result = times(result, as_fraction(math.exp(-(2**bit) / 4)))
+            result = times(result, factor)
     return result
 
 

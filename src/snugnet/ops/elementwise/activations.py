@@ -41,10 +41,12 @@ class Curve(Elementwise):
             return self.of_float(b.bind("x", values[0]))
         if source.dtype.name == "int16":
             return self.of_int16(b, values[0], source, node.output)
+        return self.as_table(source, node.output).apply(b, node, values)
 
-        function, (low, high) = self.of_steps(source, node.output), DType.of(source.dtype).limits
+    def as_table(self, source: Tensor, output: Tensor) -> LookUp:
+        function, (low, high) = self.of_steps(source, output), DType.of(source.dtype).limits
         results = [function(x - source.zero_point) for x in range(low, high + 1)]
-        return LookUp(np.clip(results, low, high).astype(source.dtype)).apply(b, node, values)
+        return LookUp(np.clip(results, low, high).astype(source.dtype), self.name)
 
 
 def _saturating(source: Tensor, function: Steps) -> Steps:

@@ -137,7 +137,11 @@ def _are_plain_integers(links: Sequence[Node]) -> bool:
 def _as_table(group: _Group, prefers_vectors: bool) -> Node | None:
     if not _repays_tables(group, prefers_vectors):
         return None
-    chain, (source,) = group.chain(), group.variables
+    (first, *others), (source,) = group.links, group.variables
+    if not others and isinstance(first.operator, Curve):
+        # The interpreter would only copy this table, and an unrolled cell has hundreds.
+        return replace(first, operator=first.operator.as_table(source, first.output))
+    chain = group.chain()
 
     def entry(b: Builder, index: Expr) -> Expr:
         def operand(tensor: Tensor) -> Expr:

@@ -1,4 +1,4 @@
-"""Tell each convolution what flash is worth, so that kernels spend it where the time goes."""
+"""Tell the layers what flash is worth, so that their kernels spend it where the time goes."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -7,6 +7,7 @@ from dataclasses import replace
 from snugnet.graph.control import in_subgraphs
 from snugnet.graph.graph import Graph, Node
 from snugnet.ops.linear.convolution import Convolution, FlashPrice
+from snugnet.ops.reduction.softmax import Softmax
 
 _CYCLES_PER_MULTIPLY = 1.5
 _TIME_PER_FLASH = 1 / 6
@@ -39,6 +40,9 @@ def price_flash(graph: Graph) -> Graph:
     cycles = cycles_per_byte(graph, _TIME_PER_SCARCE_FLASH if is_scarce else _TIME_PER_FLASH)
 
     def priced(node: Node) -> list[Node] | None:
+        if isinstance(node.operator, Softmax) and node.output.count:
+            softmax = replace(node.operator, price=cycles / node.output.count)
+            return [replace(node, operator=softmax)]
         if node not in layers or not node.output.count:
             return None
         operator = layers[node]

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from snugnet.ir.expr import const, minimum, select
 from snugnet.ir.intrinsics import high_product, look_up, saturate
 from snugnet.ir.types import FLOAT32, INT16, INT32, INT64, UINT32, DType
 from snugnet.numerics.fixed_point import Scaling, rescale
-from snugnet.numerics.fixed_point_functions import headroom, reciprocal
+from snugnet.numerics.fixed_point_functions import exp_of_fixed_point, headroom, reciprocal
 from snugnet.numerics.fixed_point_math import exp_of_negative as fixed_point_exp
 from snugnet.numerics.float_curves import exp, exp_of_negative
 from snugnet.ops.elementwise.int16_tables import interpolated
@@ -26,6 +27,9 @@ _INT16_RANGE = 10
 """How far below the largest input the table of int16 exponentials reaches."""
 _DISTANCES, _FEWEST_FOR_WHOLE_TABLE = 256, 512
 """A large layer keeps the zeros at the end of its table, which spares it a clamp."""
+_LONGEST_COMPUTED_LINE = 16
+"""Exponentials that come from no table wait on the stack."""
+_CYCLES_TO_COMPUTE, _BYTES_TO_COMPUTE = 70, 200
 
 
 class Softmax(InPasses):
@@ -33,9 +37,17 @@ class Softmax(InPasses):
     converts = True
 
     beta: float = 1.0
+    price: float = 0
+    """The cycles for each element that a byte of flash is worth."""
 
     def takes_vectors(self, node: Node) -> bool:
-        return has_small_sum(node.inputs[0])
+        return has_small_sum(node.inputs[0]) and not self._does_without_table(node.inputs[0])
+
+    def _does_without_table(self, source: Tensor) -> bool:
+        if source.dtype.itemsize > 1 or source.row_shape[-1] > _LONGEST_COMPUTED_LINE:
+            return False
+        saved = exponentials(self.beta, source.scale).nbytes - _BYTES_TO_COMPUTE
+        return self.price * saved > _CYCLES_TO_COMPUTE
 
     def of_line(self, node: Node, line: Line) -> Element:
         (source,) = node.inputs
@@ -61,7 +73,8 @@ class Softmax(InPasses):
 
     def _of_bytes(self, source: Tensor, line: Line, dtype: DType) -> Element:
         b, largest = line.builder, line.largest(source)
-        exponential, total = summed_exponentials(line, source, self.beta, largest)
+        summed = _summed_without_table if self._does_without_table(source) else summed_exponentials
+        exponential, total = summed(line, source, self.beta, largest)
 
         b.comment("The sum is a power of two times a number from 1 up to 2.")
         zeros = b.bind("zeros", headroom((total >> 1).cast(INT32)))
@@ -126,15 +139,34 @@ def summed_exponentials(
         is_whole = len(entries) == _DISTANCES
         return look_up(table, distance if is_whole else minimum(distance, len(entries) - 1))
 
-    def term(i: Expr) -> Expr:
-        return (exponential(i).cast(UINT32) + (1 << (_SUM_INTEGER_BITS - 1))) >> _SUM_INTEGER_BITS
-
     def add_saturating(total: Expr, more: Expr) -> Expr:
         """Past 2**31 every share rounds to zero, so the sum may stop there."""
         return minimum(total + more, 2**31)
 
     combine = operator.add if has_small_sum(source) else add_saturating
-    return exponential, line.fold("total", term, const(0, UINT32), combine)
+    total = line.fold("total", lambda i: _as_term(exponential(i)), const(0, UINT32), combine)
+    return exponential, total
+
+
+def _summed_without_table(
+    line: Line, source: Tensor, beta: float, largest: Expr
+) -> tuple[Element, Expr]:
+    b, (scaling, radius) = line.builder, difference_scaling(beta, source.scale)
+    kept, total = b.local("exponentials", INT32, [line.length]), b.variable("total", 0, UINT32)
+
+    with b.serial("i", line.length) as i:
+        distance = b.bind("distance", largest - line.read(i))
+        with b.when(distance <= radius):
+            x = b.bind("x", rescale(-distance, scaling.multiplier, scaling.shift))
+            b.store(kept, i, exp_of_fixed_point(b, x, _DIFFERENCE_FRACTION_BITS))
+        with b.otherwise():
+            b.store(kept, i, 0)
+        b.assign(total, total.value + _as_term(kept[i]))
+    return kept.__getitem__, total.value
+
+
+def _as_term(exponential: Expr) -> Expr:
+    return (exponential.cast(UINT32) + (1 << (_SUM_INTEGER_BITS - 1))) >> _SUM_INTEGER_BITS
 
 
 def input_factor(beta: float, scale: float) -> float:
@@ -153,6 +185,7 @@ def difference_scaling(beta: float, scale: float) -> tuple[Scaling, int]:
     return scaling, (31 << _DIFFERENCE_FRACTION_BITS) >> -scaling.shift
 
 
+@cache
 def exponentials(beta: float, scale: float) -> NDArray[np.int32]:
     """exp(-beta * scale * d) for each distance d below the largest input, up to the first zero."""
     scaling, radius = difference_scaling(beta, scale)
