@@ -38,6 +38,8 @@ class Setup:
     """Where the model does not fit, the size that the refusal names is used."""
     flash_saved: float = 0
     """The share of its flash that the build must give up, as far as it can."""
+    flash_is_dear: bool = False
+    """Kernels give up any speed for flash, which few layers of a small graph would."""
     board: Board | None = None
     keep_inputs: bool = False
     stream_input: bool = False
@@ -102,6 +104,7 @@ def draw_setup(seed, input_count, only_target=None):
         saves=rng.random() < 0.1,
         integer_io=rng.random() < 0.5,
         flash_saved=rng.choice([0] * 12 + [0.1, 0.3, 1]),
+        flash_is_dear=random.Random(f"flash {seed}").random() < 0.25,
         rewrites=random.Random(seed).getrandbits(32) if rng.random() < 0.6 else None,
     )
 

@@ -27,6 +27,7 @@ from snugnet.targets.registry import find_target
 from support import needs
 from support.builds import (
     WARNINGS,
+    dear_flash,
     decoding_small_layers,
     eager_to_share,
     looking_ahead_in_short_sequences,
@@ -52,7 +53,7 @@ def try_specimen(specimen, setup):
         setup = replace(setup, hop=wholes and wholes.hop_near(setup.hop, is_emulated))
         ends = with_integer_ends(graph).graph
         converts = not setup.hop and any(end.quantization for end in (*ends.inputs, *ends.outputs))
-        with _rewriting(setup):
+        with _rewriting(setup), dear_flash() if setup.flash_is_dear else nullcontext():
             setup, compilation = _compiled(
                 graph, replace(setup, integer_io=setup.integer_io and converts)
             )

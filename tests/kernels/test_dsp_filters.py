@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 
@@ -15,6 +14,7 @@ from support.builds import (
     STRICT_C99,
     assert_matches_micro,
     compile_model,
+    dear_flash,
     emulator,
     has_own_kernels,
     run_program,
@@ -58,7 +58,7 @@ def test_tiles_span_rows_whose_windows_are_evenly_spaced(target):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
-@mock.patch("snugnet.ops.linear.flash_price._TIME_PER_FLASH", 1e6)
+@dear_flash()
 def test_layers_that_give_up_speed_for_flash(dtype):
     """Depthwise weights stay bytes, and the GEMM's loops are as short as they can be."""
     m = depthwise_layers(dtype, seed=3, count=6)
@@ -68,7 +68,8 @@ def test_layers_that_give_up_speed_for_flash(dtype):
     samples, compilation = samples_of(m), compile_model(m.content(), "cortex-m4", optimize="speed")
 
     expected, code = micro_outputs(m.content(), samples), compilation.code
-    assert_same(run_all(code.program, samples, lambda: emulator(code)), expected)
+    runner = StrictCore(code, flags=["-mno-unaligned-access"])
+    assert_same(run_all(code.program, samples, lambda: runner), expected)
     assert_same(run_program(code, samples, STRICT_C99), expected)
     kernels = compilation.schedule.kernels.values()
     assert 4 + 5 * 20 in {each.data.nbytes for kernel in kernels for each in kernel.constants}
@@ -80,7 +81,7 @@ def test_long_layers_of_other_sizes_share_their_gemm(dtype, width):
     for depth, channels in ((96, 17), (128, 19), (160, 21)):
         m.conv(m.input((1, 2, width, depth)), channels, 1, activation="relu", zero_point=-128)
     samples = m.samples(3)
-    with mock.patch("snugnet.ops.linear.flash_price._TIME_PER_FLASH", 1e6):
+    with dear_flash():
         code = assert_matches_micro(m, "cortex-m4", samples=samples, optimize="speed").code
     assert_same(run_program(code, samples, STRICT_C99), micro_outputs(m.content(), samples))
     assert len(set(re.findall(r"net_matmul_tile\w*", code.files["net.c"]))) == 2

@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -72,6 +73,16 @@ def eager_to_share(name):
 def decoding_small_layers():
     """A context or a decorator. Few layers of a test have enough weights to repay a decoder."""
     return mock.patch("snugnet.numerics.filter._DECODER_BYTES", 0)
+
+
+@contextmanager
+def dear_flash():
+    """A context or a decorator. Few models of a test are slow enough to give up speed for flash."""
+    with (
+        mock.patch("snugnet.ops.linear.flash_price._CYCLES_PER_MULTIPLY", 1e6),
+        mock.patch("snugnet.ops.linear.shared_weights._LEAST_REPEATED_BYTES", 1),
+    ):
+        yield
 
 
 def looking_ahead_in_short_sequences():
