@@ -45,12 +45,12 @@ class CudaRunner(GpuRunner):
         files = {**code.files, "cuda-runner.cu": wrapper.substitute(prefix=code.name)}
         with temporary_files(files) as folder:
             compiler.run(["cuda-runner.cu", f"{code.name}-constants.c", "-o", "model.so"], folder)
-            self._library = compiler.load(folder / "model.so")
+            self.library = compiler.load(folder / "model.so")
 
-        self._error = getattr(self._library, f"{code.name}_error")
+        self._error = getattr(self.library, f"{code.name}_error")
         self._error.restype = ctypes.c_char_p
         # At exit, CUDA's own runtime may have shut down first.
-        weakref.finalize(self, self._library.runner_free).atexit = False
+        weakref.finalize(self, self.library.runner_free).atexit = False
         self.reset()
 
     def reset(self) -> None:
@@ -78,11 +78,11 @@ class CudaRunner(GpuRunner):
         return milliseconds.value * 1000
 
     def _address(self, accessor: str) -> int:
-        function = getattr(self._library, f"{self.code.name}_{accessor}")
+        function = getattr(self.library, f"{self.code.name}_{accessor}")
         function.restype = ctypes.c_void_p
         return int(function())
 
     def _call(self, function: str, *arguments: object) -> None:
-        getattr(self._library, function)(*arguments)
+        getattr(self.library, function)(*arguments)
         if cause := self._error().decode(errors="replace"):
             raise ToolError(f"CUDA failed: {cause}")
