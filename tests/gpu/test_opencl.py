@@ -51,7 +51,7 @@ def test_every_kind_of_kernel_equals_micro(opencl, dtype):
     outputs = run_all(compilation.code.program, samples, lambda: runner)
     assert_same(outputs, micro_outputs(m.content(), samples))
     kinds = {kernel.grid.kind for kernel in compilation.schedule.kernels}
-    assert kinds == {"tiled", "depthwise", "elements", "thin", "lines"}
+    assert kinds == {"tiled", "depthwise", "elements", "lines"}
 
 
 def test_a_device_may_allow_fewer_threads(opencl):
@@ -128,7 +128,7 @@ def test_the_commands(opencl, tmp_path, monkeypatch):
 
     command("run net.tflite --input x.npy -o y.npz")
     assert_same(list(np.load("y.npz").values()), micro_outputs(m.content(), samples))
-    assert "thin" in command("inspect net.tflite")
+    assert "tiled" in command("inspect net.tflite")
     assert "timed on" in command("profile net.tflite")
 
 

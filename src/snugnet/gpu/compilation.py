@@ -59,7 +59,8 @@ def compile_kernels(
     others = "state" if state else "an auxiliary tensor"
     kept = {tensor: "an output" if tensor in outputs else others for tensor in graph.results}
     groups = fuse(graph, traits, across_operators=fuses, kept=kept)
-    kernels = [write_kernel(group, regions, traits) for group in groups]
+    dialect = DIALECTS[target.gpu_dialect or ""]
+    kernels = [write_kernel(group, regions, traits, dialect.warp) for group in groups]
     placed = PlacedKernels(graph, kernels, auxiliary)
     for buffer, size in placed.sizes.items():
         if size > _LARGEST_BUFFER:
@@ -77,8 +78,7 @@ def compile_kernels(
         for n, s in enumerate(state)
     )
     launches = tuple(map(placed.launch, kernels))
-    assert target.gpu_dialect is not None
-    printed = print_kernels([x.function for x in launches], name, DIALECTS[target.gpu_dialect])
+    printed = print_kernels([x.function for x in launches], name, dialect)
     program = GpuProgram(
         launches, placed.sizes, placed.constants, inputs, outputs, feedback, *printed, signal
     )

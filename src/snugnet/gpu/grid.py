@@ -1,18 +1,22 @@
 """A kernel's blocks and threads, and what its threads do together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, reduce
+from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
+from snugnet.gpu.intrinsics import await_earlier_kernels
 from snugnet.ir import Builder, Expr
-from snugnet.ir.function import Function
 
 LAUNCHED = "launched"
 """Annotates a kernel's own loops, which are bound to the blocks and threads of its launch."""
 DIVIDES_EVENLY = "divides_evenly"
 """Annotates a loop over threads whose length is a multiple of their number."""
+BLOCK_THREADS = "block_threads"
+"""The attribute of a kernel's function that holds `Grid.threads`."""
+UNROLL = "unroll"
+"""Annotates a serial loop with the number of its iterations to join into one."""
 
 
 class Grid(NamedTuple):
@@ -27,8 +31,16 @@ class Grid(NamedTuple):
         threads = power_of_two(count, most_threads)
         return cls(kind, -(-count // threads), threads)
 
-    def each_block(self, b: Builder) -> AbstractContextManager[Expr]:
-        return b.thread_binding("block", self.blocks, "blockIdx.x", annotations={LAUNCHED: True})
+    @contextmanager
+    def each_block(
+        self, b: Builder, early: Callable[[Expr], None] = lambda block: None
+    ) -> Iterator[Expr]:
+        """`early` writes what a block can do with constants alone."""
+        notes = {LAUNCHED: True}
+        with b.thread_binding("block", self.blocks, "blockIdx.x", annotations=notes) as block:
+            early(block)
+            b.call(await_earlier_kernels())
+            yield block
 
     def each_thread(self, b: Builder) -> AbstractContextManager[Expr]:
         return self.share(b, "thread", self.threads)
@@ -55,11 +67,3 @@ def within(b: Builder, *axes: tuple[Expr, int, int]) -> AbstractContextManager[o
 def power_of_two(count: int, most: int) -> int:
     """The least power of two that reaches the count, up to a limit."""
     return min(1 << (count - 1).bit_length(), most)
-
-
-@cache
-def synchronize() -> Function:
-    b = Builder()
-    with b.function("synchronize", linkage="inline"):
-        b.comment("A block of one thread has nothing to wait for.")
-    return b.result

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from snugnet.gpu.depthwise import suits_depthwise, write_depthwise
 from snugnet.gpu.fusion import Group
-from snugnet.gpu.grid import Grid
-from snugnet.gpu.matvec import write_matvec
+from snugnet.gpu.grid import BLOCK_THREADS, Grid
 from snugnet.gpu.one_thread import with_own_scratch
 from snugnet.gpu.plain import write_plain
 from snugnet.gpu.products import as_product
-from snugnet.gpu.tiled import FEWEST_ROWS, write_tiled
+from snugnet.gpu.teams import with_teams
+from snugnet.gpu.tiled import write_tiled
 from snugnet.gpu.traits import Traits
 from snugnet.gpu.values import KernelValues
 from snugnet.graph.graph import Node
@@ -36,18 +36,21 @@ class FusedKernel:
     arguments: tuple[Pointee, ...]
 
 
-def write_kernel(group: Group, regions: Regions, traits: Mapping[Node, Traits]) -> FusedKernel:
+def write_kernel(
+    group: Group, regions: Regions, traits: Mapping[Node, Traits], warp: int
+) -> FusedKernel:
+    """`warp` threads can exchange values without memory."""
     b, values, anchor = Builder(), KernelValues(group, regions), group.first
     names = " + ".join(node.operator.name for node in group.members)
     with b.function(anchor.operator.name, summary=names):
         if product := as_product(b, anchor, values):
-            write = write_matvec if product.rows < FEWEST_ROWS else write_tiled
-            grid = write(b, product, values)
-        elif suits_depthwise(anchor, values):
+            grid = write_tiled(b, product, values)
+        elif suits_depthwise(anchor):
             grid = write_depthwise(b, anchor, values)
         else:
-            grid = write_plain(b, values, traits[anchor])
-    function = with_library_curves(b.result)
+            grid = write_plain(b, values, traits[anchor], warp)
+        b.attributes({BLOCK_THREADS: grid.threads})
+    function = with_library_curves(with_teams(b.result))
     function = values.closed(with_own_scratch(function) if grid.kind == "lines" else function)
 
     meanings: dict[Var, Pointee] = dict(values.spans)

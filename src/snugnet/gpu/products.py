@@ -2,68 +2,66 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.gpu.grid import Grid
+from snugnet.gpu.intrinsics import dot_bytes, multiply_add, prefetch
 from snugnet.gpu.sites import unflatten
-from snugnet.gpu.values import LANES, KernelValues
+from snugnet.gpu.tiling import VECTOR, ProductSizes
+from snugnet.gpu.values import KernelValues
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
-from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import as_expr, const, ramp, select
-from snugnet.ir.function import Function
-from snugnet.ir.types import FLOAT32, INT32, DType
+from snugnet.ir import Builder, Expr
+from snugnet.ir.expr import as_expr, const, minimum, ramp, select
+from snugnet.ir.types import FLOAT32, INT32, UINT8, DType
 from snugnet.numerics.filter import Filter
 from snugnet.numerics.filter_arithmetic import Finish, requantizer
-from snugnet.numerics.summation import BLOCK, LONGEST_PLAIN_PRODUCT, in_blocks
+from snugnet.numerics.fixed_point import INT32_MAX
 from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.linear.general_convolution import Correlation
 from snugnet.ops.linear.matmul import MatrixProduct
 
+_CACHE_LINE = 128
+
 
 @dataclass(frozen=True)
-class Side:
-    """One operand. `load` takes an item of the batch, a row, a column, and either 1 or `lanes`.
+class Panels:
+    """The right operand, cut into panels of as many columns as a block takes."""
 
-    It gives that many elements of the row, in the accumulators' type.
-    """
-
-    load: Callable[[Expr, Expr, Expr, int], Expr]
-    lanes: int
+    load: Callable[[Expr, Expr, Expr, Expr, int], Expr]
+    """From an item of the batch, a panel, a depth, a column in the panel and a number of lanes."""
+    prefetch: Callable[[Grid, Expr], None] = lambda grid, panel: None
 
 
 @dataclass(frozen=True)
 class Product:
-    batch: int
-    rows: int
-    depth: int
-    columns: int
+    """Both operands are loaded in the accumulators' type."""
+
+    sizes: ProductSizes
     dtype: DType
-    left: Side
-    right: Side
+    left: Callable[[Expr, Expr, Expr, Expr], Expr]
+    """From an item of the batch, a row, a tap and a place in its run, to a vector along the run."""
+    right: Callable[[int], Panels]
+    """From the panels' width."""
     finish: Finish
     """Adds the bias to a column's accumulator, and requantizes or clamps it."""
+    multiply_add: Callable[[Expr, Expr, Expr], Expr] = multiply_add
 
-    def steps(
-        self, b: Builder, totals: Sequence[Buffer], name: str, count: int, terms_each: int
-    ) -> AbstractContextManager[tuple[Expr, Sequence[Buffer]]]:
-        """A thread's loop along the depth, and its accumulators: partial sums in a long loop."""
-        is_long = self.dtype == FLOAT32 and self.depth > LONGEST_PLAIN_PRODUCT
-        return in_blocks(b, totals, name, count, BLOCK // terms_each if is_long else count)
 
-    def store(
-        self, b: Builder, values: KernelValues, at: tuple[Expr, Expr, Expr], total: Expr
-    ) -> None:
-        """Write the epilogue for the accumulator of an item, a row and a column."""
-        item, row, column = at
-        position = (item * self.rows + row) * self.columns + column
-        values.finish(b, position, (), self.finish(total, column))
+@dataclass(frozen=True)
+class Pixels:
+    """A filter's input, as factors. `load` takes a position in all of it, and gives a vector."""
+
+    load: Callable[[Expr], Expr]
+    channels: int
+    lanes: int
+    padding: int = 0
 
 
 def as_product(b: Builder, node: Node, values: KernelValues) -> Product | None:
@@ -84,7 +82,7 @@ def as_product(b: Builder, node: Node, values: KernelValues) -> Product | None:
 
 def has_plain_sums(layer: Filter) -> bool:
     """Whether the accumulators are floats, or integers that cannot overflow 32 bits."""
-    return layer.result.is_float or (layer.is_int8 and layer.integer.fits_shifted(0))
+    return layer.result.is_float or (not layer.has_wide_sums and layer.integer.fits_shifted(0))
 
 
 def constant_filter(b: Builder, layer: Filter) -> tuple[NDArray[Any], DType, Finish]:
@@ -93,52 +91,52 @@ def constant_filter(b: Builder, layer: Filter) -> tuple[NDArray[Any], DType, Fin
     if output.is_float:
         weights, bias = layer.float_weights, b.constant("bias", layer.float_bias)
         return weights, FLOAT32, lambda total, channel: clamp.apply(total + bias[channel], output)
-
-    constants = layer.integer
-    bias = b.constant("bias", constants.bias.astype(np.int32))
-    scale = requantizer(b, layer)
-    return constants.weights, INT32, lambda total, channel: scale(total + bias[channel], channel)
+    return layer.integer.weights, INT32, _requantizing(b, layer, layer.integer.bias)
 
 
-def window_reader(
-    b: Builder, node: Node, windows: Sequence[Window], dtype: DType, values: KernelValues
-) -> Callable[[Sequence[Expr], Sequence[Expr], Expr, int], Expr]:
-    """From an output pixel, a tap, a channel and the lanes, to the input less its zero point."""
-    source = node.inputs[0]
-
-    def read(pixel: Sequence[Expr], taps: Sequence[Expr], channel: Expr, lanes: int) -> Expr:
-        position, is_inside = pixel[0], None
-        for window, output, tap, extent in zip(
-            windows, pixel[1:], taps, source.shape[1:-1], strict=True
-        ):
-            place = b.bind("place", output * window.stride + tap * window.dilation - window.before)
-            position = position * extent + place
-            if window.is_padded:
-                fits = (place >= 0) & (place < extent)
-                is_inside = fits if is_inside is None else is_inside & fits
-
-        value = _centred(values, source, position * source.shape[-1] + channel, lanes, dtype)
-        return value if is_inside is None else select(is_inside, value, const(0, value.dtype))
-
-    return read
+def centred_pixels(
+    values: KernelValues, tensor: Tensor, dtype: DType, most: int = VECTOR
+) -> Pixels:
+    """The elements less their zero point."""
+    channels = tensor.shape[-1]
+    lanes = values.lanes(tensor, channels, most)
+    return Pixels(partial(_centred, values, tensor, dtype, lanes), channels, lanes)
 
 
-def multiply_add(b: Builder, total: Buffer, left: Expr, right: Expr) -> None:
-    """The one place where a device may round a product and a sum together."""
-    b.assign(total, _multiply_add(left.dtype, right.dtype)(total.value, left, right))
+def read_window(
+    b: Builder,
+    node: Node,
+    windows: Sequence[Window],
+    pixels: Pixels,
+    pixel: Sequence[Expr],
+    taps: Sequence[Expr],
+    channel: Expr,
+) -> Expr:
+    """What a tap of an output pixel covers. Padding loads too, so that no branch delays a load."""
+    position, is_inside = pixel[0], None
+    for window, output, tap, extent in zip(
+        windows, pixel[1:], taps, node.inputs[0].shape[1:-1], strict=True
+    ):
+        place = b.bind("place", output * window.stride + tap * window.dilation - window.before)
+        position = position * extent + place
+        if window.is_padded:
+            fits = (place >= 0) & (place < extent)
+            is_inside = fits if is_inside is None else is_inside & fits
+
+    if is_inside is None:
+        return pixels.load(position * pixels.channels + channel)
+    is_inside = b.bind("is_inside", is_inside)
+    value = b.bind("value", pixels.load(select(is_inside, position, 0) * pixels.channels + channel))
+    return select(is_inside, value, const(pixels.padding, value.dtype))
 
 
-@cache
-def _multiply_add(dtype: DType, factor: DType) -> Function:
-    b = Builder()
-    with b.function("multiply_add", linkage="inline"):
-        total, left = b.parameter("total", dtype), b.parameter("left", dtype)
-        b.give(total + left * b.parameter("right", factor))
-    return b.result
+def _requantizing(b: Builder, layer: Filter, offsets: NDArray[np.int64]) -> Finish:
+    bias, scale = b.constant("bias", offsets.astype(np.int32)), requantizer(b, layer)
+    return lambda total, channel: scale(total + bias[channel], channel)
 
 
 def _centred(
-    values: KernelValues, tensor: Tensor, position: Expr, lanes: int, dtype: DType
+    values: KernelValues, tensor: Tensor, dtype: DType, lanes: int, position: Expr
 ) -> Expr:
     if lanes == 1:
         value = values.fetch(tensor)(position).cast(dtype)
@@ -147,63 +145,119 @@ def _centred(
     return value if tensor.is_float else value - tensor.zero_point
 
 
+def _pixels_in_words(values: KernelValues, tensor: Tensor, layer: Filter) -> Pixels | None:
+    """Four int8 channels are one factor, if they lie so. Their zero point goes into the bias."""
+    channels = tensor.shape[-1]
+    lanes = values.lanes(tensor, channels, 4 * VECTOR) // 4
+    if not (lanes and tensor.dtype == np.int8 and layer.integer.has_byte_weights):
+        return None
+    if (
+        np.abs(layer.integer.folded_bias()).max() + layer.integer.weights[0].size * 2**14
+        > INT32_MAX
+    ):
+        return None
+
+    words = values.buffer(tensor, element=INT32)
+    padding = np.full(4, tensor.zero_point, np.int8).view(np.int32).item()
+    return Pixels(lambda position: words[ramp(position, lanes)], channels // 4, lanes, padding)
+
+
 def _patches(
-    b: Builder, node: Node, windows: tuple[Window, ...], dtype: DType, values: KernelValues
-) -> Side:
+    b: Builder, node: Node, windows: Sequence[Window], pixels: Pixels, right_lanes: int
+) -> tuple[ProductSizes, Callable[[Expr, Expr, Expr, Expr], Expr]]:
     """Implicit im2col: a row for each output pixel, with what its window covers."""
-    source, read = node.inputs[0], window_reader(b, node, windows, dtype, values)
-    channels = source.shape[-1]
+    *places, columns = node.output.shape
+    taps = tuple(window.size for window in windows)
 
-    def patch(item: Expr, row: Expr, at: Expr, lanes: int) -> Expr:
+    def patch(item: Expr, row: Expr, tap: Expr, channel: Expr) -> Expr:
         if all(window == Window() for window in windows):
-            return _centred(values, source, row * channels + at, lanes, dtype)
-        *taps, channel = unflatten(b, at, (*(window.size for window in windows), channels))
-        return read(unflatten(b, row, node.output.shape[:-1]), taps, channel, lanes)
+            return pixels.load(row * pixels.channels + channel)
+        pixel = unflatten(b, row, tuple(places))
+        return read_window(b, node, windows, pixels, pixel, unflatten(b, tap, taps), channel)
 
-    return Side(patch, values.lanes(source, channels))
+    depth = math.prod(taps), pixels.channels
+    return ProductSizes(1, math.prod(places), *depth, columns, pixels.lanes, right_lanes), patch
 
 
 def _of_constant_filter(
     b: Builder, node: Node, operator: Convolution, values: KernelValues
 ) -> Product:
-    weights, dtype, finish = constant_filter(b, operator.filter(node))
-    columns = node.output.shape[-1]
-    by_depth = np.pad(weights.reshape(columns, -1).T, [(0, 0), (0, -columns % LANES)])
-    packed = b.constant("weights", by_depth, alignment=LANES * by_depth.itemsize)
+    source, layer = node.inputs[0], operator.filter(node)
+    windows = operator.rows, operator.columns
+    multiply: Callable[[Expr, Expr, Expr], Expr]
 
-    right = Side(lambda item, at, x, lanes: packed[at, ramp(x, lanes)].cast(dtype), LANES)
-    left = _patches(b, node, (operator.rows, operator.columns), dtype, values)
-    rows = node.output.count // columns
-    return Product(1, rows, len(by_depth), columns, dtype, left, right, finish)
+    if not layer.result.is_float and (pixels := _pixels_in_words(values, source, layer)):
+        weights = np.ascontiguousarray(layer.integer.weights).view("<i4")
+        finish = _requantizing(b, layer, layer.integer.folded_bias())
+        dtype, multiply = INT32, dot_bytes()
+    else:
+        weights, dtype, finish = constant_filter(b, layer)
+        pixels, multiply = centred_pixels(values, source, dtype), multiply_add
+
+    sizes, left = _patches(b, node, windows, pixels, VECTOR)
+    right = partial(_packed, b, weights.reshape(sizes.columns, -1), dtype)
+    return Product(sizes, dtype, left, right, finish, multiply)
+
+
+def _packed(b: Builder, by_column: NDArray[Any], dtype: DType, width: int) -> Panels:
+    """Each panel is contiguous, so its block can fetch it while the kernel before still runs."""
+    padded = np.pad(by_column, [(0, -len(by_column) % width), (0, 0)])
+    panels = padded.reshape(-1, width, by_column.shape[1]).transpose(0, 2, 1).copy()
+    weights = b.constant("weights", panels, alignment=_CACHE_LINE)
+
+    def load(item: Expr, panel: Expr, at: Expr, x: Expr, lanes: int) -> Expr:
+        return weights[panel, at, ramp(x, lanes)].cast(dtype)
+
+    def fetch_early(grid: Grid, panel: Expr) -> None:
+        first = b.view("panel", weights.address((panel, 0, 0)), [panels[0].nbytes], UINT8)
+        with grid.share(b, "line", -(-panels[0].nbytes // _CACHE_LINE)) as line:
+            b.call(prefetch(), first.address(line * _CACHE_LINE))
+
+    return Panels(load, fetch_early)
+
+
+def _where_it_lies(
+    element: Callable[[Expr, Expr, Expr, int], Expr], columns: int, width: int
+) -> Panels:
+    """`element` takes an item, a depth, a column and a number of lanes that divides the columns."""
+
+    def load(item: Expr, panel: Expr, at: Expr, x: Expr, lanes: int) -> Expr:
+        column = panel * width + x
+        return element(
+            item, at, minimum(column, columns - lanes) if columns % width else column, lanes
+        )
+
+    return Panels(load)
 
 
 def _of_filter(b: Builder, node: Node, operator: Correlation, values: KernelValues) -> Product:
-    output, weights = node.output, node.inputs[1]
-    columns, depth, fetch = weights.shape[0], math.prod(weights.shape[1:]), values.fetch(weights)
+    pixels, fetch = centred_pixels(values, node.inputs[0], FLOAT32), values.fetch(node.inputs[1])
+    sizes, left = _patches(b, node, operator.windows, pixels, 1)
+
+    def weight(item: Expr, at: Expr, column: Expr, lanes: int) -> Expr:
+        return fetch(column * sizes.depth + at)
 
     def finish(total: Expr, column: Expr) -> Expr:
         biased = total + values.fetch(node.inputs[2])(column) if node.inputs[2:] else total
-        return operator.clamp.apply(biased, output)
+        return operator.clamp.apply(biased, node.output)
 
-    right = Side(lambda item, at, column, lanes: fetch(column * depth + at), 1)
-    left = _patches(b, node, tuple(operator.windows), FLOAT32, values)
-    return Product(1, output.count // columns, depth, columns, FLOAT32, left, right, finish)
+    return Product(sizes, FLOAT32, left, partial(_where_it_lies, weight, sizes.columns), finish)
 
 
 def _of_matrices(b: Builder, node: Node, values: KernelValues) -> Product:
     *batch, rows, columns = node.output.shape
+    first, second = node.inputs
+    lanes = [values.lanes(tensor, tensor.shape[-1], VECTOR) for tensor in node.inputs]
+    sizes = ProductSizes(math.prod(batch), rows, 1, first.shape[-1], columns, *lanes)
 
-    def side(tensor: Tensor) -> Side:
-        *own, height, width = tensor.shape
+    def element(tensor: Tensor, item: Expr, y: Expr, x: Expr, lanes: int) -> Expr:
+        (*own, height, width), matrix = tensor.shape, as_expr(0)
+        for at, extent in zip(unflatten(b, item, tuple(batch)), own, strict=True):
+            matrix = matrix * extent + at if extent > 1 else matrix
+        return _centred(values, tensor, FLOAT32, lanes, (matrix * height + y) * width + x)
 
-        def element(item: Expr, y: Expr, x: Expr, lanes: int) -> Expr:
-            matrix = as_expr(0)
-            for at, extent in zip(unflatten(b, item, tuple(batch)), own, strict=True):
-                matrix = matrix * extent + at if extent > 1 else matrix
-            return _centred(values, tensor, (matrix * height + y) * width + x, lanes, FLOAT32)
+    def left(item: Expr, row: Expr, tap: Expr, at: Expr) -> Expr:
+        return element(first, item, row, at, sizes.left_lanes)
 
-        return Side(element, values.lanes(tensor, width))
-
-    left, right = map(side, node.inputs)
-    sizes = math.prod(batch), rows, node.inputs[0].shape[-1], columns
-    return Product(*sizes, FLOAT32, left, right, lambda total, column: total)
+    right = partial(_where_it_lies, partial(element, second), columns)
+    return Product(sizes, FLOAT32, left, right, lambda total, column: total)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from snugnet.gpu.one_thread import pooled_storage
 from snugnet.gpu.sites import ElementSite, StandIns, indexed_shape
+from snugnet.gpu.teams import longest_fold
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import WithoutKernel
 from snugnet.ir import Buffer, Builder, Expr
@@ -31,6 +32,8 @@ class Traits:
     writes_line: bool = False
     takes_addresses: bool = False
     """The definition needs its inputs in memory."""
+    longest_fold: int = 1
+    """The terms that a team of threads could share. One if the definition has storage."""
     cost: int = 1
     refusal: str | None = None
 
@@ -71,6 +74,7 @@ def traits_of(node: Node) -> Traits:
         writes_line=element is None,
         takes_addresses=has_scratch
         or any(isinstance(part, Var) and part in stand_ins.fetches for part in parts),
+        longest_fold=1 if has_scratch or element is None else longest_fold(function.body),
         cost=1 + _LIBRARY_CALL * calls,
         refusal=_refusal(function),
     )

@@ -1,5 +1,6 @@
 """The elements of a kernel's tensors: loaded where they are stored, and otherwise computed."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,9 +17,6 @@ from snugnet.ir.passes.hoist import Pooled, hoist_allocations
 from snugnet.ir.passes.prune import prune_unused
 from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.ir.visit import operands, statements, walk
-
-LANES = 8
-"""The most elements in a vector."""
 
 
 class AtPosition(NamedTuple):
@@ -47,20 +45,21 @@ class KernelValues:
         """The node of this kernel that computes a tensor, if it is not loaded."""
         return self._writers.get(self._regions.span(tensor))
 
-    def buffer(self, tensor: Tensor, *, is_written: bool = False) -> Buffer:
-        span, dtype = self._regions.span(tensor), DType.of(tensor.dtype)
+    def buffer(
+        self, tensor: Tensor, *, is_written: bool = False, element: DType | None = None
+    ) -> Buffer:
+        """Only an input may be seen as another `element`, since nothing writes it meanwhile."""
+        span, dtype = self._regions.span(tensor), element or DType.of(tensor.dtype)
         if (span, dtype, is_written) not in self._buffers:
-            pointer = Pointer(dtype, readonly=not is_written)
-            buffer = Buffer.declare("result" if is_written else "input", pointer, [tensor.count])
+            pointer, name = Pointer(dtype, not is_written), "result" if is_written else "input"
+            buffer = Buffer.declare(name, pointer, [tensor.bytes // dtype.bytes])
             self._buffers[span, dtype, is_written], self.spans[buffer.data] = buffer, span
         return self._buffers[span, dtype, is_written]
 
-    def lanes(self, tensor: Tensor, run: int) -> int:
+    def lanes(self, tensor: Tensor, run: int, most: int) -> int:
         """How many elements one aligned load can take, if they come in runs of a length."""
-        start, lanes = self._regions.span(tensor).start // tensor.dtype.itemsize, LANES
-        while lanes > 1 and (run % lanes or start % lanes or self.writer(tensor)):
-            lanes //= 2
-        return lanes
+        start = self._regions.span(tensor).start // tensor.dtype.itemsize
+        return 1 if self.writer(tensor) else math.gcd(most, run, start)
 
     def fetch(self, tensor: Tensor) -> Fetch:
         if (node := self.writer(tensor)) is None:

@@ -1,20 +1,20 @@
-/* Enough of CUDA to run generated code on a CPU. Each thread of a block is a real one, and the
+/* Enough of CUDA to run generated code on a CPU. The threads of a block are coroutines, and the
    blocks take turns. Work waits in its stream until someone synchronizes, as it may on a GPU. */
 #pragma once
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucontext.h>
 
 #include <chrono>
 #include <functional>
-#include <thread>
 #include <tuple>
 #include <vector>
 
 #define __CUDACC__
 #define __global__
 #define __device__
+#define __launch_bounds__(threads)
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
@@ -23,11 +23,46 @@ struct dim3 {
     dim3(unsigned x = 1) : x(x) {}
 };
 
-static thread_local dim3 blockIdx, threadIdx;
-static dim3 blockDim;
-static pthread_barrier_t shim_barrier;
+static dim3 blockIdx, threadIdx, blockDim;
 
-static inline void __syncthreads() { pthread_barrier_wait(&shim_barrier); }
+struct ShimThread {
+    ucontext_t context;
+    unsigned barriers, shuffles;
+    bool is_done;
+    char offers[2][8];
+    char stack[1 << 17];
+};
+
+static ShimThread shim_threads[1024];
+static ucontext_t shim_scheduler;
+
+/* Runs the other threads until some have come as far as this one. None of them may have ended. */
+static inline void shim_meet(unsigned ShimThread::*count, unsigned first, unsigned threads)
+{
+    ShimThread &own = shim_threads[threadIdx.x];
+    own.*count += 1;
+    for (unsigned other = first; other < first + threads; other++) {
+        while (shim_threads[other].*count < own.*count) {
+            if (shim_threads[other].is_done) abort();
+            swapcontext(&own.context, &shim_scheduler);
+        }
+    }
+}
+
+static inline void __syncthreads() { shim_meet(&ShimThread::barriers, 0, blockDim.x); }
+
+template <typename T>
+static inline T __shfl_sync(unsigned mask, T value, int lane, int lanes)
+{
+    const unsigned first = threadIdx.x / lanes * lanes, turn = shim_threads[threadIdx.x].shuffles % 2;
+    if (mask != (unsigned)(((1ull << lanes) - 1) << first % 32)) abort();
+
+    memcpy(shim_threads[threadIdx.x].offers[turn], &value, sizeof value);
+    shim_meet(&ShimThread::shuffles, first, lanes);
+    memcpy(&value, shim_threads[first + lane].offers[turn], sizeof value);
+    return value;
+}
+
 static inline float __fmul_rn(float a, float b) { return a * b; }
 
 enum cudaError_t {
@@ -38,6 +73,8 @@ enum cudaError_t {
     cudaErrorNoDevice = 100,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum { cudaHostRegisterMapped = 2 };
+struct cudaFuncAttributes { int ptxVersion; };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal };
 
 typedef std::function<void()> ShimTask;
@@ -95,26 +132,66 @@ static inline cudaError_t cudaMemcpyAsync(
     return shim_enqueue(stream, [=] { memcpy(to, from, bytes); });
 }
 
+static inline cudaError_t cudaHostRegister(void *, size_t, unsigned) { return cudaSuccess; }
+
+static inline cudaError_t cudaHostGetDevicePointer(void **device, void *host, unsigned)
+{
+    *device = host;
+    return cudaSuccess;
+}
+
+static inline cudaError_t cudaDriverGetVersion(int *version)
+{
+    *version = 11040;
+    return cudaSuccess;
+}
+
+static inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *)
+{
+    attributes->ptxVersion = 52;
+    return cudaSuccess;
+}
+
+static ShimTask shim_call;
+
+static void shim_run_thread()
+{
+    shim_call();
+    shim_threads[threadIdx.x].is_done = true;
+}
+
+/* Odd blocks run their threads backwards, so that a missing barrier shows in either direction. */
+static void shim_run_block()
+{
+    for (unsigned i = 0; i < blockDim.x; i++) {
+        ShimThread &thread = shim_threads[i];
+        thread.barriers = thread.shuffles = thread.is_done = 0;
+        if (!thread.context.uc_link) getcontext(&thread.context);
+        thread.context.uc_stack.ss_sp = thread.stack;
+        thread.context.uc_stack.ss_size = sizeof thread.stack;
+        thread.context.uc_link = &shim_scheduler;
+        makecontext(&thread.context, shim_run_thread, 0);
+    }
+
+    for (unsigned turn = 0, running = blockDim.x; running; turn = (turn + 1) % blockDim.x) {
+        threadIdx = blockIdx.x % 2 ? blockDim.x - 1 - turn : turn;
+        ShimThread &thread = shim_threads[threadIdx.x];
+        if (thread.is_done) continue;
+        swapcontext(&shim_scheduler, &thread.context);
+        running -= thread.is_done;
+    }
+}
+
 static inline cudaError_t cudaLaunchKernel(
     const void *kernel, dim3 blocks, dim3 threads, void **arguments, size_t, cudaStream_t stream)
 {
     if (!blocks.x || !threads.x || threads.x > 1024) return cudaErrorInvalidConfiguration;
 
     const ShimTask call = (*(const ShimKernel *)kernel)(arguments);
-    const auto work = [=](unsigned thread) {
-        threadIdx = thread;
-        for (blockIdx = 0; blockIdx.x < blocks.x; blockIdx.x++) {
-            call();
-            __syncthreads();
-        }
-    };
     return shim_enqueue(stream, [=] {
-        std::vector<std::thread> team;
+        shim_call = call;
         blockDim = threads;
-        pthread_barrier_init(&shim_barrier, NULL, threads.x);
-        for (unsigned thread = 0; thread < threads.x; thread++) team.emplace_back(work, thread);
-        for (std::thread &member : team) member.join();
-        pthread_barrier_destroy(&shim_barrier);
+        for (blockIdx = 0; blockIdx.x < blocks.x; blockIdx.x++) shim_run_block();
     });
 }
 
@@ -161,6 +238,7 @@ static inline void cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, 
     *milliseconds = std::chrono::duration<float, std::milli>(*stop - *start).count();
 }
 
+static inline void cudaHostUnregister(void *) {}
 static inline void cudaFree(void *memory) { free(memory); }
 static inline void cudaEventDestroy(cudaEvent_t event) { delete event; }
 static inline void cudaStreamDestroy(cudaStream_t stream) { delete stream; }

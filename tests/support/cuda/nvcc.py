@@ -9,6 +9,6 @@ from pathlib import Path
 for path in Path().glob("*.cu"):
     path.write_text(re.sub(r"\{\(const void \*\)(\w+),", r"{shim_kernel(\1),", path.read_text()))
 
-flags = ["-std=c++17", "-pthread", "-Wno-unknown-pragmas", f"-I{Path(__file__).parent}"]
+flags = ["-std=c++17", "-Wno-unknown-pragmas", f"-I{Path(__file__).parent}"]
 own = [word for word in sys.argv[1:] if word != "-Xcompiler" and not word.startswith("-arch")]
 sys.exit(subprocess.call(["g++", *flags, "-x", "c++", *own, "-O0"]))

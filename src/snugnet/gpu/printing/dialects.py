@@ -14,6 +14,11 @@ class Dialect:
 
     threads: Mapping[str, ThreadIndex]
     kernel: str
+    """Takes the threads of a block."""
+    has_all_threads: bool
+    """Whether a block always gets the threads that its launch asks for."""
+    warp: int
+    """The threads that can exchange values through `from_lane`."""
     function: str
     pointers: Mapping[str, str]
     """The address space of a pointer, by its scope."""
@@ -70,6 +75,8 @@ _OPENCL_PRELUDE = "\n".join(
 OPENCL = Dialect(
     threads=OPENCL_THREADS,
     kernel="__kernel ",
+    has_all_threads=False,
+    warp=1,
     function="static inline ",
     pointers={"global": "__global ", "shared": "__local "},
     shared="__local ",
@@ -166,7 +173,9 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
 
 CUDA = Dialect(
     threads=CUDA_THREADS,
-    kernel="static __global__ ",
+    kernel="static __global__ __launch_bounds__({threads}) ",
+    has_all_threads=True,
+    warp=32,
     function="__device__ inline ",  # If static, nvcc warns when only a fallback calls it.
     pointers={},
     shared="__shared__ __align__(16) ",
@@ -179,9 +188,26 @@ CUDA = Dialect(
     convert="{type}::of({value})",
     rounded_product="__fmul_rn",
     keywords=frozenset(["Vector", "blockDim", "blockIdx", "gridDim", "threadIdx", "warpSize"]),
-    natives=_natives("defined(__CUDACC__)", synchronize="__syncthreads();")
+    natives=_natives(
+        "defined(__CUDACC__)",
+        synchronize="__syncthreads();",
+        from_lane=(
+            "const uint32_t team = (0xFFFFFFFFu >> (32 - lanes)) << (threadIdx.x & (32 - lanes));\n"
+            "return __shfl_sync(team, value, lane, lanes);"
+        ),
+    )
+    | _natives("__CUDA_ARCH__ >= 610", dot_bytes="return __dp4a(left, right, total);")
+    | _natives(
+        "__CUDA_ARCH__ >= 900",
+        await_earlier_kernels=(
+            'asm volatile("griddepcontrol.wait;" ::: "memory");\n'
+            'asm volatile("griddepcontrol.launch_dependents;");'
+        ),
+        prefetch='asm volatile("prefetch.L1 [%0];" :: "l"(address));',
+    )
     | _natives(
         "defined(__CUDA_ARCH__)",
+        multiply_add="return total + left * right;",
         widen_half='float x;\nasm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));\nreturn x;',
         narrow_to_half=(
             'uint16_t bits;\nasm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));\nreturn bits;'

@@ -18,6 +18,8 @@ from snugnet.graph.tensor import Tensor
 from snugnet.ir.types import DType, Pointer
 from snugnet.targets.target import Target
 
+_PAGE = 4096
+
 
 def print_gpu_program(
     program: GpuProgram, prefix: str, target: Target, provenance: Provenance
@@ -113,7 +115,7 @@ def _fields(program: GpuProgram, prefix: str, *, is_cuda: bool) -> dict[str, str
     most = max((len(x.buffers) + len(x.offsets) for x in program.launches), default=1)
     return {
         "prefix": prefix,
-        "accessors": "\n\n".join(_accessor(prefix, *edge) for edge in _edges(program)),
+        "accessors": "\n\n".join(_accessor(prefix, *edge, is_cuda) for edge in _edges(program)),
         "buffers": "\n".join(indented(buffers)),
         "launches": "\n".join(indented([*launches, "{NULL, 0, 0, 0, 0},"])),
         "arguments": "\n".join(indented([*arguments, "0,"])),
@@ -125,10 +127,17 @@ def _pointer(buffer: DeviceBuffer, tensor: Tensor) -> str:
     return result_name(Pointer(DType.of(tensor.dtype), readonly=buffer.kind == "output"))
 
 
-def _accessor(prefix: str, buffer: DeviceBuffer, tensor: Tensor) -> str:
+def _accessor(prefix: str, buffer: DeviceBuffer, tensor: Tensor, is_pinned: bool) -> str:
+    """A pinned array has whole pages, since no page can be pinned twice."""
     element, name = scalar_name(DType.of(tensor.dtype)), f"{prefix}_{buffer}"
+    count, storage = max(tensor.count, 1), "static"
+    if is_pinned:
+        count, storage = (
+            count + -count % (_PAGE // tensor.dtype.itemsize),
+            f"alignas({_PAGE}) static",
+        )
     return (
-        f"static {element} {name}_data[{max(tensor.count, 1)}];\n"
+        f"{storage} {element} {name}_data[{count}];\n"
         f"{_pointer(buffer, tensor)}{name}(void) {{ return {name}_data; }}"
     )
 

@@ -7,10 +7,10 @@ from snugnet.codegen.c.files import BANNER
 from snugnet.codegen.c.spelling import TypeNames, scalar_name
 from snugnet.codegen.c.statements import BodyPrinter, indented
 from snugnet.codegen.c.unit import UnitPrinter
-from snugnet.gpu.grid import DIVIDES_EVENLY
+from snugnet.gpu.grid import BLOCK_THREADS, DIVIDES_EVENLY, UNROLL
 from snugnet.gpu.printing.dialects import OPENCL, OPENCL_SCALARS, Dialect
 from snugnet.ir.buffer import Buffer
-from snugnet.ir.expr import Binary, Broadcast, Cast, Expr, Load, Ramp
+from snugnet.ir.expr import Binary, Broadcast, Cast, Expr, Load, Ramp, known_value
 from snugnet.ir.function import Function
 from snugnet.ir.stmt import Allocate, For, Stmt, Store
 from snugnet.ir.types import FLOAT32, DType, Pointer, Type
@@ -111,12 +111,16 @@ class _Body(BodyPrinter):
             lines = super()._loop(loop)
             return ["#pragma unroll", *(line for line in lines[lines.index("#endif") + 1 :])]
         if loop.thread is None:
-            return super()._loop(loop)
+            count = loop.annotations.get(UNROLL)
+            return [*([f"#pragma unroll {count}"] if count else []), *super()._loop(loop)]
 
         thread = self._unit.threads[loop.thread]
         if loop.thread.startswith("blockIdx"):
             # A launch has exactly one block for each iteration.
             return self._once("{", loop, f"(int32_t){thread.index}")
+        assert isinstance(self._types, _Types)
+        if self._types.dialect.has_all_threads:
+            return self._among_all_threads(loop, thread.index)
         if DIVIDES_EVENLY not in loop.annotations:
             return super()._loop(loop)
 
@@ -127,6 +131,20 @@ class _Body(BodyPrinter):
                 f"for (int32_t {turn} = 0; {turn} < {stop}; {turn} += (int32_t){thread.total}) {{"
             )
             return self._once(head, loop, f"{turn} + (int32_t){thread.index}")
+
+    def _among_all_threads(self, loop: For, index: str) -> list[str]:
+        """With a constant step, the compiler can unroll the loop and issue its loads together."""
+        threads, count = self._function.attributes[BLOCK_THREADS], known_value(loop.stop)
+        assert isinstance(threads, int) and isinstance(count, int)
+        if count <= threads:
+            head = "{" if count == threads else f"if ({index} < {count}) {{"
+            return self._once(head, loop, f"(int32_t){index}")
+
+        with self._block():
+            turn = self._namespace.claim("turn")
+            test = f"{turn} + (int32_t){index}" if count % threads else turn
+            head = f"for (int32_t {turn} = 0; {test} < {count}; {turn} += {threads}) {{"
+            return self._once(head, loop, f"{turn} + (int32_t){index}")
 
     def _once(self, head: str, loop: For, position: str) -> list[str]:
         with self._block():
@@ -154,4 +172,6 @@ class _Unit(UnitPrinter):
         return super().function_name(function)
 
     def _storage(self, function: Function) -> str:
-        return self._dialect.kernel if function in self._kernels else self._dialect.function
+        if function not in self._kernels:
+            return self._dialect.function
+        return self._dialect.kernel.format(threads=function.attributes[BLOCK_THREADS])
