@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from snugnet.gpu.depthwise import suits_depthwise, write_depthwise
 from snugnet.gpu.fusion import Group
 from snugnet.gpu.grid import BLOCK_THREADS, Grid
+from snugnet.gpu.one_block import in_one_block
 from snugnet.gpu.one_thread import with_own_scratch
-from snugnet.gpu.plain import write_plain
+from snugnet.gpu.plain import write_only_line, write_plain
 from snugnet.gpu.products import as_product
 from snugnet.gpu.teams import with_teams
 from snugnet.gpu.tiled import write_tiled
@@ -47,11 +48,18 @@ def write_kernel(
             grid = write_tiled(b, product, values)
         elif suits_depthwise(anchor):
             grid = write_depthwise(b, anchor, values)
+        elif traits[anchor].suits_one_block:
+            grid = write_only_line(b, values, traits[anchor])
         else:
             grid = write_plain(b, values, traits[anchor], warp)
-        b.attributes({BLOCK_THREADS: grid.threads})
+
     function = with_library_curves(with_teams(b.result))
-    function = values.closed(with_own_scratch(function) if grid.kind == "lines" else function)
+    if grid.kind == "block":
+        function, threads = in_one_block(function, warp)
+        grid = grid._replace(threads=threads)
+    elif grid.kind == "lines":
+        function = with_own_scratch(function)
+    function = values.closed(replace(function, attributes={BLOCK_THREADS: grid.threads}))
 
     meanings: dict[Var, Pointee] = dict(values.spans)
     shared = []

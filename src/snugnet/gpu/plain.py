@@ -1,5 +1,7 @@
 """The fallback kernel: a thread or a team for each element, or for each line that shares work."""
 
+from functools import partial
+
 from snugnet.gpu.grid import Grid, power_of_two
 from snugnet.gpu.sites import ElementSite, Fetch, indexed_shape, unflatten
 from snugnet.gpu.teams import Team
@@ -23,11 +25,7 @@ def write_plain(b: Builder, values: KernelValues, traits: Traits, warp: int) -> 
         lanes = power_of_two(-(-_ENOUGH_THREADS // count), lanes)
     grid = Grid.covering(kind, count * lanes, threads)
 
-    def site(index: tuple[Expr, ...], line: Buffer | None = None) -> ElementSite:
-        inputs: list[Fetch | Buffer] = [
-            values.buffer(t) if traits.takes_addresses else values.fetch(t) for t in node.inputs
-        ]
-        return ElementSite(b, node, index, inputs, values.stand_ins, line)
+    site = partial(_site, b, values, traits)
 
     with grid.each_position(b, count * lanes) as thread:
         position, lane = unflatten(b, thread, (count, lanes))
@@ -51,3 +49,26 @@ def write_plain(b: Builder, values: KernelValues, traits: Traits, warp: int) -> 
                     with team.share(b, "channel", channels) as channel:
                         values.finish(b, first + channel, (*index, channel), element(channel))
     return grid
+
+
+def write_only_line(b: Builder, values: KernelValues, traits: Traits) -> Grid:
+    """As for one thread. `in_one_block` shares it among more."""
+    node, grid = values.group.first, Grid("block", 1, 1)
+    with grid.each_block(b):
+        line = values.buffer(node.output, is_written=True)
+        node.operator.define(node, _site(b, values, traits, (), line))
+    return grid
+
+
+def _site(
+    b: Builder,
+    values: KernelValues,
+    traits: Traits,
+    index: tuple[Expr, ...],
+    line: Buffer | None = None,
+) -> ElementSite:
+    node = values.group.first
+    inputs: list[Fetch | Buffer] = [
+        values.buffer(t) if traits.takes_addresses else values.fetch(t) for t in node.inputs
+    ]
+    return ElementSite(b, node, index, inputs, values.stand_ins, line)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from snugnet.gpu.grid import within
 from snugnet.gpu.intrinsics import from_lane
@@ -58,22 +59,25 @@ class Team:
                 yield position
 
 
+def is_fold(step: Stmt) -> TypeGuard[For]:
+    return isinstance(step, For) and bool(_folds(step))
+
+
 def longest_fold(body: Body) -> int:
     """The terms of the longest loop that a team could split."""
-    loops = (step for step in statements(body) if isinstance(step, For) and _folds(step))
-    return max(map(_terms, loops), default=1)
+    return max(map(_terms, filter(is_fold, statements(body))), default=1)
 
 
 def with_teams(function: Function) -> Function:
     def shared(node: IRNode) -> IRNode:
         if isinstance(node, Attr) and isinstance(node.value, Team):
-            return Scope(_with_shared_folds(node.body, node.value))
+            return Scope(with_shared_folds(node.body, node.value))
         return node
 
     return rewrite_body(function, shared)
 
 
-def _with_shared_folds(body: Body, team: Team) -> Body:
+def with_shared_folds(body: Body, team: Team) -> Body:
     shared: list[Stmt] = []
     for step in body:
         if team.lanes > 1 and isinstance(step, For) and (folds := _folds(step)):
@@ -81,7 +85,7 @@ def _with_shared_folds(body: Body, team: Team) -> Body:
         elif isinstance(step, Attr) and step.key == _APART:
             shared += step.body
         else:
-            shared.append(map_bodies(step, lambda inner: _with_shared_folds(inner, team)))
+            shared.append(map_bodies(step, lambda inner: with_shared_folds(inner, team)))
     return tuple(shared)
 
 
@@ -113,12 +117,12 @@ def _folds(loop: For) -> dict[Buffer, Expr] | None:
     # Each is named once by its store and once by its load, so no term depends on a partial result.
     parts = (part for step in steps for part in walk(*operands(step)))
     mentions = Counter(part for part in parts if isinstance(part, Var))
-    if not all(_is_fold(store) and mentions[store.buffer.data] == 2 for store in stores):
+    if not all(_adds_a_term(store) and mentions[store.buffer.data] == 2 for store in stores):
         return None
     return {store.buffer: store.value for store in stores}
 
 
-def _is_fold(store: Store) -> bool:
+def _adds_a_term(store: Store) -> bool:
     variable, value = store.buffer, store.value
     if variable.shape or variable.scope != "local" or value.dtype.lanes > 1:
         return False
@@ -142,8 +146,13 @@ def _shared(loop: For, folds: dict[Buffer, Expr], team: Team) -> Iterator[Stmt]:
     body: list[Stmt] = []
     stride = terms
     for each in (nest := _nest(loop)):
-        stride //= _extent(each)
-        body.append(Bind(each.var, term / stride if each is loop else term / stride % each.stop))
+        outer, stride = stride, stride // _extent(each)
+        body.append(
+            Bind(
+                each.var,
+                term / stride if each is loop else term / stride - term / outer * each.stop,
+            )
+        )
         body += each.body if each is nest[-1] else each.body[:-1]
 
     guarded = (If(term < terms, tuple(body)),) if terms % team.lanes else body

@@ -6,7 +6,7 @@ barriers. Beyond an edge a thread reads the last row again, so that its loads ne
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from math import isqrt
 
 from snugnet.gpu.grid import UNROLL, Grid, within
@@ -38,7 +38,7 @@ class _Tiled:
         parts = b.scratch("parts", product.dtype, shape, 16, scope="shared")
 
         def prefetch(block: Expr) -> None:
-            self._right.prefetch(grid, block % tile.counts(sizes)[2])
+            self._right.prefetch(grid, unflatten(b, block, tile.counts(sizes))[-1])
 
         with grid.each_block(b, prefetch) as block:
             item, y, panel = unflatten(b, block, tile.counts(sizes))
@@ -106,9 +106,12 @@ class _Tiled:
         inner = sizes.run // stride if is_by_taps else isqrt(steps) if is_long else steps
         outer, at_once = -(-steps // inner), tile.steps_at_once(sizes)
 
-        with b.serial("lap", outer, annotations={UNROLL: max(at_once // inner, 1)}) as lap:
+        def loop(name: str, count: int, joined: int) -> AbstractContextManager[Expr]:
+            return b.serial(name, count, annotations={UNROLL: joined} if count > 1 else None)
+
+        with loop("lap", outer, max(at_once // inner, 1)) as lap:
             sums = self._zeros("partial") if is_long else totals
-            with b.serial("step", inner, annotations={UNROLL: at_once}) as step:
+            with loop("step", inner, at_once) as step:
                 if is_by_taps:
                     yield sums, lap, b.bind("channel", step * stride + part * lanes), None
                 else:

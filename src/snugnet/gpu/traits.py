@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from snugnet.gpu.one_block import suits_one_block
 from snugnet.gpu.one_thread import pooled_storage
 from snugnet.gpu.sites import ElementSite, StandIns, indexed_shape
 from snugnet.gpu.teams import longest_fold
@@ -30,6 +31,7 @@ class Traits:
     shares_work: bool = False
     """The elements along the last axis share a loop, so one thread computes them all."""
     writes_line: bool = False
+    suits_one_block: bool = False
     takes_addresses: bool = False
     """The definition needs its inputs in memory."""
     longest_fold: int = 1
@@ -72,6 +74,9 @@ def traits_of(node: Node) -> Traits:
         has_loops=_has_loops(tuple(steps)),
         shares_work=_has_loops(tuple(steps[:mark])) or has_scratch or element is None,
         writes_line=element is None,
+        suits_one_block=element is None
+        and len(output.shape) == 1
+        and suits_one_block(function.body),
         takes_addresses=has_scratch
         or any(isinstance(part, Var) and part in stand_ins.fetches for part in parts),
         longest_fold=1 if has_scratch or element is None else longest_fold(function.body),

@@ -88,6 +88,10 @@ class Site(Protocol):
         """For an accumulator: the output element after the earlier rows, or `initial`."""
 
 
+INDEPENDENT = "independent"
+"""Annotates a definition's loop from zero to a constant, in which no iteration touches what another
+writes. A GPU may share it among threads."""
+
 Element = Callable[[Expr], Expr]
 
 

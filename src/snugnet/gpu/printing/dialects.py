@@ -98,7 +98,7 @@ OPENCL = Dialect(
     ),
     natives=_natives(
         "defined(__OPENCL_VERSION__)",
-        synchronize="barrier(CLK_LOCAL_MEM_FENCE);",
+        synchronize="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
         multiply_add="#pragma OPENCL FP_CONTRACT ON\nreturn total + left * right;",
         widen_half="return vload_half(0, (const __private half *)&bits);",
         narrow_to_half=(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from snugnet.graph.operator import INDEPENDENT
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.intrinsics import keep_order
@@ -39,7 +40,7 @@ class CellScope:
 
     def each(self, units: int) -> Iterator[Expr]:
         """Loop over some units. The caller's body may be written several times."""
-        with self.builder.serial("unit", units) as unit:
+        with self.builder.serial("unit", units, annotations={INDEPENDENT: True}) as unit:
             yield unit
 
     def copy(self, to: Buffer, source: Buffer) -> None:
@@ -55,7 +56,7 @@ class CellScope:
 
         The body must change neither vector.
         """
-        with self.builder.serial("unit", units_of(sweep)) as unit:
+        for unit in CellScope.each(self, units_of(sweep)):
             values: dict[Dense, Expr] = {}
             for vector, layers in (
                 (x, [each.of_input for each in sweep if each.of_input]),
