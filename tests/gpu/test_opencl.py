@@ -82,11 +82,11 @@ def test_other_products_are_clean(case, kind):
     )
 
 
-def test_the_largest_tile_is_right(opencl):
+def test_a_ragged_product_of_many_blocks_is_right(opencl):
     m = Model("float32")
     m.matmul(m.input((250, 70)), m.input((70, 252)))
     code, (a, b) = compile_gpu(m).code, (array[2] for array in m.samples(3))
-    assert code.program.launches[0].blocks == 16
+    assert code.program.launches[0].blocks > 16
     np.testing.assert_allclose(opencl.OpenClRunner(code).run([a, b])[0], a @ b, atol=1e-4)
 
 

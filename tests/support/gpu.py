@@ -1,5 +1,6 @@
 """Compile for a GPU, and run the generated host code as a program of its own."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -89,7 +90,7 @@ def shim_nvcc():
 
 def run_opencl_program(code, samples, launcher=(), reset_every=None):
     needs.header("CL/cl.h")
-    build = ["cc", "-std=c99", "-pedantic", "net.c", "-lOpenCL"]
+    build = ["cc", "-std=c99", "-pedantic", *WARNINGS, "net.c", "-lOpenCL"]
     return _run_program(code, samples, build, launcher, reset_every)
 
 
@@ -111,8 +112,12 @@ def run_under_oclgrind(code, samples, *options):
 
 
 def run_cuda_program(code, samples, reset_every=None):
-    """On the CPU, where the sanitizer also sees a vector that is not aligned."""
-    build = [*shim_nvcc(), "-fsanitize=undefined", "-fno-sanitize-recover=all", "net.cu"]
+    """On the CPU, where the sanitizer also sees a vector that is not aligned, or else on a GPU."""
+    if os.environ.get("SNUGNET_TEST_ON_GPU"):
+        build = [needs.program("nvcc"), "-arch=native", "net.cu"]
+    else:
+        sanitizer = ["-fsanitize=undefined", "-fno-sanitize-recover=all"]
+        build = [*shim_nvcc(), *sanitizer, *WARNINGS, "net.cu"]
     return _run_program(code, samples, build, (), reset_every)
 
 
@@ -127,7 +132,7 @@ def _run_program(code, samples, build, launcher, reset_every):
     with temporary_files(code.files) as folder:
         (folder / "main.c").write_text(main)
         (folder / "in").write_bytes(b"".join(s[n].tobytes() for n in range(runs) for s in samples))
-        check([*build, *WARNINGS, "main.c", "net-constants.c", "-o", "main"], folder)
+        check([*build, "main.c", "net-constants.c", "-o", "main"], folder)
         check([*launcher, "./main"], folder)
         fields = [(f"o{n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(outputs)]
         records = np.fromfile(folder / "out", np.dtype(fields))

@@ -92,8 +92,9 @@ def with_shared_folds(body: Body, team: Team) -> Body:
 def _nest(loop: For) -> list[For]:
     """The loop, and those inside it that only names come between. They count as one."""
     *before, last = loop.body or (Comment(""),)
-    is_nested = isinstance(last, For) and all(isinstance(step, Bind) for step in before)
-    return [loop, *_nest(last)] if is_nested and _extent(last) else [loop]
+    if isinstance(last, For) and _extent(last) and all(isinstance(x, Bind) for x in before):
+        return [loop, *_nest(last)]
+    return [loop]
 
 
 def _extent(loop: For) -> int:
