@@ -51,7 +51,7 @@ def test_every_kind_of_kernel_equals_micro(opencl, dtype):
     outputs = run_all(compilation.code.program, samples, lambda: runner)
     assert_same(outputs, micro_outputs(m.content(), samples))
     kinds = {kernel.grid.kind for kernel in compilation.schedule.kernels}
-    assert kinds == {"tiled", "depthwise", "elements", "lines"}
+    assert kinds == {"tiled", "depthwise", "elements", "split", "lines"}
 
 
 def test_a_device_may_allow_fewer_threads(opencl):
@@ -82,11 +82,11 @@ def test_other_products_are_clean(case, kind):
     )
 
 
-def test_a_ragged_product_of_many_blocks_is_right(opencl):
+def test_the_largest_tile_is_right(opencl):
     m = Model("float32")
     m.matmul(m.input((250, 70)), m.input((70, 252)))
     code, (a, b) = compile_gpu(m).code, (array[2] for array in m.samples(3))
-    assert code.program.launches[0].blocks > 16
+    assert code.program.launches[0].blocks == 16
     np.testing.assert_allclose(opencl.OpenClRunner(code).run([a, b])[0], a @ b, atol=1e-4)
 
 
@@ -128,7 +128,7 @@ def test_the_commands(opencl, tmp_path, monkeypatch):
 
     command("run net.tflite --input x.npy -o y.npz")
     assert_same(list(np.load("y.npz").values()), micro_outputs(m.content(), samples))
-    assert "tiled" in command("inspect net.tflite")
+    assert "split" in command("inspect net.tflite")
     assert "timed on" in command("profile net.tflite")
 
 

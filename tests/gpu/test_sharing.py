@@ -1,13 +1,13 @@
-"""Work that threads share: products in any tiling, folds in teams, and recurrent layers."""
+"""Work that threads share: products in any split, folds in teams, and recurrent layers."""
 
 import random
 
 import numpy as np
 import pytest
 
-from snugnet.gpu import tiled
+from snugnet.gpu import split
+from snugnet.gpu.splitting import ProductSizes, Split, choose_split, splits
 from snugnet.gpu.teams import longest_fold
-from snugnet.gpu.tiling import BlockTiling, ProductSizes, choose_tiling, tilings
 from snugnet.ir import Builder
 from snugnet.ir.expr import maximum, select
 from support.gpu import compile_gpu, run_cuda_program, run_under_oclgrind
@@ -27,9 +27,9 @@ def compared(m, target):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(n, marks=pytest.mark.sweep) for n in range(1, 4))]
 )
-def test_any_tiling_is_right(dtype, seed, monkeypatch):
+def test_any_split_is_right(dtype, seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(tiled, "choose_tiling", lambda sizes: rng.choice(list(tilings(sizes))))
+    monkeypatch.setattr(split, "choose_split", lambda sizes: rng.choice(list(splits(sizes))))
     m = Model(dtype, seed)
     for channels in (3, 4, 8, 16):
         x = m.input((2, 5, 3, channels))
@@ -47,7 +47,7 @@ def test_bytes_are_multiplied_four_at_a_time():
 
 
 def test_a_thread_sums_a_long_part_in_blocks(monkeypatch):
-    monkeypatch.setattr(tiled, "choose_tiling", lambda sizes: BlockTiling(1, 1, 2, 1, 1))
+    monkeypatch.setattr(split, "choose_split", lambda sizes: Split(1, 1, 2, 1, 1))
     m, depth = Model("float32"), 400_002
     m.matmul(m.input((1, depth)), m.input((depth, 1)))
     tenths = [np.full((1, 1, depth), 0.1, np.float32), np.ones((1, depth, 1), np.float32)]
@@ -57,7 +57,7 @@ def test_a_thread_sums_a_long_part_in_blocks(monkeypatch):
 
 def test_a_product_with_few_outputs_splits_its_depth():
     sizes = ProductSizes(1, 49, 9, 512, 512, 4, 4)
-    tile = choose_tiling(sizes)
+    tile = choose_split(sizes)
     assert tile.parts >= 16 and tile.blocks(sizes) >= 64
 
 

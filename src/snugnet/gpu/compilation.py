@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from snugnet.codegen.provenance import Provenance
+from snugnet.gpu.dialects import DIALECTS
 from snugnet.gpu.fusion import fuse
 from snugnet.gpu.kernels import write_kernel
 from snugnet.gpu.placement import PlacedKernels
-from snugnet.gpu.printing.dialects import DIALECTS
 from snugnet.gpu.printing.files import print_gpu_program
 from snugnet.gpu.printing.kernels import print_kernels
 from snugnet.gpu.program import DeviceBuffer, Feedback, GpuCode, GpuProgram
@@ -60,7 +60,7 @@ def compile_kernels(
     kept = {tensor: "an output" if tensor in outputs else others for tensor in graph.results}
     groups = fuse(graph, traits, across_operators=fuses, kept=kept)
     dialect = DIALECTS[target.gpu_dialect or ""]
-    kernels = [write_kernel(group, regions, traits, dialect.warp) for group in groups]
+    kernels = [write_kernel(group, regions, traits, dialect) for group in groups]
     placed = PlacedKernels(graph, kernels, auxiliary)
     for buffer, size in placed.sizes.items():
         if size > _LARGEST_BUFFER:

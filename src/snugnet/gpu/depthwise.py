@@ -4,7 +4,7 @@ from snugnet.gpu.grid import Grid
 from snugnet.gpu.intrinsics import multiply_add
 from snugnet.gpu.products import centred_pixels, constant_filter, has_plain_sums, read_window
 from snugnet.gpu.sites import unflatten
-from snugnet.gpu.tiling import VECTOR
+from snugnet.gpu.splitting import VECTOR
 from snugnet.gpu.values import KernelValues
 from snugnet.graph.graph import Node
 from snugnet.ir import Builder

@@ -47,15 +47,15 @@ def from_lane(dtype: DType) -> Function:
 
 def multiply_add(total: Expr, left: Expr, right: Expr) -> Expr:
     """The one place where a device may round a product and a sum together."""
-    return _multiply_add(total.dtype)(total, left, right)
+    return _multiply_add(total.dtype, right.dtype)(total, left, right)
 
 
 @cache
-def _multiply_add(dtype: DType) -> Function:
+def _multiply_add(dtype: DType, factor: DType) -> Function:
     b = Builder()
     with b.function("multiply_add", linkage="inline"):
-        total, left, right = (b.parameter(name, dtype) for name in ("total", "left", "right"))
-        b.give(total + left * right)
+        total, left = b.parameter("total", dtype), b.parameter("left", dtype)
+        b.give(total + left * b.parameter("right", factor))
     return b.result
 
 

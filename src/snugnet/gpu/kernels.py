@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from snugnet.gpu.depthwise import suits_depthwise, write_depthwise
+from snugnet.gpu.dialects import Dialect
 from snugnet.gpu.fusion import Group
 from snugnet.gpu.grid import BLOCK_THREADS, Grid
 from snugnet.gpu.one_block import in_one_block
 from snugnet.gpu.one_thread import with_own_scratch
 from snugnet.gpu.plain import write_only_line, write_plain
 from snugnet.gpu.products import as_product
+from snugnet.gpu.split import write_split
 from snugnet.gpu.teams import with_teams
-from snugnet.gpu.tiled import write_tiled
+from snugnet.gpu.tiled import FEWEST_ROWS, write_tiled
 from snugnet.gpu.traits import Traits
 from snugnet.gpu.values import KernelValues
 from snugnet.graph.graph import Node
@@ -38,24 +40,24 @@ class FusedKernel:
 
 
 def write_kernel(
-    group: Group, regions: Regions, traits: Mapping[Node, Traits], warp: int
+    group: Group, regions: Regions, traits: Mapping[Node, Traits], dialect: Dialect
 ) -> FusedKernel:
-    """`warp` threads can exchange values without memory."""
     b, values, anchor = Builder(), KernelValues(group, regions), group.first
     names = " + ".join(node.operator.name for node in group.members)
     with b.function(anchor.operator.name, summary=names):
-        if product := as_product(b, anchor, values):
-            grid = write_tiled(b, product, values)
+        if product := as_product(b, anchor, values, is_staged=dialect.stages_products):
+            is_staged = dialect.stages_products and product.sizes.rows >= FEWEST_ROWS
+            grid = (write_tiled if is_staged else write_split)(b, product, values)
         elif suits_depthwise(anchor):
             grid = write_depthwise(b, anchor, values)
         elif traits[anchor].suits_one_block:
             grid = write_only_line(b, values, traits[anchor])
         else:
-            grid = write_plain(b, values, traits[anchor], warp)
+            grid = write_plain(b, values, traits[anchor], dialect.warp)
 
     function = with_library_curves(with_teams(b.result))
     if grid.kind == "block":
-        function, threads = in_one_block(function, warp)
+        function, threads = in_one_block(function, dialect.warp)
         grid = grid._replace(threads=threads)
     elif grid.kind == "lines":
         function = with_own_scratch(function)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from snugnet.gpu.grid import Grid
 from snugnet.gpu.intrinsics import dot_bytes, multiply_add, prefetch
 from snugnet.gpu.sites import unflatten
-from snugnet.gpu.tiling import VECTOR, ProductSizes
+from snugnet.gpu.splitting import VECTOR, ProductSizes
 from snugnet.gpu.values import KernelValues
 from snugnet.graph.graph import Node
 from snugnet.graph.tensor import Tensor
@@ -23,10 +23,13 @@ from snugnet.ir.types import FLOAT32, INT32, UINT8, DType
 from snugnet.numerics.filter import Filter
 from snugnet.numerics.filter_arithmetic import Finish, requantizer
 from snugnet.numerics.fixed_point import INT32_MAX
+from snugnet.numerics.summation import LONGEST_PLAIN_PRODUCT
 from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.linear.general_convolution import Correlation
 from snugnet.ops.linear.matmul import MatrixProduct
 
+LANES = 8
+"""The most columns in a vector."""
 _CACHE_LINE = 128
 
 
@@ -53,6 +56,18 @@ class Product:
     """Adds the bias to a column's accumulator, and requantizes or clamps it."""
     multiply_add: Callable[[Expr, Expr, Expr], Expr] = multiply_add
 
+    def is_long(self, terms: int) -> bool:
+        """Whether one accumulator of so many terms would drift."""
+        return self.dtype == FLOAT32 and terms > LONGEST_PLAIN_PRODUCT
+
+    def store(
+        self, b: Builder, values: KernelValues, at: tuple[Expr, Expr, Expr], total: Expr
+    ) -> None:
+        """Write the epilogue for the accumulator of an item, a row and a column."""
+        item, row, column = at
+        position = (item * self.sizes.rows + row) * self.sizes.columns + column
+        values.finish(b, position, (), self.finish(total, column))
+
 
 @dataclass(frozen=True)
 class Pixels:
@@ -64,12 +79,15 @@ class Pixels:
     padding: int = 0
 
 
-def as_product(b: Builder, node: Node, values: KernelValues) -> Product | None:
-    """The node as a GEMM, if it is one. This declares its constants."""
+def as_product(b: Builder, node: Node, values: KernelValues, *, is_staged: bool) -> Product | None:
+    """The node as a GEMM, if it is one. This declares its constants.
+
+    Staged operands come in long vectors. Otherwise a factor is four int8 wherever they lie so.
+    """
     operator = node.operator
     if isinstance(operator, Convolution):
         if operator.groups(node) == 1 and has_plain_sums(operator.filter(node)):
-            return _of_constant_filter(b, node, operator, values)
+            return _of_constant_filter(b, node, operator, values, is_staged)
         return None
     if not (node.reads("float32") and node.output.is_float):
         return None
@@ -180,21 +198,25 @@ def _patches(
 
 
 def _of_constant_filter(
-    b: Builder, node: Node, operator: Convolution, values: KernelValues
+    b: Builder, node: Node, operator: Convolution, values: KernelValues, is_staged: bool
 ) -> Product:
     source, layer = node.inputs[0], operator.filter(node)
-    windows = operator.rows, operator.columns
+    windows, most = (operator.rows, operator.columns), LANES if is_staged else VECTOR
     multiply: Callable[[Expr, Expr, Expr], Expr]
 
-    if not layer.result.is_float and (pixels := _pixels_in_words(values, source, layer)):
+    if (
+        not is_staged
+        and not layer.result.is_float
+        and (pixels := _pixels_in_words(values, source, layer))
+    ):
         weights = np.ascontiguousarray(layer.integer.weights).view("<i4")
         finish = _requantizing(b, layer, layer.integer.folded_bias())
         dtype, multiply = INT32, dot_bytes()
     else:
         weights, dtype, finish = constant_filter(b, layer)
-        pixels, multiply = centred_pixels(values, source, dtype), multiply_add
+        pixels, multiply = centred_pixels(values, source, dtype, most), multiply_add
 
-    sizes, left = _patches(b, node, windows, pixels, VECTOR)
+    sizes, left = _patches(b, node, windows, pixels, LANES)
     right = partial(_packed, b, weights.reshape(sizes.columns, -1), dtype)
     return Product(sizes, dtype, left, right, finish, multiply)
 
@@ -247,7 +269,7 @@ def _of_filter(b: Builder, node: Node, operator: Correlation, values: KernelValu
 def _of_matrices(b: Builder, node: Node, values: KernelValues) -> Product:
     *batch, rows, columns = node.output.shape
     first, second = node.inputs
-    lanes = [values.lanes(tensor, tensor.shape[-1], VECTOR) for tensor in node.inputs]
+    lanes = values.lanes(first, first.shape[-1], VECTOR), values.lanes(second, columns, LANES)
     sizes = ProductSizes(math.prod(batch), rows, 1, first.shape[-1], columns, *lanes)
 
     def element(tensor: Tensor, item: Expr, y: Expr, x: Expr, lanes: int) -> Expr:

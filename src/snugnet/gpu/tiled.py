@@ -1,148 +1,166 @@
-"""A tiled GEMM. Each thread keeps a few rows by a few columns of sums in registers, for its part of
-the depth. The parts meet in shared memory, where the block adds them up and writes the epilogue.
+"""A tiled GEMM. A block stages both operands in shared memory, a slab of the depth at a time,
+and each of its threads keeps a few rows by a few vectors of accumulators in registers.
 
-The operands are read where they lie, since the cache shares them among a block's threads without
-barriers. Beyond an edge a thread reads the last row again, so that its loads need no branches.
+A thread's rows and vectors are interleaved with its neighbours', which keeps their reads of shared
+memory in different banks.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from math import isqrt
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from snugnet.gpu.grid import UNROLL, Grid, within
-from snugnet.gpu.intrinsics import synchronize
-from snugnet.gpu.products import Product
+from snugnet.gpu.grid import LAUNCHED, Grid, power_of_two, within
+from snugnet.gpu.intrinsics import multiply_add, synchronize
+from snugnet.gpu.products import LANES, Product
 from snugnet.gpu.sites import unflatten
-from snugnet.gpu.tiling import BlockTiling, choose_tiling
+from snugnet.gpu.splitting import ProductSizes
 from snugnet.gpu.values import KernelValues
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import const, minimum, ramp, select
-from snugnet.ir.types import FLOAT32
-from snugnet.numerics.summation import LONGEST_PLAIN_PRODUCT
+from snugnet.ir.expr import const, ramp
+from snugnet.numerics.summation import BLOCK, in_blocks
+
+FEWEST_ROWS = 4
+"""With fewer rows, too little is reused to be worth staging."""
+
+_MOST_THREADS = 64
+_MOST_ACROSS = 4
+_ENOUGH_BLOCKS = 16
+"""A product with fewer blocks gives each thread less, so that more of a device has work."""
+_SHARED_BYTES = 16 * 1024
+"""The least local memory that OpenCL 1.0 guarantees."""
+_DEEPEST_SLAB = 32
+
+
+@dataclass(frozen=True)
+class BlockTiling:
+    rows: int
+    vectors: int
+    """The rows and vectors are one thread's."""
+    down: int
+    across: int
+    """A block has `down` by `across` threads."""
+
+    @property
+    def height(self) -> int:
+        return self.rows * self.down
+
+    @property
+    def width(self) -> int:
+        return self.vectors * LANES * self.across
+
+    def counts(self, sizes: ProductSizes) -> tuple[int, int, int]:
+        return sizes.batch, -(-sizes.rows // self.height), -(-sizes.columns // self.width)
+
+    def grid(self, sizes: ProductSizes) -> Grid:
+        items, down, across = self.counts(sizes)
+        return Grid("tiled", items * down * across, self.down * self.across)
 
 
 def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
-    return _Tiled(b, product, choose_tiling(product.sizes)).write(values)
+    sizes = product.sizes
+    tile = _choose_tile(sizes)
+    panels = product.right(tile.width)
+    grid, depth = tile.grid(sizes), _slab_depth(sizes, tile)
+    pitch = _pitch(depth, sizes.left_lanes)
+    left = b.scratch("left", product.dtype, [tile.height, pitch], 16, scope="shared")
+    right = b.scratch("right", product.dtype, [depth, tile.width], 16, scope="shared")
 
+    def stage(
+        shared: Buffer, lanes: int, corner: tuple[Expr, Expr], load: Callable[[Expr, Expr], Expr]
+    ) -> None:
+        """The threads copy a tile of an operand, with zeros beyond its edge."""
+        if shared is left:
+            height, width, rows, columns = tile.height, depth, sizes.rows, sizes.depth
+        else:
+            height, width, rows, columns = depth, tile.width, sizes.depth, sizes.columns
+        with grid.share(b, "part", height * width // lanes) as part:
+            y, vector = unflatten(b, part, (height, width // lanes))
+            x = b.bind("x", vector * lanes)
+            row, column = b.bind("row", corner[0] + y), b.bind("column", corner[1] + x)
 
-class _Tiled:
-    def __init__(self, b: Builder, product: Product, tile: BlockTiling) -> None:
-        self._b, self._product, self._sizes, self._tile = b, product, product.sizes, tile
-        self._lanes = min(tile.columns, product.sizes.right_lanes)
-        self._right = product.right(tile.width)
+            value = b.variable("value", const(0, shared.dtype.with_lanes(lanes)))
+            with within(b, (row, rows, height), (column, columns, width)):
+                b.assign(value, load(row, column))
+            b.store(shared, (y, ramp(x, lanes)), value.value)
 
-    def write(self, values: KernelValues) -> Grid:
-        b, product, sizes, tile = self._b, self._product, self._sizes, self._tile
-        grid = Grid("tiled", tile.blocks(sizes), tile.threads)
-        shape = [tile.parts, tile.height, tile.width]
-        parts = b.scratch("parts", product.dtype, shape, 16, scope="shared")
+    def from_left(row: Expr, at: Expr) -> Expr:
+        return product.left(item, row, *unflatten(b, at, (sizes.taps, sizes.run)))
 
-        def prefetch(block: Expr) -> None:
-            self._right.prefetch(grid, unflatten(b, block, tile.counts(sizes))[-1])
+    def from_right(at: Expr, column: Expr) -> Expr:
+        return panels.load(item, panel, at, column - first, sizes.right_lanes)
 
-        with grid.each_block(b, prefetch) as block:
-            item, y, panel = unflatten(b, block, tile.counts(sizes))
-            top = b.bind("top", y * tile.height)
-            with grid.each_thread(b) as thread:
-                part, down, across = unflatten(b, thread, (tile.parts, tile.down, tile.across))
-                sums = self._sums(item, top + down, panel, across, part)
-                with b.unrolled("y", tile.rows) as y, self._each_vector(across) as (own, x):
-                    place = part, down + y * tile.down, ramp(x, self._lanes)
-                    b.store(parts, place, sums[y, ramp(own, self._lanes)])
+    # This loop divides evenly, but is not marked so: PoCL would then go through the threads inside
+    # the innermost loop, with the accumulators in memory, and take three times as long.
+    threads = b.thread_binding("thread", grid.threads, "threadIdx.x", annotations={LAUNCHED: True})
+    with grid.each_block(b) as block, threads as thread:
+        item, y, panel = unflatten(b, block, tile.counts(sizes))
+        top, first = b.bind("top", y * tile.height), b.bind("first", panel * tile.width)
+        down, across = unflatten(b, thread, (tile.down, tile.across))
 
+        zero = const(0, product.dtype.with_lanes(LANES))
+        sums = [b.variable("sum", zero) for _ in range(tile.rows * tile.vectors)]
+        slabs = -(-sizes.depth // depth)
+        plain = BLOCK // depth if product.is_long(sizes.depth) else slabs
+        with in_blocks(b, sums, "slab", slabs, plain) as (slab, into):
+            start = b.bind("start", slab * depth)
+            stage(left, sizes.left_lanes, (top, start), from_left)
+            stage(right, sizes.right_lanes, (start, first), from_right)
             b.call(synchronize())
-            with grid.share(b, "output", tile.height * tile.width) as output:
-                y, x = unflatten(b, output, (tile.height, tile.width))
-                row, column = b.bind("row", top + y), b.bind("column", panel * tile.width + x)
-                with within(b, (row, sizes.rows, tile.height), (column, sizes.columns, tile.width)):
-                    total = b.variable("total", parts[0, y, x])
-                    with b.serial("part", tile.parts, start=1) as part:
-                        b.assign(total, total.value + parts[part, y, x])
-                    position = (item * sizes.rows + row) * sizes.columns + column
-                    values.finish(b, position, (), product.finish(total.value, column))
-        return grid
 
-    def _sums(self, item: Expr, top: Expr, panel: Expr, across: Expr, part: Expr) -> Buffer:
-        """A thread's rows and vectors are interleaved with its neighbours'."""
-        b, product, sizes, tile = self._b, self._product, self._sizes, self._tile
-        totals, depth = self._zeros("sums"), sizes.left_lanes
+            with b.serial("at", depth) as at:
+                starts = ((across + n * tile.across) * LANES for n in range(tile.vectors))
+                vectors = [b.bind("vector", right[at, ramp(x, LANES)]) for x in starts]
+                for row in range(tile.rows):
+                    factor = b.bind("factor", left[down + row * tile.down, at])
+                    for total, vector in zip(into[row * tile.vectors :], vectors, strict=False):
+                        b.assign(total, multiply_add(total.value, vector, factor))
+            b.call(synchronize())
 
-        with self._steps(totals, part) as (sums, tap, channel, is_real):
+        _finish(b, product, values, tile, sums, (item, top + down, first + across * LANES))
+    return grid
 
-            def or_zero(value: Expr) -> Expr:
-                return value if is_real is None else select(is_real, value, const(0, value.dtype))
 
-            left = self._registers("left", tile.rows, depth)
-            with b.unrolled("y", tile.rows) as y:
-                row = top + y * tile.down
-                row = b.bind(
-                    "row", minimum(row, sizes.rows - 1) if sizes.rows % tile.height else row
-                )
-                loaded = b.bind("loaded", product.left(item, row, tap, channel))
-                b.store(left, (y, ramp(0, depth)), or_zero(loaded))
+def _choose_tile(sizes: ProductSizes) -> BlockTiling:
+    for rows, vectors in ((4, 2), (4, 1), (2, 1), (1, 1)):
+        across = power_of_two(-(-sizes.columns // (vectors * LANES)), _MOST_ACROSS)
+        down = power_of_two(-(-sizes.rows // rows), min(_MOST_THREADS // across, 32))
+        tile = BlockTiling(rows, vectors, down, across)
+        is_mostly_used = vectors == 1 or -sizes.columns % tile.width < tile.width // 4
+        if is_mostly_used and tile.grid(sizes).blocks >= _ENOUGH_BLOCKS:
+            break
+    return tile
 
-            right = self._registers("right", depth, tile.columns)
-            with b.unrolled("i", depth) as i, self._each_vector(across) as (own, x):
-                at = tap * sizes.run + channel + i
-                loaded = b.bind("loaded", self._right.load(item, panel, at, x, self._lanes))
-                b.store(right, (i, ramp(own, self._lanes)), or_zero(loaded))
 
-            with b.unrolled("i", depth) as i, self._each_sum() as (y, x):
-                b.store(sums, (y, x), product.multiply_add(sums[y, x], left[y, i], right[i, x]))
-        return totals
+def _slab_depth(sizes: ProductSizes, tile: BlockTiling) -> int:
+    """The fewest slabs that fit, made equal so that the last holds little padding."""
+    lanes, deepest = sizes.left_lanes, _DEEPEST_SLAB
+    while (tile.height * _pitch(deepest, lanes) + deepest * tile.width) * 4 > _SHARED_BYTES:
+        deepest -= LANES
+    slabs = -(-sizes.depth // deepest)
+    return -(-sizes.depth // (slabs * lanes)) * lanes
 
-    @contextmanager
-    def _steps(
-        self, totals: Buffer, part: Expr
-    ) -> Iterator[tuple[Buffer, Expr, Expr, Expr | None]]:
-        """Along a thread's part of the depth: the sums to add to, a tap and a place in its run.
 
-        If the last step may pass the end, it repeats the one before, and a condition tells.
-        """
-        b, sizes, tile = self._b, self._sizes, self._tile
-        lanes, stride, steps = sizes.left_lanes, tile.stride(sizes), tile.steps(sizes)
-        is_long = self._product.dtype == FLOAT32 and steps * lanes > LONGEST_PLAIN_PRODUCT
-        is_by_taps = sizes.run % stride == 0 and not is_long
-        inner = sizes.run // stride if is_by_taps else isqrt(steps) if is_long else steps
-        outer, at_once = -(-steps // inner), tile.steps_at_once(sizes)
+def _pitch(depth: int, lanes: int) -> int:
+    """An odd number of aligned units, so that successive rows start in different banks."""
+    unit = min(lanes, 4)
+    return (depth // unit | 1) * unit
 
-        def loop(name: str, count: int, joined: int) -> AbstractContextManager[Expr]:
-            return b.serial(name, count, annotations={UNROLL: joined} if count > 1 else None)
 
-        with loop("lap", outer, max(at_once // inner, 1)) as lap:
-            sums = self._zeros("partial") if is_long else totals
-            with loop("step", inner, at_once) as step:
-                if is_by_taps:
-                    yield sums, lap, b.bind("channel", step * stride + part * lanes), None
-                else:
-                    at, is_real = b.bind("at", (lap * inner + step) * stride + part * lanes), None
-                    if outer * inner * stride > sizes.depth:
-                        is_real = b.bind("is_real", at < sizes.depth)
-                        at = b.bind("at", minimum(at, sizes.depth - lanes))
-                    tap, channel = unflatten(b, at, (sizes.taps, sizes.run))
-                    yield sums, tap, channel, is_real
-            if is_long:
-                with self._each_sum() as place:
-                    b.store(totals, place, totals[place] + sums[place])
+def _finish(
+    b: Builder,
+    product: Product,
+    values: KernelValues,
+    tile: BlockTiling,
+    sums: list[Buffer],
+    corner: tuple[Expr, Expr, Expr],
+) -> None:
+    """The accumulators pass through an array, so that the epilogue is written once."""
+    totals = b.scratch("totals", product.dtype, [tile.rows, tile.vectors, LANES], 16, scope="local")
+    for number, total in enumerate(sums):
+        b.store(totals, (*divmod(number, tile.vectors), ramp(0, LANES)), total.value)
 
-    def _registers(self, name: str, *shape: int) -> Buffer:
-        """Every loop over such an array is unrolled, so it takes no memory."""
-        return self._b.scratch(name, self._product.dtype, shape, 16, scope="local")
-
-    def _zeros(self, name: str) -> Buffer:
-        sums = self._registers(name, self._tile.rows, self._tile.columns)
-        with self._each_sum() as place:
-            self._b.store(sums, place, const(0, sums.dtype))
-        return sums
-
-    @contextmanager
-    def _each_sum(self) -> Iterator[tuple[Expr, Expr]]:
-        b, tile = self._b, self._tile
-        with b.unrolled("y", tile.rows) as y, b.unrolled("x", tile.columns) as x:
-            yield y, x
-
-    @contextmanager
-    def _each_vector(self, across: Expr) -> Iterator[tuple[Expr, Expr]]:
-        """Its first column among the thread's, and among the block's."""
-        with self._b.unrolled("vector", self._tile.columns // self._lanes) as vector:
-            yield vector * self._lanes, (vector * self._tile.across + across) * self._lanes
+    (item, top, first), sizes = corner, product.sizes
+    with b.grid(y=tile.rows, x=tile.vectors, lane=LANES) as (y, x, lane):
+        row = b.bind("row", top + y * tile.down)
+        column = b.bind("column", first + x * (tile.across * LANES) + lane)
+        with within(b, (row, sizes.rows, tile.height), (column, sizes.columns, tile.width)):
+            product.store(b, values, (item, row, column), totals[y, x, lane])

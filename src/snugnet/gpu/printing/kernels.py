@@ -7,8 +7,8 @@ from snugnet.codegen.c.files import BANNER
 from snugnet.codegen.c.spelling import TypeNames, scalar_name
 from snugnet.codegen.c.statements import BodyPrinter, indented
 from snugnet.codegen.c.unit import UnitPrinter
+from snugnet.gpu.dialects import OPENCL, OPENCL_SCALARS, Dialect
 from snugnet.gpu.grid import BLOCK_THREADS, DIVIDES_EVENLY, UNROLL
-from snugnet.gpu.printing.dialects import OPENCL, OPENCL_SCALARS, Dialect
 from snugnet.ir.buffer import Buffer
 from snugnet.ir.expr import Binary, Broadcast, Cast, Expr, Load, Ramp, known_value
 from snugnet.ir.function import Function

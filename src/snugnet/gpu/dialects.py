@@ -1,4 +1,4 @@
-"""What OpenCL C and CUDA spell differently."""
+"""What OpenCL C and CUDA spell differently, and what their devices can be relied on for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ class Dialect:
     """Takes the threads of a block."""
     has_all_threads: bool
     """Whether a block always gets the threads that its launch asks for."""
+    stages_products: bool
+    """Whether a device may have few threads and need its operands staged, as a CPU does."""
     warp: int
     """The threads that can exchange values through `from_lane`."""
     function: str
@@ -76,6 +78,7 @@ OPENCL = Dialect(
     threads=OPENCL_THREADS,
     kernel="__kernel ",
     has_all_threads=False,
+    stages_products=True,
     warp=1,
     function="static inline ",
     pointers={"global": "__global ", "shared": "__local "},
@@ -175,6 +178,7 @@ CUDA = Dialect(
     threads=CUDA_THREADS,
     kernel="static __global__ __launch_bounds__({threads}) ",
     has_all_threads=True,
+    stages_products=False,
     warp=32,
     function="__device__ inline ",  # If static, nvcc warns when only a fallback calls it.
     pointers={},

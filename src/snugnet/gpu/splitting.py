@@ -42,7 +42,7 @@ class ProductSizes(NamedTuple):
         return self.taps * self.run
 
 
-class BlockTiling(NamedTuple):
+class Split(NamedTuple):
     """A thread sums `rows` by `columns`. A block has `parts` by `down` by `across` threads."""
 
     rows: int
@@ -71,6 +71,10 @@ class BlockTiling(NamedTuple):
         items, down, across = self.counts(sizes)
         return items * down * across
 
+    def lanes(self, sizes: ProductSizes) -> int:
+        """The columns that one load takes."""
+        return min(self.columns, sizes.right_lanes, VECTOR)
+
     def stride(self, sizes: ProductSizes) -> int:
         """How much of the depth a block takes in one step."""
         return self.parts * sizes.left_lanes
@@ -83,11 +87,11 @@ class BlockTiling(NamedTuple):
 
 
 @cache
-def choose_tiling(sizes: ProductSizes) -> BlockTiling:
-    return min(tilings(sizes), key=lambda tile: cycles(sizes, tile))
+def choose_split(sizes: ProductSizes) -> Split:
+    return min(splits(sizes), key=lambda tile: cycles(sizes, tile))
 
 
-def tilings(sizes: ProductSizes) -> Iterator[BlockTiling]:
+def splits(sizes: ProductSizes) -> Iterator[Split]:
     def powers(count: int, most: int) -> list[int]:
         return [1 << n for n in range(power_of_two(count, most).bit_length())]
 
@@ -98,12 +102,12 @@ def tilings(sizes: ProductSizes) -> Iterator[BlockTiling]:
             powers(-(-sizes.rows // rows), _MOST_THREADS // 4),
             powers(-(-sizes.columns // columns), _WARP),
         ):
-            tile = BlockTiling(rows, columns, *threads)
+            tile = Split(rows, columns, *threads)
             if tile.threads <= min(_MOST_THREADS, _MOST_SUMS // (rows * columns)):
                 yield tile
 
 
-def cycles(sizes: ProductSizes, tile: BlockTiling) -> float:
+def cycles(sizes: ProductSizes, tile: Split) -> float:
     """On the busiest multiprocessor."""
     lanes, steps, sums = sizes.left_lanes, tile.steps(sizes), tile.rows * tile.columns
     blocks = -(-tile.blocks(sizes) // _MULTIPROCESSORS)
@@ -112,8 +116,7 @@ def cycles(sizes: ProductSizes, tile: BlockTiling) -> float:
     registers = sums + at_once * (tile.rows + tile.columns) * lanes + 24
     waves = -(-warps * _WARP * registers // _REGISTERS)
 
-    right_lanes = min(tile.columns, sizes.right_lanes)
-    right_loads = lanes * tile.columns // right_lanes
+    right_loads = lanes * tile.columns // tile.lanes(sizes)
     indexing = (10 if sizes.taps > 1 else 2) * tile.rows
     turns = -(-tile.height * tile.width // tile.threads)
     instructions = steps * (sums * lanes + right_loads + indexing) + turns * (2 * tile.parts + 30)
