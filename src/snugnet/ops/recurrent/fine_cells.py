@@ -6,9 +6,8 @@ else has 32 bits, which keeps an int8 result within a step of that meaning.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -19,7 +18,6 @@ from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import minimum
 from snugnet.ir.intrinsics import high_product, look_up, saturate
 from snugnet.ir.types import INT16, INT32
-from snugnet.numerics.filter_arithmetic import per_channel
 from snugnet.numerics.fixed_point import INT32_MAX
 from snugnet.numerics.integer_filter import sum_range
 from snugnet.ops.recurrent.dense import Dense
@@ -33,6 +31,8 @@ LARGEST_SUM = 2 ** (29 - SUM_BITS)
 
 _SEGMENT_BITS, _SEGMENTS = 4, 256
 """The table of tanh(x / 2) has 16 segments for each unit of x. Past its end, it is 1 to 2e-7."""
+_SLOPE_BITS = 5
+"""Fraction bits that a slope has room for. A long memory hangs on the table's flattest part."""
 
 
 def fixed_point(dtype: str, fraction_bits: int) -> Tensor:
@@ -103,23 +103,25 @@ class FineCell(Cell):
         shift = HIDDEN_BITS + round(math.log2(self.of_hidden.source.scale))
         return saturate((value + (1 << (shift - 1))) >> shift, INT16)
 
-    def _terms(
-        self, scope: CellScope, sweep: Sweep, x: Buffer, hidden: Buffer
-    ) -> Iterator[tuple[Expr, Callable[..., Expr]]]:
-        """Loop over the units, with what gives the sum of some layers and their biases."""
+    def _sums(
+        self, scope: CellScope, sweep: Sweep, terms: Sequence[Gate], x: Buffer, hidden: Buffer
+    ) -> Iterator[tuple[Expr, list[Expr]]]:
+        """Loop over the units, with each term's products and biases added up in fixed point."""
         b, layers = scope.builder, [gate.layers[0] for gate in sweep]
-        for unit, totals in scope.sums(sweep, x, hidden):
-            yield unit, partial(self._sum, b, unit, dict(zip(layers, totals, strict=True)))
+        factors, shifts = zip(*map(_factors, layers), strict=True)
+        biases = [sum(self.biases[each].astype(float) for each in term.layers) for term in terms]
 
-    def _sum(self, b: Builder, unit: Expr, totals: Mapping[Dense, Expr], *layers: Dense) -> Expr:
-        bias = np.sum([self.biases[layer] for layer in layers], axis=0, dtype=float)
-        total = per_channel(b, "bias", np.rint(bias * 2**SUM_BITS).astype(np.int32))(unit)
-        for layer in layers:
-            factors = _accumulator_scales(layer) * 2 ** (SUM_BITS + 32)
-            left = max(math.frexp(factors.max())[1] - 31, 0)
-            factor = per_channel(b, "factors", (factors / 2**left).astype(np.int32))
-            total = high_product(totals[layer] << left, factor(unit)) + total
-        return b.bind("sum", total)
+        # One table takes one register. With a pointer to each of its rows, those would spill.
+        rows = [*factors, *np.rint(np.multiply(biases, 2**SUM_BITS))]
+        table = b.constant("scaling", np.array(rows, np.int32))
+        for unit, totals in scope.sums(sweep, x, hidden):
+            sums = []
+            for row, term in enumerate(terms, start=len(layers)):
+                total = table[row, unit]
+                for at in map(layers.index, term.layers):
+                    total = high_product(totals[at] << shifts[at], table[at, unit]) + total
+                sums.append(b.bind("sum", total))
+            yield unit, sums
 
 
 class FineRnn(FineCell):
@@ -128,8 +130,9 @@ class FineRnn(FineCell):
     def _advance(
         self, scope: CellScope, x: Buffer, hidden: Buffer, memory: Sequence[Buffer]
     ) -> Iterator[tuple[Expr, Expr]]:
-        for unit, sum_of in self._terms(scope, self.sweeps()[0], x, hidden):
-            yield unit, _tanh(scope.builder, sum_of(*self.gates[0].layers)) >> (31 - HIDDEN_BITS)
+        curves = _Curves(scope.builder)
+        for unit, (total,) in self._sums(scope, self.sweeps()[0], self.gates, x, hidden):
+            yield unit, curves.tanh(total, HIDDEN_BITS)
 
 
 class FineLstm(FineCell):
@@ -139,16 +142,18 @@ class FineLstm(FineCell):
     def _advance(
         self, scope: CellScope, x: Buffer, hidden: Buffer, memory: Sequence[Buffer]
     ) -> Iterator[tuple[Expr, Expr]]:
-        b, (cell,), (taking, showing, keeping, candidate) = scope.builder, memory, self.gates
-        for unit, sum_of in self._terms(scope, self.sweeps()[0], x, hidden):
-            kept = b.bind("kept", _gated(_logistic(b, sum_of(*keeping.layers)), cell[unit]))
-            offered = b.bind("offered", _tanh(b, sum_of(*candidate.layers)) >> (30 - SUM_BITS))
-            taken = high_product(_logistic(b, sum_of(*taking.layers)), offered)
-            new = b.bind("new", kept + taken)
+        b, (cell,), curves = scope.builder, memory, _Curves(scope.builder)
+        for unit, sums in self._sums(scope, self.sweeps()[0], self.gates, x, hidden):
+            taking, showing, keeping, candidate = sums
+            kept = b.bind("kept", _gated(curves.logistic(keeping), cell[unit]))
+
+            # A high product with a gate drops one fraction bit.
+            offered = curves.tanh(candidate, SUM_BITS + 1)
+            new = b.bind("new", kept + high_product(curves.logistic(taking), offered))
             b.store(cell, unit, new)
 
-            squashed = b.bind("squashed", _tanh(b, new) >> (30 - HIDDEN_BITS))
-            yield unit, high_product(_logistic(b, sum_of(*showing.layers)), squashed)
+            squashed = curves.tanh(new, HIDDEN_BITS + 1)
+            yield unit, high_product(curves.logistic(showing), squashed)
 
 
 @dataclass(frozen=True)
@@ -169,30 +174,29 @@ class FineGru(FineCell):
     def _advance(
         self, scope: CellScope, x: Buffer, hidden: Buffer, memory: Sequence[Buffer]
     ) -> Iterator[tuple[Expr, Expr]]:
-        b, (fine,), (update, reset, candidate) = scope.builder, memory, self.gates
-        sweeps = self.sweeps()
+        b, (fine,), curves = scope.builder, memory, _Curves(scope.builder)
+        sweeps, switches, candidate = self.sweeps(), self.gates[:2], self.gates[2:]
 
         def blended(unit: Expr, opening: Expr, total: Expr) -> Expr:
-            offered = b.bind("offered", _tanh(b, total) >> (31 - HIDDEN_BITS))
+            offered = curves.tanh(total, HIDDEN_BITS)
             new = b.bind("new", offered + _gated(opening, fine[unit] - offered))
             b.store(fine, unit, new)
             return new
 
         if self.resets_product:
-            for unit, sum_of in self._terms(scope, sweeps[0], x, hidden):
-                new, old = map(sum_of, candidate.layers)
-                total = b.bind("sum", new + _gated(_logistic(b, sum_of(*reset.layers)), old))
-                yield unit, blended(unit, _logistic(b, sum_of(*update.layers)), total)
+            terms = [*switches, *_apart(candidate)]
+            for unit, (update, reset, new, old) in self._sums(scope, sweeps[0], terms, x, hidden):
+                total = b.bind("sum", new + _gated(curves.logistic(reset), old))
+                yield unit, blended(unit, curves.logistic(update), total)
             return
 
         openings = b.scratch("openings", INT32, hidden.shape)
         kept = b.scratch("kept", hidden.element, hidden.shape)
-        for unit, sum_of in self._terms(scope, sweeps[0], x, hidden):
-            b.store(openings, unit, _logistic(b, sum_of(*update.layers)))
-            old = _gated(_logistic(b, sum_of(*reset.layers)), fine[unit])
-            b.store(kept, unit, self._narrowed(old))
-        for unit, sum_of in self._terms(scope, sweeps[1], x, kept):
-            yield unit, blended(unit, openings[unit], sum_of(*candidate.layers))
+        for unit, (update, reset) in self._sums(scope, sweeps[0], switches, x, hidden):
+            b.store(openings, unit, curves.logistic(update))
+            b.store(kept, unit, self._narrowed(_gated(curves.logistic(reset), fine[unit])))
+        for unit, (total,) in self._sums(scope, sweeps[1], candidate, x, kept):
+            yield unit, blended(unit, openings[unit], total)
 
 
 def _apart(gates: Sequence[Gate]) -> Sweep:
@@ -201,27 +205,40 @@ def _apart(gates: Sequence[Gate]) -> Sweep:
     return (*of_input, *(Gate(of_hidden=gate.of_hidden) for gate in gates))
 
 
+def _factors(layer: Dense) -> tuple[NDArray[np.float64], int]:
+    """An accumulator, shifted left so far, times its unit's factor has a sum as its high half."""
+    factors = _accumulator_scales(layer) * 2 ** (SUM_BITS + 32)
+    left = max(math.frexp(factors.max())[1] - 31, 0)
+    return np.broadcast_to(factors / 2**left, layer.weights.shape[:1]), left
+
+
 def _gated(gate: Expr, value: Expr) -> Expr:
     return high_product(gate, value << 1)
 
 
-def _logistic(b: Builder, x: Expr) -> Expr:
-    return bind_gate(b, "gate", (_tanh_of_half(b, x, SUM_BITS) >> 1) + 2**30)
+class _Curves:
+    """Both functions of a sum, from one table."""
 
+    def __init__(self, b: Builder) -> None:
+        self._b, self._table = b, b.constant("knots", _knots())
 
-def _tanh(b: Builder, x: Expr) -> Expr:
-    return bind_gate(b, "gate", _tanh_of_half(b, x, SUM_BITS - 1))
+    def logistic(self, x: Expr) -> Expr:
+        return bind_gate(self._b, "gate", self._tanh_of_half(x, SUM_BITS) + 2**30)
 
+    def tanh(self, x: Expr, fraction_bits: int) -> Expr:
+        value = self._tanh_of_half(x, SUM_BITS - 1) >> (30 - fraction_bits)
+        return bind_gate(self._b, "squashed", value)
 
-def _tanh_of_half(b: Builder, x: Expr, fraction_bits: int) -> Expr:
-    within = fraction_bits - _SEGMENT_BITS
-    sign = b.bind("sign", x >> 31)
-    size = b.bind("size", minimum((x ^ sign) - sign, (_SEGMENTS << within) - 1))
+    def _tanh_of_half(self, x: Expr, fraction_bits: int) -> Expr:
+        """With 30 fraction bits. Negating by ones' complement is off by only the last bit."""
+        b, within = self._b, fraction_bits - _SEGMENT_BITS
+        sign = b.bind("sign", x >> 31)
+        size = b.bind("size", minimum((x ^ sign) - sign, (_SEGMENTS << within) - 1))
 
-    table, entry = b.constant("tanh", _knots()), b.bind("entry", size >> within)
-    base = b.bind("base", look_up(table, entry))
-    slope = (look_up(table, entry + 1) - base) >> within
-    return (base + slope * (size & ((1 << within) - 1))) ^ sign
+        entry = b.bind("entry", size >> within)
+        base = b.bind("base", look_up(self._table, entry))
+        slope = (look_up(self._table, entry + 1) - base) >> (within - _SLOPE_BITS)
+        return (base + (slope * (size & ((1 << within) - 1)) >> _SLOPE_BITS)) ^ sign
 
 
 def _knots() -> NDArray[np.int32]:
@@ -229,4 +246,4 @@ def _knots() -> NDArray[np.int32]:
     width = 2.0**-_SEGMENT_BITS
     values = np.tanh(np.arange(_SEGMENTS + 1) * width / 2)
     curvature = values * (1 - values**2) / 2
-    return np.asarray(np.rint((values + curvature * width**2 / 16) * 2**31), np.int32)
+    return np.asarray(np.rint((values + curvature * width**2 / 16) * 2**30), np.int32)
