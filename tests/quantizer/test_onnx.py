@@ -150,11 +150,12 @@ def written(folder, build, bits=8, has_int4=False):
     path.write_bytes(network.write(plan))
 
     onnx.checker.check_model(path, full_check=True)
-    runtime().InferenceSession(str(path))
     types = [helper.tensor_dtype_to_np_dtype(i.type.tensor_type.elem_type) for i in g.inputs]
     (expected,) = runtime_outputs(source, list(map(np.ndarray.astype, samples, types)))
     allowed = 0.2 if has_int4 else 0.05
-    assert relative_error(runtime_outputs(path, samples)[0], expected) < allowed
+    for is_optimized in (False, True):
+        (found,) = runtime_outputs(path, samples, is_optimized=is_optimized)
+        assert relative_error(found, expected) < allowed
     return network, plan, samples
 
 
@@ -180,6 +181,12 @@ def test_other_widths_stay_integer(tmp_path, bits, has_int4, stored):
     network, plan, _ = written(tmp_path, transposed_convolutions, bits, has_int4)
     assert network.float_operators(plan) == []
     assert stored in {t.data_type for t in onnx.load(tmp_path / "small.onnx").graph.initializer}
+
+
+def test_no_byte_is_signed_since_onnxruntime_would_saturate(tmp_path):
+    written(tmp_path, attention)
+    types = {t.data_type for t in onnx.load(tmp_path / "small.onnx").graph.initializer}
+    assert types & {TensorProto.INT8, TensorProto.UINT8} == {TensorProto.UINT8}
 
 
 def test_channels_are_linked_only_through_what_commutes(tmp_path):

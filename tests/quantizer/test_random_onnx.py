@@ -68,11 +68,11 @@ def quantize_randomly(folder, seed):
     path.write_bytes(network.write(plan))
     # Before opset 22, ONNX's inference miscounts a pool's windows with ceil_mode.
     onnx.checker.check_model(path, full_check=b"ceil_mode" not in specimen.content)
-    runtime().InferenceSession(str(path))  # With all its rewrites.
-    written = runtime_outputs(path, specimen.samples)
-    for found, simulated in zip(written, simulation.outputs(plan), strict=True):
-        off = np.abs(found.astype(float) - simulated) > 0.05 * np.abs(simulated).max(initial=0)
-        assert off.sum() <= 0.1 * off.size, "the file is not what was simulated"
+    for is_optimized in (False, True):
+        written = runtime_outputs(path, specimen.samples, is_optimized=is_optimized)
+        for found, simulated in zip(written, simulation.outputs(plan), strict=True):
+            off = np.abs(found.astype(float) - simulated) > 0.05 * np.abs(simulated).max(initial=0)
+            assert off.sum() <= 0.1 * off.size, "the file is not what was simulated"
 
     report = snugnet.compile(path, target="generic").check(*specimen.samples)
     assert report["agrees"] or not report["is_conclusive"], report

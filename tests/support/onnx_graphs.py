@@ -55,10 +55,11 @@ def runtime():
     return needs.package("onnxruntime")
 
 
-def runtime_outputs(path, samples):
+def runtime_outputs(path, samples, *, is_optimized=False):
     ort = runtime()
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not is_optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(str(path), options)
     names = [feed.name for feed in session.get_inputs()]
     feeds = (zip(names, map(np.asarray, run), strict=True) for run in zip(*samples, strict=True))

@@ -17,6 +17,14 @@ from snugnet.quantizer.ranges import spanning_grid
 _WEIGHT_TYPES = {4: TensorProto.INT4, 8: TensorProto.INT8}
 
 
+def _in_file_type(steps: Array) -> Array:
+    """Steps or zero points. Int8 moves up by 128 to uint8, which stands for the same numbers.
+
+    On x86 without VNNI, onnxruntime's sums saturate if weights are int8.
+    """
+    return np.asarray(steps.astype(int) + 128, np.uint8) if steps.dtype == np.int8 else steps
+
+
 class QdqWriter:
     """A tensor keeps its name for its rounded value, unless it is an input."""
 
@@ -105,7 +113,7 @@ class QdqWriter:
         """Equal constants are stored once."""
         key = (data.dtype, data.shape, data.tobytes())
         if key not in self._stored:
-            self._stored[key] = self.flat.constant(hint, data)
+            self._stored[key] = self.flat.constant(hint, _in_file_type(data))
         return self._stored[key]
 
     def _parameters(self, name: str, grid: IntegerGrid) -> list[str]:
@@ -131,8 +139,7 @@ class QdqWriter:
         inputs = [
             self._store(f"{name}_quantized", steps),
             self._store(f"{name}_scale", scales),
-            # onnxruntime cannot rewrite a zero point that several weights share.
-            self.flat.constant(f"{name}_zero_point", np.zeros(scales.shape, steps.dtype)),
+            self._store(f"{name}_zero_point", np.zeros(scales.shape, steps.dtype)),
         ]
         return self.flat.add(
             "DequantizeLinear", inputs, self.flat.fresh(name), axis=axis % steps.ndim
