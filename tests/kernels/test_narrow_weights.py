@@ -74,6 +74,15 @@ def test_a_limit_on_flash_finds_the_palettes_of_plain_weights():
     assert compilation.flash_bytes <= limit
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("depth", [64, 24])
+def test_palettes_reach_pie_whose_long_sums_lie_in_chunks(depth):
+    m = Model()
+    m.conv(m.input((1, 3, 10, depth)), 16)
+    compilation = checked(with_palettes(m, 4), m.samples(1), "esp32-s3")
+    assert kernel_names(compilation)[0].startswith("pie-")
+
+
 def odd_layers(dtype="int8"):
     m = Model(dtype)
     m.conv(m.input((1, 3, 7, 27)), 13, stride=(1, 2))

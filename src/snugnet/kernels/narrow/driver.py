@@ -7,6 +7,9 @@ and then multiplies all its tiles by it, so more rows in a call make the expandi
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from snugnet.ir.types import UINT32
 from snugnet.kernels.copying import WORD_BYTES
@@ -15,7 +18,8 @@ from snugnet.kernels.filters.grouped import GroupedMicroKernel
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import Declined, RowFrame, RowKernel, require
 from snugnet.kernels.narrow.decoding import Decoding
-from snugnet.kernels.narrow.expansion import plan_expansion, trace
+from snugnet.kernels.narrow.expansion import Expansion, FieldExpansion, Trace, trace
+from snugnet.kernels.narrow.palettes import PaletteExpansion
 from snugnet.numerics.weight_codes import Codes
 
 _GROUP_SIZES = (4, 8, 16, 32)
@@ -50,7 +54,7 @@ def _group_counts(problem: FilterProblem) -> list[int]:
 def _expanding(micro: GroupedMicroKernel, codes: Codes, core: Decoding) -> RowKernel:
     problem, inner, traced = micro.problem, tiled(micro), trace(micro)
     first = micro.pack(problem.channels_of(0))[traced.name].reshape(1, -1)
-    sample = plan_expansion(micro, traced, first, codes, core)
+    sample = _plan(micro, traced, first, codes, core)
     allowed = _MOST_COPIED_BYTES + _MOST_COPIED_SHARE * problem.patch * codes.bits / 8
     is_small = sample.runs and sample.copied_bytes <= allowed * problem.group_channels
     require(is_small, "its padding is too large")
@@ -60,7 +64,7 @@ def _expanding(micro: GroupedMicroKernel, codes: Codes, core: Decoding) -> RowKe
         bound = micro.for_call(tile_call(frame, problem.width * (rows if micro.is_flat else 1)))
         own = trace(bound)
         packed = bound.pack_groups()[own.name]
-        expansion = plan_expansion(bound, own, packed, codes, core)
+        expansion = _plan(bound, own, packed, codes, core)
 
         words, alignment = expansion.scratch_bytes // WORD_BYTES, bound.constant_alignment
         scratch = b.scratch("expanded", UINT32, (words,), max(alignment, expansion.unit))
@@ -79,3 +83,12 @@ def _expanding(micro: GroupedMicroKernel, codes: Codes, core: Decoding) -> RowKe
         scratch_bytes=lambda rows: inner.scratch_bytes(rows) + sample.scratch_bytes,
         passes=lambda rows: 1,
     )
+
+
+def _plan(
+    micro: GroupedMicroKernel, traced: Trace, packed: NDArray[Any], codes: Codes, core: Decoding
+) -> Expansion:
+    with suppress(Declined):
+        return FieldExpansion(traced, packed, codes, core)
+    cuts = (1, micro.problem.taps_y, micro.problem.taps)
+    return PaletteExpansion(traced, packed, codes, core, cuts)

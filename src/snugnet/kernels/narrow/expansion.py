@@ -5,7 +5,6 @@ The micro-kernel does not say where it puts each weight. It packs marks in their
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from copy import copy
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -14,24 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.types import INT8, Pointer
 from snugnet.kernels.copying import WORD_BYTES, copy_cycles, copy_run
 from snugnet.kernels.filters.grouped import GroupedMicroKernel
-from snugnet.kernels.kernel import Declined, require
-from snugnet.kernels.narrow.decoding import (
-    FIELD_BITS,
-    STEP,
-    Decoding,
-    LinePlaces,
-    expanding_fields,
-    looking_up,
-)
+from snugnet.kernels.kernel import require
+from snugnet.kernels.narrow.decoding import FIELD_BITS, Decoding, expanding_fields
 from snugnet.numerics.weight_codes import Codes, pack_bits
 
 _MARKS = 127
-_LONGEST_REST = 2 * STEP
-_CYCLES_PER_CALL, _CYCLES_PER_FIELDS, _CYCLES_PER_LOOK_UP, _CYCLES_PER_GATHER = 20, 5.5, 3.6, 0.5
-_NO_PATTERN = "its packed weights follow no pattern"
+CYCLES_PER_CALL, _CYCLES_PER_FIELDS = 20, 5.5
+NO_PATTERN = "its packed weights follow no pattern"
 
 
 class Trace(NamedTuple):
@@ -57,7 +47,7 @@ def trace(micro: GroupedMicroKernel) -> Trace:
 
     blanks, ones = packed(0 * numbers), packed(0 * numbers + 1)
     names = [name for name in blanks if not np.array_equal(blanks[name], ones[name])]
-    require(len(names) == 1, _NO_PATTERN)
+    require(len(names) == 1, NO_PATTERN)
     blank = blanks[names[0]]
     places = np.flatnonzero(ones[names[0]] - blank)
 
@@ -65,7 +55,7 @@ def trace(micro: GroupedMicroKernel) -> Trace:
     while unit < numbers.size:
         digits = packed(numbers // unit % _MARKS)[names[0]] - blank
         found, unit = found + digits[places].astype(int) * unit, unit * _MARKS
-    require(np.array_equal(np.sort(found), numbers.ravel()), _NO_PATTERN)
+    require(np.array_equal(np.sort(found), numbers.ravel()), NO_PATTERN)
     return Trace(names[0], places[np.argsort(found)].reshape(shape[0], -1), blank)
 
 
@@ -143,7 +133,7 @@ class Expansion(ABC):
             gaps, runs = gaps + count * gap, runs + count * run
 
 
-def _runs_of(marks: ArrayLike, words_each: int, multiple: int = 1) -> list[range]:
+def runs_of(marks: ArrayLike, words_each: int, multiple: int = 1) -> list[range]:
     """The runs of marked units, in words. Each is cut to a multiple of so many units."""
     edges = np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2).tolist()
     ends = ((start, stop - (stop - start) % multiple) for start, stop in edges)
@@ -167,11 +157,11 @@ class FieldExpansion(Expansion):
         by_unit = self._fields.reshape(len(packed), -1, self.unit)
         has_weights = self._is_weight.reshape(-1, self.unit).any(axis=1)
         fits = (by_unit < 2**self._bits).all(axis=(0, 2))
-        self.runs = _runs_of(has_weights & fits, self._lanes, 8 // self._bits)
+        self.runs = runs_of(has_weights & fits, self._lanes, 8 // self._bits)
 
     def _decoding_cycles(self) -> float:
         units = sum(map(len, self.runs)) // self._lanes
-        return len(self.runs) * _CYCLES_PER_CALL + units * _CYCLES_PER_FIELDS
+        return len(self.runs) * CYCLES_PER_CALL + units * _CYCLES_PER_FIELDS
 
     def _decode(self, b: Builder, scratch: Buffer, group: Expr) -> None:
         if not self.runs:
@@ -185,73 +175,3 @@ class FieldExpansion(Expansion):
         for at, (gap, run), (_, done) in self._each_stretch(b, 1):
             source = weights.address((group, done / per_byte))
             b.call(expand, run // (per_byte * self._lanes), scratch.address(at + gap), source, lows)
-
-
-class PaletteExpansion(Expansion):
-    """Looks up each weight in its channel's table, and stores it on its own."""
-
-    def __init__(self, traced: Trace, packed: NDArray[Any], codes: Codes, core: Decoding) -> None:
-        super().__init__(traced, packed, codes)
-        self.runs = _runs_of(self._is_weight.reshape(-1, WORD_BYTES).all(axis=1), 1)
-        self._order = np.argsort(traced.places[0])
-        self._core, channels = core, len(traced.places)
-
-        indices = codes.indices[: len(packed) * channels].astype(int)
-        starts = 0 if codes.starts is None else codes.starts[: len(indices)]
-        steps = self._images[:, traced.places] - traced.blank[traced.places]
-        weights = codes.table[indices + starts].reshape(steps.shape)
-        require(np.array_equal(steps.view(np.int8), weights), _NO_PATTERN)
-
-    def in_lines(self, lines: int) -> "PaletteExpansion":
-        """Cut each channel's weights into so many lines, which must all lie alike."""
-        places = self._trace.places[:, self._order].reshape(len(self._trace.places) * lines, -1)
-        addends = self._trace.blank[places]
-        self._firsts, self._addend = places[:, 0].reshape(-1, lines), addends[0, 0]
-        pattern = np.stack([places - places[:, :1], (addends - self._addend).view(np.int8)], -1)
-        require((pattern == pattern[0]).all(), _NO_PATTERN)
-
-        line, self._steps = pattern[0], 0
-        stride = int(line[STEP, 0]) if len(line) > STEP else 0
-        while np.array_equal(line[:STEP], pattern[0, :STEP]) and len(line) >= STEP:
-            line, self._steps = line[STEP:] - [stride, 0], self._steps + 1
-        require(len(line) <= _LONGEST_REST, _NO_PATTERN)
-
-        step, rest = (tuple(map(tuple, x.tolist())) for x in (pattern[0, :STEP], line))
-        self._scatter = LinePlaces(self._bits, step if self._steps else (), stride, rest)
-        return self
-
-    def _decoding_cycles(self) -> float:
-        gathers = self._scatter.is_contiguous and self._bits in self._core.gathered_bits
-        each = _CYCLES_PER_LOOK_UP * self._core.slowness
-        stepping = self._steps * STEP * (_CYCLES_PER_GATHER if gathers else each)
-        per_line = _CYCLES_PER_CALL + stepping + len(self._scatter.rest) * each
-        return self._firsts.size * per_line
-
-    def _decode(self, b: Builder, scratch: Buffer, group: Expr) -> None:
-        codes, (channels, lines) = self._codes, self._firsts.shape
-        by_line = codes.indices[:, self._order].reshape(len(codes.indices), lines, -1)
-        indices = b.constant("weights", pack_bits(by_line, self._bits, np.uint16))
-        table = b.constant("table", (codes.table.astype(np.uint8) + self._addend).view(np.int8))
-        starts = None if codes.starts is None else b.constant("starts", codes.starts.ravel())
-        firsts = b.constant("places", self._firsts.astype(np.int32))
-
-        with b.grid(lane=channels, line=lines) as (lane, line):
-            channel = b.bind("channel", group * channels + lane)
-            own = table.address(0 if starts is None else starts[channel].cast("int32"))
-            to = scratch.data.cast(Pointer(INT8)).advanced(firsts[lane, line])
-            source = indices.address((channel, line, 0))
-            b.call(looking_up(self._scatter), self._steps, to, source, own)
-
-
-def plan_expansion(
-    micro: GroupedMicroKernel, traced: Trace, packed: NDArray[Any], codes: Codes, core: Decoding
-) -> Expansion:
-    with suppress(Declined):
-        return FieldExpansion(traced, packed, codes, core)
-
-    # A micro-kernel may pad each row of the filter, or each tap.
-    palette, problem = PaletteExpansion(traced, packed, codes, core), micro.problem
-    for lines in (1, problem.taps_y):
-        with suppress(Declined):
-            return palette.in_lines(lines)
-    return palette.in_lines(problem.taps)
