@@ -77,16 +77,19 @@ class PaletteExpansion(Expansion):
         codes, channels = self._codes, len(self._trace.places)
         table = b.constant("table", (codes.table.astype(np.uint8) + self._addend).view(np.int8))
         starts = None if codes.starts is None else b.constant("starts", codes.starts.ravel())
-        offset_type = np.min_scalar_type(self.scratch_bytes)
 
         for lines in self._lines:
             packed = pack_bits(codes.indices[:, lines.columns], self._bits, np.uint16)
             indices = b.constant("weights", packed)
-            firsts = b.constant("places", lines.firsts.astype(offset_type))
+            unit = int(np.gcd.reduce(lines.firsts, axis=None)) or 1
+            units = lines.firsts // unit
+            firsts = b.constant("places", units.astype(np.min_scalar_type(units.max())))
             with b.grid(lane=channels, line=len(lines.columns)) as (lane, line):
                 channel = b.bind("channel", group * channels + lane)
                 own = table.address(0 if starts is None else starts[channel].cast(INT32))
-                to = scratch.data.cast(Pointer(INT8)).advanced(firsts[lane, line].cast(INT32))
+                to = scratch.data.cast(Pointer(INT8)).advanced(
+                    firsts[lane, line].cast(INT32) * unit
+                )
                 source = indices.address((channel, line, 0))
                 b.call(looking_up(lines.places), lines.steps, to, source, own)
 

@@ -15,9 +15,11 @@ from snugnet.kernels.recurrent.stacked import StackedLayers
 from snugnet.kernels.recurrent.sweep import CYCLES_PER_SUM, Core, TiledSweep, stacks_of
 from snugnet.kernels.recurrent.unit_vectors import LanesFor, vector_runs
 from snugnet.kernels.slices import OneRow
+from snugnet.numerics.filter_arithmetic import Finish
 from snugnet.numerics.integer_filter import channel_bias
 from snugnet.numerics.weight_codes import BlockScales
 from snugnet.ops.linear.convolution import Convolution
+from snugnet.ops.recurrent.dense import Dense
 from snugnet.ops.recurrent.scope import Sweep, add_up, units_of
 
 
@@ -40,7 +42,8 @@ class NarrowSweep:
         self, b: Builder, vectors: Sequence[Buffer], *, saturates: bool = True
     ) -> Iterator[tuple[Expr, list[Expr]]]:
         """As `CellScope.sums`."""
-        sums, finishers = {}, {}
+        sums: dict[StackedLayers, Buffer] = {}
+        finishers: dict[Dense, Finish] = {}
         for stack, side in self._sides.items():
             sums[stack] = b.scratch("sums", stack.accumulator, (len(stack.layers), self._units))
             frame = OneRow(b, self._nodes[stack], vectors[side].data, sums[stack].data)
