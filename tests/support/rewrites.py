@@ -14,6 +14,7 @@ from snugnet.recompute.pieces import in_order
 from snugnet.recompute.second_pass import SecondPasses
 from snugnet.recompute.strips import chains_ending, in_strips
 from snugnet.schedule.order import order_nodes
+from support.verify import verify
 
 
 def layers_of(graph):
@@ -50,9 +51,10 @@ def rewriting_at_random(seed, *, turns):
 
     def leaner_graphs(graph, channel_group):
         rng, graph = random.Random(seed), in_order(graph, layers_of(graph))
+        verify(graph)
         for rewrite in (some_second_pass, some_block, some_second_pass, some_strips):
             if rng.random() < 0.8 and (rewritten := rewrite(graph, rng)):
-                graph = rewritten
+                verify(graph := rewritten)
                 made.append(rewrite)
         return [(graph, 0)] if made else []
 

@@ -17,7 +17,7 @@ def verify(graph: Graph) -> None:
             _check_output(node)
         except MisfitError as error:
             raise InternalError(f"{node.operator.name} of {node.origin}: {error}") from None
-        written.add(node.output)
+        written.update((node.output, *node.carried))
         for subgraph in node.operator.subgraphs if isinstance(node.operator, Control) else ():
             verify(subgraph)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Carry, RowWise, Site
-from snugnet.graph.tensor import Tensor
+from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir import Buffer, Expr
 from snugnet.ir.expr import const
 from snugnet.ops.recurrent.recurrence import Moments, Recurrence, line_at
@@ -34,6 +36,14 @@ class RecurrentRows(RowWise):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.whole.name)
+
+    def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
+        hidden = self.states[0]
+        line = self.steps_per_row * self.items_per_row * hidden.count // self.whole.batch
+        return hidden.shape if self.accumulates else (*inputs[0].shape[:2], line)
+
+    def output_dtype(self, inputs: Sequence[Tensor]) -> np.dtype[Any]:
+        return self.states[0].dtype
 
     def carries(self, node: Node) -> list[Carry]:
         initials = self.whole.initial
