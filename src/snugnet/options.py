@@ -41,6 +41,8 @@ class Options:
     integer_io: bool = False
     flash: int | None = None
     """A limit on the code and the constants together."""
+    recomputes: bool = True
+    """Only a refusal's hints turn this off, since each would take a long search of its own."""
 
     def goal_on(self, usual: str) -> str:
         """`usual` is the target's goal. A limit alone asks for the fastest build within it."""

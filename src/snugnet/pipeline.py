@@ -254,10 +254,11 @@ def _other_options(
     source: Graph, target: Target, memories: Memories, options: Options, need: int
 ) -> Iterator[str]:
     """For a model that does not fit: what each option that saves RAM would do."""
-    least = replace(options, optimize="ram", keep_inputs=False)
+    options = replace(options, optimize="ram", recomputes=False)
+    least = replace(options, keep_inputs=False)
     changes = {"Without --keep-inputs": (source, least)} if options.keep_inputs else {}
     if integers := _integer_source(source):
-        changes["With --integer-io"] = integers, replace(options, optimize="ram")
+        changes["With --integer-io"] = integers, options
     if len(source.inputs) == 1 and not options.stream_input and options.hop is None:
         changes["With --stream-input"] = source, replace(least, stream_input=True)
 
@@ -266,7 +267,7 @@ def _other_options(
             yield f"{change} it fits, in {_ram_of(graph, target, memories, changed):,} bytes."
         except ShortOfRamError as error:
             if error.need < need:
-                yield f"{change} it would need {error.need:,} bytes."
+                yield f"{change} it would need at most {error.need:,} bytes."
 
 
 def _ram_of(source: Graph, target: Target, memories: Memories, options: Options) -> int:

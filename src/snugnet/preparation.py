@@ -166,6 +166,8 @@ def rewrites_of(variants: Sequence[Graph], target: Target, options: Options) -> 
             if _least_bytes(other) <= _least_bytes(own) * _WORTH_TURNING:
                 yield other
 
+    if not options.recomputes:
+        return Rewrites(streamable, turned)
     return Rewrites(streamable, turned, partial(leaner_graphs, channel_group=target.channel_group))
 
 

@@ -16,6 +16,8 @@ from snugnet.report.html import render_html
 from snugnet.report.html.cpu import describe_cpu
 from snugnet.report.profile import profile_build
 from snugnet.report.summary import summarize
+from snugnet.schedule.fitting import Fitter
+from snugnet.schedule.memories import Memories
 from support.builds import assert_matches_micro, compile_model
 from support.models import Model
 from support.ownership import run_watched
@@ -103,6 +105,24 @@ def test_a_limit_recomputes_no_more_than_it_must():
     some = built(wide_rows, ram=limit)
     assert ram(least) < ram(some) <= limit
     assert extra(some) < extra(least)
+
+
+@pytest.mark.sweep
+def test_more_ram_never_recomputes_more():
+    least = built(wide_rows, optimize="ram")
+    limits = range(ram(least), least.chooser.smallest_plain.ram_bytes + 100, 100)
+    fitters = (Fitter(least.chooser, Memories.of(None, x, "cortex-m4"), None) for x in limits)
+    multiplies = [fitter.fit("speed").multiplies for fitter in fitters]
+    assert multiplies == sorted(multiplies, reverse=True) and multiplies[0] > multiplies[-1]
+
+
+def test_a_refusal_searches_once_and_not_for_its_hints():
+    with (
+        mock.patch("snugnet.preparation.leaner_graphs", return_value=[]) as search,
+        pytest.raises(snugnet.DoesNotFitError, match="keep-inputs it would need at most"),
+    ):
+        built(squeeze_and_excite, ram=100, keep_inputs=True)
+    assert search.call_count == 1
 
 
 @pytest.mark.sweep

@@ -66,12 +66,18 @@ class Chooser:
         return self._smallest if goal == "ram" else self._balanced
 
     def recomputing(self, limit: float) -> Iterator[PlacedSchedule]:
-        """Schedules that may fit where `smallest_plain` does not, from the least extra work on."""
+        """Schedules that may fit where `smallest_plain` does not, from the fewest multiplies on."""
         if self._smallest.ram_bytes > limit:
             return
-        for variant, estimate in self._recomputing:
-            if estimate > limit or (smallest := self._smallest_of(variant)).ram_bytes > limit:
+        most = self._smallest.graph.multiplies
+        for variant, estimate in sorted(self._recomputing, key=lambda x: x[0].whole.multiplies):
+            if variant.whole.multiplies > most:
+                return
+            if estimate > limit or variant.streamed[-1].live_bytes > limit:
                 continue
+            if (smallest := self._smallest_of(variant)).ram_bytes > limit:
+                continue
+
             # A faster candidate would probably pack as loosely.
             room = variant.streamed[-1].live_bytes * limit / smallest.ram_bytes
             faster = (c for c in variant.streamed if c.live_bytes <= room)
@@ -174,13 +180,14 @@ class Chooser:
     @cached_property
     def _smallest(self) -> PlacedSchedule:
         """Estimates leave out scratch and packing, so the last graph may not be the smallest."""
-        best, to_beat = None, self.curve[-1].live_bytes * _WORTH_RECOMPUTING
+        best = self.smallest_plain
+        to_beat = best.ram_bytes * _WORTH_RECOMPUTING
         for variant, estimate in self._recomputing[::-1][:_MOST_TRIALS_OF_RECOMPUTING]:
             if estimate < to_beat and variant.streamed[-1].live_bytes < to_beat:
                 placed = self._smallest_of(variant)
                 if placed.ram_bytes < to_beat:
                     best, to_beat = placed, placed.ram_bytes
-        return best or self.smallest_plain
+        return best
 
     def _smallest_of(self, variant: Variant) -> PlacedSchedule:
         return self._best(variant.streamed[-1:], [variant], lambda size, cycles: size)
