@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from snugnet.codegen.addresses import Addresses
 from snugnet.codegen.byte_runs import BYTES, READ_ONLY_BYTES
@@ -10,7 +11,7 @@ from snugnet.codegen.c.identifiers import Namespace
 from snugnet.codegen.columns import ColumnReader, Reading
 from snugnet.codegen.control import ControlWriter
 from snugnet.codegen.hooks import NO_HOOKS, LayerHooks
-from snugnet.codegen.names import Name
+from snugnet.codegen.names import MODEL, Name
 from snugnet.codegen.other_core import SHARE
 from snugnet.graph.graph import Node
 from snugnet.ir import Buffer, Builder, Expr
@@ -35,6 +36,13 @@ def layer_names(schedule: PlacedSchedule) -> dict[Layer, Name]:
             stem = taken.claim(f"sub{number}_{stem}" if number else stem)
             names[layer] = Name(stem, f"{heading[0].upper()}{heading[1:]}: {kernel.function.name}")
     return names
+
+
+class _LayerCall(NamedTuple):
+    """One of a layer's calls, and the table that holds its arguments."""
+
+    number: Expr
+    columns: ColumnReader
 
 
 @dataclass(frozen=True)
@@ -67,46 +75,50 @@ class PhaseWriter:
                             b.comment(self.names[layer].heading)
                             self._call(layer, call)
 
-    def value(self, layer: Layer, port: Port, call: Expr) -> Expr:
+    def value(self, layer: Layer, port: Port, call: Expr, columns: ColumnReader) -> Expr:
         """An offset or a count of one of the layer's calls."""
-        return self._reader(layer, port, port.role.name.lower(), call).first().value
+        meaning = port.role.name.lower()
+        return self._reader(layer, port, meaning, _LayerCall(call, columns)).first().value
 
-    @property
-    def columns(self) -> ColumnReader:
+    def open_table(self) -> ColumnReader:
         return ColumnReader(self.b, self.phase, self.addresses, self._table_name)
 
     @property
     def _table_name(self) -> Name:
         return self.names[next(iter(self.phase.fields))].then("step_table")
 
-    def _layer_and_call(self, step: Expr) -> tuple[Expr, Expr]:
-        b, order, columns, name = self.b, self.phase.order, self.columns, self._table_name
+    def _layer_and_call(self, step: Expr) -> tuple[Expr, _LayerCall]:
+        b, order, columns, name = self.b, self.phase.order, self.open_table(), self._table_name
         assert order is not None
-        index, trips = columns.unwound(order.layers, step)
+        if order.layers.loops:
+            b.comment("The layers' order has a loop, of which the table keeps the first trip.")
+        index, trips = columns.unwound(order.layers, MODEL.then("order"), step)
+        index = b.bind("index", index)
         number = b.bind("layer", columns.stored(order.layers, name.then("layer"), index).value)
 
         call = columns.stored(order.calls, name.then("call"), index).value
         for trip, per_trip in zip(trips, order.calls_per_trip, strict=True):
             call += trip * columns.stored(per_trip, name.then("calls_per_trip"), number).value
-        return number, b.bind("call", call)
+        return number, _LayerCall(b.bind("call", call), columns)
 
     def _reader(
-        self, layer: Layer, argument: Port | Scratch, meaning: str, call: Expr
+        self, layer: Layer, argument: Port | Scratch, meaning: str, call: _LayerCall
     ) -> "_FieldReader":
         field = self.phase.fields[layer][argument]
-        return _FieldReader(self.columns, argument, field, self.names[layer].then(meaning), call)
+        name = self.names[layer].then(meaning)
+        return _FieldReader(call.columns, argument, field, name, call.number)
 
     def _write_alone(self, layer: Layer) -> None:
         calls = self.b.serial("call", self.phase.steps)
         if self.kernels[layer].sharing.team and self.phase.is_one_turn:
             # One team makes all the calls, so that the rows at the edges are computed side by side.
             with self.hooks.around(self.b, layer), self._team(layer) as thread, calls as call:
-                self._kernel(layer, call, thread)
+                self._kernel(layer, _LayerCall(call, self.open_table()), thread)
         else:
             with calls as call:
-                self._call(layer, call)
+                self._call(layer, _LayerCall(call, self.open_table()))
 
-    def _call(self, layer: Layer, call: Expr) -> None:
+    def _call(self, layer: Layer, call: _LayerCall) -> None:
         with self.hooks.around(self.b, layer):
             if isinstance(layer.kernel, ControlKernel):
                 self._control(layer, layer.kernel, call)
@@ -130,7 +142,7 @@ class PhaseWriter:
         ):
             yield thread
 
-    def _kernel(self, layer: Layer, call: Expr, thread: Expr) -> None:
+    def _kernel(self, layer: Layer, call: _LayerCall, thread: Expr) -> None:
         kernel = self.kernels[layer]
         copies = kernel.sharing.scratch_copies
 
@@ -146,7 +158,7 @@ class PhaseWriter:
         pairs = zip(kernel.function.parameters, kernel.arguments, strict=True)
         self.b.call(kernel.function, *(value(given, var.name, var.type) for var, given in pairs))
 
-    def _control(self, layer: Layer, kernel: ControlKernel, call: Expr) -> None:
+    def _control(self, layer: Layer, kernel: ControlKernel, call: _LayerCall) -> None:
         b, node = self.b, layer.node
 
         def view(name: str, argument: Argument, type: Type, size: int) -> Buffer:
@@ -161,7 +173,7 @@ class PhaseWriter:
             view(f"carried_{number}", Port(Role.CARRIED, number), BYTES, tensor.bytes)
             for number, tensor in enumerate(node.carried)
         ]
-        first_row, rows = (self.value(layer, Port(x), call) for x in (Role.FIRST_ROW, Role.COUNT))
+        first_row, rows = (self.value(layer, Port(x), *call) for x in (Role.FIRST_ROW, Role.COUNT))
         size = kernel.workspace.bytes
         workspace = view("workspace", kernel.workspace, BYTES, size) if size else None
 
@@ -181,14 +193,15 @@ class PhaseWriter:
         )
 
     def _argument(
-        self, layer: Layer, argument: Argument, meaning: str, type: Type, call: Expr
+        self, layer: Layer, argument: Argument, meaning: str, type: Type, call: _LayerCall
     ) -> Expr:
         if isinstance(argument, Constant):
             return self.addresses.of_constant(argument, self.names[layer].then(meaning), type)
 
         reader = self._reader(layer, argument, meaning.removesuffix("_rows"), call)
         if isinstance(argument, Scratch) or argument.role in (Role.OUTPUT, Role.CARRIED):
-            return self.addresses.of_workspace(reader.first().value, type, reader.field.values)
+            offset = self.b.bind(reader.name.stem, reader.first().value)
+            return self.addresses.of_workspace(offset, type, reader.field.values)
         if not isinstance(type, Pointer):
             return reader.first().value
 
@@ -244,16 +257,16 @@ class _FieldReader:
         b, field, name, read = self.columns.b, self.field, self.name, self.columns.read
         if field.starts is not None:
             start = b.bind("start", read(field.starts, name.then("start"), self.call).value)
-            return lambda tap: read(field.column, name, start + tap).bound(b)
+            return lambda tap: read(field.column, name, start + tap).bound(b, name)
 
         pitch = field.tap_pitch and name.then("pitch").number(field.tap_pitch, "from tap to tap")
-        first = self.first().bound(b)
         if field.split is None:
+            first = self.first().bound(b, name)
             return lambda tap: Reading(tap * pitch + first.value, first.is_padding)
 
         split = b.bind("split", read(field.split[0], name.then("split"), self.call).value)
-        second = read(field.split[1], name.then("second"), self.call).bound(b)
-        before, after = (b.bind("run", each.marked) for each in (first, second))
+        before = b.bind("before_split", self.first().marked)
+        after = b.bind("after_split", read(field.split[1], name.then("second"), self.call).marked)
 
         def at_tap(tap: Operand) -> Reading:
             start = b.bind("start", select(tap < split, before, after))

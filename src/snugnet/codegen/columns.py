@@ -1,13 +1,12 @@
 """Read the columns of a phase's table."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from snugnet.codegen.addresses import Addresses
 from snugnet.codegen.names import Name
-from snugnet.ir import Builder, Expr
+from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, maximum, minimum, select
-from snugnet.ir.types import INT32, UINT32, Pointer
+from snugnet.ir.types import INT32, UINT8, UINT32, DType, Pointer
 from snugnet.schedule.columns import Column
 from snugnet.schedule.step_table import Phase
 
@@ -16,8 +15,8 @@ class Reading(NamedTuple):
     value: Expr
     is_padding: Expr | None = None
 
-    def bound(self, b: Builder) -> "Reading":
-        return self._replace(value=b.bind("offset", self.value))
+    def bound(self, b: Builder, name: Name) -> "Reading":
+        return self._replace(value=b.bind(name.stem, self.value))
 
     @property
     def marked(self) -> Expr:
@@ -25,47 +24,49 @@ class Reading(NamedTuple):
         return self.value if self.is_padding is None else select(self.is_padding, -1, self.value)
 
 
-@dataclass(frozen=True)
 class ColumnReader:
-    b: Builder
-    phase: Phase
-    addresses: Addresses
-    table_name: Name
+    """It points at the table where it is made, and serves for the rest of that scope."""
+
+    def __init__(self, b: Builder, phase: Phase, addresses: Addresses, table_name: Name) -> None:
+        self.b, self._starts = b, phase.starts
+        self._views: dict[DType, Buffer] = {}
+        for dtype in dict.fromkeys(column.coding.dtype for column in phase.starts):
+            assert phase.table is not None
+            first = addresses.of_constant(phase.table, table_name, Pointer(dtype, True))
+            name = "step_table" if dtype == UINT8 else f"step_table_{dtype}"
+            self._views[dtype] = b.view(name, first, [phase.table.data.nbytes // dtype.bytes])
 
     def read(self, column: Column, name: Name, index: Operand) -> Reading:
-        index, trips = self.unwound(column, index)
+        index, trips = self.unwound(column, name, index)
         rise = sum(trip * loop.stride for trip, loop in zip(trips, column.loops, strict=True))
         value, is_padding = self.stored(column, name, index)
         return Reading(value + rise, is_padding)
 
-    def unwound(self, column: Column, index: Operand) -> tuple[Expr, list[Expr]]:
+    def unwound(self, column: Column, name: Name, index: Operand) -> tuple[Expr, list[Expr]]:
         """The index among the stored entries, and which trip of each loop it lies in."""
-        b, index, trips = self.b, as_expr(index), []
-        for number, loop in enumerate(column.loops, start=1):
+        index, trips = as_expr(index), []
+        for loop in column.loops:
             passed = maximum(index - loop.start, 0) if loop.start else index
             if loop.period > 1:
                 passed = (passed.cast(UINT32) / loop.period).cast(INT32)
             if not loop.is_last:
                 passed = minimum(passed, loop.trips - 1)
-            trips.append(b.bind("trip", passed))
-            if column.is_stored or number < len(column.loops):
-                index = b.bind("index", index - trips[-1] * loop.period)
+            trips.append(self.b.bind(f"{name.stem}_trip", passed))
+            index -= trips[-1] * loop.period
         return index, trips
 
     def stored(self, column: Column, name: Name, index: Expr) -> Reading:
         """At an index among the stored entries."""
         if not column.is_stored:
-            assert column.entries[0] is not None
-            return Reading(name.then("first").number(column.entries[0]))
+            (first,) = column.entries
+            assert first is not None
+            return Reading(name.then("first").number(first) if first else as_expr(0))
 
-        assert self.phase.table is not None
-        (dtype, base, unit), start = column.coding, name.field(self.phase.starts[column])
-        first = self.addresses.of_constant(
-            self.phase.table, self.table_name, Pointer(dtype, True), start
-        )
-        entry = self.b.view(f"{name.stem}_column", first, [len(column.entries)])[index].cast(INT32)
+        dtype, base, unit = column.coding
+        start = name.then("column").number(self._starts[column] // dtype.bytes)
+        entry = self._views[dtype][start + index].cast(INT32)
         if column.has_padding:
-            entry = self.b.bind("entry", entry)
+            entry = self.b.bind(f"{name.stem}_entry", entry)
 
         value = entry * (name.then("unit").number(unit) if unit > 1 else 1)
         value += name.then("base").number(base) if base else 0

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from snugnet.codegen.addresses import Addresses
 from snugnet.codegen.calls import PhaseWriter, layer_names
+from snugnet.codegen.columns import ColumnReader
 from snugnet.codegen.hooks import NO_HOOKS, LayerHooks
 from snugnet.codegen.names import MODEL, NamedNumber
 from snugnet.codegen.other_core import outline_shares
@@ -25,8 +26,8 @@ from snugnet.schedule.steps import Layer
 from snugnet.schedule.workspace import CURSOR
 from snugnet.support import limits
 
-_BLOCK = MODEL.then("cursor_block").field(0)
-_ROWS_PUSHED = MODEL.then("cursor_rows_pushed").field(1)
+_BLOCK = MODEL.then("cursor_block").number(0)
+_ROWS_PUSHED = MODEL.then("cursor_rows_pushed").number(1)
 """The words of the cursor: which block of rows is now arriving, and how many of its rows have."""
 
 
@@ -36,6 +37,7 @@ class _Arrival(NamedTuple):
     block: Expr
     pushed: Expr
     rows: Expr
+    columns: ColumnReader
 
 
 def build_program(
@@ -133,9 +135,9 @@ class _Driver:
         with b.function("input_0_row", linkage="public"):
             first_row = self._addresses.of_workspace(self._first_row_offset(), pointer)
             arrival = self._arrival(b, self._cursor(b), give_if_lost=first_row)
-            block = self._arrival_value(b, Role.OUTPUT, arrival.block)
+            block = self._arrival_value(Role.OUTPUT, arrival.block, arrival.columns)
             among = self._phases[0].fields[self._receiver][Port(Role.OUTPUT)].values
-            offset = block + arrival.pushed * rows.row_bytes
+            offset = b.bind("offset", block + arrival.pushed * rows.row_bytes)
             b.give(self._addresses.of_workspace(offset, pointer, among))
         return b.result
 
@@ -151,11 +153,10 @@ class _Driver:
             b.comment("The block is full. Run the steps that were waiting for it.")
             b.store(cursor, _ROWS_PUSHED, 0)
             if first.arrivals is not None:
-                writer = self._writer(b, first)
-                step = writer.columns.read(first.arrivals, MODEL.then("arrival"), arrival.block)
+                step = arrival.columns.read(first.arrivals, MODEL.then("arrival"), arrival.block)
                 after = b.bind("after", step.value + 1)
-                steps = self._arrival_value(b, Role.STEPS_AFTER, arrival.block)
-                writer.write_steps(after, b.bind("stop", after + steps))
+                steps = self._arrival_value(Role.STEPS_AFTER, arrival.block, arrival.columns)
+                self._writer(b, first).write_steps(after, b.bind("stop", after + steps))
             with b.when(arrival.block + 1 < self._blocks):
                 b.store(cursor, _BLOCK, arrival.block + 1)
                 b.give(0)
@@ -176,10 +177,11 @@ class _Driver:
         with b.when(block.cast(UINT32) >= self._blocks):
             b.give(give_if_lost)
 
-        rows = b.bind("rows", self._arrival_value(b, Role.COUNT, block))
+        columns = self._writer(b, self._phases[0]).open_table()
+        rows = b.bind("rows", self._arrival_value(Role.COUNT, block, columns))
         with b.when(pushed.cast(UINT32) >= rows.cast(UINT32)):
             b.give(give_if_lost)
-        return _Arrival(block, pushed, rows)
+        return _Arrival(block, pushed, rows, columns)
 
     @property
     def _blocks(self) -> int:
@@ -189,8 +191,9 @@ class _Driver:
     def _receiver(self) -> Layer:
         return self._schedule.steps[0].layer
 
-    def _arrival_value(self, b: Builder, role: Role, block: Expr) -> Expr:
-        return self._writer(b, self._phases[0]).value(self._receiver, Port(role), block)
+    def _arrival_value(self, role: Role, block: Expr, columns: ColumnReader) -> Expr:
+        writer = self._writer(columns.b, self._phases[0])
+        return writer.value(self._receiver, Port(role), block, columns)
 
     def _first_row_offset(self) -> NamedNumber:
         offset = self._schedule.workspace.row_offset(self._receiver.node.output, 0)

@@ -31,8 +31,5 @@ class Name:
     def offset(self, value: int, size: int | None = None) -> NamedNumber:
         return self.then("at").number(value, "" if size is None else f"{size:,} bytes")
 
-    def field(self, position: int) -> NamedNumber:
-        return self.then("field").number(position)
-
 
 MODEL = Name("", "The whole model")

@@ -10,7 +10,7 @@ _KEY = """\
  * a column repeats, only the first trip of that loop is stored.
  *
  *     _AT      An offset in bytes, into the workspace or into the constants.
- *     _FIELD   Where a column starts in its table. For a buffer, the column holds its offsets.
+ *     _COLUMN  Where a column starts in its table. For a buffer, the column holds its offsets.
  *     _UNIT    A column's numbers are its entries times this, plus any _BASE.
  *     _START   With several pools, offsets run on from one into the next. This is a pool's first.
  */"""
@@ -37,7 +37,7 @@ class Macros:
         sections = [_KEY] if self._groups else []
         for heading, group in self._groups.items():
             lines, width = [comment(heading)], max(map(len, group.values()))
-            for key in sorted(group, key=lambda key: (not key[0].endswith("_field"), key[1])):
+            for key in sorted(group, key=lambda key: (not key[0].endswith("_column"), key[1])):
                 _, value, note = key
                 lines.append(f"#define {group[key]:{width}} {value}{note and f' /* {note} */'}")
             sections.append("\n".join(lines))
