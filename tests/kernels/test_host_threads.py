@@ -82,7 +82,7 @@ def test_one_team_computes_the_edges_and_the_middle_of_a_padded_layer():
     m.conv(m.input((1, 33, 32, 16)), 32, 5)
     source = assert_matches_micro(m, host_target(threads=2)).code.files["net.c"]
     assert source.count("omp parallel") == 1
-    assert re.search(r"thread < 2; thread\+\+\) {\s+for \(int32_t step = 0; step < 5;", source)
+    assert re.search(r"thread < 2; thread\+\+\) {\s+for \(int32_t call = 0; call < 5;", source)
 
 
 def test_threaded_code_is_right_without_openmp():
