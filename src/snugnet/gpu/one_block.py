@@ -9,7 +9,7 @@ from typing import TypeGuard
 
 from snugnet.gpu.grid import LAUNCHED, power_of_two
 from snugnet.gpu.intrinsics import synchronize
-from snugnet.gpu.teams import Team, is_fold, longest_fold, with_shared_folds
+from snugnet.gpu.teams import WarpTeam, is_fold, longest_fold, with_shared_folds
 from snugnet.graph.operator import INDEPENDENT
 from snugnet.ir.expr import Var, const, known_value
 from snugnet.ir.function import Function
@@ -81,7 +81,7 @@ def _among_threads(loop: For, lanes: int) -> For:
     """A team folds, and its first thread does the rest."""
     thread, body = Var(INT32, "thread"), loop.body
     if lanes > 1:
-        team, folding = Team(Var(INT32, "lane"), lanes), _folding_part(loop)
+        team, folding = WarpTeam(Var(INT32, "lane"), lanes), _folding_part(loop)
         assert isinstance(team.lane, Var)
         rest = If(team.lane.equals(0), body[len(folding) :])
         body = (Bind(team.lane, thread & (lanes - 1)), *with_shared_folds(folding, team), rest)

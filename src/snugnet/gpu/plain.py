@@ -4,7 +4,7 @@ from functools import partial
 
 from snugnet.gpu.grid import Grid, power_of_two
 from snugnet.gpu.sites import ElementSite, Fetch, indexed_shape, unflatten
-from snugnet.gpu.teams import Team
+from snugnet.gpu.teams import WarpTeam
 from snugnet.gpu.traits import Traits
 from snugnet.gpu.values import AtPosition, KernelValues
 from snugnet.ir import Buffer, Builder, Expr
@@ -29,7 +29,7 @@ def write_plain(b: Builder, values: KernelValues, traits: Traits, warp: int) -> 
 
     with grid.each_position(b, count * lanes) as thread:
         position, lane = unflatten(b, thread, (count, lanes))
-        team = Team(lane, lanes)
+        team = WarpTeam(lane, lanes)
         with team.together(b):
             if traits.is_simple:
                 values.store_results(AtPosition(b, position, {}, {}))

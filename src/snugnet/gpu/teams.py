@@ -42,7 +42,7 @@ _SHORTEST_FOLD = 16
 
 
 @dataclass(frozen=True)
-class Team:
+class WarpTeam:
     lane: Expr
     lanes: int
 
@@ -70,14 +70,14 @@ def longest_fold(body: Body) -> int:
 
 def with_teams(function: Function) -> Function:
     def shared(node: IRNode) -> IRNode:
-        if isinstance(node, Attr) and isinstance(node.value, Team):
+        if isinstance(node, Attr) and isinstance(node.value, WarpTeam):
             return Scope(with_shared_folds(node.body, node.value))
         return node
 
     return rewrite_body(function, shared)
 
 
-def with_shared_folds(body: Body, team: Team) -> Body:
+def with_shared_folds(body: Body, team: WarpTeam) -> Body:
     shared: list[Stmt] = []
     for step in body:
         if team.lanes > 1 and isinstance(step, For) and (folds := _folds(step)):
@@ -137,7 +137,7 @@ def _adds_a_term(store: Store) -> bool:
     return False
 
 
-def _shared(loop: For, folds: dict[Buffer, Expr], team: Team) -> Iterator[Stmt]:
+def _shared(loop: For, folds: dict[Buffer, Expr], team: WarpTeam) -> Iterator[Stmt]:
     for variable, update in folds.items():
         if isinstance(update, Binary) and update.symbol == "+":
             start = select(team.lane.equals(0), variable.value, const(0, variable.dtype))
