@@ -34,8 +34,8 @@ class _Recipe:
 
 
 def _from_tensorflow(kind: str, imports: str, *lines: str) -> _Recipe:
-    write = "open('model.tflite', 'wb').write(converter.convert())"
-    code = [f"import {imports}", *lines, write, _SAMPLES, _SAVE_SAMPLES]
+    write = "pathlib.Path('model.tflite').write_bytes(converter.convert())"
+    code = [f"import pathlib, {imports}", *lines, write, _SAMPLES, _SAVE_SAMPLES]
     return _Recipe(kind, "tensorflow", ".tflite", code)
 
 
@@ -55,6 +55,7 @@ _KERAS = _from_tensorflow(
 _SAVED_MODEL = _from_tensorflow(
     "a SavedModel",
     "numpy as np, tensorflow as tf",
+    "# If it has an LSTM or a GRU and a free batch, give snugnet its .keras file instead.",
     "converter = tf.lite.TFLiteConverter.from_saved_model({folder!r})",
 )
 
