@@ -71,6 +71,17 @@ def attention_operator(g):
     g.add("Attention", *(dense(g, x, 8, 8) for _ in range(3)), q_num_heads=2, kv_num_heads=2)
 
 
+def einsums(g):
+    x = g.add("Einsum", g.weights(2, 3, 8), g.input([1, 6, 8]), equation="hdc,...c->...hd")
+    scores = g.add("Einsum", x, x, equation="bihd,bjhd->bhij")
+    x = g.add("Einsum", g.add("Softmax", scores), x, equation="bhij,bjhd->bihd")
+    g.add("Einsum", x, g.weights(3, 2, 4), equation="bihd,dhc")
+
+
+def einsum_that_is_no_product(g):
+    g.add("Einsum", dense(g, g.input([4, 8]), 8, 4), g.weights(4, 3), equation="ii,ij->j")
+
+
 def stacked_cells(g):
     x, weights = g.input([7, 1, 5]), (g.weights(2, 16, 5), g.weights(2, 16, 4), g.weights(2, 32))
     x = g.add("LSTM", x, *weights, hidden_size=4, direction="bidirectional")
@@ -121,6 +132,8 @@ FORMS = {
     attention: ([], 3),
     masked_attention: (["Add", "Mul", "Softmax"], 3),
     attention_operator: ([], 3),
+    einsums: ([], 2),
+    einsum_that_is_no_product: (["Einsum"], 1),
     stacked_cells: ([], 6),
     packed_state_in_a_branch: ([], 2),
     hybrid: ([], 1),

@@ -11,7 +11,8 @@ from snugnet.graph.window import Window
 from snugnet.quantizer.network import Array, Link, WeightedLayer
 from snugnet.quantizer.onnx.activations import Activations
 from snugnet.quantizer.onnx.flat import FlatGraph, attributes_of, operand
-from snugnet.quantizer.onnx.folding import DENSE, RESHAPES, channel_axis
+from snugnet.quantizer.onnx.folding import RESHAPES
+from snugnet.quantizer.onnx.spelling import DENSE, channel_axis
 from snugnet.quantizer.onnx.steps import Form, OnnxStep, clamp_of
 from snugnet.quantizer.patches import convolution_patches, dense_patches
 from snugnet.quantizer.ties import tied

@@ -11,7 +11,8 @@ from onnx import NodeProto
 from snugnet.importers.onnx.graphs import names_read
 from snugnet.importers.onnx.operators.normalization import MOST_SHARES
 from snugnet.quantizer.onnx.flat import FlatGraph, attributes_of, kind_of, operand
-from snugnet.quantizer.onnx.folding import RECURRENT, RESHAPES, is_finite_constant, is_layer
+from snugnet.quantizer.onnx.folding import RESHAPES
+from snugnet.quantizer.onnx.spelling import is_finite_constant, is_layer
 
 
 class Form(Enum):
@@ -147,7 +148,7 @@ def _set_states_apart(flat: FlatGraph) -> set[str]:
 
 
 def _is_cell(flat: FlatGraph, node: NodeProto) -> bool:
-    if kind_of(node) not in RECURRENT or attributes_of(node).get("layout"):
+    if kind_of(node) not in ("GRU", "LSTM", "RNN") or attributes_of(node).get("layout"):
         return False
     weights = (name for name in node.input[1:4] if name)
     return node.input[0] in flat.floats and all(is_finite_constant(flat, n) for n in weights)

@@ -9,8 +9,8 @@ from onnx import NodeProto, TensorProto, helper
 
 from snugnet.quantizer.network import Array, IntegerGrid, PlannedWeights, QuantizationPlan
 from snugnet.quantizer.onnx.flat import FlatGraph, operand
-from snugnet.quantizer.onnx.folding import DENSE
 from snugnet.quantizer.onnx.layers import Matrix
+from snugnet.quantizer.onnx.spelling import DENSE
 from snugnet.quantizer.onnx.steps import Form, OnnxStep, clamp_of
 from snugnet.quantizer.ranges import spanning_grid
 

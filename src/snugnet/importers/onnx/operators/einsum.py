@@ -17,23 +17,24 @@ class _Term(NamedTuple):
 
 
 def einsum(op: OnnxOp) -> Value:
-    terms, wanted = _parse(op.attributes["equation"], op.present_inputs)
-    result, *rest = (_diagonal(op, term) for term in terms)
+    values = op.present_inputs
+    labels, wanted = parse_equation(op.attributes["equation"], [value.rank for value in values])
+    result, *rest = (_diagonal(op, term) for term in map(_Term, values, labels))
     while rest:
         other, *rest = rest
         result = _contracted(op, result, other, wanted + "".join(term.labels for term in rest))
     return _ordered(_summed(op, result, wanted), wanted)
 
 
-def _parse(equation: str, values: Sequence[Value]) -> tuple[list[_Term], str]:
-    """An ellipsis becomes digits, which count from the right."""
+def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The labels of each input, and of the result. An ellipsis becomes digits, from the right."""
     inputs, is_explicit, wanted = equation.replace(" ", "").partition("->")
     terms, widest = [], ""
-    for labels, value in zip(inputs.split(","), values, strict=True):
-        digits = "76543210"[8 - value.rank + len(labels.replace("...", "")) :]
-        terms.append(_Term(value, labels.replace("...", digits)))
+    for labels, rank in zip(inputs.split(","), ranks, strict=True):
+        digits = "76543210"[8 - rank + len(labels.replace("...", "")) :]
+        terms.append(labels.replace("...", digits))
         widest = max(widest, digits, key=len)
-        if len(terms[-1].labels) != value.rank:
+        if len(terms[-1]) != rank:
             raise MalformedError(f"{quoted(equation)} does not fit its inputs")
 
     if not is_explicit:
