@@ -126,6 +126,33 @@ def test_a_tensor_gets_the_bits_that_it_needs(spread, bits, tmp_path):
     assert (grid and grid.bits) == bits
 
 
+def test_losses_that_are_each_small_and_add_up_get_int16(tmp_path):
+    """Each layer turns all columns but the first, which sets the range and counts for nothing."""
+    m = Model("float32")
+    x, turn = m.input((1, 8)), np.eye(8)
+    for _ in range(12):
+        turn[1:, 1:] = np.linalg.qr(m.rng.normal(size=(7, 7)))[0]
+        x = m.transpose(dense_with(m, x, turn.copy()), (0, 1))  # Equalizing stops at it.
+    dense_with(m, x, np.eye(8)[1:])
+    (inputs,) = m.samples(50)
+    inputs[..., 0] *= 8
+    simulation = simulation_of(m.content(), [inputs], tmp_path)
+
+    widths = choose_widths(simulation, FLOAT, find_grids(simulation, FLOAT))
+    best, plain = (simulation.loss(QuantizationPlan(widths.choices[at])) for at in (0, -1))
+    assert max(each[8] for each in widths.losses.values()) < 0.1**2
+    assert best < 0.1**2 < plain
+    assert {grid.bits for grid in widths.choices[0].values()} == {8, 16}
+
+
+def test_a_range_leaves_out_what_a_hard_swish_makes_zero(tmp_path):
+    m = Model("float32")
+    m.curve("HARD_SWISH", m.dense(m.input((1, 8)), 8))
+    simulation = simulation_of(m.content(), [m.samples(20)[0] * 10], tmp_path)
+    grid = find_grids(simulation, FLOAT)[simulation.network.activations[1]][8]
+    assert -4 < grid.rounded(-100) <= -3
+
+
 @pytest.mark.parametrize(("mask", "floats"), [(0, []), (-1e9, ["ADD", "SOFTMAX"])])
 def test_attention_is_integer_unless_a_mask_swamps_its_scores(mask, floats, tmp_path):
     needs.package("tflite_micro")

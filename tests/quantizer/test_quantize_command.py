@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import snugnet
+from snugnet.importers import import_model
+from snugnet.quantizer.samples import split_samples
 from support import needs
 from support.commands import command, snapshot
 from support.models import Model, small_network
@@ -37,7 +39,8 @@ def test_it_writes_the_same_standard_file_each_time_and_reports_on_it(folder):
     result = quantize("--labels", "y.npy", "--target", "generic")
     assert result.exit_code == 0
     for words in ("on 32 samples", "on 8 others", "RAM", "Flash", "Loses most", "100.0%"):
-        assert words in result.output
+        assert words in result.stdout
+    assert result.stderr.count("Rounding the weights of layer") == 1
 
     report = snugnet.quantize("net.tflite", inputs, "again.tflite", target="generic")
     assert (folder / "again.tflite").read_bytes() == (folder / "small.tflite").read_bytes()
@@ -102,6 +105,8 @@ def with_value(value):
         (lambda x: x.astype(float) * 1e60, "holds an infinity"),
         (np.zeros_like, "the data is constant"),
         (lambda x: x[[0] * 30], "the data is constant"),
+        (lambda x: x[np.arange(40) % 5], "only 5 different samples, which is too few"),
+        (lambda x: x * 1e37, "net.tflite: with these samples, its integer form cannot be"),
     ],
 )
 def test_bad_samples_get_one_message_and_nothing_is_written(spoil, cause, folder):
@@ -129,6 +134,7 @@ def test_other_bad_input_gets_one_message_and_nothing_is_written(folder):
     refused(folder, "nothing to quantize", model="weightless.tflite")
     refused(folder, "this is also an input", output="net.tflite")
     refused(folder, "this is also an input", output="x.npy")
+    refused(folder, "End its name with .tflite", output="small.onnx")
     refused(folder, "the inputs hold 40 runs", "--labels", "y.npy")
     refused(folder, "is not a size", "--flash", "plenty")
     refused(folder, "Give a CPU", "--target", "cuda")
@@ -137,6 +143,27 @@ def test_other_bad_input_gets_one_message_and_nothing_is_written(folder):
 @pytest.mark.sweep
 def test_a_budget_that_int4_cannot_meet_is_a_negative_answer(folder):
     refused(folder, "the smallest build needs about", "--flash", "500", code=1)
+
+
+def test_a_place_that_cannot_be_written_is_refused_before_the_work(folder):
+    (folder / "taken").mkdir()
+    for output in ("taken", "x.npy/small.tflite"):
+        assert quantize(output=output).output.startswith("error: ")
+    refused(folder, "Give a CPU", "--target", "cuda", output="new/small.tflite")
+
+
+def test_no_sample_is_both_calibrated_on_and_held_aside(folder, caplog):
+    pixels = np.random.default_rng(0).integers(256, size=(30, 9, 8, 3), dtype=np.uint8)
+    graph = import_model(folder / "net.tflite").graph
+    parts = split_samples(graph, [np.tile(pixels, (3, 1, 1, 1))], None)
+    assert list(map(len, parts)) == [24, 6]
+    assert len(np.unique(np.concatenate([x.arrays[0] for x in parts]), axis=0)) == 30
+    assert "are uint8, and are taken as they are: 0 to 255" in caplog.text
+
+
+def test_ragged_labels_are_refused(folder):
+    with pytest.raises(snugnet.InputError, match="ragged"):
+        snugnet.quantize("net.tflite", np.load("x.npy"), "small.tflite", labels=[[0], [0, 1]])
 
 
 def test_a_missing_framework_names_the_extra(folder, monkeypatch):

@@ -1,6 +1,7 @@
 """Each integer form that the quantizer writes runs in Micro, and means what the float one did."""
 
 import io
+from contextlib import nullcontext
 from zipfile import ZipFile
 
 import numpy as np
@@ -10,6 +11,7 @@ from snugnet.checking.frameworks.schema import unpacked
 from snugnet.importers import import_model
 from snugnet.quantizer.network import QuantizationPlan
 from snugnet.quantizer.tflite import forms
+from snugnet.quantizer.tflite.slots import LSTM
 from support import needs
 from support.quantizing import framework_outputs, operators_of, plan_of, simulation_of, worst_error
 from support.recurrent import RecurrentModel
@@ -236,6 +238,39 @@ def test_loops_branches_and_variables_are_integer_inside_and_across(tmp_path):
     content, error = quantized(m, tmp_path)
     assert [name for name, types in operators_of(content) if "float32" in types] == ["QUANTIZE"]
     assert error < ALLOWED[8]
+
+
+def test_a_loop_that_compares_floats_stays_float(tmp_path):
+    """On an int8 grid, the time would never pass its first step."""
+
+    def goes_on(m, time, x):
+        return [m.apply("LESS", [time, m.tensor((), data=1.0)], m.plain((), "bool"))]
+
+    def trip(m, time, x):
+        return [m.add(time, m.tensor((), data=1e-3)), m.curve("TANH", m.multiply(x, time))]
+
+    m = Nesting("float32")
+    _, looped = m.while_([m.tensor((), data=0.0), m.dense(m.input((1, 8)), 8)], goes_on, trip)
+    m.unread = []
+    m.dense(looped, 3)
+    simulation = simulation_of(m.content(), m.samples(1), tmp_path)
+    assert {key[0] for each in simulation.network.activations for key in each.keys} == {0}
+    operators = operators_of(simulation.network.write(plan_of(simulation)))
+    assert ("WHILE", ["float32", "float32"]) in operators
+    assert [types[0] for name, types in operators if name == "FULLY_CONNECTED"] == ["int8"] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "bits", "runs"), [("SVDF", 8, False), (LSTM, 16, False), (LSTM, 8, True)]
+)
+def test_a_form_that_litert_lacks_is_reported(name, bits, runs, tmp_path):
+    m = RecurrentModel("float32")
+    BUILDERS[name](m, m.input(SHAPE))
+    simulation = simulation_of(m.content(), samples := m.samples(4), tmp_path)
+    plan = plan_of(simulation, bits)
+    assert len(simulation.network.caveats(plan)) == (not runs)
+    with nullcontext() if runs else pytest.raises((RuntimeError, ValueError)):
+        framework_outputs(simulation.network.write(plan), samples, "litert-tuned")
 
 
 def test_signatures_and_the_other_entry_points_are_kept(tmp_path):

@@ -13,9 +13,16 @@ from snugnet.support.text import counted
 
 def checked_labels(labels: ArrayLike, runs: int, scores: Tensor) -> NDArray[np.int64]:
     """The labels are numbers of classes, or one row of scores for each run."""
-    array, remedy = np.asarray(labels), "Give the number of a class for each."
+    remedy = "Give the number of a class for each."
+    try:
+        array = np.asarray(labels)
+    except ValueError:
+        raise InputError(f"the labels of the runs are ragged. {remedy}") from None
+
     found = f"the labels are {array.dtype}{list(array.shape)}"
-    if array.dtype.kind not in "iufb" or array.size == 0 or len(np.atleast_1d(array)) != runs:
+    if array.dtype.kind not in "iufb":
+        raise InputError(f"{found}, but the runs need numbers. {remedy}")
+    if array.size == 0 or len(np.atleast_1d(array)) != runs:
         raise InputError(f"{found}, but the inputs hold {counted(runs, 'run')}. {remedy}")
 
     rows = array.reshape(runs, -1).astype(float)

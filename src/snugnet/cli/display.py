@@ -1,6 +1,7 @@
 """What a command shows: a spinner on a terminal while it works, and then its report."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,10 +13,20 @@ Report = dict[str, Any]
 
 
 @contextmanager
-def progress(first_stage: str) -> Iterator[Callable[[str], None]]:
-    """Yield a function that names the stage now running."""
+def progress(first_stage: str, *, logs: bool = False) -> Iterator[Callable[[str], None]]:
+    """Yield a function that names the stage now running.
+
+    With `logs`, what is no terminal gets a line for each stage, but not for each of its counts.
+    """
     if not sys.stderr.isatty():
-        yield lambda stage: None
+        logged: set[str] = set()
+
+        def log(stage: str) -> None:
+            if logs and (words := re.sub(r"\d+", "", stage)) not in logged:
+                logged.add(words)
+                click.echo(stage, err=True)
+
+        yield log
         return
 
     from rich.console import Console

@@ -48,7 +48,7 @@ def quantize_command(
     **options: Any,
 ) -> None:
     """Turn a float model into an integer one of the same format."""
-    with progress("Reading the model") as stage:
+    with progress("Reading the model", logs=not as_json) as stage:
         from snugnet.cli.npy import InputFiles, load_labels
         from snugnet.quantizer.quantizing import quantize_file
         from snugnet.report.quantizing import show_quantizing

@@ -10,7 +10,7 @@ from snugnet.quantizer.network import Array
 from snugnet.runners import runner_class, start_runner
 from snugnet.runners.arrays import run_all
 from snugnet.runners.emulated import EmulatedRunner
-from snugnet.support.errors import ToolError
+from snugnet.support.errors import ToolError, UnsupportedError
 from snugnet.targets.registry import find_target
 
 _MOST_EMULATED_MULTIPLIES = 200_000_000
@@ -29,7 +29,16 @@ class Builds:
         """With `flash` it is the fastest build that fits, or else the smallest."""
         self.draft.write_bytes(content)
         job = replace(self.job, model=self.draft, target=target or self.job.target)
-        graph, options = job.read().require_graph(), replace(job.options, flash=flash)
+        try:
+            graph = job.read().require_graph()
+        except UnsupportedError as error:
+            causes = [line for line in str(error).splitlines() if line.startswith(" ")]
+            raise UnsupportedError(
+                f"{self.job.model}: with these samples, its integer form cannot be compiled:\n"
+                + "\n".join(causes)
+                + "\nCheck that the samples have the scale that the model was trained on."
+            ) from None
+        options = replace(job.options, flash=flash)
         return compile_graph(graph, find_target(job.target_name, 1), "net", options)
 
     def outputs(self, content: bytes, arrays: Sequence[Array]) -> list[Array]:

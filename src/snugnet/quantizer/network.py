@@ -159,3 +159,7 @@ class FloatNetwork(ABC):
     @abstractmethod
     def float_operators(self, plan: QuantizationPlan) -> Sequence[str]:
         """The kind of each operator that still computes in float."""
+
+    def caveats(self, plan: QuantizationPlan) -> Sequence[str]:
+        """Sentences on what its framework cannot do with the file."""
+        return ()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
-from snugnet.importers import source_files
+from snugnet.importers import is_onnx, source_files
 from snugnet.options import Options, Shapes, checked_size
 from snugnet.pipeline import Job, Progress
 from snugnet.quantizer.budget import Budgeted, FlashSearch
@@ -22,13 +22,13 @@ from snugnet.quantizer.formats import open_network, read_float_model
 from snugnet.quantizer.network import QuantizationPlan
 from snugnet.quantizer.ranges import find_grids
 from snugnet.quantizer.reporting import describe_errors, describe_plan
-from snugnet.quantizer.samples import checked_samples, split_samples
+from snugnet.quantizer.samples import split_samples
 from snugnet.quantizer.simulation import Simulation
 from snugnet.quantizer.widths import choose_widths
 from snugnet.support import limits
 from snugnet.support.arguments import expect
 from snugnet.support.errors import DoesNotFitError, InputError
-from snugnet.support.files import refuse_to_overwrite, write_files
+from snugnet.support.files import check_writable, refuse_to_overwrite, write_files
 from snugnet.support.locking import compiler_lock
 from snugnet.targets.registry import find_target
 
@@ -87,7 +87,7 @@ def quantize_file(
     limit = checked_size(flash, "flash")
     if find_target(job.target_name, 1).gpu_dialect:
         raise InputError(f"{job.target_name} has no flash to measure. Give a CPU as --target.")
-    refuse_to_overwrite(output, source_files(job.model))
+    _check_output(job.model, output)
 
     with limits.of_file(job.model):
         model = read_float_model(job)
@@ -98,8 +98,7 @@ def quantize_file(
             "so there is nothing to quantize."
         )
     fed_graph = feed_back(graph, job.options.state)
-    samples = checked_samples(fed_graph, *read_samples(fed_graph.inputs))
-    calibration, held = split_samples(samples, is_sequence=bool(fed_graph.state))
+    calibration, held = split_samples(fed_graph, *read_samples(fed_graph.inputs))
     fed_back = {into: out for out, into in (resolve_pair(graph, x) for x in job.options.state)}
     simulation = Simulation(network, graph, fed_back, calibration, progress)
 
@@ -133,6 +132,17 @@ def quantize_file(
         "before": before,
         "after": after,
     }
+
+
+def _check_output(model: Path, output: Path) -> None:
+    """Before the work, which may take minutes."""
+    refuse_to_overwrite(output, source_files(model))
+    own, other = (".onnx", ".tflite") if is_onnx(model) else (".tflite", ".onnx")
+    if output.suffix.lower() == other:
+        raise InputError(
+            f"{output}: the new model keeps the format of the old one. End its name with {own}."
+        )
+    check_writable(output)
 
 
 def _in_flash(

@@ -59,6 +59,7 @@ def describe_plan(network: FloatNetwork, result: Budgeted, widths: Widths) -> di
             each.name for each, grid in plan.grids.items() if grid.bits > each.widths[0]
         ],
         "float_operators": dict(Counter(network.float_operators(plan))),
+        "notes": list(network.caveats(plan)),
         "worst": [
             {"name": name, "cause": cause, "relative_error": _finite(math.sqrt(loss))}
             for name, cause, loss in sorted(losses, key=lambda each: -each[2])[:_WORST]

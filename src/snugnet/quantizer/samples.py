@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from hashlib import sha256
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,9 @@ from snugnet.support.errors import InputError
 from snugnet.support.text import brief, counted
 
 FEWEST_SAMPLES = 20
-_MOST_CALIBRATED, _MOST_HELD = 1000, 1000
+_MOST_RUNS = (200, 1000)
+"""With large inputs or outputs, and with small ones."""
+_MOST_VALUES = 1 << 25
 _HELD_SHARE = 0.2
 
 
@@ -41,45 +43,86 @@ class _Inputs:
     signal: None = None
 
 
-def checked_samples(graph: Graph, arrays: Sequence[ArrayLike], labels: ArrayLike | None) -> Samples:
+def split_samples(
+    graph: Graph, arrays: Sequence[ArrayLike], labels: ArrayLike | None
+) -> tuple[Samples, Samples]:
+    """Those to calibrate on, and those held aside. Shuffling keeps a sorted set from misleading."""
+    samples = _checked(graph, arrays, labels)
+    shuffled = np.random.default_rng(0).permutation(_distinct_runs(samples))
+    order = np.arange(len(samples)) if graph.state else shuffled
+    _note_raw_integers(graph.inputs, arrays)
+
+    held = min(round(len(order) * _HELD_SHARE), _most_runs(graph))
+    calibration = samples.picked(order[:-held][: _most_runs(graph)])
+    for tensor, array in zip(graph.inputs, calibration.arrays, strict=True):
+        if tensor.is_float and (array == array[0]).all():
+            _note(
+                f"the input {brief(tensor.name)} never changes, so other values of it will be "
+                "clipped. If it is state, give --state."
+            )
+    return calibration, samples.picked(order[-held:])
+
+
+def _checked(graph: Graph, arrays: Sequence[ArrayLike], labels: ArrayLike | None) -> Samples:
     if not graph.inputs:
         raise InputError("the model has no input, so there is nothing to calibrate it on.")
     with np.errstate(over="ignore"):
         runs = checked_runs(_Inputs(graph.inputs), arrays)
     if (count := len(runs[0])) < FEWEST_SAMPLES:
-        raise InputError(
-            f"the inputs hold {counted(count, 'sample')}, which is too few to find ranges and to "
-            f"hold some aside. Give at least {FEWEST_SAMPLES}, and better 200."
-        )
+        raise _too_few(counted(count, "sample"))
 
     for number, (array, tensor) in enumerate(zip(runs, graph.inputs, strict=True)):
-        if len(faulty := np.flatnonzero(~np.isfinite(array.reshape(count, -1)).all(axis=1))):
-            what = "NaN" if np.isnan(array[faulty[0]]).any() else "an infinity"
-            raise InputError(
-                f"sample {faulty[0]} of input {number} {brief(tensor.name)} holds {what}. "
-                "Give finite numbers."
-            )
-    is_constant = [bool((array == array[0]).all()) for array in runs]
-    if all(is_constant):
-        raise InputError(
-            f"the data is constant: all {count:,} samples are the same, so they show no ranges. "
-            "Give real inputs, as varied as those that the model will see."
-        )
-    for tensor in compress(graph.inputs, is_constant):
-        if tensor.is_float:
-            logging.getLogger("snugnet").warning(
-                "note: the input %s never changes, so other values of it will be clipped. "
-                "If it is state, give --state.",
-                brief(tensor.name),
-            )
+        for run, values in enumerate(array):
+            if not np.isfinite(values).all():
+                what = "NaN" if np.isnan(values).any() else "an infinity"
+                raise InputError(
+                    f"sample {run} of input {number} {brief(tensor.name)} holds {what}. "
+                    "Give finite numbers."
+                )
 
     classes = None if labels is None else checked_labels(labels, count, graph.outputs[0])
     return Samples(runs, classes)
 
 
-def split_samples(samples: Samples, *, is_sequence: bool) -> tuple[Samples, Samples]:
-    """Those to calibrate on, and those held aside. Shuffling keeps a sorted set from misleading."""
-    count = len(samples)
-    order = np.arange(count) if is_sequence else np.random.default_rng(0).permutation(count)
-    held = min(round(count * _HELD_SHARE), _MOST_HELD)
-    return samples.picked(order[:-held][:_MOST_CALIBRATED]), samples.picked(order[-held:])
+def _distinct_runs(samples: Samples) -> Array:
+    """A repeated sample could be both calibrated on and held aside, and flatter the report."""
+    firsts: dict[tuple[bytes, ...], int] = {}
+    for run in range(len(samples)):
+        firsts.setdefault(tuple(sha256(x[run].tobytes()).digest() for x in samples.arrays), run)
+
+    if len(firsts) == 1:
+        raise InputError(
+            f"the data is constant: all {len(samples):,} samples are the same, so they show no "
+            "ranges. Give real inputs, as varied as those that the model will see."
+        )
+    if len(firsts) < FEWEST_SAMPLES:
+        raise _too_few(f"only {len(firsts)} different samples")
+    return np.array(list(firsts.values()))
+
+
+def _most_runs(graph: Graph) -> int:
+    """For each purpose. The inputs and outputs of all its runs are in memory at once."""
+    values = sum(tensor.count for tensor in (*graph.inputs, *graph.outputs))
+    return int(np.clip(_MOST_VALUES // max(values, 1), *_MOST_RUNS))
+
+
+def _too_few(found: str) -> InputError:
+    return InputError(
+        f"the inputs hold {found}, which is too few to find ranges and to hold some aside. "
+        f"Give at least {FEWEST_SAMPLES}, and better 200."
+    )
+
+
+def _note_raw_integers(tensors: Sequence[Tensor], arrays: Sequence[ArrayLike]) -> None:
+    """Most networks expect their pixels or sound scaled, and the file does not say how."""
+    for tensor, array in zip(tensors, map(np.asarray, arrays), strict=True):
+        if tensor.is_float and array.dtype.kind in "iu" and array.size:
+            _note(
+                f"the samples of {brief(tensor.name)} are {array.dtype}, and are taken as they "
+                f"are: {array.min()} to {array.max()}. If the model expects them scaled, scale "
+                "them first."
+            )
+
+
+def _note(text: str) -> None:
+    logging.getLogger("snugnet").warning("note: %s", text)

@@ -54,9 +54,9 @@ class Simulation:
         return [np.stack([each[key][-1] for each in seen]) for key in keys]
 
     def loss(self, plan: QuantizationPlan) -> float:
-        """The square of the relative error, so that independent causes add up."""
+        """The square of the worst output's relative error, so that independent causes add up."""
         pairs = zip(self.outputs(plan, self.affordable_runs), self._expected, strict=True)
-        return float(np.mean([relative_error(*pair) ** 2 for pair in pairs]))
+        return max((relative_error(*pair) ** 2 for pair in pairs), default=0.0)
 
     @cached_property
     def _expected(self) -> list[Array]:

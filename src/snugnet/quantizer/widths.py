@@ -17,7 +17,9 @@ from snugnet.quantizer.ranges import Grids
 from snugnet.quantizer.simulation import Simulation
 
 _SUFFERING = 0.1**2
-"""A loss at which an activation gets more bits, whatever they cost."""
+"""A loss at which an activation, or all together, get more bits whatever they cost."""
+_LEFT_IN_SMALL = 0.05**2
+"""Of that loss. Large activations may keep the rest, since their int16 takes more RAM."""
 _SUFFERING_IN_INT16 = 0.03**2
 _NEGLIGIBLE = 0.005**2
 _LEAST_SHARE = 0.05
@@ -51,7 +53,9 @@ def choose_widths(simulation: Simulation, exact: QuantizationPlan, grids: Grids)
                 needed[activation] = wide
 
     rest = {each: losses[each][8] for each in narrow if losses[each][8] < _SUFFERING}
-    best = needed | {each: grids[each][16] for each in _worth_widening(rest, list(grids))}
+    widened = _worth_widening(rest, list(grids))
+    widened += _relieving({x: loss for x, loss in rest.items() if x not in widened}, list(grids))
+    best = needed | {each: grids[each][16] for each in widened}
     plain = {activation: usual[activation] for activation in needed}
     choices = [best, needed, plain]
     return Widths([each for at, each in enumerate(choices) if each not in choices[:at]], losses)
@@ -110,12 +114,34 @@ def _worth_widening(
 ) -> list[Activation]:
     """Those that cause much of the loss, and take little of the time and the RAM."""
     total, work = sum(losses.values()), sum(each.work for each in everything)
-    largest = max((each.elements for each in everything), default=0)
+    small = _small(everything)
     return [
         activation
         for activation, loss in losses.items()
         if total > _NEGLIGIBLE
         and 16 in activation.widths
-        and 3 * activation.elements <= largest
+        and activation in small
         and loss / total >= max(_LEAST_SHARE, _SHARE_FOR_WORK * activation.work / max(work, 1))
     ]
+
+
+def _relieving(
+    losses: Mapping[Activation, float], everything: Sequence[Activation]
+) -> list[Activation]:
+    """In a deep model, losses that are each small add up. Those that save most for their work."""
+    if sum(losses.values()) < _SUFFERING:
+        return []
+
+    small, chosen = _small(everything), []
+    for is_small, allowed in ((True, _LEFT_IN_SMALL), (False, _SUFFERING - _LEFT_IN_SMALL)):
+        own = [each for each in losses if (each in small) == is_small and 16 in each.widths]
+        own.sort(key=lambda each: losses[each] / max(each.work, 1))
+        while sum(map(losses.__getitem__, own)) > allowed:
+            chosen.append(own.pop())
+    return chosen
+
+
+def _small(activations: Sequence[Activation]) -> set[Activation]:
+    """Those whose int16 and int8 copies together take no more RAM than the largest."""
+    largest = max((each.elements for each in activations), default=0)
+    return {each for each in activations if 3 * each.elements <= largest}

@@ -56,7 +56,7 @@ def _sentences(report: dict[str, Any]) -> list[str]:
         sentences.append(f"Compiled with --integer-io, it takes {ram:,} bytes of RAM.")
     if flash := report["compile_with_flash"]:
         sentences.append(f"It fits only when it is compiled with --flash {flash}.")
-    return [*sentences, f"Wrote {printable(report['output'])}"]
+    return [*sentences, *report["notes"], f"Wrote {printable(report['output'])}"]
 
 
 def _shown(number: float | None, form: str) -> str:

@@ -53,6 +53,13 @@ def refuse_to_overwrite(output: Path, inputs: Iterable[Path]) -> None:
                 raise InputError(f"{output}: this is also an input. Choose another output path.")
 
 
+def check_writable(path: Path) -> None:
+    """Refuse now a place that `write_files` would refuse later. It leaves no new folder behind."""
+    with ExitStack() as stack, _blaming(path):
+        if not (path.is_fifo() or path.is_char_device()):
+            _prepare(path, stack)
+
+
 def write_files(
     contents: Mapping[Path, bytes],
     remove: Iterable[Path] = (),

@@ -38,3 +38,10 @@ class TfliteNetwork(FloatNetwork):
 
     def float_operators(self, plan: QuantizationPlan) -> Sequence[str]:
         return Rewriting(self._survey, self._owners, plan).float_operators
+
+    def caveats(self, plan: QuantizationPlan) -> Sequence[str]:
+        return [
+            f"LiteRT cannot run an {form}. TensorFlow Lite Micro can, so `check` needs "
+            "x86-64 Linux for this file."
+            for form in dict.fromkeys(Rewriting(self._survey, self._owners, plan).only_in_micro)
+        ]

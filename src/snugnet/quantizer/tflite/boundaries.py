@@ -4,12 +4,24 @@ from collections.abc import Hashable
 from typing import Any
 
 from snugnet.quantizer.tflite.editing import EditedFile, TensorKey
-from snugnet.quantizer.tflite.normalizing import branches
+from snugnet.quantizer.tflite.normalizing import branches, called_graphs
+
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 
 
 def result_key(number: int, position: int) -> Hashable:
     """Stands for a subgraph's output, which may be a constant that others use too."""
     return "result", number, position
+
+
+def must_stay_float(file: EditedFile, op: Any) -> bool:
+    """A loop that compares floats might never end once they are rounded."""
+    return file.name(op) == "WHILE" and any(
+        file.name(inner) in _COMPARISONS and file.is_float((number, inner.inputs[0]))
+        for branch in branches(op)
+        for number in called_graphs(file, branch)
+        for inner in file.graphs[number].operators
+    )
 
 
 class Boundaries:
@@ -28,7 +40,7 @@ class Boundaries:
         for number, op in file.operators():
             if file.name(op) in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
                 accesses.append((number, op, variables.get((number, op.inputs[0]))))
-            elif file.name(op) == "WHILE":
+            elif file.name(op) == "WHILE" and not must_stay_float(file, op):
                 self._add_loop(number, op)
             elif file.name(op) == "IF":
                 self._add_branches(number, op)

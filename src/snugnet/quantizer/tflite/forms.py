@@ -98,5 +98,12 @@ RESULT_GRIDS = {
     "TANH": _SIGNED_UNIT,
 }
 
-SATURATIONS = {"LOGISTIC": (-10.0, 10.0), "RELU": (0.0, math.inf), "TANH": (-5.0, 5.0)}
+SATURATIONS = {
+    "ELU": (-10.0, math.inf),
+    "GELU": (-5.0, math.inf),
+    "HARD_SWISH": (-3.5, math.inf),  # It ends at -3, and a grid's end may be half a step short.
+    "LOGISTIC": (-10.0, 10.0),
+    "RELU": (0.0, math.inf),
+    "TANH": (-5.0, 5.0),
+}
 """Beyond these inputs, the result changes by no more than a few steps of int16."""

@@ -13,7 +13,7 @@ from snugnet.importers.model import ImportedModel
 from snugnet.importers.tflite.records import TfliteFile
 from snugnet.quantizer.network import WeightedLayer
 from snugnet.quantizer.tflite import forms
-from snugnet.quantizer.tflite.boundaries import Boundaries
+from snugnet.quantizer.tflite.boundaries import Boundaries, must_stay_float
 from snugnet.quantizer.tflite.editing import TensorKey
 from snugnet.quantizer.tflite.normalizing import branches, called_graphs, normalized
 from snugnet.quantizer.tflite.slots import (
@@ -29,6 +29,7 @@ from snugnet.quantizer.tflite.slots import (
 from snugnet.quantizer.ties import tied
 
 _WINDOW_OPTIONS = ("padding", "stride", "dilation")
+_HANDLES = ("resource", "variant")
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +117,10 @@ class Survey:
         for op in self.file.graphs[number].operators:
             inner = [n for each in branches(op) for n in called_graphs(self.file, each)]
             tensors = (tensor for n in inner for tensor in self.file.graphs[n].tensors)
-            if not any(t.isVariable or type_name(t) in ("resource", "variant") for t in tensors):
-                yield from inner
+            has_state = any(x.isVariable or type_name(x) in _HANDLES for x in tensors)
+            if not (has_state or must_stay_float(self.file, op)):
+                for each in branches(op):
+                    yield from self._observable(each)
 
     def _in_order(self, number: int, seen: set[int] | None = None) -> Iterator[CandidateOp]:
         seen = set() if seen is None else seen
@@ -152,9 +155,8 @@ class Survey:
 
         if name in SLOTS:
             constants = [candidate.input(slot.weights) for slot in SLOTS[name]]
-            optional = [slot.bias for slot in SLOTS[name]] + [SVDF_TIME, SVDF_BIAS] * (
-                name == "SVDF"
-            )
+            optional = [slot.bias for slot in SLOTS[name]]
+            optional += [SVDF_TIME, SVDF_BIAS] if name == "SVDF" else []
             constants += [key for at in optional if (key := candidate.input(at))[1] >= 0]
             is_fixed = all(file.is_constant(key) and file.is_float(key) for key in constants)
             if not (is_fixed and all(np.isfinite(file.values(key)).all() for key in constants)):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
+from snugnet.checking.frameworks.schema import schema
 from snugnet.quantizer.network import IntegerGrid, QuantizationPlan
 from snugnet.quantizer.ranges import spanning_grid
 from snugnet.quantizer.tflite import constants, forms
@@ -36,6 +37,8 @@ class Rewriting:
         self._is_simulated = is_simulated
         self.file = survey.file.fork()
         self.float_operators: list[str] = []
+        self.only_in_micro: list[str] = []
+        """The forms that LiteRT lacks."""
         self._codings = [Codings(self.file, number) for number in range(len(self.file.graphs))]
         self._constants: dict[Hashable, Any] = {}
         self._indices: dict[Hashable, int] = {}
@@ -70,7 +73,7 @@ class Rewriting:
 
         graph.operators = []
         for op in original.operators:
-            rewritten = self._rewritten(number, op)
+            rewritten = self._rewritten(number, op)  # It adds the conversions that come first.
             graph.operators.append(rewritten)
         graph.outputs = [
             self._passed((number, index), result_key(number, at))
@@ -192,6 +195,8 @@ class Rewriting:
 
     def _complete_lstm(self, candidate: CandidateOp, op: Any, hidden: IntegerGrid) -> None:
         file, number, cell = self.file, candidate.graph, candidate.input(LSTM_CELL)
+        if hidden.bits == 16:
+            self.only_in_micro.append("int16 LSTM")
         states = {
             LSTM_HIDDEN: on_grid(file.tensor(candidate.input(LSTM_HIDDEN)), hidden),
             LSTM_CELL: constants.lstm_cell(file.tensor(cell), self._at_width(cell, 16)),
@@ -205,6 +210,8 @@ class Rewriting:
     def _complete_svdf(self, candidate: CandidateOp, op: Any) -> None:
         time, bias, state = map(candidate.input, (SVDF_TIME, SVDF_BIAS, SVDF_STATE))
         file, grid = self.file, self._at_width(state, 16)
+        if op.builtinOptions.fusedActivationFunction != schema().ActivationFunctionType.RELU:
+            self.only_in_micro.append("int8 SVDF without a ReLU")
         filters = constants.svdf_time_filter(file, time, bias, op.builtinOptions.rank, grid)
         tensors = (*filters, on_grid(file.tensor(state), grid))
         op.inputs[SVDF_TIME:] = [file.add_tensor(candidate.graph, each) for each in tensors]
