@@ -129,14 +129,12 @@ class StageTable:
     def _tabulate(self, timeline: Timeline) -> None:
         """Fill in all the ways of a timeline together, since they share the tensors' peaks."""
         ways = {n: self._layer_costs(w) for n, w in enumerate(self.ways) if w.timeline is timeline}
-        layers = len(self._kernels)
         if self._traffic:
             later = self._traffic.of_later_rounds(timeline.rows_per_turn, self.longest)
             self.refetched[:, list(ways)] = later[:, None]
 
-        for first in range(layers):
-            stop = min(first + self.longest, layers)
-            tensors = timeline.layer_peaks(first, stop)
+        for first, tensors in enumerate(timeline.all_layer_peaks(self.longest)):
+            stop = first + len(tensors)
             for way, (scratch, cycles) in ways.items():
                 peaks = np.tril(tensors + scratch[first:stop]).max(axis=1)
                 self.peaks[first, way, : stop - first] = peaks

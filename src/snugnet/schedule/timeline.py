@@ -6,7 +6,7 @@ layers have written, less what they were the last to read.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,15 +28,30 @@ class Timeline:
 
     def layer_peaks(self, first: int, stop: int) -> Integers:
         """[last, layer], both counted from `first`: the most bytes alive in a layer's turns."""
-        times = self._times[self._starts[first] : self._starts[stop]]
+        return next(self._layer_peaks_from(range(first, first + 1), stop - first))
 
-        net = np.empty((stop - first, len(times)), np.int64)
-        for row, (moments, totals) in zip(net, self._changes[first:stop], strict=True):
-            row[:] = totals[np.searchsorted(moments, times, "right")]
+    def all_layer_peaks(self, longest: int) -> Iterator[Integers]:
+        """`layer_peaks` of the longest stage from each layer on."""
+        layers = range(len(self._changes))
+        for first in layers[::longest]:
+            yield from self._layer_peaks_from(layers[first : first + longest], longest)
 
-        live = np.cumsum(net, axis=0) + self._live_before[first]
-        peaks = np.maximum.reduceat(live, self._starts[first:stop] - self._starts[first], axis=1)
-        return np.tril(peaks)
+    def _layer_peaks_from(self, firsts: range, longest: int) -> Iterator[Integers]:
+        """Stages that overlap share the look-up of their layers' balances, which takes longest."""
+        layers = range(len(self._changes))[firsts.start : firsts[-1] + longest]
+        starts = self._starts[layers.start : layers.stop + 1]
+        times = self._times[starts[0] : starts[-1]]
+
+        taken = np.zeros((len(layers) + 1, len(times)), np.int64)
+        for row, layer in enumerate(layers):
+            moments, totals = self._changes[layer]
+            taken[row + 1] = taken[row] + totals[np.searchsorted(moments, times, "right")]
+
+        for row, first in enumerate(firsts):
+            edges = starts[row : row + longest + 1] - starts[0]
+            own = taken[row : row + longest + 1, edges[0] : edges[-1]]
+            growth = np.maximum.reduceat(own[1:] - own[0], edges[:-1] - edges[0], axis=1)
+            yield np.tril(growth + self._live_before[first])
 
     def balances(self, cuts: Sequence[int]) -> NDArray[np.int32]:
         """[cut, moment]: the bytes that the layers before a cut have taken, less those freed."""
