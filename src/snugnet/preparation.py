@@ -1,11 +1,10 @@
 """The graph passes in order, from an imported model to the graphs that get scheduled."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from snugnet.graph.control import in_subgraphs
@@ -34,7 +33,6 @@ from snugnet.ops.linear.flash_price import price_flash
 from snugnet.ops.linear.fold_into_products import fold_into_products
 from snugnet.ops.linear.history_filters import histories_as_rows
 from snugnet.ops.linear.hops import hops_as_rows
-from snugnet.ops.linear.separable import with_thinner_rows
 from snugnet.ops.linear.shared_weights import mark_shared_weights, separate_shared_products
 from snugnet.ops.linear.volumes import stack_volumes
 from snugnet.ops.movement.margins import margins_beside_inputs
@@ -45,6 +43,7 @@ from snugnet.ops.signed_bytes import with_signed_bytes
 from snugnet.ops.window.turning import has_wide_layers, on_its_side
 from snugnet.options import Options
 from snugnet.recompute.ladder import leaner_graphs
+from snugnet.recompute.thin_rows import with_thinner_rows
 from snugnet.schedule.choice import Rewrites
 from snugnet.schedule.layer_functions import distinct_constants
 from snugnet.schedule.rough import RoughStages
@@ -56,9 +55,10 @@ from snugnet.support.errors import InputError
 from snugnet.support.limits import LimitError
 from snugnet.targets.target import Target
 
-_WORTH_TURNING = 0.95
-"""The share of the RAM that a turned graph must promise, to be worth a search of its own."""
-_EFFORT_OF_TURNING = 2_000_000
+_WORTH_TURNING, _WORTH_DIVIDING = 0.95, 0.9
+"""The share of the RAM that a variant must promise. Divided layers also take more flash."""
+_EFFORT_OF_VARIANTS = 2_000_000
+"""Of their estimates together. To search and place a variant takes about ten times as long."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,7 @@ class PreparedModel:
     def variants(self, target: Target) -> list[Graph]:
         """Windows share untrimmed rows. With the trimmed model too, no hop is slower than it."""
         if self.signal is None:
-            plain, *others = (_fused(g, target) for g in (self.trimmed, *by_heads(self.trimmed)))
-            return [plain, *others, *with_thinner_rows(plain)]
+            return [_fused(self.trimmed, target)]
         sharing = sharing_rows(_fused(self.untrimmed, target), self.signal)
         if self.trimmed is self.untrimmed:
             return sharing
@@ -157,26 +156,39 @@ def streamable(graph: Graph) -> Graph:
 
 
 def rewrites_of(variants: Sequence[Graph], target: Target, options: Options) -> Rewrites:
-    def turned() -> Iterator[Graph]:
-        """Rows that are pushed, or that a window slides over, lie as they arrive."""
-        if options.stream_input or options.hop is not None:
-            return
-        for variant in filter(has_wide_layers, variants):
-            own, other = (schedulable(g, target, options) for g in (variant, on_its_side(variant)))
-            if _least_bytes(other) <= _least_bytes(own) * _WORTH_TURNING:
-                yield other
+    def thinner() -> Iterator[Graph]:
+        return _thinner(variants[0], target, options) if options.hop is None else iter(())
 
     if not options.recomputes:
-        return Rewrites(streamable, turned)
-    return Rewrites(streamable, turned, partial(leaner_graphs, channel_group=target.channel_group))
+        return Rewrites(streamable, thinner)
+    return Rewrites(streamable, thinner, partial(leaner_graphs, channel_group=target.channel_group))
 
 
-def _least_bytes(graph: Graph) -> float:
-    """Not a number, which fails every comparison, for a graph that is too large to estimate."""
-    with suppress(LimitError):
-        if (stages := RoughStages(streamable(graph))).effort <= _EFFORT_OF_TURNING:
-            return stages.peak
-    return math.nan
+def _thinner(best: Graph, target: Target, options: Options) -> Iterator[Graph]:
+    """Each promises less RAM than the one before. Rows that are pushed lie as they arrive."""
+
+    def turned(graph: Graph) -> list[Graph]:
+        return [on_its_side(graph)] if has_wide_layers(graph) and not options.stream_input else []
+
+    @cache
+    def stages_of(graph: Graph) -> RoughStages:
+        return RoughStages(streamable(schedulable(graph, target, options)))
+
+    effort = 0
+    for rewrite, worth in (
+        (turned, _WORTH_TURNING),
+        (by_heads, _WORTH_DIVIDING),
+        (with_thinner_rows, _WORTH_DIVIDING),
+    ):
+        for variant in rewrite(best):
+            if options.stream_input and _pushed_rows(variant) != _pushed_rows(best):
+                continue
+            with suppress(LimitError):
+                if (effort := effort + stages_of(variant).effort) > _EFFORT_OF_VARIANTS:
+                    return
+                if stages_of(variant).peak <= stages_of(best).peak * worth:
+                    best = variant
+                    yield schedulable(variant, target, options)
 
 
 def _simplified(graph: Graph) -> Graph:

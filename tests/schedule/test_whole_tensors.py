@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 
+from snugnet.importers import import_model
 from snugnet.ops.movement.axis_orders import Permutation
 from snugnet.options import Options
 from snugnet.pipeline import Job
+from snugnet.preparation import prepare, rewrites_of, streamable
 from snugnet.report.summary import summarize
+from snugnet.sliding.signal import signal_of
+from snugnet.targets.registry import GENERIC
 from support import whole_tensors
 from support.models import Model
 from support.onnx_graphs import runtime_outputs
@@ -93,6 +97,41 @@ def test_the_report_has_one_row_for_a_layer_that_runs_in_groups(tmp_path):
     _, compilation = compiled(whole_tensors.separable_floats(), tmp_path)
     assert len(compilation.schedule.kernels) > 30
     assert [layer["index"] for layer in summarize(compilation)["layers"]] == list(range(6))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [whole_tensors.masked_attention(heads=8), whole_tensors.attention_with_heads_left_apart()],
+    ids=["joined", "apart"],
+)
+def test_many_narrow_heads_go_by_queries_before_they_are_divided(tmp_path, model):
+    graph = streamable(prepared(model.save(tmp_path / "net.onnx")).trimmed)
+    (softmax,) = (node for node in graph.nodes if node.operator.name == "softmax")
+    assert softmax.output.row_bytes <= 8 * whole_tensors.TOKENS * 4
+
+
+def test_a_model_too_large_for_another_search_keeps_its_heads_together(tmp_path, monkeypatch):
+    model = prepared(whole_tensors.masked_attention().save(tmp_path / "net.onnx"))
+    rewrites = rewrites_of(model.variants(GENERIC), GENERIC, Options())
+    assert len(list(rewrites.thinner())) == 2
+    monkeypatch.setattr("snugnet.preparation._EFFORT_OF_VARIANTS", 50_000)
+    assert len(list(rewrites.thinner())) == 1
+    monkeypatch.setattr("snugnet.preparation._EFFORT_OF_VARIANTS", 0)
+    assert not list(rewrites.thinner())
+
+
+@pytest.mark.parametrize("filters_first", [False, True])
+def test_a_later_transposition_leaves_the_pushed_rows_as_they_are(tmp_path, filters_first):
+    m = Model("float32")
+    x = m.input((1, 4, 6, 8))
+    x = m.transpose(m.conv(x, 8, 1) if filters_first else x, (0, 2, 3, 1))
+    m.conv(m.transpose(m.curve("TANH", x), (0, 3, 1, 2)), 2)
+    signal = signal_of(prepared(m.save(tmp_path / "net.tflite")).whole, 1)
+    assert (signal.shape, signal.is_planar) == ((1, 6, 4, 8), True)
+
+
+def prepared(path):
+    return prepare(import_model(path).require_graph(), GENERIC, Options(), folds=True)
 
 
 def moved(array, move):

@@ -7,12 +7,14 @@ from itertools import pairwise
 from unittest import mock
 
 from snugnet.graph.regions import Regions
+from snugnet.ops.attention.heads import by_heads
 from snugnet.ops.window.turning import on_its_side
 from snugnet.preparation import PreparedModel
 from snugnet.recompute.blocks import block_rewrites, blocks_of, with_blocks
 from snugnet.recompute.pieces import in_order
 from snugnet.recompute.second_pass import SecondPasses
 from snugnet.recompute.strips import chains_ending, in_strips
+from snugnet.recompute.thin_rows import with_thinner_rows
 from snugnet.schedule.order import order_nodes
 from support.verify import verify
 
@@ -58,12 +60,17 @@ def rewriting_at_random(seed, *, turns):
                 made.append(rewrite)
         return [(graph, 0)] if made else []
 
-    def turned_variants(model, target):
-        return [g if model.signal else on_its_side(g) for g in variants(model, target)]
+    def thinner_variants(model, target):
+        graphs = variants(model, target)
+        if model.signal:
+            return graphs
+        graph = on_its_side(graphs[0]) if turns else graphs[0]
+        for divided in (by_heads, with_thinner_rows):
+            graph = random.Random(seed).choice(divided(graph) or [graph])
+        return [graph]
 
     with ExitStack() as patches:
         patches.enter_context(mock.patch("snugnet.preparation.leaner_graphs", leaner_graphs))
         patches.enter_context(mock.patch("snugnet.schedule.choice._WORTH_RECOMPUTING", math.inf))
-        if turns:
-            patches.enter_context(mock.patch.object(PreparedModel, "variants", turned_variants))
+        patches.enter_context(mock.patch.object(PreparedModel, "variants", thinner_variants))
         yield made

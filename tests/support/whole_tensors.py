@@ -37,8 +37,8 @@ def _arg_max(m, x, axis):
 # Attention
 
 
-def _onnx_heads(g, x):
-    heads = g.add("Reshape", x, [1, TOKENS, HEADS, WIDTH // HEADS])
+def _onnx_heads(g, x, count=HEADS):
+    heads = g.add("Reshape", x, [1, TOKENS, count, WIDTH // count])
     return g.add("Transpose", heads, perm=[0, 2, 1, 3])
 
 
@@ -69,11 +69,20 @@ def _joined(g, heads):
     return g.add("Reshape", g.add("Transpose", heads, perm=[0, 2, 1, 3]), [1, TOKENS, WIDTH])
 
 
-def masked_attention():
+def masked_attention(heads=HEADS):
     def attend(g, x):
-        return _joined(g, _onnx_attention(g, *(_onnx_heads(g, _projected(g, x)) for _ in "qkv")))
+        parts = (_onnx_heads(g, _projected(g, x), heads) for _ in "qkv")
+        return _joined(g, _onnx_attention(g, *parts))
 
     return _onnx_block(attend)
+
+
+def attention_with_heads_left_apart():
+    """No transposition after the heads undoes those before them."""
+    g = OnnxGraph()
+    x = g.add("MatMul", g.input((1, TOKENS, 2)), g.weights(2, WIDTH))
+    _onnx_attention(g, *(_onnx_heads(g, _projected(g, x), 8) for _ in "qkv"))
+    return g
 
 
 def attention_of_one_projection():

@@ -15,11 +15,12 @@ from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.linear.volumes import StackedConvolution
 from snugnet.ops.movement.concatenate import Concatenate
 from snugnet.ops.movement.slice import Slice
+from snugnet.ops.reduction.reduce import Fold
 from snugnet.ops.window.pooling import Pooling
 from snugnet.recompute.pieces import piece_of
 from snugnet.sliding.rules import slide_along
 
-_GROUPS = 4
+GROUPS = 4
 
 Block = Sequence[Node]
 """A convolution, any elementwise layers, and a filter or pool. Each alone reads the one before."""
@@ -45,6 +46,8 @@ def blocks_of(graph: Graph) -> list[Block]:
             (node,) = own
             if isinstance(node.operator, Convolution | Pooling):
                 return [*block, node] if node.operator.rows.size > 1 else None
+            if isinstance(node.operator, Fold):
+                return [*block, node] if node.operator.axes == {1, 2} else None
             if not _is_uniform(node, block[-1].output):
                 return None
             block.append(node)
@@ -78,9 +81,9 @@ def in_groups(block: Block, multiple: int) -> list[Node] | None:
     """
     head, last = block[0], block[-1]
     channels = head.output.shape[3]
-    size = -(-channels // (_GROUPS * multiple)) * multiple
+    size = -(-channels // (GROUPS * multiple)) * multiple
     assert isinstance(head.operator, Convolution)
-    is_apart = isinstance(last.operator, Pooling) or last.operator.is_depthwise(last)
+    is_apart = isinstance(last.operator, Pooling | Fold) or last.operator.is_depthwise(last)
     is_group = channels < head.whole.output.shape[3]
     if size >= channels or is_group or head.operator.groups(head) > 1 or not is_apart:
         return None

@@ -32,8 +32,8 @@ class Rewrites(NamedTuple):
 
     streamable: Callable[[Graph], Graph]
     """A variant as it runs by rows."""
-    turned: Callable[[], Iterable[Graph]] = tuple
-    """Variants whose rows lie along another axis, which is of use only if they stream."""
+    thinner: Callable[[], Iterable[Graph]] = tuple
+    """Variants with less in flight, which is of use only if they stream."""
     recomputing: Callable[[Graph], Iterable[Leaner]] = lambda graph: ()
     """From a streamable graph, ever smaller ones."""
 
@@ -114,8 +114,8 @@ class Chooser:
 
     @cached_property
     def _variants(self) -> list[Variant]:
-        turned = (self._variant(g, self._rewrites.streamable) for g in self._rewrites.turned())
-        return [*self._given, *turned]
+        thinner = (self._variant(g, self._rewrites.streamable) for g in self._rewrites.thinner())
+        return [*self._given, *thinner]
 
     @cached_property
     def _recomputing(self) -> list[tuple[Variant, int]]:

@@ -82,7 +82,9 @@ def _regrouped(node: Node, around: Surroundings) -> list[Node] | None:
     """With the fewest rows that are as many as the neighbours', if the node has far fewer."""
     if node.operator.with_batch(node, 0, ()) is None:
         return None
-    wanted = around.given if around.given > _FEW_ROWS else around.wanted
+    # A layer that swells its input, as attention's scores do, needs more rows to keep them short.
+    growth = max(node.output.bytes // _bytes_read(node), 1)
+    wanted = around.given * growth if around.given > _FEW_ROWS else around.wanted
     wanted = min(wanted, node.output.count)
 
     def merit(form: Node) -> tuple[bool, int, int]:

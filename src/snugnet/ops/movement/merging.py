@@ -4,7 +4,6 @@ No rule keeps a tensor alive for longer, in place of a smaller one that was cut 
 """
 
 from dataclasses import replace
-from itertools import takewhile
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Graph, Node
@@ -148,9 +147,12 @@ class _Merger:
 
 
 def _first_transpose(graph: Graph) -> Node | None:
-    chain = only_readers(graph, graph.inputs[0])
-    moves = takewhile(lambda node: not node.operator.multiplies(node), chain)
-    return next((node for node in moves if isinstance(node.operator, Transpose)), None)
+    is_computed = False
+    for node in only_readers(graph, graph.inputs[0]):
+        if isinstance(node.operator, Transpose):
+            return None if is_computed and not node.operator.pushed_by_rows(node) else node
+        is_computed |= node.operator.multiplies(node) > 0
+    return None
 
 
 def _as_splice(node: Node) -> Splice | None:

@@ -66,12 +66,20 @@ def _unmoved(g: GraphBuilder, constant: Tensor, move: Permutation) -> Tensor:
 
 
 def _permuted(g: GraphBuilder, x: Tensor, move: Permutation, shape: Shape) -> Tensor:
-    """Straight to a shape if its axes allow, since a product can take in such a transposition."""
-    back, long = move.merged().inverse(), tuple(extent for extent in shape if extent > 1)
-    if shape == (1, *long) and common_shape(back.shape, long) == long:
-        own = back.refined(long).inverse()
-        return permuted(g, x, Permutation((1, *own.shape), (0, *(axis + 1 for axis in own.order))))
-    return permuted(g, x, back.in_rows(min(back.shape[0], x.rows)).inverse())
+    """Straight to a shape, or from that of `x`, since a product can take in such a move."""
+    back = move.merged().inverse()
+    if straight := _from_shape(back, shape):
+        return permuted(g, x, straight.inverse())
+    by_rows = back.in_rows(min(back.shape[0], x.rows)).inverse()
+    return permuted(g, x, _from_shape(move.merged(), x.shape) or by_rows)
+
+
+def _from_shape(move: Permutation, shape: Shape) -> Permutation | None:
+    """The same move of one item that has this shape, if its axes allow."""
+    long = tuple(extent for extent in shape if extent > 1)
+    if shape != (1, *long) or common_shape(move.shape, long) != long:
+        return None
+    return Permutation(shape, (0, *(axis + 1 for axis in move.refined(long).order)))
 
 
 def _reduced(

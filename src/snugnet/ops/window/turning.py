@@ -13,8 +13,8 @@ _SWAP = Transpose((0, 2, 1, 3))
 
 
 def has_wide_layers(graph: Graph) -> bool:
-    outputs = (node.output for node in graph.nodes if node.operator.multiplies(node))
-    return any(_is_image(output) and output.shape[2] > output.shape[1] for output in outputs)
+    wide = (n for n in graph.nodes if _is_image(n.output) and n.output.shape[2] > n.output.shape[1])
+    return any(node.operator.multiplies(node) and node.operator.along_height(node) for node in wide)
 
 
 def on_its_side(graph: Graph) -> Graph:
