@@ -23,7 +23,7 @@ from snugnet.sliding.rules import slide_along
 GROUPS = 4
 
 Block = Sequence[Node]
-"""A convolution, any elementwise layers, and a filter or pool. Each alone reads the one before."""
+"""A convolution, any elementwise layers, and a filter, pool or fold. Each alone reads the last."""
 BlockRewrite = Callable[[Block], list[Node] | None]
 
 
