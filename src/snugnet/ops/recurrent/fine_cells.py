@@ -41,7 +41,7 @@ def fixed_point(dtype: str, fraction_bits: int) -> Tensor:
 
 def _accumulator_scales(layer: Dense) -> NDArray[np.float64]:
     assert layer.weight_scales is not None
-    return np.asarray(layer.weight_scales, float) * layer.source.scale
+    return np.asarray(layer.weight_scales.astype(float) * layer.source.scale)
 
 
 def fits_sums(layer: Dense, bias: NDArray[np.float32]) -> bool:
@@ -109,10 +109,10 @@ class FineCell(Cell):
         """Loop over the units, with each term's products and biases added up in fixed point."""
         b, layers = scope.builder, [gate.layers[0] for gate in sweep]
         factors, shifts = zip(*map(_factors, layers), strict=True)
-        biases = [sum(self.biases[each].astype(float) for each in term.layers) for term in terms]
+        biases = [np.sum([self.biases[each] for each in term.layers], 0, float) for term in terms]
 
         # One table takes one register. With a pointer to each of its rows, those would spill.
-        rows = [*factors, *np.rint(np.multiply(biases, 2**SUM_BITS))]
+        rows = [*factors, *np.rint(np.stack(biases) * 2**SUM_BITS)]
         table = b.constant("scaling", np.array(rows, np.int32))
         for unit, totals in scope.sums(sweep, x, hidden):
             sums = []
