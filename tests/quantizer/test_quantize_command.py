@@ -73,6 +73,20 @@ def test_flash_gives_int4_to_the_layer_that_misses_it_least(tmp_path):
 
 
 @pytest.mark.sweep
+def test_it_says_when_a_slower_build_would_fit_without_int4(folder):
+    m = Model("float32")
+    m.dense(m.mean(m.conv(m.depthwise(m.conv(m.input((1, 8, 8, 8)), 16)), 24), [1, 2]), 10)
+    m.save(folder / "net.tflite")
+    np.save("x.npy", m.samples(20)[0])
+    report = json.loads(quantize("--json", output="int8.tflite").output)
+    limit = report["after"]["flash_bytes"] - 600
+
+    assert "A slower build fits with no int4" in quantize("--flash", str(limit)).output
+    for name in ("int8.tflite", "small.tflite"):
+        assert snugnet.compile(name, target="cortex-m4", flash=limit).report["flash_bytes"] <= limit
+
+
+@pytest.mark.sweep
 def test_state_is_fed_back_while_it_calibrates(tmp_path):
     m = Model("float32")
     x, before = m.input((1, 4), name="x"), m.input((1, 6), name="before")

@@ -22,6 +22,10 @@ class Budgeted:
     plan: QuantizationPlan
     losses: Mapping[WeightedLayer, float]
     """What int4 alone does to each layer that has it."""
+    build_limit: int | None = None
+    """The `--flash` that compiling needs, if the default build cannot be made to fit."""
+    could_keep_int8: bool = False
+    """Whether a slower build would fit with no int4."""
 
 
 class FlashSearch:
@@ -43,6 +47,10 @@ class FlashSearch:
     def least_bytes(self) -> int:
         last = len(self._plans) - 1
         return self._size(last, self._narrowable(last))
+
+    def fits_without_int4(self, limit: int) -> bool:
+        """With the best plan. The weights alone often settle it, which spares a build."""
+        return _weights(self._simulation.network.layers) < limit and self._size(0, ()) <= limit
 
     def fitted(self, limit: int) -> Budgeted | None:
         room = limit

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -108,16 +109,16 @@ def quantize_file(
     with tempfile.TemporaryDirectory(prefix="snugnet-") as folder:
         builds = Builds(job, Path(folder, job.model.name))
         if limit is None:
-            result, build_limit = Budgeted(fit_weights(simulation, plans[0]), {}), None
+            result = Budgeted(fit_weights(simulation, plans[0]), {})
         else:
-            result, build_limit = _in_flash(simulation, plans, builds, limit)
+            result = _in_flash(simulation, plans, builds, limit)
         content = network.write(result.plan)
 
         progress("Comparing the models")
         found = builds.outputs(content, held.arrays)
         errors = describe_errors(replace(simulation, samples=held), fed_graph.outputs, found)
         progress("Measuring both builds")
-        after = cost_of(builds.of(content, flash=build_limit), held.arrays)
+        after = cost_of(builds.of(content, flash=result.build_limit), held.arrays)
     before = cost_of(job.compile_imported(model, lambda stage: None), held.arrays)
 
     write_files({output: content})
@@ -128,7 +129,8 @@ def quantize_file(
         "held_samples": len(held),
         **errors,
         **describe_plan(network, result, widths),
-        "compile_with_flash": build_limit,
+        "compile_with_flash": result.build_limit,
+        "could_keep_int8": result.could_keep_int8,
         "before": before,
         "after": after,
     }
@@ -147,18 +149,20 @@ def _check_output(model: Path, output: Path) -> None:
 
 def _in_flash(
     simulation: Simulation, plans: Sequence[QuantizationPlan], builds: Builds, limit: int
-) -> tuple[Budgeted, int | None]:
-    """Also the `--flash` that compiling needs, if the default build cannot be made to fit."""
-    for build_limit in (None, limit):
+) -> Budgeted:
+    """The default build comes first, since the smallest may be several times slower."""
 
-        def flash_of(plan: QuantizationPlan, flash: int | None = build_limit) -> int:
-            return builds.of(simulation.network.write(plan), flash=flash).flash_bytes
+    def flash_of(flash: int | None, plan: QuantizationPlan) -> int:
+        return builds.of(simulation.network.write(plan), flash=flash).flash_bytes
 
-        search = FlashSearch(simulation, plans, flash_of)
-        if result := search.fitted(limit):
-            return result, build_limit
+    usual, tight = (FlashSearch(simulation, plans, partial(flash_of, x)) for x in (None, limit))
+    if result := usual.fitted(limit):
+        could_keep_int8 = bool(result.losses) and tight.fits_without_int4(limit)
+        return replace(result, could_keep_int8=could_keep_int8)
+    if result := tight.fitted(limit):
+        return replace(result, build_limit=limit)
     raise DoesNotFitError(
         f"with int4 weights wherever they can be, the smallest build needs about "
-        f"{search.least_bytes:,} bytes of flash, and --flash is {limit:,}.\n"
+        f"{tight.least_bytes:,} bytes of flash, and --flash is {limit:,}.\n"
         "Give it more, or train a smaller model."
     )

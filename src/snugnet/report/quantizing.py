@@ -56,6 +56,11 @@ def _sentences(report: dict[str, Any]) -> list[str]:
         sentences.append(f"Compiled with --integer-io, it takes {ram:,} bytes of RAM.")
     if flash := report["compile_with_flash"]:
         sentences.append(f"It fits only when it is compiled with --flash {flash}.")
+    if report["could_keep_int8"]:
+        sentences.append(
+            "A slower build fits with no int4, and loses less. "
+            "For that, give --flash to compile and not to quantize."
+        )
     return [*sentences, *report["notes"], f"Wrote {printable(report['output'])}"]
 
 
