@@ -21,6 +21,8 @@ Numbers = tuple[int | None, ...]
 _LONGEST_PERIOD, _MOST_LOOPS = 2048, 4
 _READ_BYTES, _SCALING_BYTES, _BOUND_BYTES, _DIVISION_BYTES = 8, 6, 16, 20
 """About the code that reads an entry, scales it, clamps a loop's trip, and finds that trip."""
+_WORTH_DIVIDING_AGAIN = 128
+"""The bytes that a further loop must save, since it adds a division to every read."""
 
 
 class TableLoop(NamedTuple):
@@ -100,14 +102,15 @@ def column_of(
     has_strides: bool = True,
     cost: Callable[[Column], int] = lambda column: column.flash_bytes,
 ) -> Column:
-    """With the loops that pay for their code."""
+    """With the loops that pay for their code and their time."""
     column = Column(tuple(numbers))
     while len(column.loops) < _MOST_LOOPS and (loop := _longest_loop(column.entries, has_strides)):
         kept, skipped = loop.start + loop.period, (loop.trips - 1) * loop.period
         rise = (loop.trips - 1) * loop.stride
         later = (None if x is None else x - rise for x in column.entries[kept + skipped :])
         folded = Column((*column.entries[:kept], *later), (*column.loops, loop))
-        if cost(folded) >= cost(column):
+        divides_again = bool(column.loops) and loop.period > 1
+        if cost(column) - cost(folded) <= _WORTH_DIVIDING_AGAIN * divides_again:
             break
         column = folded
     return column
