@@ -1,9 +1,10 @@
-"""Recurrent layers between quantizers run in integers, within a step of their float meaning."""
+"""Marked recurrent layers run in integers, within a step of their float meaning."""
 
 import numpy as np
 import pytest
 from onnx import helper
 
+from snugnet.importers.onnx.operators.recurrent_integers import INTEGER_CELLS
 from snugnet.ops.recurrent.fine_cells import FineCell
 from snugnet.ops.recurrent.rows import RecurrentRows
 from snugnet.options import Options
@@ -42,6 +43,7 @@ class Layers(OnnxGraph):
             kind, self.source, *weights, biases, "", *state, hidden_size=UNITS, **attributes
         )
         node = self.nodes[-1]
+        node.metadata_props.append(INTEGER_CELLS)
         node.output.extend(f"{name}_{at}" for at in range(1, len(grids)))
         for result, (scale, zero_point) in zip(node.output, grids, strict=True):
             self.results.append(self.add("QuantizeLinear", result, np.float32(scale), zero_point))
@@ -80,6 +82,21 @@ def test_long_memories_do_not_drift(tmp_path):
     m.layer("LSTM", bias=3, direction="bidirectional")
     m.layer("GRU", bias=3, linear_before_reset=1, has_state=True)
     assert [isinstance(cell, FineCell) for cell in m.cells(tmp_path)] == [True] * 3
+
+
+@pytest.mark.parametrize(("kind", "drive"), [("GRU", 0.7), ("LSTM", 0.1)])
+def test_an_unmarked_layer_stays_float_since_it_may_grow_errors(tmp_path, kind, drive):
+    """With integer cells, these end several steps off."""
+    m, units = Layers(steps=200, batch=1), 32
+
+    def matrix(depth, gain):
+        real = m.rng.normal(0, gain / depth**0.5, (1, GATES[kind] * units, depth))
+        scale = np.float32(np.abs(real).max() / 127)
+        return m.add("DequantizeLinear", np.rint(real / scale).astype("int8"), scale)
+
+    y = m.add(kind, m.source, matrix(DEPTH, drive), matrix(units, 3), hidden_size=units)
+    m.results.append(m.add("QuantizeLinear", y, np.float32(1 / 128), np.int8(0)))
+    assert [isinstance(cell, FineCell) for cell in m.cells(tmp_path)] == [False]
 
 
 def test_one_step_takes_and_gives_int16(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import snugnet
+from snugnet.importers.onnx.operators.recurrent_integers import INTEGER_CELLS
 from support.builds import filter_kernels
 from support.onnx_graphs import OnnxGraph, assert_matches_runtime
 from support.small_weights import fields
@@ -145,6 +146,7 @@ def test_a_recurrent_layer(kind, block, is_integer, tmp_path):
     x = quantized(g, x, 1 / 128) if is_integer else x
     y = g.add(kind, x, matrix(96), matrix(64), g.weights(1, 2 * rows), hidden_size=64)
     if is_integer:
+        g.nodes[-1].metadata_props.append(INTEGER_CELLS)
         quantized(g, y, 1 / 120)
     tolerance = 0.012 if is_integer else 1e-5
     assert bits_for_each(rows * 160, g, tmp_path, tolerance=tolerance) < 6.2

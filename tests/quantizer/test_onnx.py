@@ -196,6 +196,36 @@ def test_other_widths_stay_integer(tmp_path, bits, has_int4, stored):
     assert stored in {t.data_type for t in onnx.load(tmp_path / "small.onnx").graph.initializer}
 
 
+def long_recurrence(g, kind, gain, **attributes):
+    rows = 32 * {"GRU": 3, "LSTM": 4}[kind]
+    scale = np.float32(gain / 0.3 / 32**0.5)
+    weights = g.weights(1, rows, 8), g.weights(1, rows, 32) * scale, g.weights(1, 2 * rows)
+    g.add(kind, g.input([200, 1, 8]), *weights, hidden_size=32, **attributes)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("kind", "gain", "attributes", "is_integer"),
+    [
+        ("GRU", 1, {}, True),
+        ("LSTM", 1, {}, True),
+        ("GRU", 3, {}, False),
+        ("LSTM", 4.5, {}, False),
+        ("LSTM", 1, {"clip": 2.0}, False),
+    ],
+)
+def test_cells_are_integer_only_if_they_stay_close(tmp_path, kind, gain, attributes, is_integer):
+    long_recurrence(g := OnnxGraph(), kind, gain, **attributes)
+    samples, path = g.rng.normal(size=(48, 200, 1, 8)).astype("f4"), tmp_path / "small.onnx"
+    report = snugnet.quantize(g.save(tmp_path / "float.onnx"), samples[:40], path, target="generic")
+
+    assert report["float_operators"] == ({} if is_integer else {kind: 1})
+    assert [(layer["weights"], layer["activations"]) for layer in report["layers"]] == [
+        ("int8", "int8" if is_integer else "float32")
+    ] * 2
+    assert snugnet.compile(path, target="generic").check(samples[40:])["agrees"]
+
+
 def test_no_byte_is_signed_since_onnxruntime_would_saturate(tmp_path):
     written(tmp_path, attention)
     types = {t.data_type for t in onnx.load(tmp_path / "small.onnx").graph.initializer}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,9 @@ def fit_weights(
         moments = measure_moments(simulation, layer, exact, plan)
         weights = _rounded(plan, layer, 4 if layer in int4 else 8, moments)
         plan = replace(plan, weights={**plan.weights, layer: weights})
-    return plan
+
+    watch = partial(simulation.observations, plan)
+    return replace(plan, float_cells=simulation.network.float_cells(plan, watch))
 
 
 def rounded_alone(

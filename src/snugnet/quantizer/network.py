@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,8 @@ Key = Hashable
 Observation = Mapping[Key, Sequence[Array]]
 """The values that tensors took in one run: many in a loop, and in a branch maybe none."""
 Observer = Callable[[Sequence[Array]], Observation]
+Watcher = Callable[[Sequence[Key]], Iterable[Observation]]
+"""What these tensors are in each run of the samples."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,8 @@ class QuantizationPlan:
 
     grids: Mapping[Activation, IntegerGrid] = field(default_factory=dict)
     weights: Mapping[WeightedLayer, PlannedWeights] = field(default_factory=dict)
+    float_cells: frozenset[WeightedLayer] = frozenset()
+    """Recurrent layers that compute in float, whatever their grids and weights."""
 
     @cached_property
     def grids_by_key(self) -> Mapping[Key, IntegerGrid]:
@@ -159,6 +163,10 @@ class FloatNetwork(ABC):
     @abstractmethod
     def float_operators(self, plan: QuantizationPlan) -> Sequence[str]:
         """The kind of each operator that still computes in float."""
+
+    def float_cells(self, plan: QuantizationPlan, watch: Watcher) -> frozenset[WeightedLayer]:
+        """Those whose integer cells would not give what the file means, with this plan."""
+        return frozenset()
 
     def caveats(self, plan: QuantizationPlan) -> Sequence[str]:
         """Sentences on what its framework cannot do with the file."""

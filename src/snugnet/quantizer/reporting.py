@@ -51,7 +51,9 @@ def describe_plan(network: FloatNetwork, result: Budgeted, widths: Widths) -> di
             {
                 "name": layer.name,
                 "weights": kind(plan.weights_of(layer).bits),
-                "activations": kind(plan.activation_bits(layer)),
+                "activations": kind(
+                    32 if layer in plan.float_cells else plan.activation_bits(layer)
+                ),
             }
             for layer in network.layers
         ],

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fuzz.onnx_graphs.operands import operand, pick_float, weights
+from snugnet.importers.onnx.operators.recurrent_integers import INTEGER_CELLS
 
 _GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
 _ACTIVATIONS = {"GRU": 2, "LSTM": 3, "RNN": 1}
@@ -55,7 +56,10 @@ def recur(g, name):
         arguments = {key: value for key, value in arguments.items() if key not in _ONLY_IN_FLOATS}
 
     wanted = g.each(3 if name == "LSTM" else 2, True, True, False)
-    return g.node(name, x, **arguments, outputs=wanted if any(wanted) else 1)
+    results = g.node(name, x, **arguments, outputs=wanted if any(wanted) else 1)
+    if g.is_qdq:
+        g.nodes[-1].proto.metadata_props.append(INTEGER_CELLS)
+    return results
 
 
 STEPS = dict.fromkeys(_GATES, recur)

@@ -1,7 +1,8 @@
 """Integer cells for a file that quantizes a recurrent layer's ends, and nothing inside it.
 
 Such a layer means its float recurrence. So the hidden state meets its weights as int16, and all
-else has 32 bits, which keeps an int8 result within a step of that meaning.
+else has 32 bits, which keeps an int8 result within a step of that meaning, unless the recurrence
+grows small errors.
 """
 
 import math

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import ModelProto
 
 from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.structure import View
@@ -15,15 +16,17 @@ from snugnet.quantizer.network import (
     Array,
     FloatNetwork,
     Key,
-    Observation,
     Observer,
     QuantizationPlan,
+    Watcher,
+    WeightedLayer,
 )
 from snugnet.quantizer.onnx.activations import Activations
+from snugnet.quantizer.onnx.cells import CellTrial, Session
 from snugnet.quantizer.onnx.folding import fold_layers
 from snugnet.quantizer.onnx.layers import links_of, matrices_of
 from snugnet.quantizer.onnx.lifting import float_graph
-from snugnet.quantizer.onnx.steps import steps_of
+from snugnet.quantizer.onnx.steps import Form, steps_of
 from snugnet.quantizer.onnx.writing import QdqWriter
 from snugnet.quantizer.refusals import required
 from snugnet.support.errors import UnsupportedError
@@ -52,27 +55,20 @@ class OnnxNetwork(FloatNetwork):
             return lambda inputs: {}
         writer = self._written(plan, names, simulates=True)
         shown = [writer.rounded.get(name, name) for name in names]
-        content = writer.flat.model(shown).SerializeToString()
+        session = self._session(writer.flat.model(shown))
+        return lambda inputs: {
+            name: [value] for name, value in zip(names, session(inputs), strict=True)
+        }
 
-        # onnxruntime's rewrites of quantizers round otherwise than the file says.
-        options = self._runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
-        options.add_session_config_entry("session.disable_double_qdq_remover", "1")
-        try:
-            session = self._runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        except Exception as error:  # Its exceptions have no common class.
-            raise self._not_run(error) from None
-
-        def observe(inputs: Sequence[Array]) -> Observation:
-            feeds = dict(zip(self._flat.inputs, map(np.asarray, inputs), strict=True))
-            try:
-                values = session.run(shown, feeds)
-            except Exception as error:
-                raise self._not_run(error) from None
-            return {name: [value] for name, value in zip(names, values, strict=True)}
-
-        return observe
+    def float_cells(self, plan: QuantizationPlan, watch: Watcher) -> frozenset[WeightedLayer]:
+        grids = self._activations.grids(plan)
+        trial = CellTrial(self._path, self._flat, plan, grids, watch, self._session)
+        return frozenset(
+            matrix.layer
+            for step, matrices in self._matrices.items()
+            if step.form is Form.CELL and not trial.passes(step, matrices)
+            for matrix in matrices
+        )
 
     def write(self, plan: QuantizationPlan) -> bytes:
         writer = self._written(plan, self._flat.outputs, simulates=False)
@@ -104,6 +100,28 @@ class OnnxNetwork(FloatNetwork):
         for step in reversed(steps):
             writer.add(step, self._matrices.get(step, ()), needed)
         return writer
+
+    def _session(self, model: ModelProto) -> Session:
+        content, names = model.SerializeToString(), [info.name for info in model.graph.input]
+
+        # onnxruntime's rewrites of quantizers round otherwise than the file says.
+        options = self._runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+        try:
+            session = self._runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its exceptions have no common class.
+            raise self._not_run(error) from None
+
+        def run(inputs: Sequence[Array]) -> Sequence[Array]:
+            feeds = dict(zip(names, map(np.asarray, inputs), strict=True))
+            try:
+                return list(session.run(None, feeds))
+            except Exception as error:
+                raise self._not_run(error) from None
+
+        return run
 
     def _not_run(self, error: Exception) -> UnsupportedError:
         cause = printable(" ".join(str(error).split())).rstrip(".")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
+from snugnet.importers.onnx.operators.recurrent_integers import INTEGER_CELLS
 from snugnet.quantizer.network import Array, IntegerGrid, PlannedWeights, QuantizationPlan
 from snugnet.quantizer.onnx.flat import FlatGraph, operand
 from snugnet.quantizer.onnx.layers import Matrix
@@ -193,4 +194,9 @@ class QdqWriter:
         old = flat.constants.get(operand(node, 3), np.zeros_like(first))
         bias = np.concatenate([first, old[:, -first.shape[1] :]], axis=1, dtype=np.float32)
         node.input[3:4] = [flat.constant(operand(node, 3) or "bias", bias)]
+
+        # The original's metadata must not vouch for these weights.
+        del node.metadata_props[:]
+        if matrices[0].layer not in self._plan.float_cells:
+            node.metadata_props.append(INTEGER_CELLS)
         flat.nodes.append(node)

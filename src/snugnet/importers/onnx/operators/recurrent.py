@@ -33,7 +33,7 @@ from snugnet.support.text import brief
 
 _WEIGHTS, _RECURRENT_WEIGHTS, _BIAS, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(1, 8)
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-_IN_INTEGERS = "In integers between quantizers, with int8 weights and results and no options"
+_IN_INTEGERS = "In integers where `snugnet quantize` has marked it"
 _LSTM_ROLES = ("input", "output", "forget", "candidate")
 
 _FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {

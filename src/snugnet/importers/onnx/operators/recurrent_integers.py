@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from onnx import StringStringEntryProto
 
 from snugnet.graph.tensor import ElementType, Tensor
 from snugnet.importers.onnx.lookahead import type_ahead
@@ -20,6 +21,12 @@ from snugnet.ops.elementwise.formula import Formula
 from snugnet.ops.recurrent import fine_cells as fine
 from snugnet.ops.recurrent.dense import Dense
 from snugnet.ops.recurrent.scope import Gate
+
+INTEGER_CELLS = StringStringEntryProto(key="snugnet.cells", value="integer")
+"""In a node's metadata, it says that the integer cells were tried on real inputs.
+
+The weights alone do not tell whether a recurrence grows those cells' errors beyond a step.
+"""
 
 FINEST_HIDDEN_STEP, FINEST_CELL_STEP = 2.0**-11, 2.0**-9
 """Of the results. On a finer grid, the integer cells could be more than a step off."""
@@ -54,6 +61,8 @@ class Direction:
 
 def fine_cells(op: OnnxOp, source: Value, parts: Sequence[Direction]) -> list[fine.FineCell] | None:
     """A cell for each direction, if all can be integer."""
+    if INTEGER_CELLS not in op.node.metadata_props:
+        return None
     if not source.is_quantized or (shown := _hidden_type(op, source.shape[0])) is None:
         return None
     cells = [cell for part in parts if (cell := _cell(op, source, part, shown))]
