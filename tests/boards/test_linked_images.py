@@ -120,7 +120,9 @@ def test_several_models_share_sections_in_one_program(tmp_path):
 
 
 def test_the_fragment_saves_flash_and_leaves_a_vendors_section_alone(tmp_path):
-    build = snugnet.compile(small_network().save(tmp_path / "net.tflite"), board="stm32f4")
+    """With the input kept, no buffer can reuse its bytes, and so they go to the CCM."""
+    path = small_network().save(tmp_path / "net.tflite")
+    build = snugnet.compile(path, board="stm32f4", keep_inputs=True)
     build.save(tmp_path)
     (tmp_path / "main.c").write_text('int mine __attribute__((section(".ccmram"))) = 7;\n')
     (tmp_path / "chip.ld").write_text(

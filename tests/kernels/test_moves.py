@@ -107,7 +107,8 @@ def test_a_streaming_filter_moves_only_its_own_part_of_a_cache(tmp_path):
 
     compilation = assert_matches_runtime(g.save(tmp_path / "net.onnx", filtered, caches))
     assert not {"slice", "concatenate"} & set(operator_names(compilation))
-    assert sum(patches(compilation)) == 2
+    layers = zip(operator_names(compilation), patches(compilation), strict=True)
+    assert [name for name, is_patch in layers if is_patch] == ["shift", "replace_slice", "copy"]
     assert compilation.schedule.workspace.used_bytes < 1.5 * 4 * (2 * 4 * 16 * 9)
 
 

@@ -214,8 +214,9 @@ def test_any_compiler_and_level(find, level):
 
 
 def test_streamed_kernels_read_only_their_own_bytes():
+    """Pushed rows keep the wide image from being turned, after which no lean kernel is needed."""
     m = network()
     content, samples = m.content(), m.samples(1)
-    compilation = compile_model(content, TARGET, optimize="ram")
+    compilation = compile_model(content, TARGET, optimize="ram", stream_input=True)
     assert "thumb-lean" in kernel_names(compilation)
     assert_same(run_watched(compilation, samples), micro_outputs(content, samples))
