@@ -64,8 +64,8 @@ def test_weights_stay_small_in_flash(dtype, size):
 
 
 def test_uint8_weights_stay_bytes_in_flash():
-    """Thirteen blocks of four channels. Each channel has its zero point twice, and four words."""
+    """Thirteen blocks of four channels. Each has a bias and its zero point twice, but no scale."""
     m = Model("uint8")
     m.dense(m.input((1, 40, 10)), 50, depth=400)
     program = compile_model(m.content(), "cortex-m4").code.program
-    assert program.constant_bytes == 52 * (400 + 2 + 4 * 4) + 256  # The sign flips share a table.
+    assert program.constant_bytes == 52 * (400 + 2 + 4) + 32 + 256  # The sign flips share a table.

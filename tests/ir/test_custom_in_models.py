@@ -40,8 +40,14 @@ def compiled(g, folder, declared=(), **options):
     return snugnet.compile(path, **options)
 
 
-@pytest.mark.parametrize("space", [(24, 20), (300,)])
-def test_an_elementwise_operator_streams_between_convolutions(tmp_path, space, monkeypatch):
+@pytest.mark.parametrize(
+    ("space", "recomputes"), [((24, 20), False), ((24, 20), True), ((300,), False)]
+)
+def test_an_elementwise_operator_streams_between_convolutions(
+    tmp_path, space, recomputes, monkeypatch
+):
+    if not recomputes:
+        monkeypatch.setattr("snugnet.preparation.leaner_graphs", lambda *_, **__: iter(()))
     # Only built-in operators fuse, which would save more.
     monkeypatch.setattr("snugnet.preparation.fuse_elementwise", lambda graph, **_: graph)
     register(ir.maximum, onnx="my::Max", elementwise=True, channelwise=True)
@@ -55,8 +61,39 @@ def test_an_elementwise_operator_streams_between_convolutions(tmp_path, space, m
         builds.append(compiled(g, tmp_path, optimize="ram"))
 
     built_in, custom, sample = *builds, g.weights(1, 1, *space)
-    assert custom.report["ram_bytes"] == built_in.report["ram_bytes"]
+    assert custom.report["peak"]["live_bytes"] == built_in.report["peak"]["live_bytes"]
+    assert bool(custom.report["extra_multiplies"]) == recomputes
+    if not recomputes:  # The planner packs strips less closely, and so not always alike.
+        assert custom.report["ram_bytes"] == built_in.report["ram_bytes"]
     np.testing.assert_array_equal(custom.run(sample), built_in.run(sample))
+
+
+class LookUp(CustomOperator):
+    elementwise = True
+
+    def element(self, b, inputs, index):
+        entry = ir.minimum(ir.maximum((inputs[0][index] * 8.0).cast("int32") + 32, 0), 63)
+        return inputs[1][entry]
+
+
+@pytest.mark.parametrize("between", ["transposes", "filters"])
+def test_a_table_is_neither_cut_nor_transposed(tmp_path, between):
+    type("Mine", (LookUp,), {}, onnx="my::LookUp")
+    g, entries = OnnxGraph(), np.linspace(-1, 2, 64, dtype="float32") ** 2
+    if between == "transposes":
+        x = g.add("Transpose", g.input((2, 5, 3)), perm=[0, 2, 1])
+        g.add("Transpose", g.add("LookUp", x, entries, domain="my"), perm=[0, 2, 1])
+        sample = g.weights(2, 5, 3)
+        expected = entries[np.clip((sample * 8).astype(int) + 32, 0, 63)]
+    else:
+        x = g.add("Conv", g.input((1, 2, 12, 12)), np.ones((64, 2, 1, 1), "float32"))
+        x = g.add("LookUp", x, entries, domain="my")
+        x = g.add("Conv", x, np.ones((64, 1, 3, 3), "float32"), group=64, strides=[3, 3])
+        g.add("ReduceMax", x)
+        sample = g.weights(1, 2, 12, 12)
+        looked_up = entries[np.clip((sample.sum(1) * 8).astype(int) + 32, 0, 63)]
+        expected = looked_up.reshape(4, 3, 4, 3).sum((1, 3)).max()
+    np.testing.assert_allclose(compiled(g, tmp_path, optimize="ram").run(sample)[0], expected, 1e-5)
 
 
 def test_an_elementwise_operator_streams_along_time(tmp_path):

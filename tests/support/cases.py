@@ -220,10 +220,11 @@ def rounding_ties():
 
 
 def extreme_values():
+    """No two layers have the same weights, or they might share a product that does not round."""
     m = Model(seed=8)
-    for zero_point in (-128, 127):
-        x = m.input((1, 4, 5, 32), zero_point=zero_point)
-        for weights in (-128, 127, m.rng.choice([-128, 127], (6, 3, 3, 32))):
+    for zero_point, channels in ((-128, 32), (127, 40)):
+        x = m.input((1, 4, 5, channels), zero_point=zero_point)
+        for weights in (-128, 127, m.rng.choice([-128, 127], (6, 3, 3, channels))):
             m.conv(x, 6, 3, weights=weights, factors=1e-5, zero_point=-1 - zero_point)
         m.depthwise(x, 3, weights=-128, factors=4e-4, zero_point=zero_point)
         m.depthwise(x, 3, weights=127, factors=4e-4, activation="relu", zero_point=0)

@@ -56,9 +56,10 @@ class Product:
     """Adds the bias to a column's accumulator, and requantizes or clamps it."""
     multiply_add: Callable[[Expr, Expr, Expr], Expr] = multiply_add
 
-    def is_long(self, terms: int) -> bool:
-        """Whether one accumulator of so many terms would drift."""
-        return self.dtype == FLOAT32 and terms > LONGEST_PLAIN_PRODUCT
+    @property
+    def is_long(self) -> bool:
+        """Whether plain accumulators would drift."""
+        return self.dtype == FLOAT32 and self.sizes.depth > LONGEST_PLAIN_PRODUCT
 
     def store(
         self, b: Builder, values: KernelValues, at: tuple[Expr, Expr, Expr], total: Expr

@@ -17,6 +17,7 @@ from snugnet.gpu.splitting import Split, choose_split
 from snugnet.gpu.values import KernelValues
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const, minimum, ramp, select
+from snugnet.numerics.summation import BLOCK
 
 
 def write_split(b: Builder, product: Product, values: KernelValues) -> Grid:
@@ -98,7 +99,7 @@ class _SplitProduct:
         """
         b, sizes, tile = self._b, self._sizes, self._tile
         lanes, stride, steps = sizes.left_lanes, tile.stride(sizes), tile.steps(sizes)
-        is_long = self._product.is_long(steps * lanes)
+        is_long = self._product.is_long and steps * lanes > BLOCK
         is_by_taps = sizes.run % stride == 0 and not is_long
         inner = sizes.run // stride if is_by_taps else isqrt(steps) if is_long else steps
         outer, at_once = -(-steps // inner), tile.steps_at_once(sizes)

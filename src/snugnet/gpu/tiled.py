@@ -99,7 +99,7 @@ def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
         zero = const(0, product.dtype.with_lanes(LANES))
         sums = [b.variable("sum", zero) for _ in range(tile.rows * tile.vectors)]
         slabs = -(-sizes.depth // depth)
-        plain = BLOCK // depth if product.is_long(sizes.depth) else slabs
+        plain = BLOCK // depth if product.is_long else slabs
         with in_blocks(b, sums, "slab", slabs, plain) as (slab, into):
             start = b.bind("start", slab * depth)
             stage(left, sizes.left_lanes, (top, start), from_left)

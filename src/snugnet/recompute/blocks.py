@@ -11,6 +11,7 @@ from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
+from snugnet.ops.elementwise.broadcasting import only_broadcasts
 from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.linear.volumes import StackedConvolution
 from snugnet.ops.movement.concatenate import Concatenate
@@ -61,7 +62,7 @@ def _is_uniform(node: Node, source: Tensor) -> bool:
     """Whether a node treats all of its source's rows alike, element by element."""
     others = (tensor for tensor in node.inputs if tensor is not source)
     is_same = all(t.data is not None and t.shape[-1:] in ((), (t.count,)) for t in others)
-    return node.operator.is_elementwise and is_same and node.output.shape == source.shape
+    return only_broadcasts(node) and is_same and node.output.shape == source.shape
 
 
 def with_blocks(graph: Graph, blocks: Sequence[Block], rewrite: BlockRewrite) -> Graph | None:

@@ -11,6 +11,7 @@ from snugnet.graph.operator import Operator
 from snugnet.graph.structure import Copy, Join, View
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
+from snugnet.ops.custom.operator import Custom
 from snugnet.ops.elementwise.broadcasting import Elementwise
 from snugnet.ops.linear.convolution import Convolution
 from snugnet.ops.linear.general_convolution import Correlation
@@ -59,6 +60,10 @@ def slide_along(node: Node, from_end: int) -> Slide | None:
         for number, tensor in enumerate(node.inputs)
         if _has(tensor, from_end) and (tensor.data is None or node.operator.is_elementwise)
     }
+    if isinstance(node.operator, Custom) and node.operator.is_elementwise:
+        # It has no rule, since the interpreter may be unable to find what its history starts as.
+        own = {number: axis for number, axis in axes.items() if node.row_access(number)}
+        return _row_for_row(node, len(node.output.shape) + from_end, own) if own else None
     return slide_of(node, axes)
 
 

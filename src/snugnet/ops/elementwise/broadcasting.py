@@ -20,6 +20,12 @@ from snugnet.ir.visit import walk
 _FLOATS = FLOAT32.with_lanes(4)
 
 
+def only_broadcasts(node: Node) -> bool:
+    """Whether a node is elementwise in all its inputs. A custom one may look values up in some."""
+    operator = node.operator
+    return isinstance(operator, Elementwise) or (operator.is_elementwise and len(node.inputs) == 1)
+
+
 class Elementwise(Operator):
     is_elementwise = True
 

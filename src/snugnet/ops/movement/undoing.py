@@ -11,6 +11,7 @@ from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import View
 from snugnet.graph.tensor import Shape, Tensor
+from snugnet.ops.elementwise.broadcasting import only_broadcasts
 from snugnet.ops.movement.axis_orders import Permutation, common_shape, groups_of
 from snugnet.ops.movement.transpose import Transpose, permuted
 from snugnet.ops.reduction.reduce import Fold, Reduction
@@ -56,7 +57,7 @@ def _takes_any_order(node: Node) -> bool:
     is_plain = source.shape == node.output.shape and all(t.data is not None for t in others)
     codings = (tensor.quantization for tensor in (*node.inputs, node.output))
     has_one_scale = all(coding is None or len(coding.scales) == 1 for coding in codings)
-    return node.operator.is_elementwise and is_plain and has_one_scale
+    return only_broadcasts(node) and is_plain and has_one_scale
 
 
 def _unmoved(g: GraphBuilder, constant: Tensor, move: Permutation) -> Tensor:
