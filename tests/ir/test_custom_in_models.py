@@ -76,24 +76,35 @@ class LookUp(CustomOperator):
         return inputs[1][entry]
 
 
-@pytest.mark.parametrize("between", ["transposes", "filters"])
-def test_a_table_is_neither_cut_nor_transposed(tmp_path, between):
+ENTRIES = np.linspace(-1, 2, 64, dtype="float32") ** 2
+
+
+def looked_up(x):
+    return ENTRIES[np.clip((x * 8).astype(int) + 32, 0, 63)]
+
+
+def test_channel_groups_do_not_cut_a_table(tmp_path):
     type("Mine", (LookUp,), {}, onnx="my::LookUp")
-    g, entries = OnnxGraph(), np.linspace(-1, 2, 64, dtype="float32") ** 2
-    if between == "transposes":
-        x = g.add("Transpose", g.input((2, 5, 3)), perm=[0, 2, 1])
-        g.add("Transpose", g.add("LookUp", x, entries, domain="my"), perm=[0, 2, 1])
-        sample = g.weights(2, 5, 3)
-        expected = entries[np.clip((sample * 8).astype(int) + 32, 0, 63)]
-    else:
-        x = g.add("Conv", g.input((1, 2, 12, 12)), np.ones((64, 2, 1, 1), "float32"))
-        x = g.add("LookUp", x, entries, domain="my")
-        x = g.add("Conv", x, np.ones((64, 1, 3, 3), "float32"), group=64, strides=[3, 3])
-        g.add("ReduceMax", x)
-        sample = g.weights(1, 2, 12, 12)
-        looked_up = entries[np.clip((sample.sum(1) * 8).astype(int) + 32, 0, 63)]
-        expected = looked_up.reshape(4, 3, 4, 3).sum((1, 3)).max()
+    g = OnnxGraph()
+    x = g.add("Conv", g.input((1, 2, 12, 12)), np.ones((64, 2, 1, 1), "float32"))
+    x = g.add("LookUp", x, ENTRIES, domain="my")
+    x = g.add("Conv", x, np.ones((64, 1, 3, 3), "float32"), group=64, strides=[3, 3])
+    g.add("ReduceMax", x)
+
+    sample = g.weights(1, 2, 12, 12)
+    expected = looked_up(sample.sum(1)).reshape(4, 3, 4, 3).sum((1, 3)).max()
     np.testing.assert_allclose(compiled(g, tmp_path, optimize="ram").run(sample)[0], expected, 1e-5)
+
+
+def test_a_table_is_not_transposed(tmp_path):
+    type("Mine", (LookUp,), {}, tflite="LookUp")
+    m = Model("float32")
+    x, table = m.transpose(m.input((2, 5, 3)), (0, 2, 1)), m.tensor((64,), data=ENTRIES)
+    m.transpose(m.apply("CUSTOM:LookUp", [x, table], m.tensor(x.shape)), (0, 2, 1))
+
+    sample = m.samples(3)[0][2]
+    build = snugnet.compile(m.save(tmp_path / "net.tflite"))
+    np.testing.assert_array_equal(build.run(sample)[0], looked_up(sample))
 
 
 def test_an_elementwise_operator_streams_along_time(tmp_path):
