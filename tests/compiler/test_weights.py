@@ -235,6 +235,24 @@ def test_hybrid_matrix_products():
     assert_same(run_on_target(compile_model(m.content(), "generic").code, [samples]), expected)
 
 
+def test_a_hybrid_dense_layer_takes_its_input_by_rows(target):
+    m = Model("float32")
+    x = m.conv(m.input((1, 12, 5, 1)), 9, 1, weights=1.0, bias=None)
+    values, scales = m.values((7, 540), "int8"), np.arange(1, 8) / 100
+    weights, bias = (
+        m.writer.tensor("w", (7, 540), "int8", scales, data=values),
+        m.values((7,), "float32"),
+    )
+    operands = [x, weights, m.tensor((7,), data=bias)]
+    m.apply("FULLY_CONNECTED", operands, m.tensor((1, 7)), "FullyConnectedOptions")
+
+    compilation, (samples,) = compile_model(m.content(), target, optimize="ram"), m.samples(3)
+    flat = samples.repeat(9, -1).reshape(3, 1, 540)
+    expected = np.float32(flat @ (values.T * scales) + bias)
+    assert_same(run_on_target(compilation.code, [samples]), [expected])
+    assert compilation.schedule.ram_bytes < 4 * 540 // 2
+
+
 def lookup(m, indices, table, dtype):
     y = m.tensor((*indices.shape, *table.shape[1:]), table.scale, 0, dtype=dtype)
     m.apply("EMBEDDING_LOOKUP", [indices, table], y)

@@ -60,21 +60,25 @@ def _in_floats(b: Builder, layer: Filter, arrange: Arrange) -> Arithmetic:
     weights = layer.weights
     assert weights.data is not None
     stored = store_weights(b, arrange(weights.data), layer.has_packed_weights, layer.block_scales)
-    bias = b.constant("bias", layer.float_bias)
-
-    scales = None
-    if weights.quantization is not None:
-        scales = b.constant("scales", np.resize(weights.quantization.scales, bias.count))
 
     def product(x: Expr, weight: Expr) -> Expr:
         steps = weight.cast(INT32) - weights.zero_point if weights.zero_point else weight
         return x * steps.cast(FLOAT32)
 
+    return Arithmetic(stored, lambda channel: const(0.0), product, float_finisher(b, layer))
+
+
+def float_finisher(b: Builder, layer: Filter) -> Finish:
+    """For a float accumulator without the bias, and without the scales of integer weights."""
+    bias, scales = b.constant("bias", layer.float_bias), None
+    if layer.weight_scales is not None:
+        scales = b.constant("scales", layer.weight_scales)
+
     def finish(total: Expr, channel: Expr) -> Expr:
         scaled = total if scales is None else total * scales[channel]
         return layer.clamp.apply(scaled + bias[channel], layer.result)
 
-    return Arithmetic(stored, lambda channel: const(0.0), product, finish)
+    return finish
 
 
 def _in_integers(b: Builder, layer: Filter, arrange: Arrange) -> Arithmetic:

@@ -84,6 +84,8 @@ def matvec_kernel(factory: MatvecFactory, node: Node) -> RowKernel | None:
     problem = MatvecProblem(DType.of(source.dtype), channels, length, source.zero_point)
     if operator.weights.dtype == np.float16:
         problem = replace(problem, compressed="float16")
+    elif source.is_float and operator.weights.dtype == np.int8:
+        problem = replace(problem, compressed="int8")
     micro = factory(replace(problem, is_narrow_range=bool(operator.weights.min() > -128)))
 
     def write(frame: RowFrame) -> None:

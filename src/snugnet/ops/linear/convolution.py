@@ -20,7 +20,7 @@ from snugnet.graph.window import Window
 from snugnet.ir import Expr
 from snugnet.numerics.activation import Clamping
 from snugnet.numerics.filter import Filter
-from snugnet.numerics.filter_arithmetic import arithmetic_of, requantizer
+from snugnet.numerics.filter_arithmetic import arithmetic_of, float_finisher, requantizer
 from snugnet.numerics.summation import LONGEST_PLAIN_PRODUCT, Total
 from snugnet.numerics.weight_codes import BlockScales
 from snugnet.ops.movement.pad import Pad
@@ -218,12 +218,19 @@ class Convolution(Clamping):
         covers_item = self.weights.shape[1:3] == source.shape[1:3]
         if not is_plain or not (covers_item or windows == (Window(), Window())):
             return None
-        if depth % length or self.weights.dtype not in (source.dtype, np.float16):
+        is_hybrid = (
+            source.is_float and self.weights.dtype == np.int8 and not self.weights.zero_point
+        )
+        if depth % length or not (is_hybrid or self.weights.dtype in (source.dtype, np.float16)):
             return None
         if self.filter(node).is_narrow or self.needs_partial_sums(node):
             return None
 
         numbers, shape = self.filter(node), (-1, depth // length, length)
+        if numbers.is_float and is_hybrid:
+            assert self.weights.data is not None
+            dot = DotRows(self.weights.data.reshape(shape), np.zeros_like(numbers.float_bias))
+            return dot, lambda b, total, channel: float_finisher(b, numbers)(total, channel)
         if numbers.is_float:
             dot = DotRows(numbers.unscaled_weights.reshape(shape), numbers.float_bias)
             return dot, lambda b, total, _: self.clamp.apply(total, node.output)
