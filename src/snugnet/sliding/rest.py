@@ -13,13 +13,10 @@ from numpy.typing import NDArray
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.evaluation import result_of
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import Element, RowWise, Site, line_reader
 from snugnet.graph.shapes import with_extent
 from snugnet.graph.tensor import Tensor
-from snugnet.ir import Expr
-from snugnet.numerics.filter import Filter
-from snugnet.numerics.filter_arithmetic import arithmetic_of
 from snugnet.ops.linear.convolution import Convolution
+from snugnet.ops.linear.shared_weights import FinishSums
 from snugnet.sliding.slides import Slide
 from snugnet.sliding.tracks import Tracks
 
@@ -78,7 +75,7 @@ def _result(node: Node, values: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """NumPy does a convolution's multiplies, which are too many for the interpreter."""
     if isinstance(node.operator, Convolution):
         sums = _sums(node, node.operator, values[0])
-        finish = _FromSums(node.operator.filter(node))
+        finish = FinishSums(node.operator.filter(node))
         node = replace(node, operator=finish, inputs=(Tensor.constant("sums", sums),))
         values = [sums]
     return result_of(node, values)
@@ -104,19 +101,3 @@ def _sums(node: Node, convolution: Convolution, image: NDArray[Any]) -> NDArray[
     with np.errstate(all="ignore"):
         sums = np.einsum("nyixjgd,goijd->nyxgo", patches, by_group).reshape(node.output.shape)
         return np.asarray(sums, np.float32 if is_float else np.int64)
-
-
-class _FromSums(RowWise):
-    name = "from_sums"
-
-    layer: Filter
-
-    def define(self, node: Node, site: Site) -> Element:
-        arithmetic, read = arithmetic_of(site.builder, self.layer), line_reader(node, site)
-
-        def element(channel: Expr) -> Expr:
-            initial = arithmetic.initial(channel)
-            total = site.builder.bind("total", initial + read(channel).cast(initial.dtype))
-            return arithmetic.finish(total, channel)
-
-        return element
