@@ -6,13 +6,12 @@ memory in different banks.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from snugnet.gpu.grid import LAUNCHED, Grid, power_of_two, within
 from snugnet.gpu.intrinsics import multiply_add, synchronize
 from snugnet.gpu.products import LANES, Product
 from snugnet.gpu.sites import unflatten
-from snugnet.gpu.splitting import ProductSizes
+from snugnet.gpu.splitting import ProductSizes, Split
 from snugnet.gpu.values import KernelValues
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const, ramp
@@ -30,36 +29,12 @@ _SHARED_BYTES = 16 * 1024
 _DEEPEST_SLAB = 32
 
 
-@dataclass(frozen=True)
-class BlockTiling:
-    rows: int
-    vectors: int
-    """The rows and vectors are one thread's."""
-    down: int
-    across: int
-    """A block has `down` by `across` threads."""
-
-    @property
-    def height(self) -> int:
-        return self.rows * self.down
-
-    @property
-    def width(self) -> int:
-        return self.vectors * LANES * self.across
-
-    def counts(self, sizes: ProductSizes) -> tuple[int, int, int]:
-        return sizes.batch, -(-sizes.rows // self.height), -(-sizes.columns // self.width)
-
-    def grid(self, sizes: ProductSizes) -> Grid:
-        items, down, across = self.counts(sizes)
-        return Grid("tiled", items * down * across, self.down * self.across)
-
-
 def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
     sizes = product.sizes
     tile = _choose_tile(sizes)
     panels = product.right(tile.width)
-    grid, depth = tile.grid(sizes), _slab_depth(sizes, tile)
+    grid, depth = Grid("tiled", tile.blocks(sizes), tile.threads), _slab_depth(sizes, tile)
+    vector_count = tile.columns // LANES
     pitch = _pitch(depth, sizes.left_lanes)
     left = b.scratch("left", product.dtype, [tile.height, pitch], 16, scope="shared")
     right = b.scratch("right", product.dtype, [depth, tile.width], 16, scope="shared")
@@ -97,7 +72,7 @@ def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
         down, across = unflatten(b, thread, (tile.down, tile.across))
 
         zero = const(0, product.dtype.with_lanes(LANES))
-        sums = [b.variable("sum", zero) for _ in range(tile.rows * tile.vectors)]
+        sums = [b.variable("sum", zero) for _ in range(tile.rows * vector_count)]
         slabs = -(-sizes.depth // depth)
         plain = BLOCK // depth if product.is_long else slabs
         with in_blocks(b, sums, "slab", slabs, plain) as (slab, into):
@@ -107,11 +82,11 @@ def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
             b.call(synchronize())
 
             with b.serial("at", depth) as at:
-                starts = ((across + n * tile.across) * LANES for n in range(tile.vectors))
+                starts = ((across + n * tile.across) * LANES for n in range(vector_count))
                 vectors = [b.bind("vector", right[at, ramp(x, LANES)]) for x in starts]
                 for row in range(tile.rows):
                     factor = b.bind("factor", left[down + row * tile.down, at])
-                    for total, vector in zip(into[row * tile.vectors :], vectors, strict=False):
+                    for total, vector in zip(into[row * vector_count :], vectors, strict=False):
                         b.assign(total, multiply_add(total.value, vector, factor))
             b.call(synchronize())
 
@@ -119,18 +94,18 @@ def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
     return grid
 
 
-def _choose_tile(sizes: ProductSizes) -> BlockTiling:
+def _choose_tile(sizes: ProductSizes) -> Split:
     for rows, vectors in ((4, 2), (4, 1), (2, 1), (1, 1)):
         across = power_of_two(-(-sizes.columns // (vectors * LANES)), _MOST_ACROSS)
         down = power_of_two(-(-sizes.rows // rows), min(_MOST_THREADS // across, 32))
-        tile = BlockTiling(rows, vectors, down, across)
+        tile = Split(rows, vectors * LANES, parts=1, down=down, across=across)
         is_mostly_used = vectors == 1 or -sizes.columns % tile.width < tile.width // 4
-        if is_mostly_used and tile.grid(sizes).blocks >= _ENOUGH_BLOCKS:
+        if is_mostly_used and tile.blocks(sizes) >= _ENOUGH_BLOCKS:
             break
     return tile
 
 
-def _slab_depth(sizes: ProductSizes, tile: BlockTiling) -> int:
+def _slab_depth(sizes: ProductSizes, tile: Split) -> int:
     """The fewest slabs that fit, made equal so that the last holds little padding."""
     lanes, deepest = sizes.left_lanes, _DEEPEST_SLAB
     while (tile.height * _pitch(deepest, lanes) + deepest * tile.width) * 4 > _SHARED_BYTES:
@@ -149,17 +124,18 @@ def _finish(
     b: Builder,
     product: Product,
     values: KernelValues,
-    tile: BlockTiling,
+    tile: Split,
     sums: list[Buffer],
     corner: tuple[Expr, Expr, Expr],
 ) -> None:
     """The accumulators pass through an array, so that the epilogue is written once."""
-    totals = b.scratch("totals", product.dtype, [tile.rows, tile.vectors, LANES], 16, scope="local")
+    vector_count = tile.columns // LANES
+    totals = b.scratch("totals", product.dtype, [tile.rows, vector_count, LANES], 16, scope="local")
     for number, total in enumerate(sums):
-        b.store(totals, (*divmod(number, tile.vectors), ramp(0, LANES)), total.value)
+        b.store(totals, (*divmod(number, vector_count), ramp(0, LANES)), total.value)
 
     (item, top, first), sizes = corner, product.sizes
-    with b.grid(y=tile.rows, x=tile.vectors, lane=LANES) as (y, x, lane):
+    with b.grid(y=tile.rows, x=vector_count, lane=LANES) as (y, x, lane):
         row = b.bind("row", top + y * tile.down)
         column = b.bind("column", first + x * (tile.across * LANES) + lane)
         with within(b, (row, sizes.rows, tile.height), (column, sizes.columns, tile.width)):
