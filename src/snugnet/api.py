@@ -3,16 +3,16 @@
 import json
 import os
 import threading
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from numpy.typing import ArrayLike, NDArray
 
 from snugnet.checking.comparison import check
 from snugnet.codegen.c.saving import save_generated
-from snugnet.options import Options, Shapes
+from snugnet.importers.sketched import SketchedModel
+from snugnet.options import BuildOptions, takes_options
 from snugnet.pipeline import Compilation, Job
 from snugnet.report.html import render_html
 from snugnet.report.profile import profile_build
@@ -23,7 +23,7 @@ from snugnet.support.arguments import expect
 from snugnet.support.errors import InputError
 from snugnet.support.files import refuse_to_overwrite
 from snugnet.support.locking import compiler_lock
-from snugnet.support.plugins import FileName, load_plugins
+from snugnet.support.model_files import GivenModel
 
 
 class Build:
@@ -31,6 +31,7 @@ class Build:
 
     def __init__(self, compilation: Compilation, job: Job | None = None) -> None:
         self._compilation, self._job = compilation, job
+        self._sources = list(job.sources()) if job else []
         self._runner = cache(lambda: start_runner(compilation.code))
         self._running = threading.RLock()
         """The code has one workspace and one state, so calls take turns."""
@@ -51,9 +52,8 @@ class Build:
             f"{code.name}.json": json.dumps(report, indent=2) + "\n",
             f"{code.name}.html": render_html(self._compilation, report),
         }
-        if self._job is not None:
-            for name in texts:
-                refuse_to_overwrite(Path(folder, name), [self._job.model])
+        for name in texts:
+            refuse_to_overwrite(Path(folder, name), self._sources)
         return save_generated(folder, code.name, texts)
 
     def run(self, *arrays: ArrayLike) -> list[NDArray[Any]]:
@@ -74,7 +74,7 @@ class Build:
     @compiler_lock()
     def check(self, *arrays: ArrayLike, labels: ArrayLike | None = None) -> dict[str, Any]:
         """Compare with the model's own framework, as `snugnet check --json` does."""
-        if self._job is None:
+        if self._job is None or isinstance(self._job.model, SketchedModel):
             raise InputError(
                 "only a build from a model file has a framework to be checked against."
             )
@@ -86,73 +86,14 @@ class Build:
         return profile_build(self._compilation, arrays)
 
 
+@takes_options
 @compiler_lock()
-def compile(
-    model: str | os.PathLike[str],
-    *,
-    target: str | None = None,
-    name: str | None = None,
-    optimize: str | None = None,
-    ram: int | str | None = None,
-    flash: int | str | None = None,
-    board: FileName | None = None,
-    signature: str | None = None,
-    shape: Shapes = (),
-    keep_inputs: bool = False,
-    stream_input: bool = False,
-    integer_io: bool = False,
-    hop: int | None = None,
-    state: Iterable[str] = (),
-    threads: int = 1,
-    self_test: bool = False,
-    layer_hooks: bool = False,
-    plugin: FileName | Iterable[FileName] = (),
-) -> Build:
-    """Compile a `.tflite` or `.onnx` file.
-
-    Args:
-        target: "generic", "host", a core such as "cortex-m4", "opencl" or "cuda".
-        name: The prefix of every file and C symbol. By default, the file's stem.
-        optimize: "balanced", "ram" or "speed". By default "speed" on the host, else "balanced".
-        ram: A limit on the workspace, in bytes or as text such as "64K". Without `optimize`, it
-            gives the fastest schedule that fits.
-        flash: The same for the code and the constants together.
-        board: A board file, or the name of a bundled board. It gives pools and a default target.
-        signature: Which one of a `.tflite` file. By default "serving_default", or the only one.
-        shape: Fixes free dimensions of inputs: `{"x": (1, 3, 96, 96)}`, or as "x=1x3x96x96".
-        keep_inputs: Do not overwrite the inputs during a run.
-        stream_input: The caller pushes the input a row at a time.
-        integer_io: Leave out the conversions from and to float at a quantized model's ends.
-        hop: The input is so many new rows of a signal, and the model sees its latest window.
-        state: Pairs such as "1:0" or "h_out:h_in". Each feeds an output back to an input.
-        threads: How many the host uses, through OpenMP. Another CPU can use 2, through hooks.
-        self_test: Add a C function that runs a stored input and compares the outputs.
-        layer_hooks: The C calls two functions of yours around each layer.
-        plugin: Python files to run first, which register custom operators.
+def compile(model: GivenModel, **options: Unpack[BuildOptions]) -> Build:
+    """Compile a `.tflite` or `.onnx` model, given as its path or its bytes.
 
     Raises:
         InputError: The model or an option cannot be used.
-        DoesNotFitError: No build fits in `ram` and `flash`, or in the board's pools.
+        DoesNotFitError: No build fits in `ram` and `flash`, or in the pools.
     """
-    options = Options.checked(
-        optimize,
-        ram,
-        keep_inputs,
-        stream_input,
-        state,
-        shape,
-        threads,
-        board,
-        layer_hooks,
-        self_test,
-        signature,
-        hop,
-        integer_io,
-        flash,
-    )
-    for keyword, given in (("target", target), ("name", name)):
-        if given is not None:
-            expect.text(keyword, given)
-    load_plugins(plugin)
-    job = Job(expect.path("the model", model), target, name, options)
+    job = Job.of(model, **options)
     return Build(job.compile(), job)

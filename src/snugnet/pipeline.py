@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from snugnet.budget.advice import flash_advice
 from snugnet.budget.fitting import FlashFitter
@@ -23,10 +23,11 @@ from snugnet.codegen.stack import other_core_stack_bound, stack_bound
 from snugnet.gpu.compilation import compile_kernels
 from snugnet.gpu.placement import PlacedKernels
 from snugnet.graph.graph import Graph
-from snugnet.importers import import_model
+from snugnet.importers import import_model, source_files
 from snugnet.importers.model import ImportedModel
+from snugnet.importers.sketched import SketchedModel
 from snugnet.ops.integer_ends import with_integer_ends
-from snugnet.options import Options
+from snugnet.options import BuildOptions, Options
 from snugnet.preparation import (
     PreparedModel,
     prepare,
@@ -45,7 +46,10 @@ from snugnet.schedule.placed import PlacedSchedule
 from snugnet.schedule.replay import replay
 from snugnet.sliding.signal import Signal
 from snugnet.support import limits
+from snugnet.support.arguments import expect
 from snugnet.support.errors import DoesNotFitError, InputError
+from snugnet.support.model_files import GivenModel, ModelFile, model_file
+from snugnet.support.plugins import load_plugins
 from snugnet.targets.names import DEFAULT_TARGET
 from snugnet.targets.registry import GENERIC, find_target, target_name
 from snugnet.targets.target import Target
@@ -109,12 +113,38 @@ class Compilation:
 
 @dataclass(frozen=True)
 class Job:
-    """A model file and the options to compile it with, as the commands and the API take them."""
+    """A model and the options to compile it with, as the commands and the API take them."""
 
-    model: Path
+    model: ModelFile | SketchedModel
     target: str | None
     name: str | None = None
     options: Options = Options()
+
+    @staticmethod
+    def of(model: GivenModel | SketchedModel, **keywords: Unpack[BuildOptions]) -> "Job":
+        """Every command and every Python call comes through here, with what its user gave."""
+        options = Options.checked(**keywords)
+        target, name = (expect.optional_text(key, keywords.get(key)) for key in ("target", "name"))
+        load_plugins(keywords.get("plugin"))
+        if not isinstance(model, SketchedModel):
+            return Job(model_file(model), target, name, options)
+
+        if options.shapes or options.signature is not None:
+            raise InputError(
+                "--shape and --signature are for a model file. A sketch fixes its own shapes."
+            )
+        has_target = target or (options.board and options.board.target)
+        return Job(model, target if has_target else model.target, name, options)
+
+    @property
+    def file(self) -> ModelFile:
+        """What messages call the model."""
+        return self.model.path if isinstance(self.model, SketchedModel) else self.model
+
+    def sources(self) -> Iterator[Path]:
+        """The files that hold the model. No output may replace one."""
+        model = self.model
+        yield from model.sources if isinstance(model, SketchedModel) else source_files(model)
 
     @property
     def target_name(self) -> str:
@@ -127,17 +157,35 @@ class Job:
         return target_name(given or DEFAULT_TARGET, self.options.threads)
 
     def read(self) -> ImportedModel:
+        if isinstance(self.model, SketchedModel):
+            return self.model.imported()
         return import_model(self.model, dict(self.options.shapes), self.options.signature)
 
     def compile(self, progress: Progress = lambda stage: None) -> Compilation:
-        with limits.of_file(self.model):
+        with limits.of_file(self.file):
             return self.compile_imported(self.read(), progress)
 
     def compile_imported(self, model: ImportedModel, progress: Progress) -> Compilation:
         graph, options = model.require_graph(), self.options
         target = find_target(self.target_name, options.threads)
-        name = default_prefix(self.model.stem) if self.name is None else check_prefix(self.name)
-        result = compile_graph(graph, target, name, options, progress, model_sha256=model.sha256)
+        name = default_prefix(self.file.stem) if self.name is None else check_prefix(self.name)
+
+        fuses, auxiliary = True, 0
+        if isinstance(self.model, SketchedModel) and target.gpu_dialect:
+            # The caller finds a sketch's tensors in a GPU's arena, so they keep their channels.
+            options = replace(options, drops_channels=False)
+            fuses, auxiliary = self.model.fuses, self.model.auxiliary
+
+        result = compile_graph(
+            graph,
+            target,
+            name,
+            options,
+            progress,
+            model_sha256=model.sha256,
+            fuses=fuses,
+            auxiliary=auxiliary,
+        )
         if isinstance(result.schedule, PlacedSchedule):
             _check_flash(result, result.schedule)
         return result

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -178,8 +178,6 @@ def _pool(kind: type[Pool], table: _Table, earlier: Collection[Pool]) -> Pool:
     if not isinstance(name, str) or not name.strip():
         table.refuse("name", 'this pool needs a name, such as name = "sram".')
     pool = kind(name.strip())
-    if any(other.name.casefold() == pool.name.casefold() for other in earlier):
-        table.refuse("name", f"two pools are named {quoted(pool.name)}. Rename one.")
 
     # One key at a time, so that a refusal has the line of the key at fault.
     for key, value in table.settings.items():
@@ -189,14 +187,27 @@ def _pool(kind: type[Pool], table: _Table, earlier: Collection[Pool]) -> Pool:
         except InputError as error:
             table.refuse(key, str(error))
 
+    for key, fault in pool_faults(pool, earlier):
+        table.refuse(key, fault)
+    return pool
+
+
+def pool_faults(pool: Pool, earlier: Collection[Pool]) -> Iterator[tuple[str, str]]:
+    """What keeps a pool from being one of a chip's: the key at fault, and the message."""
+    if any(other.name.casefold() == pool.name.casefold() for other in earlier):
+        yield "name", f"two pools are named {quoted(pool.name)}. Rename one."
+
     most = min(pool.size_bytes or _LARGEST_ALIGNMENT, _LARGEST_ALIGNMENT)
     if pool.alignment > most:
         cause = f"pool {quoted(pool.name)} has alignment {pool.alignment:,}."
-        table.refuse("alignment", f"{cause} Give a power of two up to {most:,}.")
-    if pool.section and any(other.section == pool.section for other in earlier):
-        cause = f"two pools are in the section {quoted(pool.section)}."
-        table.refuse("section", f"{cause} Give each its own.")
-    return pool
+        yield "alignment", f"{cause} Give a power of two up to {most:,}."
+
+    if (section := pool.section) is None:
+        return
+    if not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", section):
+        yield "section", f"the section {section!r} is no name for a linker. Give one like .dtcm."
+    if any(other.section == section for other in earlier):
+        yield "section", f"two pools are in the section {quoted(section)}. Give each its own."
 
 
 def _needs_fragment(table: _Table) -> bool:
@@ -266,8 +277,6 @@ def _converted(key: str, value: Any) -> Any:
         return _size(value)
     if key in _NUMBER_KEYS:
         return _number(value)
-    if key == "section" and not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", _text(key, value)):
-        raise InputError(f"the section {value!r} is no name for a linker. Give one like .dtcm.")
     if key == "targets":
         targets = value if isinstance(value, list) else [value]
         return [_target(_text(key, target)) for target in targets]

@@ -137,8 +137,7 @@ def model_options(command: _Command) -> _Command:
     return command
 
 
-def job_from(model: Path, target: str | None, name: str | None, **schedule: Any) -> "Job":
-    from snugnet.options import Options
+def job_from(model: Path, **keywords: Any) -> "Job":
     from snugnet.pipeline import Job
 
-    return Job(model, target, name, Options.checked(**schedule))
+    return Job.of(model, **keywords)

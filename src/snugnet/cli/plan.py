@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     help="Search this long. Without it the search is short, and the same on every run.",
 )
-@click.option("--board", type=PATH, metavar="FILE", help="A board file that lists the pools.")
+@click.option("--board", metavar="BOARD", help="A board file, or a name from `snugnet boards`.")
 @click.option("--plot", type=PATH, metavar="FILE.svg", help="Draw the plan.")
 @plugin_option
 def plan_command(
@@ -47,7 +47,7 @@ def plan_command(
     capacity: str | None,
     algorithm: str,
     time_limit: float | None,
-    board: Path | None,
+    board: str | None,
     plot: Path | None,
 ) -> None:
     """Pack a list of buffers into the least memory.
@@ -60,7 +60,7 @@ def plan_command(
         from snugnet.support.files import refuse_to_overwrite
 
         for written in filter(None, (output, plot)):
-            refuse_to_overwrite(written, filter(None, [board, *plugin_files()]))
+            refuse_to_overwrite(written, [*([Path(board)] if board else []), *plugin_files()])
         pools, target = _pools_and_target(capacity, board)
         result = plan_trace(
             trace,
@@ -78,17 +78,17 @@ def plan_command(
 
 
 def _pools_and_target(
-    capacity: str | None, board: Path | None
+    capacity: str | None, board: str | None
 ) -> "tuple[tuple[Pool, ...], str | None]":
     from snugnet.memory import WorkspacePool
     from snugnet.support.sizes import parse_size
 
     if board is not None:
-        from snugnet.boards import read_board
+        from snugnet.boards import find_board
 
         if capacity is not None:
             raise InputError("--capacity and --board both give sizes. Use one of them.")
-        described = read_board(board)
+        described = find_board(board)
         return described.workspace, described.target
 
     try:

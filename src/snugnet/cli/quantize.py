@@ -55,10 +55,7 @@ def quantize_command(
         from snugnet.support.files import refuse_to_overwrite
 
         refuse_to_overwrite(output, [*inputs, *filter(None, [labels])])
-        job, files = (
-            job_from(name=None, optimize=None, ram=None, **options),
-            InputFiles.load(inputs),
-        )
+        job, files = job_from(**options), InputFiles.load(inputs)
         classes = None if labels is None else load_labels(labels)
 
         def read(tensors: Any) -> Any:

@@ -1,6 +1,5 @@
 """`snugnet run`"""
 
-from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
 from itertools import chain
@@ -28,8 +27,9 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
         from snugnet.runners.arrays import run_all
         from snugnet.support.files import refuse_to_overwrite
 
-        refuse_to_overwrite(output, chain(inputs, _sources(options["model"], options["board"])))
-        job = job_from(**options)
+        job, board = job_from(**options), options["board"]
+        read = chain(inputs, plugin_files(), [Path(board)] if board else [], job.sources())
+        refuse_to_overwrite(output, read)
         code, target = job.compile(stage).code, job.target_name
         arrays = InputFiles.load(inputs).inputs(code.program.inputs)
 
@@ -50,11 +50,3 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
     report = {"target": target, "runs": runs, "output": str(output)}
     report |= asdict(cost) if cost else {}
     print_report(report, as_json, lambda _: show_run(runs, target, cost, output))
-
-
-def _sources(model: Path, board: str | None) -> Iterator[Path]:
-    """The files that compiling reads."""
-    from snugnet.importers import source_files
-
-    yield from (*plugin_files(), *([Path(board)] if board else []))
-    yield from source_files(model)

@@ -1,6 +1,5 @@
 """File formats end here: each importer turns a model file into a graph."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from hashlib import sha256
@@ -12,14 +11,16 @@ from snugnet.importers.model import ImportedModel
 from snugnet.importers.refusals import refusing_file
 from snugnet.ops.recurrent.trips import count_trips
 from snugnet.support.errors import InputError
-from snugnet.support.files import read_file
+from snugnet.support.model_files import ModelFile, paths_of, read_model
 
 _ONNX_START = b"\x08"
 """The tag of `ir_version`, the first field of the message."""
 
 
 def import_model(
-    path: Path, shapes: Mapping[str, Shape] = MappingProxyType({}), signature: str | None = None
+    path: ModelFile,
+    shapes: Mapping[str, Shape] = MappingProxyType({}),
+    signature: str | None = None,
 ) -> ImportedModel:
     """`shapes` fix the free dimensions of inputs, by name. `signature` picks an entry point."""
     with refusing_file(path):
@@ -27,7 +28,7 @@ def import_model(
         return replace(model, graph=model.graph and count_trips(model.graph))
 
 
-def _imported(path: Path, shapes: Mapping[str, Shape], signature: str | None) -> ImportedModel:
+def _imported(path: ModelFile, shapes: Mapping[str, Shape], signature: str | None) -> ImportedModel:
     # Each importer takes a while to load.
     if not is_onnx(path):
         from snugnet.importers.tflite.convert import convert
@@ -45,17 +46,17 @@ def _imported(path: Path, shapes: Mapping[str, Shape], signature: str | None) ->
     return replace(convert_onnx(path, proto, shapes), sha256=digest)
 
 
-def source_files(path: Path) -> Iterator[Path]:
+def source_files(path: ModelFile) -> Iterator[Path]:
     """The model's file, and any others that hold its weights."""
-    yield path
-    if is_onnx(path):
+    yield from paths_of(path)
+    if isinstance(path, Path) and is_onnx(path):
         from snugnet.importers.onnx.file import data_files
 
         yield from data_files(path)
 
 
-def is_onnx(path: Path) -> bool:
-    content = b"" if os.path.isdir(path) else read_file(path)  # noqa: PTH112 (it never raises)
+def is_onnx(path: ModelFile) -> bool:
+    content = read_model(path)
 
     # A SavedModel's message starts the same way, and so may a .tflite file's first offset.
     is_other = content[4:8] == b"TFL3" or path.suffix.lower() == ".pb"

@@ -1,9 +1,10 @@
 """What to tell a user whose file is a model, but in a format that snugnet does not read."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from snugnet.support.model_files import ModelFile, is_saved_model
 
 _LFS_POINTER = b"version https://git-lfs"
 _SAMPLES = "samples = ...  # A float32 NumPy array of about 200 real inputs, as one batch."
@@ -91,12 +92,9 @@ _BY_SUFFIX = {
 }
 
 
-def is_saved_model(path: Path) -> bool:
-    return os.path.isfile(path / "saved_model.pb")  # noqa: PTH113 (it never raises)
-
-
-def describe_foreign(path: Path, content: bytes) -> str:
+def describe_foreign(file: ModelFile, content: bytes) -> str:
     """The cause and the remedy, for something that holds no TensorFlow Lite model."""
+    path = file if isinstance(file, Path) else Path(file.name)
     suffix = path.suffix.lower()
     if content.startswith(_LFS_POINTER):
         return "this is a Git LFS pointer, not the model itself. Run: git lfs pull"

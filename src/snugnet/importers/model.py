@@ -1,11 +1,11 @@
 """What an importer returns: the model as its file lists it, and its graph if all of it compiles."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from snugnet.graph.graph import Graph, Origin
 from snugnet.graph.tensor import Shape, describe_type
 from snugnet.support.errors import UnsupportedError
+from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief
 
 
@@ -34,7 +34,7 @@ class ListedOperator:
 
 @dataclass(frozen=True)
 class ImportedModel:
-    path: Path
+    path: ModelFile
     inputs: tuple[ListedTensor, ...]
     outputs: tuple[ListedTensor, ...]
     operators: tuple[ListedOperator, ...]

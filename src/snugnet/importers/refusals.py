@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import Shape, describe_type
 from snugnet.support import limits
 from snugnet.support.errors import InputError, UnsupportedError
+from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief
 
 
@@ -31,12 +31,12 @@ class DamageError(MalformedError):
     """The file lacks what it refers to, or gives one tensor two values. No runtime can run it."""
 
 
-def damaged(path: Path, cause: str) -> InputError:
+def damaged(path: ModelFile, cause: str) -> InputError:
     return InputError(f"{path}: the model is damaged: {cause}. Copy or export it again.")
 
 
 @contextmanager
-def refusing_file(path: Path) -> Iterator[None]:
+def refusing_file(path: ModelFile) -> Iterator[None]:
     """Turn a fault that is not one operator's into a message for the user."""
     try:
         with limits.of_file(path):

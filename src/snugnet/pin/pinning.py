@@ -17,6 +17,7 @@ from snugnet.pin.lifetimes import tensor_requests
 from snugnet.support.arguments import expect
 from snugnet.support.errors import UnsupportedError
 from snugnet.support.files import refuse_to_overwrite, write_files
+from snugnet.support.model_files import GivenModel, model_file, paths_of
 
 _METADATA_NAME = "OfflineMemoryAllocation"
 _FORMAT_VERSION = 1
@@ -40,11 +41,11 @@ class Pinned:
     lower_bound: int
 
 
-def pin_model(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pinned:
+def pin_model(model: GivenModel, output: str | os.PathLike[str]) -> Pinned:
     """Write a copy of a .tflite file that tells TensorFlow Lite Micro where each tensor goes."""
-    model, output = expect.path("the model", model), expect.path("the output", output)
-    refuse_to_overwrite(output, [model])
-    file = read_tflite(model)
+    source, output = model_file(model), expect.path("the output", output)
+    refuse_to_overwrite(output, paths_of(source))
+    file = read_tflite(source)
 
     entries = tensor_requests(file)
     requests = [request for request in entries if request is not None]
@@ -52,7 +53,7 @@ def pin_model(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> 
     hinted = [replace(request, hint=unpinned[request.name]) for request in requests]
     result = plan(hinted, [WorkspacePool("arena")], effort=_EFFORT)
     if result.used_bytes("arena") >= 2**31:
-        raise UnsupportedError(f"{model}: its tensors take 2 GiB or more, which no arena holds.")
+        raise UnsupportedError(f"{source}: its tensors take 2 GiB or more, which no arena holds.")
 
     offsets = [
         _LEFT_TO_THE_RUNTIME if request is None else result.placements[request.name].offset
@@ -62,7 +63,7 @@ def pin_model(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> 
     try:
         content = with_metadata(file, _METADATA_NAME, struct.pack(f"<{len(words)}i", *words))
     except (struct.error, IndexError, OverflowError, TypeError, AssertionError):
-        raise damaged(model, "its metadata points outside the file") from None
+        raise damaged(source, "its metadata points outside the file") from None
     write_files({output: content})
 
     return Pinned(

@@ -34,7 +34,7 @@ class Builds:
         except UnsupportedError as error:
             causes = [line for line in str(error).splitlines() if line.startswith(" ")]
             raise UnsupportedError(
-                f"{self.job.model}: with these samples, its integer form cannot be compiled:\n"
+                f"{self.job.file}: with these samples, its integer form cannot be compiled:\n"
                 + "\n".join(causes)
                 + "\nCheck that the samples have the scale that the model was trained on."
             ) from None

@@ -7,12 +7,12 @@ from snugnet.quantizer.network import FloatNetwork
 
 
 def read_float_model(job: Job) -> ImportedModel:
-    if job.options.signature is not None or not is_onnx(job.model):
+    if job.options.signature is not None or not is_onnx(job.file):
         return job.read()
 
     from snugnet.quantizer.onnx.lifting import import_as_float32
 
-    return import_as_float32(job.model, dict(job.options.shapes))
+    return import_as_float32(job.file, dict(job.options.shapes))
 
 
 def open_network(model: ImportedModel) -> FloatNetwork:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
 from snugnet.importers import is_onnx, source_files
-from snugnet.options import Options, Shapes, checked_size
+from snugnet.options import Shapes, checked_size
 from snugnet.pipeline import Job, Progress
 from snugnet.quantizer.budget import Budgeted, FlashSearch
 from snugnet.quantizer.costs import Builds, cost_of
@@ -31,6 +31,7 @@ from snugnet.support.arguments import expect
 from snugnet.support.errors import DoesNotFitError, InputError
 from snugnet.support.files import check_writable, refuse_to_overwrite, write_files
 from snugnet.support.locking import compiler_lock
+from snugnet.support.model_files import GivenModel, ModelFile
 from snugnet.targets.registry import find_target
 
 DEFAULT_TARGET = "cortex-m4"
@@ -42,7 +43,7 @@ SampleReader = Callable[[Sequence[Tensor]], tuple[Sequence[ArrayLike], ArrayLike
 
 @compiler_lock()
 def quantize(
-    model: str | os.PathLike[str],
+    model: GivenModel,
     inputs: ArrayLike | Sequence[ArrayLike],
     output: str | os.PathLike[str],
     *,
@@ -50,8 +51,8 @@ def quantize(
     target: str | None = None,
     flash: int | str | None = None,
     signature: str | None = None,
-    shape: Shapes = (),
-    state: Iterable[str] = (),
+    shape: Shapes | None = None,
+    state: Iterable[str] | None = None,
 ) -> dict[str, Any]:
     """Write an integer model in the format of a float one, and return the report of `--json`.
 
@@ -71,9 +72,7 @@ def quantize(
         is_one_each = isinstance(inputs, list | tuple) and (len(tensors) > 1 or len(inputs) == 1)
         return (inputs if is_one_each else [inputs]), labels  # type: ignore[return-value]
 
-    options = Options.checked(None, None, state=state, shape=shape, signature=signature)
-    target = None if target is None else expect.text("target", target)
-    job = Job(expect.path("the model", model), target, None, options)
+    job = Job.of(model, target=target, signature=signature, shape=shape, state=state)
     return quantize_file(job, read, expect.path("the output", output), flash)
 
 
@@ -88,14 +87,14 @@ def quantize_file(
     limit = checked_size(flash, "flash")
     if find_target(job.target_name, 1).gpu_dialect:
         raise InputError(f"{job.target_name} has no flash to measure. Give a CPU as --target.")
-    _check_output(job.model, output)
+    _check_output(job.file, output)
 
-    with limits.of_file(job.model):
+    with limits.of_file(job.file):
         model = read_float_model(job)
     graph, network = model.require_graph(), open_network(model)
     if not network.activations:
         raise InputError(
-            f"{job.model}: this model has no layer of float weights that has an integer form, "
+            f"{job.file}: this model has no layer of float weights that has an integer form, "
             "so there is nothing to quantize."
         )
     fed_graph = feed_back(graph, job.options.state)
@@ -107,7 +106,7 @@ def quantize_file(
     widths = choose_widths(simulation, exact, find_grids(simulation, exact))
     plans = [replace(exact, grids=grids) for grids in widths.choices]
     with tempfile.TemporaryDirectory(prefix="snugnet-") as folder:
-        builds = Builds(job, Path(folder, job.model.name))
+        builds = Builds(job, Path(folder, job.file.name))
         if limit is None:
             result = Budgeted(fit_weights(simulation, plans[0]), {})
         else:
@@ -136,7 +135,7 @@ def quantize_file(
     }
 
 
-def _check_output(model: Path, output: Path) -> None:
+def _check_output(model: ModelFile, output: Path) -> None:
     """Before the work, which may take minutes."""
     refuse_to_overwrite(output, source_files(model))
     own, other = (".onnx", ".tflite") if is_onnx(model) else (".tflite", ".onnx")

@@ -1,10 +1,10 @@
 """What both formats say when they cannot start."""
 
 import importlib
-from pathlib import Path
 from types import ModuleType
 
 from snugnet.support.errors import InputError, ToolError
+from snugnet.support.model_files import ModelFile
 
 
 def required(module: str) -> ModuleType:
@@ -17,7 +17,7 @@ def required(module: str) -> ModuleType:
         ) from None
 
 
-def already_quantized(path: Path) -> InputError:
+def already_quantized(path: ModelFile) -> InputError:
     return InputError(
         f"{path}: this model is already quantized. Compile it as it is, or give its float original."
     )

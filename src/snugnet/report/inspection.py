@@ -13,7 +13,7 @@ from snugnet.support import limits
 
 def inspect_model(job: Job, progress: Progress) -> dict[str, Any]:
     model = job.read()
-    with limits.of_file(job.model):
+    with limits.of_file(job.file):
         return _inspection(model, job.compile_imported(model, progress) if model.graph else None)
 
 

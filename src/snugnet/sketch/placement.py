@@ -20,7 +20,7 @@ def final_memory(record: Recording, schedule: PlacedSchedule | PlacedKernels) ->
 
 def _in_arena(record: Recording, placed: PlacedKernels) -> dict[SketchTensor, Memory]:
     # A tensor from `Sketch.auxiliary` is a copy if it would lie in an input or an output.
-    kept = placed.graph.outputs[len(record.outputs) :]
+    kept = placed.graph.outputs[len(placed.graph.outputs) - len(record.auxiliary) :]
     values = record.values | dict(zip(record.auxiliary, kept, strict=True))
     return {
         tensor: Memory("auxiliary", value.bytes, ALIGNMENT, place.offset)

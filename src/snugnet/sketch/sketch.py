@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import Any, Concatenate, NoReturn, ParamSpec
+from typing import Any, Concatenate, NoReturn, ParamSpec, Unpack
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -12,8 +12,9 @@ from snugnet.codegen.c.identifiers import check_prefix
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Origin
 from snugnet.graph.tensor import Tensor
-from snugnet.options import Options
-from snugnet.pipeline import compile_graph
+from snugnet.importers.sketched import SketchedModel
+from snugnet.options import BuildOptions, takes_options
+from snugnet.pipeline import Job
 from snugnet.sketch import checks, operators
 from snugnet.sketch.build import SketchBuild
 from snugnet.sketch.builder import SketchBuilder
@@ -22,7 +23,7 @@ from snugnet.sketch.record import Recording
 from snugnet.sketch.tensors import Memory, SketchTensor
 from snugnet.support.errors import InputError
 from snugnet.support.locking import compiler_lock
-from snugnet.targets.registry import find_target
+from snugnet.targets.names import DEFAULT_TARGET
 
 _P = ParamSpec("_P")
 
@@ -71,8 +72,11 @@ class Sketch:
     matmul = _method(operators.matmul)
     softmax = _method(operators.softmax)
 
-    def __init__(self, context: Context | str) -> None:
-        self._context = context if isinstance(context, Context) else Context(context)
+    def __init__(self, context: Context | str | None = None) -> None:
+        """Without a context, the build's `target` or its board decides."""
+        named = DEFAULT_TARGET if context is None else context
+        self._context = named if isinstance(named, Context) else Context(named)
+        self._target = None if context is None else self._context.target
         self._record = Recording()
 
     @property
@@ -125,34 +129,29 @@ class Sketch:
         """Whether the method of that name would accept these arguments."""
         return dry_run(self._value, self._check_output, operator, arguments, attributes)
 
+    @takes_options
     @compiler_lock()
-    def build(
-        self,
-        name: str = "sketch",
-        *,
-        fuse: bool = True,
-        optimize: str | None = None,
-        ram: int | str | None = None,
+    def build(  # type: ignore[misc]  # The name is also the first argument.
+        self, name: str | None = None, *, fuse: bool | None = None, **options: Unpack[BuildOptions]
     ) -> SketchBuild:
-        """Compile what has been recorded so far.
+        """Compile what has been recorded so far, with any option of `snugnet.compile`.
 
         Args:
-            name: The prefix of every file and C symbol.
-            fuse: On a GPU, whether several operators may share a kernel.
-            optimize: As for `snugnet.compile`.
-            ram: As for `snugnet.compile`.
+            name: The prefix of every file and C symbol. By default "sketch".
+            fuse: On a GPU, whether several operators may share a kernel. By default they may.
         """
-        record, target = self._record.snapshot(), find_target(self._context.target)
-        prefix, fuse = check_prefix(checks.text("a name", name)), checks.flag("fuse", fuse)
+        options["name"] = None if name is None else check_prefix(checks.text("a name", name))
+        if options.get("target") is None:
+            options["target"] = self._target
+        fuses = fuse is None or checks.flag("fuse", fuse)
+        job = Job.of(replace(self._as_model(), fuses=fuses), **options)
+        return SketchBuild(job, self._record.snapshot())
+
+    def _as_model(self) -> SketchedModel:
+        record = self._record
         if not record.outputs and not record.auxiliary:
             raise InputError("the sketch has no output. Pass a result to `output`.")
-
-        # Dropping constant channels would leave the tensors that the caller holds with no meaning.
-        options = replace(Options.checked(optimize, ram), drops_channels=False)
-        compilation = compile_graph(
-            record.graph(), target, prefix, options, fuses=fuse, auxiliary=len(record.auxiliary)
-        )
-        return SketchBuild(compilation, record)
+        return SketchedModel(record.graph(), self._target, len(record.auxiliary))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a sketch cannot be copied, since each tensor belongs to just one")

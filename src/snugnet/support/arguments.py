@@ -26,6 +26,9 @@ class Expect:
     def text(self, what: str, given: object) -> str:
         return self.instance(what, given, str, "text")
 
+    def optional_text(self, what: str, given: object) -> str | None:
+        return None if given is None else self.text(what, given)
+
     def whole(self, what: str, given: object) -> int:
         if not isinstance(given, int | Integral):
             self.refuse(what, given, "a whole number")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from snugnet.support.errors import UnsupportedError
 
@@ -31,7 +30,7 @@ class Limit:
 
 
 @contextmanager
-def of_file(path: Path) -> Iterator[None]:
+def of_file(path: object) -> Iterator[None]:
     """Name the file that is past a limit."""
     try:
         yield

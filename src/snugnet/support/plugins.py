@@ -15,8 +15,10 @@ from snugnet.support.text import printable
 FileName = str | os.PathLike[str]
 
 
-def load_plugins(files: FileName | Iterable[FileName]) -> None:
+def load_plugins(files: FileName | Iterable[FileName] | None) -> None:
     """Run each file as a module. What it registers lasts as long as the process."""
+    if files is None:
+        return
     for file in [files] if isinstance(files, str | os.PathLike) else expect.items("plugin", files):
         _load(expect.path("a plugin", file))
 

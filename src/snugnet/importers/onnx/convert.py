@@ -1,7 +1,6 @@
 """Build the graph of an ONNX model, collecting everything that stands in the way."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from onnx import ModelProto, NodeProto, ValueInfoProto, defs
 
@@ -24,12 +23,13 @@ from snugnet.importers.onnx.value import Value
 from snugnet.importers.onnx.walker import Walker
 from snugnet.importers.refusals import DamageError, NotSupportedError
 from snugnet.importers.shapes import by_input_number
+from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief, printable
 
 _FREE_SHAPES = "if a free axis of an input is the cause, give it a size that fits with --shape"
 
 
-def convert(path: Path, model: ModelProto, shapes: Mapping[str, Shape]) -> ImportedModel:
+def convert(path: ModelFile, model: ModelProto, shapes: Mapping[str, Shape]) -> ImportedModel:
     # Older exporters list the initializers among the inputs.
     graph = model.graph
     constants = {
@@ -46,7 +46,9 @@ def convert(path: Path, model: ModelProto, shapes: Mapping[str, Shape]) -> Impor
 
 
 class _Converter:
-    def __init__(self, path: Path, model: ModelProto, shapes: InputShapes, spans: Spans) -> None:
+    def __init__(
+        self, path: ModelFile, model: ModelProto, shapes: InputShapes, spans: Spans
+    ) -> None:
         self._path, self._graph, self._shapes = path, model.graph, shapes
         self._walker, self._scope = Walker(model, spans), OnnxScope(_opsets(model))
         self._unsupported: list[tuple[int, str]] = []

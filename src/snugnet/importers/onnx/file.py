@@ -14,22 +14,27 @@ from snugnet.importers.onnx.types import declared_type, working_type
 from snugnet.importers.onnx.wire import check_encoding
 from snugnet.importers.refusals import DamageError, refusing_file
 from snugnet.support import limits
+from snugnet.support.errors import InputError
 from snugnet.support.files import read_file
+from snugnet.support.model_files import ModelFile, read_model
 from snugnet.support.text import brief
 
 _Constant = TensorProto | SparseTensorProto
 
 
-def read_onnx(path: Path) -> tuple[onnx.ModelProto, str]:
+def read_onnx(path: ModelFile) -> tuple[onnx.ModelProto, str]:
     """The model, and the SHA-256 of its file followed by its external tensors."""
-    content = read_file(path)
+    content = read_model(path)
     with refusing_file(path):
         model, constants = _parsed(content)
         unpacked = sum(map(_unpacked_bytes, constants))
     limits.CONSTANT_BYTES.check(unpacked, "unpacked, its constants take")
 
     external, digest = _external(constants), sha256(content)
-    load_external_data(path, external)
+    if isinstance(path, Path):
+        load_external_data(path, external)
+    elif external:
+        raise InputError(f"{path}: its weights are in other files. Give the model's path instead.")
     for tensor in external:
         digest.update(tensor.raw_data)
     return model, digest.hexdigest()

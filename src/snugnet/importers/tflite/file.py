@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +12,7 @@ from flatbuffers.number_types import Int32Flags
 from numpy.typing import NDArray
 
 from snugnet.importers.c_array import byte_arrays
-from snugnet.importers.foreign import describe_foreign, is_saved_model
+from snugnet.importers.foreign import describe_foreign
 from snugnet.importers.refusals import DamageError, NotSupportedError, refusing_file
 from snugnet.importers.tflite.implied import with_implied_facts
 from snugnet.importers.tflite.known_fields import NEWER_TYPES, QUANTIZATION_DETAILS, unknown_field
@@ -30,7 +29,7 @@ from snugnet.importers.tflite.small_forms import COMPRESSION_METADATA, read_bloc
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.support import limits
 from snugnet.support.errors import InputError
-from snugnet.support.files import read_file
+from snugnet.support.model_files import ModelFile, read_model
 
 _T = TypeVar("_T")
 
@@ -42,7 +41,7 @@ _REREADS = 16
 """How often a byte may be read on average. Writers share equal strings and vectors."""
 
 
-def read_tflite(path: Path) -> TfliteFile:
+def read_tflite(path: ModelFile) -> TfliteFile:
     with refusing_file(path):
         content = _model_bytes(path)
         try:
@@ -54,8 +53,8 @@ def read_tflite(path: Path) -> TfliteFile:
             raise DamageError(cause) from None
 
 
-def _model_bytes(path: Path) -> bytes:
-    content = b"" if is_saved_model(path) else read_file(path)
+def _model_bytes(path: ModelFile) -> bytes:
+    content = read_model(path)
     if content[4:8] == _IDENTIFIER:
         return content
 

@@ -4,7 +4,6 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from snugnet.importers.tflite.sparse import Sparsity
 from snugnet.support import limits
+from snugnet.support.model_files import ModelFile
 
 ABSENT = -1
 """The index of an optional input that was left out."""
@@ -117,7 +117,7 @@ class FileSignature:
 
 @dataclass(frozen=True, eq=False)
 class TfliteFile:
-    path: Path
+    path: ModelFile
     content: bytes
     subgraphs: tuple[FileSubgraph, ...]
     signatures: tuple[FileSignature, ...] = ()

@@ -6,7 +6,6 @@ A recurrence may grow their small errors without bound, and whether it does depe
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
@@ -23,6 +22,7 @@ from snugnet.quantizer.onnx.steps import OnnxStep
 from snugnet.quantizer.onnx.writing import QdqWriter
 from snugnet.runners import start_runner
 from snugnet.runners.arrays import run_all
+from snugnet.support.model_files import ModelFile
 from snugnet.targets.registry import find_target
 
 _MOST_DRIFT = 1 / 8
@@ -33,7 +33,7 @@ Session = Callable[[Sequence[Array]], Sequence[Array]]
 
 @dataclass(frozen=True)
 class CellTrial:
-    path: Path
+    path: ModelFile
     flat: FlatGraph
     plan: QuantizationPlan
     grids: Mapping[str, IntegerGrid]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from onnx import (
@@ -35,6 +34,7 @@ from snugnet.quantizer.onnx.flat import (
 )
 from snugnet.quantizer.refusals import already_quantized
 from snugnet.support.errors import UnsupportedError
+from snugnet.support.model_files import ModelFile
 from snugnet.support.text import printable
 
 OPSET = 21
@@ -45,7 +45,7 @@ _OF_STATIC_QUANTIZATION = ("QuantizeLinear", "QLinear", "QGemm")
 _FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 
 
-def import_as_float32(path: Path, shapes: Mapping[str, Shape]) -> ImportedModel:
+def import_as_float32(path: ModelFile, shapes: Mapping[str, Shape]) -> ImportedModel:
     """Unlike the compiler, this takes a model whose inputs and outputs are other floats."""
     with refusing_file(path):
         model = convert(path, _in_float32(read_onnx(path)[0]), shapes)

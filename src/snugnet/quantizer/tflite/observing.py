@@ -16,12 +16,13 @@ from snugnet.quantizer.tflite.editing import EditedFile, changed
 from snugnet.quantizer.tflite.normalizing import branches, called_graphs, drop_unread
 from snugnet.quantizer.tflite.writing import Rewriting
 from snugnet.support.errors import ToolError
+from snugnet.support.model_files import ModelFile
 from snugnet.support.text import printable
 
 _Seen = dict[Key, list[Array]]
 
 
-def observer(rewriting: Rewriting, main: int, keys: Sequence[Key], path: Path) -> Observer:
+def observer(rewriting: Rewriting, main: int, keys: Sequence[Key], path: ModelFile) -> Observer:
     graph = _ObservedGraph(rewriting, main, keys, gives_outputs=False)
 
     def observe(inputs: Sequence[Array]) -> Observation:
