@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import snugnet
-from snugnet.checking.frameworks.schema import packed, unpacked
+from snugnet.importers.tflite.schema import packed, unpacked
 from snugnet.quantizer.tflite.editing import made
 
 

@@ -6,7 +6,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import tflite
 from click.testing import CliRunner
 
 import snugnet
@@ -14,6 +13,7 @@ from snugnet.cli import main
 from snugnet.codegen.c import byte_arrays
 from snugnet.importers import import_model
 from snugnet.importers.onnx.file import data_files
+from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.options import Options
 from snugnet.pipeline import compile_graph
@@ -59,7 +59,7 @@ def test_a_function_that_calls_itself_is_refused(tmp_path):
 
 
 def test_tables_that_share_a_long_vector_are_not_read_again_and_again(tmp_path):
-    path = oversized.tflite_of_equal_tables(tmp_path, tflite.SubGraphAddTensors, 5000, [1] * 5000)
+    path = oversized.tflite_of_equal_tables(tmp_path, schema.SubGraphAddTensors, 5000, [1] * 5000)
     with pytest.raises(snugnet.InputError, match="its parts overlap"):
         snugnet.compile(path)
 

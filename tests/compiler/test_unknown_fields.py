@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import helper
 
 import snugnet
-from snugnet.importers.tflite.known_fields import FIELD_COUNTS, NEWER_FIELDS
+from snugnet.importers.tflite.known_fields import FIELD_COUNTS
 from snugnet.pin import pin_model
 from support.models import Model
 from support.onnx_graphs import OnnxGraph, runtime_outputs
@@ -35,8 +35,7 @@ def test_every_field_of_the_schema_is_known_or_has_a_name():
         r"def (\w+)Start\(builder\):\s+builder.StartObject\((\d+)\)", inspect.getsource(schema)
     )
     counts = {name: int(count) for name, count in found if name in FIELD_COUNTS}
-    for table, _ in NEWER_FIELDS:
-        counts[table] -= 1
+    counts["FullyConnectedOptions"] -= 1  # Its quant_spec is refused.
     assert counts == FIELD_COUNTS
 
 
@@ -51,10 +50,6 @@ def with_quant_spec(m):
 def with_square_blocks(m):
     weights(m).quantization.detailsType = schema.QuantizationDetails.BlockwiseQuantization
     weights(m).quantization.details = schema.BlockwiseQuantizationT(blockShape=[2, 2])
-
-
-def with_weights_elsewhere(m):
-    weights(m).buffer, weights(m).externalBuffer = 0, 1
 
 
 def with_small_floats(m):
@@ -89,7 +84,6 @@ def with_a_tiny_scale(m):
     [
         (with_quant_spec, "(FULLY_CONNECTED): it has the field quant_spec of FullyConnected"),
         (with_square_blocks, "'weights' has the quantization details BlockwiseQuantization"),
-        (with_weights_elsewhere, "'weights' has the field external_buffer"),
         (with_small_floats, "'weights' has the type float8_e5m2"),
         (with_newer_compression, "COMPRESSION_METADATA has the unknown version 2"),
         (with_further_options, "builtin_options_2"),

@@ -7,8 +7,8 @@ from zipfile import ZipFile
 import numpy as np
 import pytest
 
-from snugnet.checking.frameworks.schema import unpacked
 from snugnet.importers import import_model
+from snugnet.importers.tflite.schema import unpacked
 from snugnet.quantizer.network import QuantizationPlan
 from snugnet.quantizer.tflite import forms
 from snugnet.quantizer.tflite.slots import LSTM

@@ -9,7 +9,6 @@ from functools import partial
 import flatbuffers
 import numpy as np
 import onnx
-import tflite
 from ai_edge_litert import schema_py_generated as schema
 from onnx import TensorProto, helper, numpy_helper
 
@@ -73,9 +72,9 @@ def tflite_of_equal_tables(folder, add_list, count, shape=()):
     """A subgraph with a list whose entries all point at one table."""
     b = flatbuffers.Builder()
     extents = b.CreateNumpyVector(np.array(shape, "int32"))
-    tflite.TensorStart(b)
-    tflite.TensorAddShape(b, extents)
-    table = tflite.TensorEnd(b)
+    schema.TensorStart(b)
+    schema.TensorAddShape(b, extents)
+    table = schema.TensorEnd(b)
 
     def listed(offset, count):
         b.StartVector(4, count, 4)
@@ -84,13 +83,13 @@ def tflite_of_equal_tables(folder, add_list, count, shape=()):
         return b.EndVector()
 
     tables = listed(table, count)
-    tflite.SubGraphStart(b)
+    schema.SubGraphStart(b)
     add_list(b, tables)
-    graphs = listed(tflite.SubGraphEnd(b), 1)
-    tflite.ModelStart(b)
-    tflite.ModelAddVersion(b, 3)
-    tflite.ModelAddSubgraphs(b, graphs)
-    b.Finish(tflite.ModelEnd(b), b"TFL3")
+    graphs = listed(schema.SubGraphEnd(b), 1)
+    schema.ModelStart(b)
+    schema.ModelAddVersion(b, 3)
+    schema.ModelAddSubgraphs(b, graphs)
+    b.Finish(schema.ModelEnd(b), b"TFL3")
     return written(folder / "net.tflite", b.Output())
 
 
@@ -125,18 +124,18 @@ def npz_unpacked(folder):
 
 @past(limits.OPERATORS)
 def tflite_operators(folder):
-    return tflite_of_equal_tables(folder, tflite.SubGraphAddOperators, limits.OPERATORS.most + 1)
+    return tflite_of_equal_tables(folder, schema.SubGraphAddOperators, limits.OPERATORS.most + 1)
 
 
 @past(limits.TENSORS)
 def tflite_tensors(folder):
-    return tflite_of_equal_tables(folder, tflite.SubGraphAddTensors, limits.TENSORS.most + 1)
+    return tflite_of_equal_tables(folder, schema.SubGraphAddTensors, limits.TENSORS.most + 1)
 
 
 @past(limits.LIST_ENTRIES)
 def tflite_list(folder):
     shape = [1] * (limits.LIST_ENTRIES.most + 1)
-    return tflite_of_equal_tables(folder, tflite.SubGraphAddTensors, 1, shape)
+    return tflite_of_equal_tables(folder, schema.SubGraphAddTensors, 1, shape)
 
 
 def nested_branches(folder, depth, *, doubles):

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from snugnet.checking.frameworks import interpreters
-from snugnet.checking.frameworks.schema import operator_name, type_name, unpacked
+from snugnet.checking.frameworks.schema import operator_name, type_name
 from snugnet.importers import import_model
+from snugnet.importers.tflite.schema import unpacked
 from snugnet.quantizer.equalizing import equalize
 from snugnet.quantizer.fitting import fit_weights
 from snugnet.quantizer.formats import open_network

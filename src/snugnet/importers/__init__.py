@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
 from types import MappingProxyType
 
@@ -35,7 +34,7 @@ def _imported(path: ModelFile, shapes: Mapping[str, Shape], signature: str | Non
         from snugnet.importers.tflite.file import read_tflite
 
         file = read_tflite(path)
-        return replace(convert(file, shapes, signature), sha256=sha256(file.content).hexdigest())
+        return replace(convert(file, shapes, signature), sha256=file.sha256)
 
     if signature is not None:
         raise InputError(f"{path}: an ONNX model has no signatures. Leave --signature out.")
@@ -49,10 +48,14 @@ def _imported(path: ModelFile, shapes: Mapping[str, Shape], signature: str | Non
 def source_files(path: ModelFile) -> Iterator[Path]:
     """The model's file, and any others that hold its weights."""
     yield from paths_of(path)
-    if isinstance(path, Path) and is_onnx(path):
+    if not isinstance(path, Path):
+        return
+    if is_onnx(path):
         from snugnet.importers.onnx.file import data_files
+    else:
+        from snugnet.importers.tflite.file import data_files
 
-        yield from data_files(path)
+    yield from data_files(path)
 
 
 def is_onnx(path: ModelFile) -> bool:

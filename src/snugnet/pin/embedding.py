@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import flatbuffers
-import tflite
 
 from snugnet.importers.tflite.records import TfliteFile
+from snugnet.importers.tflite.schema import schema
 from snugnet.support.errors import UnsupportedError
 
 # Positions among the fields of the schema's tables.
@@ -30,7 +30,7 @@ _ALIGNMENT = 64
 
 def with_metadata(file: TfliteFile, name: str, data: bytes) -> bytes:
     """The file with `data` under `name`, in place of any entry of that name."""
-    model = tflite.Model.GetRootAs(file.content, 0)
+    model = schema.Model.GetRootAs(file.content, 0)
     if any(_field_position(model, field) for field in range(_MOST_MODEL_FIELDS, 64)):
         raise UnsupportedError(
             f"{file.path}: the model uses a newer schema than snugnet can copy safely. "
@@ -82,17 +82,17 @@ def _buffer(builder: Any, data: bytes | None) -> int:
     if data is not None:
         builder.Prep(16, len(data))
         vector = builder.CreateByteVector(data)
-    tflite.BufferStart(builder)
-    tflite.BufferAddData(builder, vector)
-    return int(tflite.BufferEnd(builder))
+    schema.BufferStart(builder)
+    schema.BufferAddData(builder, vector)
+    return int(schema.BufferEnd(builder))
 
 
 def _metadata(builder: Any, name: str, buffer: int) -> int:
     text = builder.CreateString(name)
-    tflite.MetadataStart(builder)
-    tflite.MetadataAddName(builder, text)
-    tflite.MetadataAddBuffer(builder, buffer)
-    return int(tflite.MetadataEnd(builder))
+    schema.MetadataStart(builder)
+    schema.MetadataAddName(builder, text)
+    schema.MetadataAddBuffer(builder, buffer)
+    return int(schema.MetadataEnd(builder))
 
 
 def _vector(builder: Any, tables: list[int]) -> int:

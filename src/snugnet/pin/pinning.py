@@ -5,6 +5,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from snugnet.importers import source_files
 from snugnet.importers.refusals import damaged
 from snugnet.importers.tflite.file import read_tflite
 from snugnet.memory import Request, WorkspacePool, plan
@@ -17,7 +18,7 @@ from snugnet.pin.lifetimes import tensor_requests
 from snugnet.support.arguments import expect
 from snugnet.support.errors import UnsupportedError
 from snugnet.support.files import refuse_to_overwrite, write_files
-from snugnet.support.model_files import GivenModel, model_file, paths_of
+from snugnet.support.model_files import GivenModel, model_file
 
 _METADATA_NAME = "OfflineMemoryAllocation"
 _FORMAT_VERSION = 1
@@ -44,7 +45,7 @@ class Pinned:
 def pin_model(model: GivenModel, output: str | os.PathLike[str]) -> Pinned:
     """Write a copy of a .tflite file that tells TensorFlow Lite Micro where each tensor goes."""
     source, output = model_file(model), expect.path("the output", output)
-    refuse_to_overwrite(output, paths_of(source))
+    refuse_to_overwrite(output, source_files(source))
     file = read_tflite(source)
 
     entries = tensor_requests(file)

@@ -16,12 +16,12 @@ from snugnet.checking.frameworks.request import (
     XNNPACK,
     ByOperator,
 )
-from snugnet.checking.frameworks.schema import packed, unpacked
 from snugnet.checking.frameworks.small_weights import widen_weights
 from snugnet.checking.reference import Framework
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.tflite.file import read_tflite
 from snugnet.importers.tflite.records import FileTensor
+from snugnet.importers.tflite.schema import packed, unpacked
 from snugnet.importers.tflite.types import COMPLEX
 
 _STRONGEST = ByOperator((MICRO, LITERT, LITERT_TUNED, XNNPACK))

@@ -16,7 +16,8 @@ from snugnet.checking.frameworks.kernels import KernelChooser, Place
 from snugnet.checking.frameworks.one_operator import OperatorCall
 from snugnet.checking.frameworks.operands import Operand, constant
 from snugnet.checking.frameworks.request import Arrays, ByOperator, from_parts
-from snugnet.checking.frameworks.schema import integers, operator_name, type_name, unpacked
+from snugnet.checking.frameworks.schema import integers, operator_name, type_name
+from snugnet.importers.tflite.schema import unpacked
 
 
 class OperatorWalk:

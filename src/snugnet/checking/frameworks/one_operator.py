@@ -9,7 +9,8 @@ from typing import Any
 from snugnet.checking.frameworks import interpreters
 from snugnet.checking.frameworks.operands import Operand
 from snugnet.checking.frameworks.request import MICRO, Arrays
-from snugnet.checking.frameworks.schema import operator_name, packed, schema
+from snugnet.checking.frameworks.schema import operator_name
+from snugnet.importers.tflite.schema import packed, schema
 
 _SPARE_ARENA_BYTES = 1 << 20
 _ARENA_BYTES_AN_ELEMENT = 16
@@ -78,14 +79,13 @@ def kernel_of(framework: str, call: OperatorCall) -> Kernel:
 
 
 def _model_of(call: OperatorCall) -> Any:
-    tflite = schema()
-    model, graph, operator = tflite.ModelT(), tflite.SubGraphT(), copy.copy(call.operator)
+    model, graph, operator = schema.ModelT(), schema.SubGraphT(), copy.copy(call.operator)
     model.version, model.operatorCodes, model.subgraphs = 3, [call.code], [graph]
-    model.buffers, graph.tensors, graph.operators = [tflite.BufferT()], [], [operator]
+    model.buffers, graph.tensors, graph.operators = [schema.BufferT()], [], [operator]
 
     operands = [*call.present, *call.outputs, *call.intermediates]
     for operand in operands:
-        tensor, buffer = copy.copy(operand.tensor), tflite.BufferT()
+        tensor, buffer = copy.copy(operand.tensor), schema.BufferT()
         tensor.shape, tensor.shapeSignature = list(operand.shape), None
         tensor.isVariable = tensor.isVariable and not operand.is_constant
         tensor.buffer, buffer.data = len(model.buffers), operand.content

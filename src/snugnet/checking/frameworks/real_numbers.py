@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from snugnet.checking.frameworks.one_operator import Kernel, OperatorCall, kernel_of
 from snugnet.checking.frameworks.operands import Operand, constant
 from snugnet.checking.frameworks.request import Arrays
-from snugnet.checking.frameworks.schema import schema
+from snugnet.importers.tflite.schema import schema
 
 Formula = Callable[[OperatorCall], NDArray[Any]]
 
@@ -46,7 +46,7 @@ def _as_float(operand: Operand) -> Operand:
     if not operand.is_quantized:
         return operand
     tensor = copy.copy(operand.tensor)
-    tensor.type, tensor.quantization = schema().TensorType.FLOAT32, None
+    tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
     if operand.values is None and not operand.is_constant:
         return Operand(tensor)
     reals = operand.real().astype(np.float32)

@@ -9,7 +9,8 @@ from flatbuffers.table import Table
 from numpy.typing import NDArray
 
 from snugnet.checking.frameworks.operands import Operand
-from snugnet.checking.frameworks.schema import integers, operator_name, schema, type_name
+from snugnet.checking.frameworks.schema import integers, operator_name, type_name
+from snugnet.importers.tflite.schema import schema
 
 _METADATA = b"COMPRESSION_METADATA"
 _READERS = {
@@ -76,8 +77,8 @@ def _values(model: Any, tensor: Any) -> NDArray[Any]:
 
 def _store(model: Any, tensor: Any, values: NDArray[Any]) -> None:
     """In a new buffer, since tensors may share theirs."""
-    buffer = schema().BufferT()
+    buffer = schema.BufferT()
     buffer.data = np.frombuffer(values.tobytes(), np.uint8)
     tensor.buffer = len(model.buffers)
-    tensor.type = getattr(schema().TensorType, values.dtype.name.upper())
+    tensor.type = getattr(schema.TensorType, values.dtype.name.upper())
     model.buffers.append(buffer)

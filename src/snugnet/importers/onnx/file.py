@@ -14,7 +14,6 @@ from snugnet.importers.onnx.types import declared_type, working_type
 from snugnet.importers.onnx.wire import check_encoding
 from snugnet.importers.refusals import DamageError, refusing_file
 from snugnet.support import limits
-from snugnet.support.errors import InputError
 from snugnet.support.files import read_file
 from snugnet.support.model_files import ModelFile, read_model
 from snugnet.support.text import brief
@@ -31,10 +30,7 @@ def read_onnx(path: ModelFile) -> tuple[onnx.ModelProto, str]:
     limits.CONSTANT_BYTES.check(unpacked, "unpacked, its constants take")
 
     external, digest = _external(constants), sha256(content)
-    if isinstance(path, Path):
-        load_external_data(path, external)
-    elif external:
-        raise InputError(f"{path}: its weights are in other files. Give the model's path instead.")
+    load_external_data(path, external)
     for tensor in external:
         digest.update(tensor.raw_data)
     return model, digest.hexdigest()

@@ -2,30 +2,35 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import tflite
 from flatbuffers.number_types import Int32Flags
 from numpy.typing import NDArray
 
 from snugnet.importers.c_array import byte_arrays
 from snugnet.importers.foreign import describe_foreign
 from snugnet.importers.refusals import DamageError, NotSupportedError, refusing_file
+from snugnet.importers.tflite.external import ExternalBuffers, group_names
 from snugnet.importers.tflite.implied import with_implied_facts
-from snugnet.importers.tflite.known_fields import NEWER_TYPES, QUANTIZATION_DETAILS, unknown_field
+from snugnet.importers.tflite.known_fields import unknown_field
 from snugnet.importers.tflite.records import (
     ABSENT,
     STRAY_OFFSET,
+    FileBlocks,
     FileOperator,
     FileSignature,
     FileSubgraph,
     FileTensor,
     TfliteFile,
 )
-from snugnet.importers.tflite.small_forms import COMPRESSION_METADATA, read_blocks, read_palettes
+from snugnet.importers.tflite.schema import enum_names, schema
+from snugnet.importers.tflite.small_forms import COMPRESSION_METADATA, read_palettes
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.support import limits
 from snugnet.support.errors import InputError
@@ -45,12 +50,23 @@ def read_tflite(path: ModelFile) -> TfliteFile:
     with refusing_file(path):
         content = _model_bytes(path)
         try:
-            reader = _Reader(content)
+            reader = _Reader(path, content)
             subgraphs, signatures = reader.subgraphs(), reader.signatures()
-            return TfliteFile(path, content, subgraphs, signatures, reader.unknown())
+            digest = sha256(b"".join([content, *reader.external.loaded.values()])).hexdigest()
+            whole = reader.external.inlined(content)
+            return TfliteFile(path, whole, digest, subgraphs, signatures, reader.unknown())
         except STRAY_OFFSET:
             cause = f"it points outside its {len(content):,} bytes, as a truncated file does"
             raise DamageError(cause) from None
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files beside a model that hold its weights. Any damage is for the reader to report."""
+    if (content := read_model(path))[4:8] == _IDENTIFIER:
+        with refusing_file(path), suppress(*STRAY_OFFSET):
+            names = group_names(schema.Model.GetRootAs(content, 0))
+            return [path.parent / name for name in names if "\0" not in name]
+    return []
 
 
 def _model_bytes(path: ModelFile) -> bytes:
@@ -67,10 +83,10 @@ def _model_bytes(path: ModelFile) -> bytes:
 
 
 class _Reader:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, path: ModelFile, content: bytes) -> None:
         self._content = content
         self._unread = _REREADS * len(content)
-        self._model = model = tflite.Model.GetRootAs(content, 0)
+        self._model = model = schema.Model.GetRootAs(content, 0)
         if model.Version() != _SCHEMA_VERSION:
             raise NotSupportedError(
                 f"its schema version is {model.Version()}, and snugnet reads {_SCHEMA_VERSION}"
@@ -86,6 +102,7 @@ class _Reader:
         limits.TENSORS.check(sum(self._length(g.TensorsLength()) for g in self._graphs), "it has")
 
         self._buffers = self._each(model.BuffersLength(), model.Buffers, self._buffer)
+        self.external = ExternalBuffers(path, model)
         self._names = self._each(model.OperatorCodesLength(), model.OperatorCodes, self._name)
 
         metadata = dict(self._each(model.MetadataLength(), model.Metadata, self._metadata))
@@ -202,13 +219,15 @@ class _Reader:
             )
 
         quantization = tensor.Quantization()
-        blocks = read_blocks(quantization)
+        blocks = self._blocks(quantization)
         signature = self._integers(tensor.ShapeSignatureAsNumpy())
+        name = self._text(tensor.Name())
+        inside = self._buffers[tensor.Buffer()] if self._buffers else None
         return FileTensor(
-            name=self._text(tensor.Name()),
+            name=name,
             type=_type_name(tensor.Type()),
             shape=self._integers(tensor.ShapeAsNumpy()),
-            data=self._buffers[tensor.Buffer()] if self._buffers else None,
+            data=self.external.data_of(tensor, name) or inside,
             scales=self._array(quantization and quantization.ScaleAsNumpy(), np.float32),
             zero_points=self._array(quantization and quantization.ZeroPointAsNumpy(), np.int64),
             is_variable=tensor.IsVariable(),
@@ -218,6 +237,21 @@ class _Reader:
             unknown=unknown_field(tensor) or _unknown_quantization(quantization, bool(blocks)),
             blocks=blocks,
         )
+
+    def _blocks(self, quantization: Any) -> FileBlocks | None:
+        """Of BlockwiseQuantization, if its blocks lie along the last axis."""
+        kind = quantization and quantization.DetailsType()
+        if enum_names("QuantizationDetails").get(kind) != "BlockwiseQuantization":
+            return None
+        table = self._noted(_union_member("QuantizationDetails", kind, quantization.Details()))
+        if table is None:
+            return None
+
+        *leading, size = self._integers(table.BlockShapeAsNumpy()) or [table.BlockSize()]
+        if any(extent != 1 for extent in leading):
+            return None
+        zero_points = () if table.ZeroPoints() == ABSENT else (table.ZeroPoints(),)
+        return FileBlocks(size, (table.Scales(), *zero_points))
 
     def _sparsity(self, table: Any) -> Sparsity | None:
         if table is None:
@@ -241,7 +275,7 @@ class _Reader:
         inner = self._integers(operator.IntermediatesAsNumpy())
 
         table = _union_member(
-            tflite.BuiltinOptions, operator.BuiltinOptionsType(), operator.BuiltinOptions()
+            "BuiltinOptions", operator.BuiltinOptionsType(), operator.BuiltinOptions()
         )
         options = _options(table)
         self._spend(sum(len(value) for value in options.values() if isinstance(value, bytes)))
@@ -252,13 +286,13 @@ class _Reader:
     def _level(self, table: Any) -> Level:
         segments = self._index_vector(table.ArraySegmentsType(), table.ArraySegments())
         indices = self._index_vector(table.ArrayIndicesType(), table.ArrayIndices())
-        if self._noted(table).Format() > tflite.DimensionType.SPARSE_CSR:
+        if self._noted(table).Format() > schema.DimensionType.SPARSE_CSR:
             self._unknown.append(f"the sparse format number {table.Format()}")
-        is_dense = table.Format() == tflite.DimensionType.DENSE
+        is_dense = table.Format() == schema.DimensionType.DENSE
         return Level(table.DenseSize(), None if is_dense else segments, indices)
 
     def _index_vector(self, code: int, table: Any) -> NDArray[np.int64]:
-        vector = self._noted(_union_member(tflite.SparseIndexVector, code, table))
+        vector = self._noted(_union_member("SparseIndexVector", code, table))
         if vector is None and code and table is not None:
             self._unknown.append(f"the sparse index vector number {code}")
         return self._array(vector and vector.ValuesAsNumpy(), np.int64)
@@ -267,17 +301,17 @@ class _Reader:
         # A file may fill in either of two fields, and the library's accessor hides a low newer one.
         newer = self._noted(code)._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
         number = max(newer, code.DeprecatedBuiltinCode())
-        if number == tflite.BuiltinOperator.CUSTOM:
+        if number == schema.BuiltinOperator.CUSTOM:
             return f"CUSTOM:{self._text(code.CustomCode())}"
-        return _enum(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}")
+        return enum_names("BuiltinOperator").get(number, f"BUILTIN_{number}")
 
 
 def _type_name(code: int) -> str:
-    return (_enum(tflite.TensorType).get(code) or NEWER_TYPES.get(code, f"number {code}")).lower()
+    return enum_names("TensorType").get(code, f"number {code}").lower()
 
 
-def _union_member(union: type, code: int, table: Any) -> Any:
-    kind = getattr(tflite, _enum(union).get(code, ""), None)
+def _union_member(union: str, code: int, table: Any) -> Any:
+    kind = getattr(schema, enum_names(union).get(code, ""), None)
     if table is None or kind is None:
         return None
     member = kind()
@@ -287,7 +321,8 @@ def _union_member(union: type, code: int, table: Any) -> Any:
 
 def _unknown_quantization(quantization: Any, has_blocks: bool) -> str | None:
     if kind := quantization and not has_blocks and quantization.DetailsType():
-        return f"the quantization details {QUANTIZATION_DETAILS.get(kind, f'number {kind}')}"
+        name = enum_names("QuantizationDetails").get(kind, f"number {kind}")
+        return f"the quantization details {name}"
     return unknown_field(quantization)
 
 
@@ -295,7 +330,7 @@ def _unknown_of(operator: Any, options: Any) -> str | None:
     """No operator that compiles has its options in the second union."""
     if operator.BuiltinOptions2Type():
         return "the field builtin_options_2 of Operator"
-    if options is None and operator.BuiltinOptionsType() not in _enum(tflite.BuiltinOptions):
+    if options is None and operator.BuiltinOptionsType() not in enum_names("BuiltinOptions"):
         return f"the options number {operator.BuiltinOptionsType()}"
     return unknown_field(operator) or unknown_field(options)
 
@@ -311,8 +346,3 @@ def _options(options: Any) -> dict[str, Any]:
 def _accessors(kind: type) -> list[str]:
     methods = inspect.getmembers(kind, inspect.isfunction)
     return [name for name, method in methods if len(inspect.signature(method).parameters) == 1]
-
-
-@cache
-def _enum(kind: type) -> dict[int, str]:
-    return {value: name for name, value in vars(kind).items() if not name.startswith("_")}

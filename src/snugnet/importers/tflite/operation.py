@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tflite import ActivationFunctionType, Padding
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import State
@@ -17,6 +16,7 @@ from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.records import FileTensor
+from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.types import QUANTIZED, REALS
 from snugnet.importers.tflite.values import OwnVariable
 from snugnet.ir import Expr
@@ -26,10 +26,10 @@ from snugnet.support import limits
 from snugnet.support.text import quoted
 
 _CLAMPS = {
-    ActivationFunctionType.NONE: Clamp(),
-    ActivationFunctionType.RELU: Clamp(0),
-    ActivationFunctionType.RELU6: Clamp(0, 6),
-    ActivationFunctionType.RELU_N1_TO_1: Clamp(-1, 1),
+    schema.ActivationFunctionType.NONE: Clamp(),
+    schema.ActivationFunctionType.RELU: Clamp(0),
+    schema.ActivationFunctionType.RELU6: Clamp(0, 6),
+    schema.ActivationFunctionType.RELU_N1_TO_1: Clamp(-1, 1),
 }
 
 
@@ -214,7 +214,7 @@ class TfliteOp:
         self.expect_modest_factor(lambda: source.scale / self.output.scale, bits)
 
     def clamp(self) -> Clamp:
-        code = self.options.get("FusedActivationFunction", ActivationFunctionType.NONE)
+        code = self.options.get("FusedActivationFunction", schema.ActivationFunctionType.NONE)
         if code not in _CLAMPS:
             raise NotSupportedError("of fused activations, only the ReLU family is supported")
         return _CLAMPS[code]
@@ -236,10 +236,10 @@ class TfliteOp:
             raise NotSupportedError(
                 f"a window or stride over {limits.WINDOW.most:,} is not supported"
             )
-        padding = self.options.get("Padding", Padding.SAME)
-        if padding not in (Padding.SAME, Padding.VALID):
+        padding = self.options.get("Padding", schema.Padding.SAME)
+        if padding not in (schema.Padding.SAME, schema.Padding.VALID):
             raise NotSupportedError(f"the padding number {padding} is not supported")
-        return window.same(extent) if padding == Padding.SAME else window
+        return window.same(extent) if padding == schema.Padding.SAME else window
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,8 @@ class FileSignature:
 class TfliteFile:
     path: ModelFile
     content: bytes
+    """With any external buffers moved inside."""
+    sha256: str
     subgraphs: tuple[FileSubgraph, ...]
     signatures: tuple[FileSignature, ...] = ()
     unknown: tuple[str, ...] = ()

@@ -1,13 +1,12 @@
-"""The tables of a .tflite file that describe small weights, which the `tflite` package lacks."""
+"""The look-up tables of Micro's compressed weights, whose metadata has a schema of its own."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
 from snugnet.importers.refusals import DamageError, NotSupportedError
-from snugnet.importers.tflite.records import ABSENT, STRAY_OFFSET, FileBlocks, FilePalette
+from snugnet.importers.tflite.records import STRAY_OFFSET, FilePalette
 from snugnet.support import limits
 
 COMPRESSION_METADATA = "COMPRESSION_METADATA"
@@ -15,24 +14,8 @@ COMPRESSION_METADATA = "COMPRESSION_METADATA"
 Palettes = dict[tuple[int, int], FilePalette]
 """By the number of a subgraph, and the index of a tensor in it."""
 
-_BLOCKWISE = 2
 _COMPRESSION_VERSION = 1
 _OFFSET_BYTES = 4
-
-
-def read_blocks(quantization: Any) -> FileBlocks | None:
-    """Of BlockwiseQuantization. Its optional fourth field is a block's whole shape."""
-    if quantization is None or quantization.DetailsType() != _BLOCKWISE:
-        return None
-    if (table := quantization.Details()) is None:
-        return None
-
-    scales, zero_points, size = (_number(table, field, "Int32") for field in range(3))
-    shape = [table.Get(number_types.Int32Flags, at) for at in _items(table, 3)]
-    if any(extent != 1 for extent in shape[:-1]):
-        return None
-    parts = (scales,) if zero_points == ABSENT else (scales, zero_points)
-    return FileBlocks(shape[-1] if shape else size, parts)
 
 
 def read_palettes(buffer: int, buffers: Sequence[memoryview | None]) -> Palettes:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from tflite import TensorType
 
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import TfliteOp
+from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.tensors import storage_of
 from snugnet.importers.tflite.types import QUANTIZED
 from snugnet.ops.compose.layers import LinearLayer
@@ -148,7 +148,7 @@ def _has_wide_sums(op: TfliteOp, bias: Tensor | None) -> bool:
     if bias is not None:
         return bias.dtype.name != "int32"
     is_heeded = op.name in ("CONV_2D", "FULLY_CONNECTED")
-    return not (is_heeded and op.options.get("QuantizedBiasType") == TensorType.INT32)
+    return not (is_heeded and op.options.get("QuantizedBiasType") == schema.TensorType.INT32)
 
 
 def _only_litert_has(matrix: Tensor, output: Tensor) -> bool:

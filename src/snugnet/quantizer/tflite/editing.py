@@ -10,14 +10,8 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from snugnet.checking.frameworks.schema import (
-    integers,
-    operator_name,
-    packed,
-    schema,
-    type_name,
-    unpacked,
-)
+from snugnet.checking.frameworks.schema import integers, operator_name, type_name
+from snugnet.importers.tflite.schema import packed, schema, unpacked
 from snugnet.quantizer.network import Array
 
 TensorKey = tuple[int, int]
@@ -36,7 +30,7 @@ def changed(original: Any, **fields: Any) -> Any:
 
 
 def made(table: str, **fields: Any) -> Any:
-    return changed(getattr(schema(), f"{table}T")(), **fields)
+    return changed(getattr(schema, f"{table}T")(), **fields)
 
 
 @dataclass(frozen=True)
@@ -91,7 +85,7 @@ class EditedFile:
         return self.graphs[key[0]].tensors[key[1]]
 
     def is_float(self, key: TensorKey) -> bool:
-        return key[1] >= 0 and self.tensor(key).type == schema().TensorType.FLOAT32
+        return key[1] >= 0 and self.tensor(key).type == schema.TensorType.FLOAT32
 
     def is_constant(self, key: TensorKey) -> bool:
         data = None if key[1] < 0 else self.model.buffers[self.tensor(key).buffer].data
@@ -114,7 +108,7 @@ class EditedFile:
         return made("Tensor", name=name, buffer=len(self.model.buffers) - 1, **own | fields)
 
     def code(self, name: str, version: int) -> int:
-        number, codes = getattr(schema().BuiltinOperator, name), self.model.operatorCodes
+        number, codes = getattr(schema.BuiltinOperator, name), self.model.operatorCodes
         for index, code in enumerate(codes):
             if code.version == version and operator_name(code) == name:
                 return index
@@ -139,7 +133,7 @@ class EditedFile:
             inputs=list(inputs),
             outputs=list(outputs),
             builtinOptions=options,
-            builtinOptionsType=getattr(schema().BuiltinOptions, kind),
+            builtinOptionsType=getattr(schema.BuiltinOptions, kind),
         )
 
     def packed(self) -> bytes:
@@ -194,7 +188,7 @@ def with_attachments(content: bytes, original: bytes) -> bytes:
 
 
 def tensor_type(name: str) -> int:
-    return int(getattr(schema().TensorType, name.upper()))
+    return int(getattr(schema.TensorType, name.upper()))
 
 
 def _renumbering(used: Sequence[int]) -> dict[int, int]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.checking.frameworks.schema import integers, schema, type_name
+from snugnet.checking.frameworks.schema import integers, type_name
 from snugnet.importers.tflite.records import FileSubgraph, FileTensor, TfliteFile
+from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.tensor_lists import with_list_updates
 from snugnet.importers.tflite.tensors import import_tensor, real_values, storage_of
 from snugnet.quantizer.network import Array
@@ -185,7 +186,7 @@ def _fuse_activations(file: EditedFile, number: int) -> None:
         name = file.name(op)
         if name in ("RELU", "RELU6", "RELU_N1_TO_1") and op.inputs[0] in fusing:
             writer = operators[at := fusing[op.inputs[0]]]
-            code = getattr(schema().ActivationFunctionType, name)
+            code = getattr(schema.ActivationFunctionType, name)
             options = changed(writer.builtinOptions, fusedActivationFunction=code)
             operators[at] = changed(writer, builtinOptions=options, outputs=op.outputs)
             continue

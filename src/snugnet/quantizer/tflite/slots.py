@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.checking.frameworks.schema import schema
+from snugnet.importers.tflite.schema import schema
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.patches import convolution_patches, dense_patches
 
@@ -59,7 +59,7 @@ def input_at(op: Any, position: int | None) -> int:
 
 
 def is_plain_lstm(op: Any) -> bool:
-    has_tanh = op.builtinOptions.fusedActivationFunction == schema().ActivationFunctionType.TANH
+    has_tanh = op.builtinOptions.fusedActivationFunction == schema.ActivationFunctionType.TANH
     return has_tanh and all(input_at(op, position) < 0 for position in _LSTM_EXTRAS)
 
 
@@ -82,7 +82,7 @@ def _window_patches(options: Any, taps: Sequence[int], groups: int, source: Arra
         source.shape[1:3], taps, strides, dilations, strict=True
     ):
         missing = (extent - 1) // stride * stride + (count - 1) * dilation + 1 - extent
-        total = max(missing, 0) if options.padding == schema().Padding.SAME else 0
+        total = max(missing, 0) if options.padding == schema.Padding.SAME else 0
         pads.append((total // 2, total - total // 2))
     return convolution_patches(source, taps, strides, dilations, pads, groups)
 
@@ -96,7 +96,7 @@ def _transposed_patches(options: Any, taps: Sequence[int], source: Array) -> Arr
 
     pads = []
     for count, stride in zip(taps, strides, strict=True):
-        cropped = max(count - stride, 0) if options.padding == schema().Padding.SAME else 0
+        cropped = max(count - stride, 0) if options.padding == schema.Padding.SAME else 0
         pads.append((count - 1 - cropped // 2, count - 1 - (cropped - cropped // 2)))
     patches = convolution_patches(spread, taps, (1, 1), (1, 1), pads, 1)
     return patches.reshape(-1, taps[0] * taps[1], channels)[:, ::-1].reshape(patches.shape)

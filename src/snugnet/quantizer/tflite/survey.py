@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.checking.frameworks.schema import integers, schema, type_name
+from snugnet.checking.frameworks.schema import integers, type_name
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.tflite.records import TfliteFile
+from snugnet.importers.tflite.schema import schema
 from snugnet.quantizer.network import WeightedLayer
 from snugnet.quantizer.tflite import forms
 from snugnet.quantizer.tflite.boundaries import Boundaries, must_stay_float
@@ -167,7 +168,7 @@ class Survey:
                 return False
 
         fused = getattr(op.builtinOptions, "fusedActivationFunction", 0)
-        return is_plain_lstm(op) if name == LSTM else fused < schema().ActivationFunctionType.TANH
+        return is_plain_lstm(op) if name == LSTM else fused < schema.ActivationFunctionType.TANH
 
     def _worthwhile(self, possible: list[CandidateOp]) -> list[CandidateOp]:
         """Between two float operators, arithmetic with no weights gains less than it converts."""

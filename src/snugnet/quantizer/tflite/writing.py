@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from snugnet.checking.frameworks.schema import schema
+from snugnet.importers.tflite.schema import schema
 from snugnet.quantizer.network import IntegerGrid, QuantizationPlan
 from snugnet.quantizer.ranges import spanning_grid
 from snugnet.quantizer.tflite import constants, forms
@@ -210,7 +210,7 @@ class Rewriting:
     def _complete_svdf(self, candidate: CandidateOp, op: Any) -> None:
         time, bias, state = map(candidate.input, (SVDF_TIME, SVDF_BIAS, SVDF_STATE))
         file, grid = self.file, self._at_width(state, 16)
-        if op.builtinOptions.fusedActivationFunction != schema().ActivationFunctionType.RELU:
+        if op.builtinOptions.fusedActivationFunction != schema.ActivationFunctionType.RELU:
             self.only_in_micro.append("int8 SVDF without a ReLU")
         filters = constants.svdf_time_filter(file, time, bias, op.builtinOptions.rank, grid)
         tensors = (*filters, on_grid(file.tensor(state), grid))

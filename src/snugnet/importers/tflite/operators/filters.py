@@ -4,12 +4,11 @@ import math
 import struct
 from dataclasses import replace
 
-from tflite import Padding
-
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
+from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.types import FLOAT, REALS
 from snugnet.importers.tflite.weights import read_layer, read_weights
 from snugnet.ops.compose.layers import convolve, dense, transposed_convolution
@@ -17,7 +16,7 @@ from snugnet.ops.movement.transpose import Transpose
 from snugnet.support.text import quoted
 
 _MEDIAPIPE_OPTIONS = struct.Struct("<3i")
-_MEDIAPIPE_PADDINGS = {1: Padding.SAME, 2: Padding.VALID}
+_MEDIAPIPE_PADDINGS = {1: schema.Padding.SAME, 2: schema.Padding.VALID}
 
 
 def convolution(op: TfliteOp) -> Tensor:
@@ -69,7 +68,7 @@ def mediapipe_transpose_convolution(op: TfliteOp) -> Tensor:
         raise MalformedError(f"there is no padding {padding}")
 
     (batch, *extents, _), (channels, *taps, _) = (op.input(n, rank=4).shape for n in range(2))
-    is_same = _MEDIAPIPE_PADDINGS[padding] == Padding.SAME
+    is_same = _MEDIAPIPE_PADDINGS[padding] == schema.Padding.SAME
     sizes = (
         extent * stride if is_same else Window(size, stride).input_extent(extent)
         for extent, size, stride in zip(extents, taps, (down, across), strict=True)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from tflite import ActivationFunctionType
 
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
 from snugnet.importers.tflite.recurrent_inputs import dense, state, weights
 from snugnet.importers.tflite.requantizing import requantizing_results
+from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.types import FLOAT, SIGNED
 from snugnet.numerics.activation import Clamp
 from snugnet.ops.elementwise.activations import Logistic, Tanh
@@ -140,7 +140,7 @@ def _lstm(op: TfliteOp) -> _Direction:
 
     if projection or "input" not in gates or peepholes:
         raise NotSupportedError("a projection, peepholes and coupled gates need a float LSTM")
-    if op.options.get("FusedActivationFunction") != ActivationFunctionType.TANH:
+    if op.options.get("FusedActivationFunction") != schema.ActivationFunctionType.TANH:
         raise NotSupportedError("an activation other than tanh needs a float LSTM")
     if len(op.intermediates) > 5:
         raise NotSupportedError("an LSTM with 8-bit gates is not supported")
@@ -163,7 +163,7 @@ def _peephole(op: TfliteOp, position: int | None, units: int) -> Tensor | None:
 
 
 def _activation(op: TfliteOp) -> Activation:
-    if op.options.get("FusedActivationFunction") == ActivationFunctionType.TANH:
+    if op.options.get("FusedActivationFunction") == schema.ActivationFunctionType.TANH:
         return Tanh().of_float
     clamp = op.clamp()
     return lambda x: clamp.apply(x, op.output)
