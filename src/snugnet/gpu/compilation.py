@@ -47,7 +47,10 @@ def compile_kernels(
     # Like any input, it then has a buffer of just its size, and cannot be extended in place.
     inputs, state = graph.inputs, graph.state
     currents = (each.current for each in state)
-    graph = separate_joins(Graph(graph.nodes, (*inputs, *currents), graph.results))
+    stop = len(graph.results) - len(state)
+    given, in_arena = graph.results[: stop - auxiliary], graph.results[stop - auxiliary : stop]
+    results = (*given, *graph.results[stop:], *in_arena)
+    graph = separate_joins(Graph(graph.nodes, (*inputs, *currents), results))
     graph = _with_own_outputs(graph)
     traits = {node: traits_of(node) for node in graph.nodes if not is_layout(node)}
     if reasons := [f"\n  {n.origin}: {t.refusal}" for n, t in traits.items() if t.refusal]:
@@ -56,8 +59,8 @@ def compile_kernels(
 
     regions = Regions(graph)
     outputs = graph.outputs[: len(graph.outputs) - len(state) - auxiliary]
-    others = "state" if state else "an auxiliary tensor"
-    kept = {tensor: "an output" if tensor in outputs else others for tensor in graph.results}
+    roles = ["an output"] * len(outputs) + ["state"] * len(state)
+    kept = dict(zip(graph.outputs, roles + ["an auxiliary tensor"] * auxiliary, strict=True))
     groups = fuse(graph, traits, across_operators=fuses, kept=kept)
     dialect = DIALECTS[target.gpu_dialect or ""]
     kernels = [write_kernel(group, regions, traits, dialect) for group in groups]

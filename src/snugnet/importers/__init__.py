@@ -1,13 +1,13 @@
 """File formats end here: each importer turns a model file into a graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
-from snugnet.graph.tensor import Shape
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.refusals import refusing_file
+from snugnet.importers.shapes import GivenShapes
 from snugnet.ops.recurrent.trips import count_trips
 from snugnet.support.errors import InputError
 from snugnet.support.model_files import ModelFile, paths_of, read_model
@@ -18,7 +18,7 @@ _ONNX_START = b"\x08"
 
 def import_model(
     path: ModelFile,
-    shapes: Mapping[str, Shape] = MappingProxyType({}),
+    shapes: GivenShapes = MappingProxyType({}),
     signature: str | None = None,
 ) -> ImportedModel:
     """`shapes` fix the free dimensions of inputs, by name. `signature` picks an entry point."""
@@ -27,7 +27,7 @@ def import_model(
         return replace(model, graph=model.graph and count_trips(model.graph))
 
 
-def _imported(path: ModelFile, shapes: Mapping[str, Shape], signature: str | None) -> ImportedModel:
+def _imported(path: ModelFile, shapes: GivenShapes, signature: str | None) -> ImportedModel:
     # Each importer takes a while to load.
     if not is_onnx(path):
         from snugnet.importers.tflite.convert import convert

@@ -218,3 +218,8 @@ def rescale_within(b: Builder, value: Expr, scaling: Scaling, bound: int) -> Exp
         product = high_product(value, 2 * scaling.multiplier - 2**32) + value
         return shifted_right(b.bind("product", product), scaling.shift)
     return rescale(value, scaling.multiplier, scaling.shift)
+
+
+def is_modest_factor(factor: float, bits: int) -> bool:
+    """Whether a number of so many bits can be scaled by the factor without overflow."""
+    return bool(factor < 2 ** (30 - bits))

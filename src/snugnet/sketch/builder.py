@@ -1,70 +1,144 @@
-"""The graph builder for one operator of a sketch, which adds float16 to the graph's operators."""
+"""The graph builder for one call of a sketch. It adds literals, float16 and changes of scale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snugnet.graph.builder import GraphBuilder, Like
-from snugnet.graph.graph import Origin
+from snugnet.graph.graph import Origin, State
 from snugnet.graph.operator import Operator
+from snugnet.graph.passes.feed_back import rounds_back
 from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import ElementType, Shape, Tensor
+from snugnet.importers.model import ListedOperator
+from snugnet.importers.refusals import NotSupportedError
 from snugnet.ops.elementwise.broadcasting import Elementwise
+from snugnet.ops.elementwise.flip_sign import FlipSign, flipped
 from snugnet.ops.elementwise.float16 import OnHalves
 from snugnet.ops.elementwise.formula import Formula
-from snugnet.sketch import checks
-from snugnet.sketch.tensors import SketchTensor
+from snugnet.ops.elementwise.quantize import (
+    Dequantize,
+    Quantize,
+    Requantize,
+    dequantized,
+    quantized,
+)
+from snugnet.ops.movement.dynamic_slice import ReplaceSlice, SliceAt
+from snugnet.ops.movement.gather import Gather, GatherElements
+from snugnet.sketch import checks, scales
+from snugnet.sketch.record import Recording
+from snugnet.sketch.scales import is_quantized
+from snugnet.sketch.tensors import Description, Operand, SketchTensor, describe, value_of
 from snugnet.support.errors import InputError, UnsupportedError
 
 FLOAT, HALF = np.dtype("float32"), np.dtype("float16")
 _UNCHANGED = Formula("convert", lambda x: x)
+_PICKING = (Gather, GatherElements, ReplaceSlice, SliceAt)
+"""These copy stored values, so float16 need not be widened."""
+
+Results = Tensor | Sequence[Tensor] | None
 
 
 class SketchBuilder(GraphBuilder):
-    def __init__(self, origin: Origin, name: str, resolve: Callable[[object], Tensor]) -> None:
-        super().__init__(origin, name)
-        self._resolve = resolve
-        self.read: list[SketchTensor] = []
+    """It changes no sketch. Without a record, any `Description` serves as a tensor."""
+
+    def __init__(self, method: str, record: Recording | None) -> None:
+        self.record, self._first_id = record, record.next_id if record else 1
+        origin = Origin(record.operators if record else 0, method)
+        super().__init__(origin, f"{method}_{self._first_id}")
+        self.read: list[Any] = []
+        self.state: list[State] = []
+        self.spliced: list[ListedOperator] = []
+        """The operators of a model, with the numbers that they have in the sketch."""
 
     def apply(
-        self, operator: Callable[..., Tensor], /, *arguments: Any, **attributes: Any
-    ) -> Tensor:
-        """Unless it is constant, the result is a new tensor with the builder's name."""
+        self, operator: Callable[..., Results], /, *arguments: Any, **attributes: Any
+    ) -> Results:
+        """Each result is a new tensor, which is named after the call unless it is a model's."""
         try:
-            result = operator(self, *arguments, **attributes)
+            results = operator(self, *arguments, **attributes)
         except MisfitError as error:
             raise InputError(f"{error}.") from None
-        if result.data is not None:
+        except NotSupportedError as error:
+            raise UnsupportedError(f"{error}.") from None
+
+        if results is None:
+            return None
+        listed = [results] if isinstance(results, Tensor) else results
+        named = [self._named(result, number) for number, result in enumerate(listed)]
+        return named[0] if isinstance(results, Tensor) else named
+
+    def _named(self, result: Tensor, number: int) -> Tensor:
+        checks.shape(result.shape)
+        checks.dtype(result.dtype)
+        if self.spliced:
             return result
-        output = replace(result, name=self.name)
-        self.nodes = self.finish([result], [output])
+        output = replace(result, name=f"{self.origin.name}_{self._first_id + number}", alias="")
+        if result.data is None:
+            self.nodes = self.finish([result], [output])
         return output
 
-    def value(self, given: SketchTensor) -> Tensor:
+    def weights(self, given: object) -> Tensor:
+        """A tensor that may have a scale for each channel."""
+        value = described(given) if self.record is None else self.record.value(given)
         self.read.append(given)
-        return self._resolve(given)
+        return value
 
-    def floats(self, *given: SketchTensor) -> list[Tensor]:
-        """Inputs that must all have one type of float."""
-        first, *others = inputs = list(map(self.value, given))
-        if first.dtype.name not in checks.FLOATS:
-            raise UnsupportedError(
-                f"it takes float32 or float16, not {first.dtype}. Cast it first."
-            )
-        for other in others:
+    def value(self, given: object) -> Tensor:
+        return with_one_scale(self.weights(given))
+
+    def operands(self, *given: Operand) -> list[Tensor]:
+        """Inputs of one type, whose scales may differ. Numbers and arrays become constants."""
+        tensors = [None if is_literal(each) else self.value(each) for each in given]
+        first = next(filter(None, tensors), None) or self.value(given[0])
+        for other in filter(None, tensors):
             if other.dtype != first.dtype:
                 raise InputError(
-                    f"it cannot mix {first.dtype} and {other.dtype}. Cast one of them."
+                    f"it cannot mix {first.dtype} and {other.dtype}. "
+                    "Cast, quantize or dequantize one of them."
                 )
+            if is_quantized(other) != is_quantized(first):
+                raise InputError("only one of its inputs has a scale. Use `with_scale` or `cast`.")
+        return [t or literal(each, first) for t, each in zip(tensors, given, strict=True)]
+
+    def floats(self, *given: Operand) -> list[Tensor]:
+        first, *_ = inputs = self.operands(*given)
+        if not first.is_float:
+            remedy = "Dequantize" if is_quantized(first) else "Cast"
+            raise UnsupportedError(
+                f"it takes float32 or float16, not {first.dtype}. {remedy} it first."
+            )
+        return inputs
+
+    def reals(self, *given: Operand) -> list[Tensor]:
+        """Floats, or quantized integers."""
+        first, *_ = inputs = self.numbers(*given)
+        if not (first.is_float or is_quantized(first)):
+            raise UnsupportedError(
+                f"it takes floats or quantized integers, not {first.dtype} with no scale. "
+                "Cast it, or use `with_scale`."
+            )
+        return inputs
+
+    def numbers(self, *given: Operand) -> list[Tensor]:
+        """Floats, or integers with or without a scale."""
+        for tensor in (inputs := self.operands(*given)):
+            if tensor.dtype.kind == "b":
+                raise UnsupportedError("it takes numbers, not bool. Cast it first.")
+            if is_quantized(tensor) and tensor.dtype == np.int16 and tensor.zero_point:
+                raise UnsupportedError("its int16 input has a zero point. Quantize it without one.")
         return inputs
 
     def add(
         self, operator: Operator, *inputs: Tensor, like: Like | None = None, name: str | None = None
     ) -> Tensor:
         dtype = (like or inputs[0]).dtype
-        if operator.only_moves or HALF not in (dtype, *(tensor.dtype for tensor in inputs)):
+        has_halves = HALF in (dtype, *(tensor.dtype for tensor in inputs))
+        if not has_halves or operator.only_moves or isinstance(operator, _PICKING):
             return super().add(operator, *inputs, like=like, name=name)
         if isinstance(operator, Elementwise):
             # One node, so that no kernel can end between widening and narrowing.
@@ -76,7 +150,88 @@ class SketchBuilder(GraphBuilder):
         """From one type of float to another. Integers stay as they are."""
         if tensor.dtype == dtype or not tensor.is_float:
             return tensor
+        if tensor.data is not None and dtype == FLOAT:
+            return Tensor.constant(tensor.name, tensor.data.astype(FLOAT))
         return self.add(_UNCHANGED, tensor, like=ElementType(dtype))
+
+    def recoded(self, x: Tensor, like: Like) -> Tensor:
+        """The same real numbers in another type or scale, as nearly as that holds them.
+
+        Where one side is integers with no scale, the stored values are kept.
+        """
+        result = self.tensor(x.shape, like)
+        if not all(t.is_float or is_quantized(t) for t in (x, result)):
+            if x.dtype != like.dtype:
+                raise InputError(
+                    f"{describe(x)} cannot become {describe(result)}, since one of them has no "
+                    "scale. Use `cast` or `with_scale`."
+                )
+            return self.labelled(x, like)
+
+        if x.is_float and result.is_float:
+            return self.converted(x, like.dtype)
+        if rounds_back(x, result):
+            return self.labelled(x, like)
+        if x.data is not None:
+            with np.errstate(over="ignore"):
+                reals = x.data if x.is_float else dequantized(x.data, x)
+                data = reals.astype(like.dtype) if result.is_float else quantized(reals, result)
+            return replace(result, data=data)
+
+        if x.is_float or result.is_float:
+            return self.add(Quantize() if x.is_float else Dequantize(), x, like=like)
+        if rounds_back(flipped(x), result):
+            return self.add(FlipSign(), x, like=like)
+        scales.check_factor(x.scale / result.scale, bits=8 * x.dtype.itemsize)
+        return self.add(Requantize(), x, like=like)
+
+    def labelled(self, x: Tensor, like: Like) -> Tensor:
+        """The same stored values, with another scale or with none."""
+        result = replace(x, quantization=like.quantization)
+        if is_quantized(x) == is_quantized(result) and x.is_coded_like(result):
+            return x
+        return result if x.data is not None else self.view(x, result)
+
+    def as_floats(self, x: Tensor) -> Tensor:
+        return x if x.is_float else self.recoded(x, ElementType(FLOAT))
 
     def check_result(self, shape: Shape, dtype: np.dtype[Any]) -> None:
         checks.shape(shape)
+
+
+def is_literal(given: object) -> bool:
+    return isinstance(given, Real | np.ndarray | np.bool_ | list | tuple)
+
+
+def literal(given: object, neighbour: Tensor) -> Tensor:
+    """A constant of the neighbour's type. A quantized one has the scale that suits its values."""
+    like = ElementType(neighbour.dtype)
+    if is_quantized(neighbour):
+        like = scales.literal_type(checks.constant(checks.array("it", given), FLOAT), neighbour)
+    data = stored(given, replace(neighbour, quantization=like.quantization))
+    return Tensor.constant("literal", data, like.quantization)
+
+
+def stored(reals: Any, like: Tensor) -> NDArray[Any]:
+    """What a tensor holds for these numbers. A quantized one rounds and saturates them."""
+    if not is_quantized(like):
+        return checks.constant(reals, like.dtype)
+    if np.isnan(values := checks.constant(reals, FLOAT)).any():
+        raise InputError("a quantized tensor cannot hold nan.")
+    return quantized(values, like)
+
+
+def with_one_scale(tensor: Tensor) -> Tensor:
+    if tensor.quantization is not None and len(tensor.quantization.scales) > 1:
+        raise InputError("only the weights of a layer may have a scale for each channel.")
+    return tensor
+
+
+def described(given: object) -> Tensor:
+    """Only a constant has several scales, so such a description stands for one."""
+    if not isinstance(given, Description):
+        raise InputError(f"a {type(given).__name__} is neither a tensor nor a Description.")
+    value = value_of(given)
+    if np.ndim(given.scale) and not isinstance(given, SketchTensor):
+        return replace(value, data=np.zeros(value.shape, value.dtype))
+    return value

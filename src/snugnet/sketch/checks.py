@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from snugnet.graph.shapes import axis_among
 from snugnet.graph.tensor import Shape
 from snugnet.support.errors import InputError, UnsupportedError
 
 FLOATS = ("float32", "float16")
-_TYPES = (*FLOATS, "int8", "uint8", "int16", "uint16", "int32", "uint32")
+_TYPES = (*FLOATS, "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
 _MOST_AXES = 6
 _MOST_ELEMENTS = 2**28
 """So that offsets in bytes fit an int32."""
@@ -20,8 +21,10 @@ _LARGEST_ATTRIBUTE = 65_536
 
 Pair = int | Sequence[int]
 """One number for both height and width, or one for each."""
-Padding = int | Sequence[Pair]
-"""One number, a pair, or ((top, bottom), (left, right))."""
+Padding = int | Sequence[Pair] | Literal["same"]
+"""One number, a pair, ((top, bottom), (left, right)), or what gives a result for each stride."""
+Axes = int | Sequence[int] | None
+"""None stands for all."""
 
 
 def shape(given: object) -> Shape:
@@ -49,20 +52,31 @@ def dtype(given: DTypeLike) -> np.dtype[Any]:
 
 def constant(values: ArrayLike, wanted: DTypeLike | None) -> NDArray[Any]:
     """A copy in the wanted type. Floats may be rounded, but no value may change by more."""
-    try:
-        given = np.asarray(values)
-    except (TypeError, ValueError):
-        given = None
-    if given is None or given.dtype.kind not in "biuf":
-        raise InputError("the constant is not an array of real numbers.")
-
-    shape(given.shape)
+    given = array("the constant", values)
     with np.errstate(over="ignore", invalid="ignore"):
         data = given.astype(dtype(given.dtype if wanted is None else wanted), order="C")
     is_lost = np.isinf(data) != np.isinf(given) if data.dtype.kind == "f" else data != given
     if is_lost.any():
         raise InputError(f"the constant holds {given[is_lost][0]}, which {data.dtype} cannot.")
     return data
+
+
+def array(name: str, values: object) -> NDArray[Any]:
+    try:
+        given = np.asarray(values)
+    except (TypeError, ValueError):
+        given = None
+    if given is None or given.dtype.kind not in "biuf":
+        raise InputError(f"{name} is not an array of real numbers.")
+    shape(given.shape)
+    return given
+
+
+def scales(given: ArrayLike) -> NDArray[np.float32]:
+    values, limits = array("the scale", given), np.finfo(np.float32)
+    if values.ndim > 1 or not ((values >= limits.tiny) & (values <= limits.max)).all():
+        raise InputError("a scale must be a positive float32, or for weights a list of them.")
+    return values.astype(np.float32).ravel()
 
 
 def text(name: str, given: object) -> str:
@@ -94,6 +108,46 @@ def number(name: str, given: Any) -> float:
         return -math.inf if given < 0 else math.inf
 
 
+def finite(name: str, given: object) -> float:
+    if math.isinf(value := number(name, given)):
+        raise InputError(f"{name} must be a finite float32, not {given}.")
+    return value
+
+
+def integer(name: str, given: Any, least: int = 1, most: int = _MOST_ELEMENTS) -> int:
+    if not (_is_integer(given) and least <= given <= most):
+        wanted = f"an integer from {least:,} to {most:,}" if least < most else least
+        raise InputError(f"{name} must be {wanted}, not {given!r}.")
+    return int(given)
+
+
+def integers(name: str, given: object) -> list[int]:
+    """One, or several."""
+    items = _items(given)
+    if not all(map(_is_integer, items := [given] if items is None else items)):
+        raise InputError(f"{name} must be integers, not {given!r}.")
+    return list(map(int, items))
+
+
+def axis(given: Any, rank: int) -> int:
+    if not _is_integer(given):
+        raise InputError(f"an axis must be an integer, not {given!r}.")
+    return axis_among(int(given), rank)
+
+
+def axes(given: Axes, rank: int) -> list[int]:
+    listed = range(rank) if given is None else integers("axes", given)
+    if len(set(found := [axis_among(each, rank) for each in listed])) < len(found):
+        raise InputError(f"{given!r} names an axis twice.")
+    return found
+
+
+def items(name: str, given: object) -> list[Any]:
+    if not (found := _items(given)):
+        raise InputError(f"{name} must be a list that is not empty.")
+    return found
+
+
 def pair(name: str, given: object, least: int = 1) -> tuple[int, int]:
     both = _twice(given)
     if len(both) != 2 or not all(_is_integer(n) and least <= n <= _LARGEST_ATTRIBUTE for n in both):
@@ -105,11 +159,12 @@ def pair(name: str, given: object, least: int = 1) -> tuple[int, int]:
 
 
 def padding(given: object) -> list[tuple[int, int]]:
-    if len(axes := _twice(given)) != 2:
+    if isinstance(given, str) or len(both := _twice(given)) != 2:
         raise InputError(
-            f"padding must be a number, a pair or ((top, bottom), (left, right)), not {given!r}."
+            "padding must be 'same', a number, a pair or ((top, bottom), (left, right)), "
+            f"not {given!r}."
         )
-    return [pair("padding", axis, least=0) for axis in axes]
+    return [pair("padding", margins, least=0) for margins in both]
 
 
 def _twice(given: object) -> list[Any]:

@@ -15,6 +15,7 @@ def final_memory(record: Recording, schedule: PlacedSchedule | PlacedKernels) ->
         stored = _in_arena(record, schedule)
     else:
         stored = _in_workspace(record, schedule.graph)
+    stored = {tensor: place for tensor, place in stored.items() if record.kinds[tensor] != "state"}
     return {tensor.id: stored.get(tensor) or record.memory(tensor) for tensor in record.values}
 
 

@@ -1,83 +1,41 @@
 """`snugnet.Sketch`."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
-from typing import Any, Concatenate, NoReturn, ParamSpec, Unpack
+from typing import Any, NoReturn, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from snugnet.codegen.c.identifiers import check_prefix
 from snugnet.graph.builder import GraphBuilder
-from snugnet.graph.graph import Origin
+from snugnet.graph.graph import Origin, State
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.sketched import SketchedModel
 from snugnet.options import BuildOptions, takes_options
 from snugnet.pipeline import Job
-from snugnet.sketch import checks, operators
+from snugnet.sketch import checks, listing, scales
 from snugnet.sketch.build import SketchBuild
-from snugnet.sketch.builder import SketchBuilder
+from snugnet.sketch.builder import stored, with_one_scale
 from snugnet.sketch.context import Context, Status, check_name, check_output, dry_run
+from snugnet.sketch.methods import Operators
 from snugnet.sketch.record import Recording
-from snugnet.sketch.tensors import Memory, SketchTensor
+from snugnet.sketch.scales import ResultScale
+from snugnet.sketch.tensors import Kind, Memory, SketchTensor
 from snugnet.support.errors import InputError
 from snugnet.support.locking import compiler_lock
 from snugnet.targets.names import DEFAULT_TARGET
 
-_P = ParamSpec("_P")
 
-
-def _method(
-    operator: Callable[Concatenate[SketchBuilder, _P], Tensor],
-) -> Callable[Concatenate["Sketch", _P], SketchTensor]:
-    """The method of `Sketch` that records an operator's nodes."""
-
-    @wraps(operator)
-    def method(self: "Sketch", /, *arguments: _P.args, **attributes: _P.kwargs) -> SketchTensor:
-        record, name = self._record, operator.__name__
-        g = SketchBuilder(Origin(record.operators, name), self._name(None, name), self._value)
-        try:
-            result = g.apply(operator, *arguments, **attributes)
-        except InputError as error:
-            raise type(error)(f"{name}: {error}") from None
-        record.nodes += g.nodes
-        record.operators += 1
-        record.used.update(g.read)
-        return record.add("virtual", result)
-
-    _, *parameters = inspect.signature(operator).parameters.values()
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    vars(method)["__signature__"] = inspect.Signature(
-        [own, *parameters], return_annotation=SketchTensor
-    )
-    return method
-
-
-class Sketch:
+class Sketch(Operators):
     """Operators to compile together. A refused call raises `InputError` and changes nothing."""
-
-    add = _method(operators.add)
-    sub = _method(operators.sub)
-    mul = _method(operators.mul)
-    clamp = _method(operators.clamp)
-    sigmoid = _method(operators.sigmoid)
-    tanh = _method(operators.tanh)
-    cast = _method(operators.cast)
-    conv2d = _method(operators.conv2d)
-    depthwise_conv2d = _method(operators.depthwise_conv2d)
-    pool2d = _method(operators.pool2d)
-    resize = _method(operators.resize)
-    reshape = _method(operators.reshape)
-    matmul = _method(operators.matmul)
-    softmax = _method(operators.softmax)
 
     def __init__(self, context: Context | str | None = None) -> None:
         """Without a context, the build's `target` or its board decides."""
         named = DEFAULT_TARGET if context is None else context
         self._context = named if isinstance(named, Context) else Context(named)
         self._target = None if context is None else self._context.target
-        self._record = Recording()
+        self._record = Recording(self)
 
     @property
     def context(self) -> Context:
@@ -89,19 +47,56 @@ class Sketch:
         return {tensor.id: self._record.memory(tensor) for tensor in self._record.values}
 
     def tensor(
-        self, shape: Sequence[int], dtype: DTypeLike = "float32", *, name: str | None = None
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike = "float32",
+        *,
+        scale: float | None = None,
+        zero_point: int | None = None,
+        name: str | None = None,
     ) -> SketchTensor:
         """A user tensor. It is an input, unless `output` stores into it."""
-        value = Tensor(self._name(name, "tensor"), checks.shape(shape), checks.dtype(dtype))
-        return self._record.add("user", value)
+        wanted = ResultScale(scale=scale, zero_point=zero_point)
+        value = self._new(self._name(name, "tensor"), shape, dtype, wanted)
+        return self._declare("user", value, "tensor")
 
     def constant(
-        self, values: ArrayLike, dtype: DTypeLike | None = None, *, name: str | None = None
+        self,
+        values: ArrayLike,
+        dtype: DTypeLike | None = None,
+        *,
+        scale: ArrayLike | None = None,
+        zero_point: int | None = None,
+        name: str | None = None,
     ) -> SketchTensor:
-        """A copy of an array, which is packed with the build and uploaded once."""
+        """A copy of an array, which is packed with the build and uploaded once.
+
+        With a scale, the values are the stored integers. Weights may have one for each channel.
+        """
         data = checks.constant(values, dtype)
-        value = Tensor.constant(self._name(name, "constant"), data)
-        return self._record.add("constant", value)
+        quantization = scales.checked(data.dtype, scale, zero_point)
+        value = Tensor.constant(self._name(name, "constant"), data, quantization)
+        return self._declare("constant", value, "constant")
+
+    def state(
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike = "float32",
+        *,
+        initial: ArrayLike = 0,
+        scale: float | None = None,
+        zero_point: int | None = None,
+        name: str | None = None,
+    ) -> SketchTensor:
+        """What `update` gave it in the run before. After a reset, the real numbers `initial`."""
+        wanted = ResultScale(scale=scale, zero_point=zero_point)
+        value = self._new(self._name(name, "state"), shape, dtype, wanted)
+        first = stored(initial, value)
+        try:
+            self._record.state[value] = State(value, value, np.broadcast_to(first, value.shape))
+        except ValueError:
+            raise InputError(f"{first.shape} does not broadcast to {value.shape}.") from None
+        return self._declare("state", value, "state")
 
     def output(
         self, x: SketchTensor, into: SketchTensor | None = None, *, name: str | None = None
@@ -113,8 +108,9 @@ class Sketch:
             raise InputError(f"output: {error}") from None
 
         record = self._record
-        value = self._alias(x, into.name if into else self._name(name, "output"), "output")
-        into = into or record.add("user", value)
+        name = self._name(name, "output") if into is None else into.name
+        value = self._alias(x, name, "output", into)
+        into = record.add("user", value) if into is None else into
         record.values[into] = value
         record.outputs.append(into)
         record.used.add(into)
@@ -127,7 +123,7 @@ class Sketch:
 
     def validate(self, operator: str, /, *arguments: Any, **attributes: Any) -> Status:
         """Whether the method of that name would accept these arguments."""
-        return dry_run(self._value, self._check_output, operator, arguments, attributes)
+        return dry_run(self._record, self._check_output, operator, arguments, attributes)
 
     @takes_options
     @compiler_lock()
@@ -153,37 +149,47 @@ class Sketch:
             raise InputError("the sketch has no output. Pass a result to `output`.")
         return SketchedModel(record.graph(), self._target, len(record.auxiliary))
 
+    def __str__(self) -> str:
+        """A line for each call. An operator has the number that reports give it."""
+        return "\n".join(self._record.listing)
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("a sketch cannot be copied, since each tensor belongs to just one")
 
     def _check_output(
         self, x: SketchTensor, into: SketchTensor | None = None, *, name: str | None = None
     ) -> None:
-        self._value(x)
+        self._record.value(x)
         if into is not None:
-            self._value(into)
+            self._record.value(into)
             if self._record.kinds[into] != "user":
                 raise InputError(f"{into} is {self._record.kinds[into]}, and no user tensor.")
             if into in self._record.used or into is x:
                 raise InputError(f"the sketch already uses {into}. Store into a new tensor.")
         check_output(x, into, name=name)
 
-    def _alias(self, x: SketchTensor, name: str, operator: str) -> Tensor:
-        record, source = self._record, self._value(x)
+    def _alias(
+        self, x: SketchTensor, name: str, operator: str, into: SketchTensor | None = None
+    ) -> Tensor:
+        record, source = self._record, with_one_scale(self._record.value(x))
         g = GraphBuilder(Origin(record.operators, operator), name, record.nodes)
-        alias = g.view(source, g.tensor(source.shape, source))
+        like = source if into is None or into.scale is None else record.value(into)
+        alias = g.view(source, g.tensor(source.shape, like))
+        record.listing.append(listing.line(record.operators, operator, [alias], [x]))
         record.operators += 1
         record.used.add(x)
         return alias
 
-    def _value(self, given: object) -> Tensor:
-        if not isinstance(given, SketchTensor):
-            raise InputError(
-                f"a {type(given).__name__} is no tensor of a sketch. Use `tensor` or `constant`."
-            )
-        if given not in self._record.values:
-            raise InputError(f"{given} belongs to another sketch.")
-        return self._record.values[given]
+    def _declare(self, kind: Kind, value: Tensor, method: str) -> SketchTensor:
+        tensor = self._record.add(kind, value)
+        self._record.listing.append(listing.line(None, method, [value]))
+        return tensor
+
+    def _new(
+        self, name: str, shape: Sequence[int], dtype: DTypeLike, wanted: ResultScale
+    ) -> Tensor:
+        extents, element = checks.shape(shape), checks.dtype(dtype)
+        return Tensor(name, extents, *scales.given_type(element, wanted) or (element, None))
 
     def _name(self, given: str | None, stem: str) -> str:
         check_name(given)

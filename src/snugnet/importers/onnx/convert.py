@@ -1,12 +1,12 @@
 """Build the graph of an ONNX model, collecting everything that stands in the way."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from onnx import ModelProto, NodeProto, ValueInfoProto, defs
 
 from snugnet.graph.graph import Graph, Origin
 from snugnet.graph.shapes import MisfitError
-from snugnet.graph.tensor import Shape, Tensor
+from snugnet.graph.tensor import Tensor
 from snugnet.importers.batches import Spans, import_with_batches
 from snugnet.importers.model import ImportedModel, ListedOperator, ListedTensor
 from snugnet.importers.onnx import boundary
@@ -22,14 +22,14 @@ from snugnet.importers.onnx.types import type_name
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.onnx.walker import Walker
 from snugnet.importers.refusals import DamageError, NotSupportedError
-from snugnet.importers.shapes import by_input_number
+from snugnet.importers.shapes import GivenShapes, by_input_number
 from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief, printable
 
 _FREE_SHAPES = "if a free axis of an input is the cause, give it a size that fits with --shape"
 
 
-def convert(path: ModelFile, model: ModelProto, shapes: Mapping[str, Shape]) -> ImportedModel:
+def convert(path: ModelFile, model: ModelProto, shapes: GivenShapes) -> ImportedModel:
     # Older exporters list the initializers among the inputs.
     graph = model.graph
     constants = {

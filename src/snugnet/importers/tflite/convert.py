@@ -11,7 +11,7 @@ from snugnet.importers.batches import Spans, import_with_batches
 from snugnet.importers.growth import check_calls
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.refusals import MalformedError, NotSupportedError
-from snugnet.importers.shapes import by_input_number
+from snugnet.importers.shapes import GivenShapes, by_input_number
 from snugnet.importers.tflite.dispatch import import_operators, listed
 from snugnet.importers.tflite.free_axes import placeholders, request_for, resized
 from snugnet.importers.tflite.not_static import STRINGS
@@ -36,7 +36,7 @@ from snugnet.support.text import quoted
 
 def convert(
     file: TfliteFile,
-    shapes: Mapping[str, Shape] = MappingProxyType({}),
+    shapes: GivenShapes = MappingProxyType({}),
     signature_name: str | None = None,
 ) -> ImportedModel:
     """`shapes` are those that the user asks of the inputs, by name or number."""
@@ -122,7 +122,7 @@ def _boundary(main: TfliteScope, indices: tuple[int, ...]) -> tuple[Tensor, ...]
     return tuple(tensors)
 
 
-def _by_index(source: FileSubgraph, shapes: Mapping[str, Shape]) -> dict[int, Shape]:
+def _by_index(source: FileSubgraph, shapes: GivenShapes) -> dict[int, Shape]:
     """From the names that the user gives to the indices of the tensors."""
     inputs = {index: source.tensors[index] for index in source.inputs}
     names = [inputs[index].name or f"tensor {index}" for index in source.inputs]

@@ -21,6 +21,7 @@ from snugnet.importers.tflite.types import QUANTIZED, REALS
 from snugnet.importers.tflite.values import OwnVariable
 from snugnet.ir import Expr
 from snugnet.numerics.activation import Clamp
+from snugnet.numerics.fixed_point import is_modest_factor
 from snugnet.ops.elementwise.formula import Formula
 from snugnet.support import limits
 from snugnet.support.text import quoted
@@ -252,8 +253,7 @@ class Rule:
 
 
 def check_modest_factor(factor: float, bits: int) -> None:
-    """Scaling a number of so many bits by the factor must not overflow."""
-    if not factor < 2 ** (30 - bits):
+    if not is_modest_factor(factor, bits):
         raise NotSupportedError("the output's scale is far too small for the input's")
 
 

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.shapes import MisfitError, broadcast
 from snugnet.graph.tensor import Shape, Tensor
+from snugnet.ops.movement.concatenate import Concatenate
 from snugnet.ops.movement.remap import Remap
 from snugnet.ops.movement.slice import Slice
 from snugnet.ops.movement.transpose import Transpose
@@ -20,6 +21,12 @@ def slice_axes(g: GraphBuilder, x: Tensor, taken: Mapping[int, range]) -> Tensor
         return x
     # The step of a single position must not keep a slice from being a view.
     return g.add(Slice(tuple(range(r[0], r[0] + 1) if len(r) == 1 else r for r in ranges)), x)
+
+
+def stack(g: GraphBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    apart = (g.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts)
+    return g.add(Concatenate(axis), *apart)
 
 
 def consecutive(sizes: Sequence[int], extent: int) -> list[range]:

@@ -21,6 +21,8 @@ from snugnet.numerics.float_curves import exp, exp_of_negative
 from snugnet.ops.elementwise.int16_tables import interpolated
 from snugnet.ops.reduction.last_axis import InPasses, Line
 
+MOST_SHARES = 511
+"""The int8 softmax's sum of exponentials overflows with more terms."""
 _DIFFERENCE_FRACTION_BITS = 26
 _SUM_INTEGER_BITS = 12
 _INT16_RANGE = 10

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto
 
 from snugnet.importers.onnx.graphs import names_read
-from snugnet.importers.onnx.operators.normalization import MOST_SHARES
+from snugnet.ops.reduction.softmax import MOST_SHARES
 from snugnet.quantizer.onnx.flat import FlatGraph, attributes_of, kind_of, operand
 from snugnet.quantizer.onnx.folding import RESHAPES
 from snugnet.quantizer.onnx.spelling import is_finite_constant, is_layer

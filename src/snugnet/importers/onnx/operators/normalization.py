@@ -15,12 +15,10 @@ from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.ir import Expr, libm
 from snugnet.ir.expr import select
 from snugnet.ops.reduction.layer_normalization import LayerNormalization
-from snugnet.ops.reduction.softmax import Softmax, input_factor
+from snugnet.ops.reduction.softmax import MOST_SHARES, Softmax, input_factor
 
 _SHARES = Quantization.of(1 / 256, -128)
 """What an int8 softmax gives."""
-MOST_SHARES = 511
-"""The int8 softmax's sum of exponentials overflows with more terms."""
 
 
 def softmax(op: OnnxOp) -> Value:
