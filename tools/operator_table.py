@@ -9,6 +9,7 @@ from snugnet.importers.onnx import library
 from snugnet.importers.onnx import rules as onnx_rules
 from snugnet.importers.tflite import rules as tflite_rules
 from snugnet.importers.tflite.control import CONTROL_OPERATORS
+from snugnet.importers.tflite.tensor_lists import LIST_OPERATORS
 from snugnet.importers.tflite.types import ANY
 from snugnet.importers.tflite.variables import VARIABLE_OPERATORS
 
@@ -42,6 +43,7 @@ def _tflite():
         for name, rule in tflite_rules.RULES.items()
     ]
     rows += [(name, "any", "Real control flow in the C") for name in CONTROL_OPERATORS]
+    rows += [(name, "any", "See [lists](operators.md#keras-and-flex)") for name in LIST_OPERATORS]
     rows += [(name, "any", "See [state](operators.md#state)") for name in VARIABLE_OPERATORS]
     return f'"Any" is {", ".join(ANY)}.\n\n' + _table(["Operators", "Types", "Notes"], rows)
 

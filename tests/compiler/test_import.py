@@ -48,7 +48,7 @@ def test_all_that_cannot_be_static_is_refused_with_its_remedy(compile_bytes):
     x, go = m.input((6,)), m.plain_input((), "bool")
     found = m.apply("WHERE", [x], m.plain((1, 1), "int64"))
     m.reshape(m.apply("UNIQUE", [x], m.tensor((1,))), (2, 3))  # It only seems damaged.
-    items = m.apply("CUSTOM:FlexTensorListReserve", [found], m.plain((), "variant"))
+    items = m.apply("CUSTOM:FlexTensorListSplit", [found], m.plain((), "variant"))
     m.apply("GATHER", [m.plain_input((1,), "string"), found], m.plain((1,), "string"))
 
     def using(name):
@@ -64,7 +64,7 @@ def test_all_that_cannot_be_static_is_refused_with_its_remedy(compile_bytes):
     for place, remedy in [
         ("operator 0 (WHERE)", "tf.where(condition, x, y)"),
         ("operator 1 (UNIQUE)", "depends on the data"),
-        ("operator 3 (CUSTOM:FlexTensorListReserve)", "without SELECT_TF_OPS"),
+        ("operator 3 (CUSTOM:FlexTensorListSplit)", "without SELECT_TF_OPS"),
         ("operator 4 (GATHER)", "turn text into numbers"),
         ("operator 0 (CUSTOM:Mfcc) of subgraph 1", "compute the features"),
         ("operator 0 (CUSTOM:ethos-u) of subgraph 2", "before Vela"),

@@ -17,6 +17,7 @@ from compiler import (
     test_control,
     test_control_onnx,
     test_detection,
+    test_flex,
     test_recurrent,
     test_state,
     test_weights,
@@ -59,6 +60,10 @@ def _whole_models(is_thorough):
     yield "branch", test_control.one_branch(True), None
     yield "loop", *test_control.nested_model("int8")
     yield "list", *test_control.counted_loop()
+    yield "flex", test_flex.recurrence(), None
+    yield "flex", test_flex.every_list_operator("Flex"), None
+    yield "flex", test_flex.pooled("MaxPool3D", "SAME", "Flex"), None
+    yield "external", _with_external_buffer(), None
     yield "free axes", _with_free_batch(small_network()), None
     yield "compressed", _compressed(), None
     yield "small weights", _with_small_weights(), None
@@ -66,6 +71,16 @@ def _whole_models(is_thorough):
         yield "state", test_state.streaming_model(dtype), None
     for seed in range(60 if is_thorough else 3):
         yield f"random {seed % 6}", random_model(seed, operators=3), None
+
+
+def _with_external_buffer():
+    m = Model("float32")
+    m.add(m.input((1, 8)), m.constant((1, 8), name="outside"))
+    tensor = next(tensor for tensor in m.writer.graph.tensors if tensor.name == "outside")
+    tensor.buffer, tensor.externalBuffer = 0, 1
+    m.writer.model.externalBufferGroups = [schema.ExternalBufferGroupT(EXTERNAL_FILE)]
+    m.writer.model.externalBuffers = [schema.ExternalBufferT(1, 0, 16, 32)]
+    return m
 
 
 def _models_of_many_cases(is_thorough):

@@ -14,13 +14,20 @@ def band_mask(rng, channels, depth):
 
 
 def flex_options(name, attributes):
-    """An operator's name and its `NodeDef`. Every length and attribute must be under 128."""
+    """An operator's name and its `NodeDef`. Every length and number must be under 128."""
 
     def field(number, content):
         return bytes([number << 3 | 2, len(content)]) + content
 
+    def encoded(value):
+        if isinstance(value, str):
+            return field(2, value.encode())
+        if isinstance(value, list):
+            return field(1, field(3, bytes(value)))
+        return bytes([(5 if isinstance(value, bool) else 3) << 3, value])
+
     entries = (
-        field(5, field(1, key.encode()) + field(2, bytes([3 << 3, value])))
+        field(5, field(1, key.encode()) + field(2, encoded(value)))
         for key, value in attributes.items()
     )
     definition = field(2, name.encode()) + b"".join(entries)

@@ -1,5 +1,7 @@
 """Random TensorFlow Lite graphs over all operators and types."""
 
+from ai_edge_litert.schema_py_generated import TensorType
+
 from fuzz.specimen import Specimen
 from fuzz.tflite_graphs import (  # noqa: F401  They register their steps.
     control,
@@ -35,6 +37,7 @@ class TfliteSpecimen(Specimen):
         loose = (value for op in operators for value in op.operands if value not in made)
         inputs = list(dict.fromkeys([*inputs, *loose]))
         outputs = [value for value in made if value not in read or value in shown]
+        outputs = [value for value in outputs if value.stored.get("type") != TensorType.VARIANT]
 
         self.content = file_of(Graph(operators, inputs, outputs))
         self.operators = [operator.name for operator in operators]

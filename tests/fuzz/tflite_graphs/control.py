@@ -1,6 +1,7 @@
 """Branches, loops and resource variables."""
 
 import numpy as np
+from ai_edge_litert.schema_py_generated import TensorType
 
 from fuzz.tflite_graphs.drawing import REAL, Drawing, require, step
 from fuzz.tflite_graphs.elementwise import arithmetic, clamp, residual, sigmoid
@@ -136,6 +137,59 @@ def walk(d, x):
 
     results = _while(d, [d.integers([0]), d.filled(x.like()), hidden, x], goes_on, trip)
     return results[d.one_of(1, 1, 2)]
+
+
+def _as_list(d, value):
+    """The drawing has a list's items in one array. The file has neither its type nor its shape."""
+    value.stored = {"type": TensorType.VARIANT, "shape": []}
+    if value in d.values:
+        d.values.remove(value)
+    return value
+
+
+def _on_list(d, name, inputs, output, function):
+    def reference(operator, arrays):
+        runs = zip(*_all_inputs(operator, arrays), strict=True)
+        return [np.stack([function(*operands) for operands in runs])]
+
+    name = f"CUSTOM:{d.one_of('', 'Flex')}TensorList{name}"
+    return d.apply(name, inputs, output, reference=reference, is_exact=True)
+
+
+def _with_item(items, position, item):
+    return np.where((np.arange(len(items)) == position)[:, None, None], item, items)
+
+
+@step("float32", weight=2)
+def listing(d, x):
+    """The same loop with TensorFlow's own lists."""
+    require(x.rank >= 2 and 1 < (steps := x.size // x.shape[-1]) <= 40)
+    shape, trips = (steps, 1, x.shape[-1]), steps - d.chance(0.2)
+    x = d.apply("RESHAPE", [x, d.integers(shape)], x.like(shape), is_exact=True)
+    hidden, open_shape = d.fed_or_filled(x.like(shape[1:])), d.integers([-1, -1])
+
+    def goes_on(inner, number, items, _, given):
+        for each in (items, given):
+            _as_list(inner, each)
+        return [inner.apply("LESS", [number, inner.integers(trips)], Value((), "bool"))]
+
+    def trip(inner, number, items, old, given):
+        inputs = [_as_list(inner, given), number, inner.integers([-1, -1])]
+        item = _on_list(inner, "GetItem", inputs, old.like(), lambda all_, at, _: all_[at % steps])
+        _as_list(inner, items)
+        new = _changed(inner, inner.apply("ADD", [item, old], old.like(), "AddOptions"))
+        inputs = [items, number, inner.one_of(new, new, old, item)]
+        items = _as_list(inner, _on_list(inner, "SetItem", inputs, x.like(), _with_item))
+        following = inner.apply("ADD", [number, inner.integers(1)], number.like(), "AddOptions")
+        return [following, items, new, given]
+
+    given = _on_list(d, "FromTensor", [x, open_shape], x.like(), lambda values, _: values)
+    inputs = [open_shape, d.integers(steps)]
+    items = _on_list(d, "Reserve", inputs, x.like(), lambda *_: np.zeros(shape, "float32"))
+    inputs = [d.integers(0), _as_list(d, items), hidden, _as_list(d, given)]
+    _, items, _, given = _while(d, inputs, goes_on, trip)
+    _as_list(d, given)
+    return _on_list(d, "Stack", [_as_list(d, items), open_shape], x.like(), lambda all_, _: all_)
 
 
 @step("float32 int8", weight=2)

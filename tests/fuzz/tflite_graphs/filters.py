@@ -10,6 +10,8 @@ from fuzz.tflite_graphs.drawing import REAL, require, step
 from fuzz.tflite_graphs.records import Value
 from fuzz.tflite_graphs.references import by_either
 from fuzz.tflite_graphs.weights import draw_layer
+from support.spectra import flex_options
+from support.volumes import volume_pooled
 
 SAME, VALID = 0, 1
 
@@ -185,6 +187,24 @@ def convolution_of_volumes(d, x):
     inputs = [x, weights, d.filled(x.like([channels]))][: d.one_of(2, 3)]
     y = x.like((x.shape[0], *extents, channels))
     return d.apply("CONV_3D", inputs, y, "Conv3DOptions", options)
+
+
+@step("float32")
+def volume_pool(d, x):
+    require(x.rank >= 3 and not x.shape[-1] % (channels := d.one_of(1, 2, x.shape[-1])))
+    shape = (x.size // math.prod(x.shape[-3:]), *x.shape[-3:-1], x.shape[-1] // channels, channels)
+    x = d.apply("RESHAPE", [x, d.integers(shape)], x.like(shape), is_exact=True)
+    name, padding = d.one_of("MaxPool3D", "AvgPool3D"), d.one_of("SAME", "VALID")
+    sizes, strides = ([min(d.one_of(1, 2, 3), n) for n in shape[1:4]] for _ in range(2))
+
+    def reference(_, arrays):
+        pools = (volume_pooled(name, run, sizes, strides, padding) for run in arrays[0])
+        return [np.stack(list(pools))]
+
+    attributes = {"ksize": [1, *sizes, 1], "strides": [1, *strides, 1], "padding": padding}
+    y = x.like(reference(None, [x.runs[:1]])[0].shape[1:])
+    custom = flex_options(name, attributes)
+    return d.apply(f"CUSTOM:Flex{name}", [x], y, custom=custom, reference=reference)
 
 
 @step(REAL, weight=14)

@@ -44,7 +44,7 @@ class TfliteFormat(Format):
                 varying.update(stored.outputs)
 
             for index, result in zip(stored.outputs, listed.outputs, strict=True):
-                is_shown = index in varying and result.dtype in (*SHOWN_TYPES, *COMPLEX)
+                is_shown = index in varying and tensors[index].type in (*SHOWN_TYPES, *COMPLEX)
                 if index in self.outputs or (is_shown and not tensors[index].is_variable):
                     yield LayerOutput(
                         listed.origin, result.name, index, stored.inputs, listed.departure

@@ -15,8 +15,9 @@ import numpy as np
 from snugnet.checking.frameworks.kernels import KernelChooser, Place
 from snugnet.checking.frameworks.one_operator import OperatorCall
 from snugnet.checking.frameworks.operands import Operand, constant
-from snugnet.checking.frameworks.request import Arrays, ByOperator, from_parts
+from snugnet.checking.frameworks.request import NUMPY, Arrays, ByOperator, from_parts
 from snugnet.checking.frameworks.schema import integers, operator_name, type_name
+from snugnet.checking.frameworks.tensor_lists import LIST_RESULTS
 from snugnet.importers.tflite.schema import unpacked
 
 
@@ -180,6 +181,11 @@ class OperatorWalk:
         values = np.array(shape if call.name == "SHAPE" else len(shape), output.dtype)
         return [constant(output.tensor, values)]
 
+    def _list(self, call: OperatorCall) -> list[Operand]:
+        self._used.add(NUMPY)
+        pairs = zip(call.outputs, LIST_RESULTS[call.name](call), strict=False)
+        return [Operand(output.tensor, values) for output, values in pairs]
+
 
 def _varying(operand: Operand) -> Operand:
     """A constant operand would get a new kernel for each of its values."""
@@ -191,7 +197,7 @@ def _as_tensor(operand: Operand, tensor: Any) -> Operand:
     if operand.tensor is tensor:
         return operand
     values, place = operand.stored(), Operand(tensor)
-    if type_name(tensor) != "resource":
+    if type_name(tensor) not in ("resource", "variant"):
         if operand.is_quantized and place.is_quantized:
             values = place.encoded(operand.real())
         if not place.has_free_axes and values.size == math.prod(place.shape):
@@ -208,4 +214,5 @@ _CONTROL: dict[str, Callable[[OperatorWalk, OperatorCall], list[Operand]]] = {
     "ASSIGN_VARIABLE": OperatorWalk._assign,
     "SHAPE": OperatorWalk._shape,
     "RANK": OperatorWalk._shape,
+    **dict.fromkeys(LIST_RESULTS, OperatorWalk._list),
 }

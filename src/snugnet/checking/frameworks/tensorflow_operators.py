@@ -1,15 +1,16 @@
-"""NumPy's results for the operators of `tf.signal` that no interpreter runs without TensorFlow."""
+"""NumPy's results for the spectra and pools that no interpreter runs without TensorFlow."""
 
 from collections.abc import Callable
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from snugnet.checking.frameworks.one_operator import OperatorCall
 from snugnet.checking.frameworks.request import Arrays
-from snugnet.importers.tflite.tensorflow_attributes import integer_attributes
+from snugnet.importers.tflite.tensorflow_attributes import integer_attributes, read_attributes
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "AddV2": np.add,
@@ -27,16 +28,22 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Transpose": np.transpose,
 }
 """LiteRT has RFFT2D, but only for powers of two."""
+_POOLS: dict[str, Callable[..., Any]] = {"AvgPool3D": np.nanmean, "MaxPool3D": np.nanmax}
 
 
 def has_numpy_kernel(call: OperatorCall) -> bool:
+    if _name(call) in _POOLS:
+        return True
     is_known = _name(call) in (*_FUNCTIONS, "StridedSlice")
     return is_known and any(each.dtype.kind == "c" for each in (*call.present, *call.outputs))
 
 
 def numpy_results(call: OperatorCall) -> Arrays:
     name, operands = _name(call), [_in_doubles(operand.stored()) for operand in call.present]
-    result = _FUNCTIONS[name](*operands) if name in _FUNCTIONS else _sliced(call, *operands)
+    if name in _FUNCTIONS:
+        result = _FUNCTIONS[name](*operands)
+    else:
+        result = (_pooled if name in _POOLS else _sliced)(call, *operands)
     return [np.asarray(result, call.outputs[0].dtype, order="C")]
 
 
@@ -46,6 +53,18 @@ def _name(call: OperatorCall) -> str:
 
 def _in_doubles(values: NDArray[Any]) -> NDArray[Any]:
     return values if values.dtype.kind == "i" else values.astype(np.result_type(values, np.float64))
+
+
+def _pooled(call: OperatorCall, source: NDArray[Any], *_: NDArray[Any]) -> Any:
+    """The padding is NaN, which neither fold counts."""
+    attributes: Any = read_attributes(bytes(call.operator.customOptions))
+    sizes, strides = attributes["ksize"], attributes["strides"]
+    if attributes["padding"] == "SAME":
+        missing = np.maximum(np.subtract(sizes, np.subtract(source.shape, 1) % strides + 1), 0)
+        source = np.pad(source, [(n // 2, n - n // 2) for n in missing], constant_values=np.nan)
+
+    windows = sliding_window_view(source, sizes)[tuple(slice(None, None, n) for n in strides)]
+    return _POOLS[_name(call)](windows, axis=tuple(range(source.ndim, windows.ndim)))
 
 
 def _sliced(call: OperatorCall, source: NDArray[Any], *bounds: NDArray[Any]) -> Any:

@@ -7,12 +7,12 @@ from snugnet.graph.graph import Origin
 from snugnet.graph.subgraphs import Arm, Carried, branch, loop
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.importers.tflite.list_updates import list_updates
 from snugnet.importers.tflite.records import FileOperator
 from snugnet.importers.tflite.requantizing import needs_requantizing
-from snugnet.importers.tflite.scope import Handler, TfliteScope, Value, check_fits
-from snugnet.importers.tflite.tensor_lists import list_updates
+from snugnet.importers.tflite.scope import Handler, TfliteScope, Value, check_fits, shaped
 from snugnet.importers.tflite.tensors import import_quantization
-from snugnet.importers.tflite.values import Values, Variable
+from snugnet.importers.tflite.values import UnshapedList, Values
 from snugnet.support.text import quoted
 
 
@@ -44,7 +44,7 @@ def branch_between(
     given = [_results(arm, indices) if indices else [] for arm in arms]
     for index, first, second in zip(indices, *given, strict=True):
         if isinstance(first, Tensor) and isinstance(second, Tensor):
-            scope.settle(index, first.shape)
+            scope.settle_as(index, first)
             choices[scope.tensor(index)] = [first, second]
         else:
             scope.bind(index, _same_variable(first, second), origin)
@@ -83,6 +83,8 @@ def _while(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
             # A carried value is quantized as the body reads it.
             coding = value.quantization and import_quantization(stored.tensors[given])
             currents[slot] = replace(value, quantization=coding or value.quantization, data=None)
+        elif isinstance(value, UnshapedList) and given != result:
+            currents[slot] = replace(value, initial=value)
     trip = Values(scope.values, repeats=True)
     body = scope.call(step, currents, trip, origin)
     followings = _results(body, operator.outputs)
@@ -90,19 +92,20 @@ def _while(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
 
     carried, ends, updates = [], {}, list_updates(body.source)
     for slot, index in enumerate(operator.outputs):
-        initial, current, following = initials[slot], currents[slot], followings[slot]
-        if isinstance(current, Variable) or isinstance(following, Variable):
-            scope.bind(index, _same_variable(current, following), origin)
+        initial, current, following = (shaped(v[slot]) for v in (initials, currents, followings))
+        if not (isinstance(current, Tensor) and isinstance(following, Tensor)):
+            _same_variable(current, following)
+            scope.bind(index, initial, origin)
         elif current is initial:
             scope.bind(index, initial, origin)
         else:
             assert isinstance(initial, Tensor)
-            scope.settle(index, initial.shape)
+            scope.settle_as(index, initial)
             final, position = scope.tensor(index), None
             check_fits(following, current)
             check_fits(following, final)
             if slot in updates:
-                following, position = map(body.tensor, updates[slot].inputs[1:])
+                following, position = map(body.tensor, updates[slot])
 
             start, end = scope.requantized(initial, current, origin), final
             if needs_requantizing(current, final):

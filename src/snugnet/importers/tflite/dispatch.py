@@ -13,13 +13,14 @@ from snugnet.importers.tflite.complex_values import NOT_OF_COMPLEX
 from snugnet.importers.tflite.control import CONTROL_OPERATORS
 from snugnet.importers.tflite.custom import custom_rule, registered
 from snugnet.importers.tflite.free_axes import ordered_extents, reduced_extents
+from snugnet.importers.tflite.list_updates import with_list_updates
 from snugnet.importers.tflite.not_static import FREE_SHAPES, STRINGS
 from snugnet.importers.tflite.operation import Rule, TfliteOp
 from snugnet.importers.tflite.operators.spectra import OF_COMPLEX, TAKING_COMPLEX
 from snugnet.importers.tflite.records import ABSENT, FileOperator
 from snugnet.importers.tflite.rules import RULES
 from snugnet.importers.tflite.scope import TfliteScope
-from snugnet.importers.tflite.tensor_lists import with_list_updates
+from snugnet.importers.tflite.tensor_lists import LIST_OPERATORS
 from snugnet.importers.tflite.tensors import check_understood, import_quantization
 from snugnet.importers.tflite.types import COMPLEX
 from snugnet.importers.tflite.values import OwnVariable
@@ -27,7 +28,7 @@ from snugnet.importers.tflite.variables import VARIABLE_OPERATORS
 from snugnet.ops.folding import folded
 from snugnet.support.text import printable, quoted
 
-_HANDLERS = {**CONTROL_OPERATORS, **VARIABLE_OPERATORS}
+_HANDLERS = {**CONTROL_OPERATORS, **LIST_OPERATORS, **VARIABLE_OPERATORS}
 _VIEWS = ("EXPAND_DIMS", "RESHAPE")
 """These operators' later inputs only repeat the output's shape, unless that has free axes."""
 
@@ -82,7 +83,9 @@ def _refusal(scope: TfliteScope, operator: FileOperator, origin: Origin) -> str 
         ):
             raise NotSupportedError(NOT_OF_COMPLEX)
         if operator.name in _HANDLERS and registered(operator):
-            raise NotSupportedError("no custom operator can replace control flow or a variable")
+            raise NotSupportedError(
+                "no custom operator can replace control flow, lists or variables"
+            )
         _check_understood(scope, operator, [*indices, *operator.intermediates])
         _HANDLERS.get(operator.name, _apply_rule)(scope, operator, origin)
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node, Origin, State
@@ -19,11 +20,11 @@ from snugnet.importers.tflite.requantizing import (
     requantized,
 )
 from snugnet.importers.tflite.tensors import import_quantization, import_tensor
-from snugnet.importers.tflite.values import Values, Variable
+from snugnet.importers.tflite.values import UnshapedList, Values, Variable
 from snugnet.support.text import quoted
 
-Value = Tensor | Variable
-"""A tensor of the type "resource" stands for a variable."""
+Value = Tensor | Variable | UnshapedList
+"""A tensor of the type "resource" stands for a variable, and a "variant" for a list."""
 
 
 @dataclass
@@ -90,16 +91,24 @@ class TfliteScope:
 
     def settle(self, index: int, shape: Shape) -> bool:
         """Replace a tensor's placeholders, if that is how the shape differs from its own."""
-        tensors = list(self.source.tensors)
-        if shape == tensors[index].shape or not tensors[index].admits(shape):
+        stored = self.source.tensors[index]
+        if shape == stored.shape or not stored.admits(shape):
             return False
+        self._redeclare(index, shape=tuple(map(int, shape)))
+        return True
 
-        tensors[index] = replace(
-            tensors[index], shape=tuple(map(int, shape)), free_axes=frozenset()
-        )
+    def settle_as(self, index: int, value: Tensor) -> None:
+        """A list also takes its type and rank from its value, since the file gives it neither."""
+        if self.source.tensors[index].type != "variant":
+            self.settle(index, value.shape)
+        else:
+            self._redeclare(index, shape=value.shape, type=value.dtype.name)
+
+    def _redeclare(self, index: int, **changes: Any) -> None:
+        tensors = list(self.source.tensors)
+        tensors[index] = replace(tensors[index], free_axes=frozenset(), **changes)
         self.source = replace(self.source, tensors=tuple(tensors))
         self._known.pop(index, None)
-        return True
 
     def settled(self, index: int, shape: Shape) -> Tensor:
         """An operator's output, which must be declared with the shape that was inferred for it."""
@@ -129,12 +138,13 @@ class TfliteScope:
             else:
                 self.declared(index)  # An empty constant has no data, and is refused for its shape.
                 raise DamageError(f"{quoted(self.name(index))} is read before anything writes it")
-        return self._known[index]
+        return shaped(self._known[index])
 
     def tensor(self, index: int) -> Tensor:
         value = self.value(index)
-        if isinstance(value, Variable):
-            raise MalformedError(f"{quoted(self.name(index))} is a resource, not a tensor")
+        if not isinstance(value, Tensor):
+            kind = "a resource" if isinstance(value, Variable) else "a list without items"
+            raise MalformedError(f"{quoted(self.name(index))} is {kind}, not a tensor")
         return value
 
     def results(self) -> list[Value]:
@@ -155,11 +165,11 @@ class TfliteScope:
 
     def bind(self, index: int, value: Value, origin: Origin) -> None:
         """Give a tensor of the file a value that exists. A constant stays one."""
-        if isinstance(value, Variable):
+        if not isinstance(value := shaped(value), Tensor):
             self._known[index] = value
             return
 
-        self.settle(index, value.shape)
+        self.settle_as(index, value)
         source = self.source.tensors[index]
         if source.type == value.dtype.name and value.dtype.kind in "iu":
             coding = import_quantization(source)
@@ -223,6 +233,11 @@ class TfliteScope:
 
 Handler = Callable[[TfliteScope, FileOperator, Origin], None]
 """Imports an operator that needs more of the model than its own tensors."""
+
+
+def shaped(value: Value) -> Value:
+    """A list is a tensor as soon as its items have a shape."""
+    return (value.tensor or value) if isinstance(value, UnshapedList) else value
 
 
 def check_fits(value: Tensor, place: Tensor) -> None:

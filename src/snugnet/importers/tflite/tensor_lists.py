@@ -1,90 +1,139 @@
-"""Undo the converter's way of setting one item of a list, whose shapes change with each trip.
+"""TensorFlow's lists, where the converter has left them. A list is a tensor with an item a row."""
 
-It writes `concatenate(list[:i], item, list[i + 1:])`, which is an update of a slice at `i`.
-"""
-
-from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
-from snugnet.importers.tflite.records import FileOperator, FileSubgraph
-
-_UPDATE = "DYNAMIC_UPDATE_SLICE"
-
-
-def with_list_updates(graph: FileSubgraph) -> dict[int, FileOperator]:
-    """The operators to import, by their index in the file."""
-    matcher, operators = _Matcher(graph), dict(enumerate(graph.operators))
-    for number, operator in enumerate(graph.operators):
-        if update := matcher.as_update(operator):
-            operators[number] = update
-            for part in operator.inputs[::2]:
-                operators.pop(matcher.writers[part], None)
-    return operators
+from snugnet.graph.graph import Origin
+from snugnet.graph.tensor import Tensor
+from snugnet.importers.refusals import MalformedError, NotSupportedError
+from snugnet.importers.tflite.not_static import GROWING_LIST
+from snugnet.importers.tflite.records import ABSENT, FileOperator
+from snugnet.importers.tflite.scope import Handler, TfliteScope, check_fits
+from snugnet.importers.tflite.tensorflow_attributes import integer_attributes, under_both_names
+from snugnet.importers.tflite.values import UnshapedList
+from snugnet.ops.compose.indexing import gather_along, scatter_points
+from snugnet.ops.movement.scatter import overwrite
+from snugnet.support.text import quoted
 
 
-def list_updates(graph: FileSubgraph) -> dict[int, FileOperator]:
-    """For a loop's body: the carried values of which it only sets one item, and the updates."""
-    slots = {pair: slot for slot, pair in enumerate(zip(graph.inputs, graph.outputs, strict=False))}
-    updates = {}
-    for operator in with_list_updates(graph).values():
-        if operator.name == _UPDATE and (len(operator.inputs), len(operator.outputs)) == (3, 1):
-            whole, item, _ = (graph.tensors[index].shape for index in operator.inputs)
-            slot = slots.get((operator.inputs[0], operator.outputs[0]))
-            if slot is not None and item == (1, *whole[1:]):
-                updates[slot] = operator
-    return updates
+def _reserve(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    (shape, length), output = _operands(operator, 2)
+    count = _integers(scope, length)
+    if count is None or len(count) != 1 or count[0] < 1:
+        raise NotSupportedError(GROWING_LIST)
+    reserved = UnshapedList(scope.name(output), count[0], _integers(scope, shape))
+    scope.bind(output, reserved, origin)
 
 
-class _Matcher:
-    def __init__(self, graph: FileSubgraph) -> None:
-        self._graph = graph
-        self._uses = Counter([*graph.outputs, *(i for op in graph.operators for i in op.inputs)])
-        self.writers = {i: number for number, op in enumerate(graph.operators) for i in op.outputs}
+def _set_item(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    (given, index, value), output = _operands(operator, 3)
+    if integer_attributes(operator.custom_options).get("resize_if_index_out_of_bounds"):
+        raise NotSupportedError(GROWING_LIST)
+    item, g = scope.tensor(value), scope.builder(origin)
+    if item.quantization:
+        raise NotSupportedError(f"a list cannot hold the quantized {quoted(item.name)}")
+    if isinstance(reserved := scope.value(given), UnshapedList):
+        reserved.settle(item.shape, item.dtype)
 
-    def as_update(self, operator: FileOperator) -> FileOperator | None:
-        if operator.name != "CONCATENATION" or operator.options.get("Axis", 0):
-            return None
-        if len(operator.inputs) != 3 or any(self._uses[i] != 1 for i in operator.inputs[::2]):
-            return None
+    items = _items(scope, given)
+    check_fits(item, g.tensor(items.shape[1:], items, items.name))
+    position = _positions(scope, index, items)
+    if position.count != 1:
+        raise MalformedError(f"{quoted(position.name)} is not one position")
+    scope.bind(output, scatter_points(g, overwrite, items, g.reshape(position, [1]), item), origin)
 
-        head, tail = (self._operands(part, "SLICE", 3) for part in operator.inputs[::2])
-        if not (head and tail and head[0] == tail[0]):
-            return None
-        if not (self._holds_only(head[1], 0) and self._holds_only(tail[2], -1)):
-            return None
 
-        position, following = self._first_of(head[2], -1), self._first_of(tail[1], 0)
-        if position is None or following is None or not self._is_next(following, position):
-            return None
+def _gather(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    """One item, or several."""
+    (given, index), output = _operands(operator, 2)
+    items = _read(scope, given, output)
+    positions = _positions(scope, index, items)
+    scope.bind(output, gather_along(scope.builder(origin), items, positions, 0), origin)
 
-        # An update clamps its start, so the head's size [i, -1, ...] serves as [i, 0, ...].
-        inputs = (head[0], operator.inputs[1], head[2])
-        return replace(operator, name=_UPDATE, inputs=inputs, options={})
 
-    def _operands(self, index: int, name: str, count: int) -> tuple[int, ...]:
-        """The inputs of a tensor's writer, if that is such an operator."""
-        writer = self._graph.operators[self.writers[index]] if index in self.writers else None
-        return (
-            writer.inputs if writer and (writer.name, len(writer.inputs)) == (name, count) else ()
-        )
+def _stack(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    (given,), output = _operands(operator, 1)
+    scope.bind(output, _read(scope, given, output), origin)
 
-    def _holds_only(self, index: int, value: int) -> bool:
-        tensor = self._graph.tensors[index]
-        if tensor.data is None or tensor.type != "int32":
-            return False
-        return bytes(tensor.data) == np.full(len(tensor.data) // 4, value, "<i4").tobytes()
 
-    def _first_of(self, vector: int, rest: int) -> int | None:
-        """The number `n` in a vector [n, rest, rest, ...]."""
-        if parts := self._operands(vector, "CONCATENATION", 2):
-            if not self._holds_only(parts[1], rest):
-                return None
-            vector = parts[0]
-        reshaped = self._operands(vector, "RESHAPE", 2) or self._operands(vector, "EXPAND_DIMS", 2)
-        return reshaped[0] if reshaped else vector
+def _from_tensor(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    (given,), output = _operands(operator, 1)
+    scope.bind(output, _items(scope, given), origin)
 
-    def _is_next(self, following: int, position: int) -> bool:
-        terms = self._operands(following, "ADD", 2)
-        return bool(terms) and terms[0] == position and self._holds_only(terms[1], 1)
+
+def _concatenate(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    """The second output has each item's length."""
+    (given,), output = _operands(operator, 1)
+    items = _read(scope, given, output)
+    if len(items.shape) < 2:
+        raise MalformedError(f"the items of {quoted(items.name)} have no axis to join")
+    count, length, *rest = items.shape
+    scope.bind(output, scope.builder(origin).reshape(items, (count * length, *rest)), origin)
+    for lengths in operator.outputs[1:]:
+        scope.bind(lengths, Tensor.constant("lengths", np.full(count, length, np.int64)), origin)
+
+
+def _length(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    (given,), output = _operands(operator, 1)
+    value = scope.value(given)
+    length = value.length if isinstance(value, UnshapedList) else _items(scope, given).shape[0]
+    scope.bind(output, Tensor.constant("length", np.array(length, np.int32)), origin)
+
+
+def _operands(operator: FileOperator, count: int) -> tuple[Sequence[int], int]:
+    """The first inputs and output. Later inputs only repeat an item's shape."""
+    inputs = operator.inputs[:count]
+    if len(inputs) < count or ABSENT in inputs or not operator.outputs:
+        raise MalformedError("an input or an output is missing")
+    return inputs, operator.outputs[0]
+
+
+def _integers(scope: TfliteScope, index: int) -> tuple[int, ...] | None:
+    """None unless they are constant. The shape of a scalar is a constant without data."""
+    if scope.source.tensors[index].shape == (0,):
+        return ()
+    tensor = scope.tensor(index)
+    is_known = tensor.data is not None and tensor.dtype.kind == "i"
+    return tuple(map(int, np.ravel(tensor.data))) if is_known else None
+
+
+def _read(scope: TfliteScope, index: int, output: int) -> Tensor:
+    """A list that is read before any item is set has zeros, in the shape that it was given."""
+    if isinstance(reserved := scope.value(index), UnshapedList):
+        if reserved.declared is None or min(reserved.declared, default=1) < 1:
+            raise NotSupportedError(
+                f"{quoted(reserved.name)} is read before its items have a shape; "
+                "give the TensorArray a whole element_shape"
+            )
+        reserved.settle(reserved.declared, scope.declared(output).dtype)
+    return _items(scope, index)
+
+
+def _items(scope: TfliteScope, index: int) -> Tensor:
+    if not (items := scope.tensor(index)).shape:
+        raise MalformedError(f"{quoted(items.name)} is not a list")
+    return items
+
+
+def _positions(scope: TfliteScope, index: int, items: Tensor) -> Tensor:
+    positions, length = scope.tensor(index), items.shape[0]
+    if positions.dtype.kind != "i":
+        raise MalformedError(f"{quoted(positions.name)} does not hold integers")
+    if positions.data is not None and ((positions.data < 0) | (positions.data >= length)).any():
+        raise MalformedError(f"{quoted(positions.name)} lies outside a list of {length}")
+    return positions
+
+
+LIST_OPERATORS: dict[str, Handler] = under_both_names(
+    {
+        "TensorListConcatV2": _concatenate,
+        "TensorListFromTensor": _from_tensor,
+        "TensorListGather": _gather,
+        "TensorListGetItem": _gather,
+        "TensorListLength": _length,
+        "TensorListReserve": _reserve,
+        "TensorListSetItem": _set_item,
+        "TensorListStack": _stack,
+    }
+)

@@ -6,6 +6,7 @@ operator's name and its `NodeDef`, in Protobuf's encoding.
 
 import struct
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 from flatbuffers import flexbuffers
 
@@ -13,26 +14,53 @@ from snugnet.importers.refusals import MalformedError
 from snugnet.importers.tflite.flex_options import read_map
 from snugnet.support.protobuf import DELIMITED, FIXED_BYTES, VARINT, read_varint
 
-_ATTRIBUTE, _KEY, _VALUE, _INTEGER = 5, 1, 2, 3
-"""The numbers of the fields: of a `NodeDef`, of its map's entries, and of an `AttrValue`."""
+_T = TypeVar("_T")
+
+_ATTRIBUTE, _KEY, _VALUE = 5, 1, 2
+"""The numbers of the fields: of a `NodeDef`, and of its map's entries."""
+_LIST, _TEXT, _INTEGER, _FLAG = 1, 2, 3, 5
+"""Those of an `AttrValue`, which its `ListValue` shares."""
 
 
-def integer_attributes(options: bytes) -> Mapping[str, int]:
+def under_both_names(by_name: Mapping[str, _T]) -> dict[str, _T]:
+    """From TensorFlow's names of operators to those in a file."""
+    return {f"CUSTOM:{flex}{name}": by_name[name] for name in by_name for flex in ("", "Flex")}
+
+
+def read_attributes(options: bytes) -> Mapping[str, object]:
+    """Integers, flags, text and lists of integers. Any other is None."""
     if (values := read_map(options)) is not None:
-        return {name: value for name, value in values.items() if isinstance(value, int)}
+        return values
     try:
         definition = bytes(flexbuffers.GetRoot(options).AsVector[1].AsStringBytes)
         entries = [dict(_fields(entry)) for n, entry in _fields(definition) if n == _ATTRIBUTE]
-        found = {
-            _text(entry[_KEY]): dict(_fields(entry[_VALUE])).get(_INTEGER) for entry in entries
-        }
+        return {_text(entry[_KEY]): _value(dict(_fields(entry[_VALUE]))) for entry in entries}
     except (struct.error, LookupError, TypeError, ValueError):
         raise MalformedError("its options hold no attributes of TensorFlow's") from None
-    return {name: value for name, value in found.items() if isinstance(value, int)}
+
+
+def integer_attributes(options: bytes) -> Mapping[str, int]:
+    attributes = read_attributes(options).items()
+    return {name: value for name, value in attributes if isinstance(value, int)}
+
+
+def _value(fields: Mapping[int, bytes | int]) -> object:
+    if _TEXT in fields:
+        return _text(fields[_TEXT])
+    if _LIST in fields:
+        return list(_packed(dict(_fields(fields[_LIST])).get(_INTEGER, b"")))
+    return fields.get(_INTEGER, fields.get(_FLAG))
+
+
+def _packed(field: bytes | int) -> Iterator[int]:
+    at = 0
+    while isinstance(field, bytes) and at < len(field):
+        number, at = read_varint(field, at)
+        yield number
 
 
 def _text(field: bytes | int) -> str:
-    return field.decode() if isinstance(field, bytes) else ""
+    return field.decode(errors="replace") if isinstance(field, bytes) else ""
 
 
 def _fields(message: bytes | int) -> Iterator[tuple[int, bytes | int]]:

@@ -1,12 +1,13 @@
 """The value of each variable at a point of the model, as branches and loops change it."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from snugnet.graph.graph import State
-from snugnet.graph.tensor import Tensor
-from snugnet.importers.refusals import NotSupportedError
+from snugnet.graph.tensor import Shape, Tensor
+from snugnet.importers.refusals import NotSupportedError, check_size
 from snugnet.importers.tflite.records import FileTensor, Place
 from snugnet.support.text import quoted
 
@@ -31,6 +32,27 @@ class Variable:
             raise NotSupportedError(
                 f"the variable {quoted(self.name)} changes its size or type; give it a fixed shape"
             )
+
+
+@dataclass(eq=False)
+class UnshapedList:
+    """A new list of TensorFlow's. Its items have no shape until the first of them is set."""
+
+    name: str
+    length: int
+    declared: Shape | None
+    """What the file says of an item's shape, with -1 for anything that it leaves open."""
+    initial: "UnshapedList | None" = None
+    """For a list as a loop's body sees it: the one that the loop starts with."""
+    tensor: Tensor | None = None
+
+    def settle(self, item: Shape, dtype: np.dtype[Any]) -> Tensor:
+        if self.tensor is None and self.initial is not None:
+            self.tensor = replace(self.initial.settle(item, dtype), data=None)
+        elif self.tensor is None:
+            check_size(quoted(self.name), shape := (self.length, *item), dtype)
+            self.tensor = Tensor.constant(self.name, np.zeros(shape, dtype))
+        return self.tensor
 
 
 class Values:

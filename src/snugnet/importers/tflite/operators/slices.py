@@ -13,6 +13,7 @@ from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
 from snugnet.importers.tflite.requantizing import requantizing, requantizing_results
 from snugnet.importers.tflite.types import ANY
+from snugnet.ops.compose.indexing import gather_points
 from snugnet.ops.compose.movement import consecutive, slice_axes
 from snugnet.ops.movement.dynamic_slice import SliceAt
 
@@ -68,6 +69,9 @@ def _movable_slice(op: TfliteOp) -> Tensor:
 
 
 def strided_slice(op: TfliteOp) -> Tensor:
+    if _picks_by_index(op):
+        return gather_points(op.net, op.input(0), op.indices(1))
+
     starts, stops, steps = op.integers(1), op.integers(2), op.integers(3)
     if not len(starts) == len(stops) == len(steps) or 0 in steps:
         raise MalformedError(f"a slice cannot go from {starts} to {stops} by {steps}")
@@ -94,6 +98,15 @@ def strided_slice(op: TfliteOp) -> Tensor:
         else:
             slices.append(slice(start, stop, steps[entry]))
     return _sliced(op, slices, tuple(map(effect_on_rank, range(len(starts)))))
+
+
+def _picks_by_index(op: TfliteOp) -> bool:
+    """As `x[i]` does in a loop: each axis that is named is dropped, at a place that varies."""
+    starts, masks = op.input(1), ("Begin", "Ellipsis", "NewAxis")
+    if starts.data is not None or any(op.options.get(f"{mask}Mask") for mask in masks):
+        return False
+    is_vector = len(starts.shape) == 1 and starts.count <= len(op.input(0).shape)
+    return is_vector and op.options.get("ShrinkAxisMask") == (1 << starts.count) - 1
 
 
 def _by_length(op: TfliteOp, axis: int, taken: slice) -> slice:

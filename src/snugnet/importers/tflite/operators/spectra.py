@@ -15,7 +15,7 @@ from snugnet.importers.tflite.complex_values import as_floats, is_complex
 from snugnet.importers.tflite.operation import Imported, Rule, TfliteOp
 from snugnet.importers.tflite.operators.shapes import concatenation, transpose
 from snugnet.importers.tflite.operators.slices import strided_slice
-from snugnet.importers.tflite.tensorflow_attributes import integer_attributes
+from snugnet.importers.tflite.tensorflow_attributes import integer_attributes, under_both_names
 from snugnet.importers.tflite.types import COMPLEX, FLOAT
 from snugnet.numerics.activation import Clamp
 from snugnet.ops.compose.spectra import as_complex, fourier, fourier_2d, on_parts
@@ -115,11 +115,8 @@ RULES = {
     "REAL": Rule(partial(of_parts, parts.REAL_PART), COMPLEX),
     "RFFT2D": Rule(partial(real_transform, axes=2, is_inverse=False), COMPLEX, "Any lengths."),
     **{
-        f"CUSTOM:{prefix}{name}": Rule(
-            convert, COMPLEX, "TensorFlow's own, which `tf.signal` needs."
-        )
-        for name, convert in _OF_TENSORFLOW.items()
-        for prefix in ("", "Flex")
+        name: Rule(convert, COMPLEX, "TensorFlow's own, which `tf.signal` needs.")
+        for name, convert in under_both_names(_OF_TENSORFLOW).items()
     },
 }
 
