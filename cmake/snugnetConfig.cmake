@@ -3,7 +3,8 @@
 #                   [PLUGINS <file>...] [OPTIONS <flag>...] [DEPENDS <file>...])
 #
 # Compiles a model and adds its C to an existing target, whose flags it is then built with. The
-# model is compiled again when it, the board file, a plugin, a file in DEPENDS or snugnet changes.
+# model may be a .py file that defines a sketch. It is compiled again when it, a file that it reads,
+# the board file, a plugin, a file in DEPENDS or snugnet changes.
 #
 # That happens while CMake configures, because the model decides which files there are, and because
 # SDKs read headers and linker scripts before any rule of the build has run.
@@ -89,10 +90,16 @@ function(_snugnet_append list item)
     set(${list} "${${list}}" PARENT_SCOPE)
 endfunction()
 
-# Fills the folder, unless it was made from the same arguments and the same inputs.
-function(_snugnet_compile folder arguments inputs)
+# Sets `recipe` to all that the folder's content depends on, and has CMake watch those files.
+function(_snugnet_recipe folder arguments inputs)
     file(TIMESTAMP "${SNUGNET_EXECUTABLE}" installed UTC)
     set(recipe "${installed};${arguments}")
+
+    # Only snugnet knows which files a sketch reads, or which hold a model's weights.
+    if(EXISTS "${folder}/sources.txt")
+        file(STRINGS "${folder}/sources.txt" sources ENCODING UTF-8)
+        list(APPEND inputs "${sources}")
+    endif()
 
     foreach(input IN LISTS inputs)
         get_filename_component(path "${input}" ABSOLUTE)
@@ -104,7 +111,12 @@ function(_snugnet_compile folder arguments inputs)
             set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
         endif()
     endforeach()
+    set(recipe "${recipe}" PARENT_SCOPE)
+endfunction()
 
+# Fills the folder, unless it was made from the same arguments and the same inputs.
+function(_snugnet_compile folder arguments inputs)
+    _snugnet_recipe("${folder}" "${arguments}" "${inputs}")
     if(EXISTS "${folder}/recipe.txt")
         file(READ "${folder}/recipe.txt" previous)
         if(previous STREQUAL recipe)
@@ -122,12 +134,14 @@ function(_snugnet_compile folder arguments inputs)
         set(launcher "${CMAKE_COMMAND}" -E env --unset=CC)
     endif()
     execute_process(COMMAND ${launcher} "${SNUGNET_EXECUTABLE}" compile ${arguments} -o "${draft}"
+        "--list-sources=${draft}/sources.txt"
         WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
         RESULT_VARIABLE status)
     if(NOT status EQUAL 0)
         list(GET arguments 0 model)
         message(FATAL_ERROR "${SNUGNET_EXECUTABLE} did not compile ${model}: ${status}. See above.")
     endif()
+    _snugnet_recipe("${draft}" "${arguments}" "${inputs}")
     file(WRITE "${draft}/recipe.txt" "${recipe}")
     file(REMOVE "${folder}/recipe.txt")
     file(REMOVE_RECURSE "${folder}")

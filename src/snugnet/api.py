@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from snugnet.checking.comparison import check
 from snugnet.codegen.c.saving import save_generated
-from snugnet.importers.sketched import SketchedModel
 from snugnet.options import BuildOptions, takes_options
 from snugnet.pipeline import Compilation, Job
 from snugnet.report.html import render_html
@@ -73,8 +72,8 @@ class Build:
 
     @compiler_lock()
     def check(self, *arrays: ArrayLike, labels: ArrayLike | None = None) -> dict[str, Any]:
-        """Compare with the model's own framework, as `snugnet check --json` does."""
-        if self._job is None or isinstance(self._job.model, SketchedModel):
+        """Compare with the reference, as `snugnet check --json` does."""
+        if self._job is None:
             raise InputError(
                 "only a build from a model file has a framework to be checked against."
             )
@@ -89,7 +88,7 @@ class Build:
 @takes_options
 @compiler_lock()
 def compile(model: GivenModel, **options: Unpack[BuildOptions]) -> Build:
-    """Compile a `.tflite` or `.onnx` model, given as its path or its bytes.
+    """Compile a `.tflite` or `.onnx` model, as its path or its bytes, or a sketch's `.py` file.
 
     Raises:
         InputError: The model or an option cannot be used.

@@ -25,6 +25,7 @@ from snugnet.gpu.placement import PlacedKernels
 from snugnet.graph.graph import Graph
 from snugnet.importers import import_model, source_files
 from snugnet.importers.model import ImportedModel
+from snugnet.importers.sketch_file import read_sketch
 from snugnet.importers.sketched import SketchedModel
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import BuildOptions, Options
@@ -127,7 +128,10 @@ class Job:
         target, name = (expect.optional_text(key, keywords.get(key)) for key in ("target", "name"))
         load_plugins(keywords.get("plugin"))
         if not isinstance(model, SketchedModel):
-            return Job(model_file(model), target, name, options)
+            file = model_file(model)
+            if not (isinstance(file, Path) and file.suffix.lower() == ".py"):
+                return Job(file, target, name, options)
+            model = read_sketch(file)
 
         if options.shapes or options.signature is not None:
             raise InputError(
@@ -158,7 +162,7 @@ class Job:
 
     def read(self) -> ImportedModel:
         if isinstance(self.model, SketchedModel):
-            return self.model.imported()
+            return self.model
         return import_model(self.model, dict(self.options.shapes), self.options.signature)
 
     def compile(self, progress: Progress = lambda stage: None) -> Compilation:

@@ -142,3 +142,28 @@ def test_a_cross_build_computes_its_self_test_with_this_machines_compiler(tmp_pa
     check([cmake, "-B", "build", toolchain, *FINDING], tmp_path)
     assert (tmp_path / "build/snugnet/user/net/net-self-test.c").exists()
     assert "#define NET_HOP_ROWS 1\n" in (tmp_path / "build/snugnet/user/net/net.h").read_text()
+
+
+@pytest.mark.sweep
+def test_a_sketch_is_compiled_again_when_a_model_that_it_reads_changes(tmp_path):
+    (tmp_path / "pipeline.py").write_text(
+        "import snugnet\ns = snugnet.Sketch()\n"
+        "s.output(s.model('a; \u00e9.tflite', s.tensor((1, 4))))\n",
+        "utf-8",
+    )
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "pipeline.h"\n'
+        'int main(void) { printf("%d", PIPELINE_OUTPUT_0_COUNT); return pipeline_run(); }\n'
+    )
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.18)\nproject(user C)\nfind_package(snugnet REQUIRED)\n"
+        "add_executable(user main.c)\nsnugnet_add_model(user pipeline.py)\n"
+    )
+    cmake = needs.program("cmake")
+    classifier(tmp_path / "a; \u00e9.tflite", 2)
+    assert "pipeline.h" in check([cmake, "-B", "build", *FINDING], tmp_path)
+    assert "pipeline.h" not in check([cmake, "build"], tmp_path)
+
+    classifier(tmp_path / "a; \u00e9.tflite", 5)
+    check([cmake, "--build", "build"], tmp_path)
+    assert check(["build/user"], tmp_path) == "5"

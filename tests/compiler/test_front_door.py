@@ -41,7 +41,7 @@ def adding_onnx():
 
 def test_the_calls_and_the_commands_have_the_same_options():
     flags = {parameter.name for parameter in compile_command.params}
-    assert flags - {"model", "folder", "as_json"} == set(KEYWORDS) - {"pools"}
+    assert flags - {"model", "folder", "listing", "as_json"} == set(KEYWORDS) - {"pools"}
     for call in (snugnet.compile, snugnet.Sketch.build):
         assert set(KEYWORDS) <= inspect.signature(call).parameters.keys()
         assert all(f"{keyword}: " in call.__doc__ for keyword in KEYWORDS)

@@ -17,6 +17,7 @@ from snugnet.checking.hops import gather_along_signal
 from snugnet.checking.labels import checked_labels, count_right
 from snugnet.checking.layers import LayerFindings, compare_layers
 from snugnet.codegen.program import CompiledCode
+from snugnet.importers.sketched import SketchedModel
 from snugnet.pipeline import Compilation, Job, Progress
 from snugnet.runners.arrays import checked_runs
 from snugnet.support.errors import InputError, SnugnetError
@@ -44,13 +45,18 @@ def check(
     """Without arrays, the inputs are generated."""
     if labels is not None and not arrays:
         raise InputError("labels need the inputs that they belong to. Give those too.")
-    code = build.code
+    code, model = build.code, job.read()
+    if isinstance(model, SketchedModel):
+        # A CPU gives the auxiliary tensors as outputs, and a GPU keeps them to itself.
+        model = model.without_auxiliary() if code.target.gpu_dialect else model
+        if not model.outputs:
+            raise InputError("the sketch has no output to check. Pass a result to `output`.")
     given, scores = _given_runs(code, arrays), code.program.outputs[0]
     own = 0 if given is None else given.count
     wanted = None if labels is None else checked_labels(labels, own, scores)
 
     with tempfile.TemporaryDirectory(prefix="snugnet-") as folder:
-        harness = Harness(job, build, format_of(job.read()), Path(folder), progress)
+        harness = Harness(job, build, format_of(model), Path(folder), progress)
         given = given and Runs(harness.as_file_inputs(given.arrays), given.count)
         if build.signal:
             signal = replace(build.signal, window=harness.graph.inputs[0])

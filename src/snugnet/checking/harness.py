@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.checking.formats.format import Format, Key, Opinion
-from snugnet.checking.frameworks.request import Arrays, FrameworkRequest
+from snugnet.checking.frameworks.request import INTERPRETER, Arrays, FrameworkRequest
+from snugnet.checking.interpreting.graphs import interpret_graph
 from snugnet.checking.reference import Framework, Reference, first_answer
 from snugnet.codegen.program import CompiledCode
 from snugnet.graph.graph import Graph
@@ -123,11 +124,15 @@ class Harness:
         self, opinions: Sequence[Opinion], inputs: Runs, feedback: Sequence[tuple[int, int]] = ()
     ) -> Reference:
         """The answer of the first opinion whose framework runs."""
-        seconds = _LEAST_SECONDS + self.work / _SLOWEST_WORK_A_SECOND
-        requests = [
-            FrameworkRequest(x.model, x.framework, inputs.arrays, inputs.count, seconds, feedback)
-            for x in opinions
-        ]
+        seconds, requests = _LEAST_SECONDS + self.work / _SLOWEST_WORK_A_SECOND, []
+        for opinion in opinions:
+            model, arrays, runs = opinion.model, inputs.arrays, inputs.count
+            if isinstance(model, Graph):
+                outputs = interpret_graph(model, arrays, runs, feedback)
+                return Reference(INTERPRETER, outputs, [[INTERPRETER] for _ in outputs])
+            requests.append(
+                FrameworkRequest(model, opinion.framework, arrays, runs, seconds, feedback)
+            )
         return first_answer(requests)
 
     def initial_state(self, file_input: int) -> NDArray[Any]:

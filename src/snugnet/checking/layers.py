@@ -100,10 +100,10 @@ def _compared(harness: Harness, inputs: Runs) -> LayerFindings:
 
 def _build_showing(harness: Harness, shown: Sequence[LayerOutput]) -> CompiledCode[Any]:
     """Further outputs may change what a row is. Then this build takes whole windows."""
-    path, signal = harness.format.write_showing(harness.folder, shown), harness.build.signal
+    model, signal = harness.format.write_showing(harness.folder, shown), harness.build.signal
     unlimited = replace(harness.job.options, ram=None, flash=None, board=None)
     options = replace(unlimited, self_test=False, layer_hooks=False, integer_io=False)
-    job = Job(path, harness.job.target_name, harness.build.code.name, options)
+    job = Job(model, harness.job.target_name, harness.build.code.name, options)
     if signal:
         with suppress(InputError):
             code = job.compile(harness.progress).code

@@ -16,7 +16,7 @@ from snugnet.cli.options import PATH, input_option, job_from, model_options
 def check_command(
     inputs: tuple[Path, ...], labels: Path | None, as_json: bool, **options: Any
 ) -> None:
-    """Compare the target's code with the model's own framework, on given or generated inputs."""
+    """Compare the target's code with the model's own framework, or a sketch's interpreter."""
     with progress("Reading the model") as stage:
         from snugnet.checking.comparison import check
         from snugnet.cli.npy import InputFiles, load_labels

@@ -1,6 +1,6 @@
 """The arguments that every command that compiles a model takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -141,3 +141,9 @@ def job_from(model: Path, **keywords: Any) -> "Job":
     from snugnet.pipeline import Job
 
     return Job.of(model, **keywords)
+
+
+def files_read(job: "Job", board: str | None) -> Iterator[Path]:
+    """What a command must not overwrite."""
+    yield from (*plugin_files(), *([Path(board)] if board else []))
+    yield from job.sources()

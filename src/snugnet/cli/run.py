@@ -9,7 +9,13 @@ from typing import Any
 import click
 
 from snugnet.cli.display import print_report, progress
-from snugnet.cli.options import PATH, input_option, job_from, model_options, plugin_files
+from snugnet.cli.options import (
+    PATH,
+    files_read,
+    input_option,
+    job_from,
+    model_options,
+)
 
 
 @click.command("run")
@@ -27,9 +33,8 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
         from snugnet.runners.arrays import run_all
         from snugnet.support.files import refuse_to_overwrite
 
-        job, board = job_from(**options), options["board"]
-        read = chain(inputs, plugin_files(), [Path(board)] if board else [], job.sources())
-        refuse_to_overwrite(output, read)
+        job = job_from(**options)
+        refuse_to_overwrite(output, chain(inputs, files_read(job, options["board"])))
         code, target = job.compile(stage).code, job.target_name
         arrays = InputFiles.load(inputs).inputs(code.program.inputs)
 

@@ -1,9 +1,9 @@
-"""A node's result for known inputs, at compile time.
+"""A node's result for known inputs: at compile time, or as the reference of a sketch.
 
 The operator's own definition is interpreted, so no operator needs a second one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -12,32 +12,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
-from snugnet.graph.operator import RowAccess
+from snugnet.graph.operator import INDEPENDENT, RowAccess
 from snugnet.graph.structure import Join, View
 from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.function import Function
 from snugnet.ir.running.interpreter import interpret
 from snugnet.ir.types import DType
 
 
 def result_of(node: Node, values: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    operator, output = node.operator, node.output
-    if isinstance(operator, View | Join):
-        content = b"".join(value.tobytes() for value in values)
-        offset = operator.offset if isinstance(operator, View) else 0
-        return np.frombuffer(content, output.dtype, output.count, offset).reshape(output.shape)
+    return results_of(node, [value[None] for value in values]).reshape(node.output.shape)
 
-    b, shape = Builder(), output.shape or (1,)
+
+def results_of(
+    node: Node,
+    values: Sequence[NDArray[Any]],
+    interpreter: Callable[[Function, NDArray[Any]], object] = interpret,
+) -> NDArray[Any]:
+    """For several runs, along a leading axis. An input with one run there serves them all."""
+    operator, output = node.operator, node.output
+    runs = max(map(len, values), default=1)
+    if isinstance(operator, View | Join):
+        parts = (np.broadcast_to(value, (runs, *value.shape[1:])) for value in values)
+        content = np.hstack([np.frombuffer(x.tobytes(), np.uint8).reshape(runs, -1) for x in parts])
+        offset = operator.offset if isinstance(operator, View) else 0
+        own = content[:, offset : offset + output.bytes].copy()
+        return own.view(output.dtype).reshape(runs, *output.shape)
+
+    b, shape, apart = Builder(), (runs, *(output.shape or (1,))), {INDEPENDENT: True}
     with b.function("folded"), ExitStack() as loops:
         destination = b.output("destination", DType.of(output.dtype), shape)
-        index = tuple(loops.enter_context(b.serial("i", extent)) for extent in shape[:-1])
-        line = b.view("line", destination.address((*index, 0)), shape[-1:])
-        if element := operator.define(node, _ConstantSite(b, index, line, node, values)):
-            with b.serial("channel", shape[-1]) as channel:
+        run, *index = (loops.enter_context(b.serial("i", n, annotations=apart)) for n in shape[:-1])
+        line = b.view("line", destination.address((run, *index, 0)), shape[-1:])
+        site = _ConstantSite(b, tuple(index), line, node, list(map(_stored, values)), run)
+        if element := operator.define(node, site):
+            with b.serial("channel", shape[-1], annotations=apart) as channel:
                 b.store(line, channel, element(channel))
 
     result = np.empty(shape, output.dtype)
-    interpret(b.result, result)
-    return result.reshape(output.shape)
+    interpreter(b.result, _stored(result))
+    return result.reshape(runs, *output.shape)
+
+
+def _stored(array: NDArray[Any]) -> NDArray[Any]:
+    """The IR holds a float16 as its bits."""
+    return array.view(np.uint16) if array.dtype == np.float16 else array
 
 
 @dataclass(frozen=True)
@@ -47,18 +66,27 @@ class _ConstantSite:
     line: Buffer
     node: Node
     values: Sequence[NDArray[Any]]
+    run: Expr
 
     def whole(self, operand: int) -> Buffer:
-        return self.builder.constant("whole", np.atleast_1d(self.values[operand]))
+        b, values = self.builder, self.values[operand]
+        first = b.constant("runs", values.reshape(len(values), -1)).address((self._run(operand), 0))
+        return b.view("whole", first, self.node.inputs[operand].shape or (1,))
 
     def row(self, operand: int, tap: Expr | int = 0) -> Buffer:
-        source, (taps, is_inside) = self.node.inputs[operand], self._taps(operand)
-        rows = self.values[operand].reshape(-1, source.height, source.row_elements)
-        windows = rows[:, np.where(is_inside, taps, 0)]
-        windows[:, ~is_inside] = self._access(operand).fill
+        b, source, values = self.builder, self.node.inputs[operand], self.values[operand]
+        (taps, is_inside), (item, y) = self._taps(operand), self._place()
 
-        first = self.builder.constant("windows", windows).address((*self._place(), tap, 0))
-        return self.builder.view("row", first, source.row_shape)
+        # Each item gets a further row, to which the taps in the padding lead.
+        rows = values.reshape(len(values), -1, source.height, source.row_elements)
+        padding = np.zeros((*rows.shape[:2], 1, source.row_elements), source.dtype)
+        if not is_inside.all():
+            padding[...] = self._access(operand).fill
+        padded = b.constant("rows", np.concatenate([rows, _stored(padding)], axis=2))
+        sources = b.constant("sources", np.where(is_inside, taps, source.height).astype(np.int32))
+
+        first = padded.address((self._run(operand), item, sources[y, tap], 0))
+        return b.view("row", first, source.row_shape)
 
     def rows_inside(self, operand: int) -> Expr:
         counts = self._taps(operand)[1].sum(axis=1, dtype=np.int32)
@@ -66,6 +94,9 @@ class _ConstantSite:
 
     def so_far(self, channel: Expr, initial: Expr) -> Expr:
         raise AssertionError("only passes make accumulators")
+
+    def _run(self, operand: int) -> Expr | int:
+        return self.run if len(self.values[operand]) > 1 else 0
 
     def _access(self, operand: int) -> RowAccess:
         access = self.node.row_access(operand)

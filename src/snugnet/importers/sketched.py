@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from snugnet.graph.graph import Graph, Node, Origin
 from snugnet.graph.tensor import Tensor
@@ -11,22 +12,44 @@ from snugnet.importers.model import ImportedModel, ListedOperator, ListedTensor
 
 
 @dataclass(frozen=True)
-class SketchedModel:
-    graph: Graph
+class SketchedModel(ImportedModel):
+    """Its path is that of its Python file, or else only a name for it."""
+
     target: str | None = None
     """The one that the sketch was made for."""
     auxiliary: int = 0
-    """How many of the last outputs stay in the build's own memory."""
+    """How many of the last outputs stay in a GPU's own memory."""
     fuses: bool = True
-    path: Path = Path("sketch")
-    """Names the sketch in messages, and gives the default prefix."""
     sources: tuple[Path, ...] = ()
     """The files that were read to make it."""
 
-    def imported(self) -> ImportedModel:
-        graph = self.graph
-        ends = (tuple(map(_listed, tensors)) for tensors in (graph.inputs, graph.outputs))
-        return ImportedModel(self.path, *ends, tuple(_operators(graph)), (), graph)
+    @staticmethod
+    def of(graph: Graph, target: str | None, auxiliary: int) -> "SketchedModel":
+        inputs, outputs = (tuple(map(_listed, ends)) for ends in (graph.inputs, graph.outputs))
+        operators = tuple(_operators(graph))
+        return SketchedModel(
+            Path("sketch"),
+            inputs,
+            outputs,
+            operators,
+            (),
+            graph,
+            target=target,
+            auxiliary=auxiliary,
+        )
+
+    def without_auxiliary(self) -> "SketchedModel":
+        graph = self.require_graph()
+        kept = len(graph.outputs) - self.auxiliary
+        graph = replace(graph, outputs=graph.outputs[:kept])
+        return replace(self, graph=graph, outputs=self.outputs[:kept], auxiliary=0)
+
+
+@runtime_checkable
+class Sketching(Protocol):
+    """`snugnet.Sketch`, as the compiler below it knows it."""
+
+    def as_model(self) -> SketchedModel: ...
 
 
 def _operators(graph: Graph) -> Iterator[ListedOperator]:

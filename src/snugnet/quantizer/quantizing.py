@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
 from snugnet.importers import is_onnx, source_files
+from snugnet.importers.sketched import SketchedModel
 from snugnet.options import Shapes, checked_size
 from snugnet.pipeline import Job, Progress
 from snugnet.quantizer.budget import Budgeted, FlashSearch
@@ -83,6 +84,8 @@ def quantize_file(
     flash: int | str | None,
     progress: Progress = lambda stage: None,
 ) -> dict[str, Any]:
+    if isinstance(job.model, SketchedModel):
+        raise InputError(f"{job.file}: only a model file can be quantized, and not a sketch.")
     job = replace(job, target=job.target or DEFAULT_TARGET)
     limit = checked_size(flash, "flash")
     if find_target(job.target_name, 1).gpu_dialect:

@@ -140,14 +140,15 @@ class Sketch(Operators):
         if options.get("target") is None:
             options["target"] = self._target
         fuses = fuse is None or checks.flag("fuse", fuse)
-        job = Job.of(replace(self._as_model(), fuses=fuses), **options)
+        job = Job.of(replace(self.as_model(), fuses=fuses), **options)
         return SketchBuild(job, self._record.snapshot())
 
-    def _as_model(self) -> SketchedModel:
+    def as_model(self) -> SketchedModel:
+        """For the compiler: what has been recorded so far."""
         record = self._record
         if not record.outputs and not record.auxiliary:
             raise InputError("the sketch has no output. Pass a result to `output`.")
-        return SketchedModel(record.graph(), self._target, len(record.auxiliary))
+        return SketchedModel.of(record.graph(), self._target, len(record.auxiliary))
 
     def __str__(self) -> str:
         """A line for each call. An operator has the number that reports give it."""

@@ -25,13 +25,18 @@ def load_plugins(files: FileName | Iterable[FileName] | None) -> None:
 
 def _load(path: Path) -> None:
     source = read_file(path)
+    try:
+        run_as_module(path, source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path}: the plugin failed to load: {describe_failure(error)}") from error
+
+
+def run_as_module(path: Path, source: bytes) -> ModuleType:
     module = ModuleType(f"_snugnet_plugin_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look their module up there.
-    try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{path}: the plugin failed to load: {describe_failure(error)}") from error
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return module
 
 
 def describe_failure(error: BaseException) -> str:

@@ -3,11 +3,16 @@
 from collections.abc import Collection
 
 from snugnet.checking.formats.format import Format
+from snugnet.checking.formats.sketch import SketchFormat
 from snugnet.importers import is_onnx
 from snugnet.importers.model import ImportedModel
+from snugnet.importers.sketched import SketchedModel
 
 
 def format_of(model: ImportedModel, hidden: Collection[str] = ()) -> Format:
+    if isinstance(model, SketchedModel):
+        return SketchFormat(model, hidden)
+
     # Each format's libraries take a while to load.
     if is_onnx(model.path):
         from snugnet.checking.formats.onnx import OnnxFormat

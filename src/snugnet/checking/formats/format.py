@@ -8,8 +8,9 @@ from pathlib import Path
 
 from snugnet.checking.agreement import Agreement
 from snugnet.checking.reference import Framework
-from snugnet.graph.graph import Origin
+from snugnet.graph.graph import Graph, Origin
 from snugnet.importers.model import ImportedModel
+from snugnet.importers.sketched import SketchedModel
 
 SHOWN_TYPES = (
     "float32",
@@ -42,9 +43,9 @@ class LayerOutput:
 
 @dataclass(frozen=True)
 class Opinion:
-    """A model file, and the framework to run it in."""
+    """A model file or a sketch's graph, and the framework to run it in."""
 
-    model: Path
+    model: Path | Graph
     framework: Framework
 
 
@@ -78,11 +79,11 @@ class Format(ABC):
         """The frameworks for the whole model, the strongest first."""
 
     @abstractmethod
-    def write_for_frameworks(self, folder: Path) -> Path: ...
+    def write_for_frameworks(self, folder: Path) -> Path | Graph: ...
 
     @abstractmethod
-    def write_showing(self, folder: Path, shown: Sequence[LayerOutput]) -> Path:
-        """A file for snugnet, with these results as further outputs."""
+    def write_showing(self, folder: Path, shown: Sequence[LayerOutput]) -> Path | SketchedModel:
+        """A model for snugnet, with these results as further outputs."""
 
     @abstractmethod
     def opinions(self, folder: Path, wanted: Sequence[LayerOutput]) -> Iterator[Opinion]:

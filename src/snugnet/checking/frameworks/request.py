@@ -16,6 +16,8 @@ Arrays = list[NDArray[Any]]
 MICRO, REAL_NUMBERS, NUMPY = "micro", "real-numbers", "numpy"
 LITERT, LITERT_TUNED, XNNPACK = "litert", "litert-tuned", "xnnpack"
 ONNXRUNTIME, ONNX_EVALUATOR = "onnxruntime", "onnx-evaluator"
+INTERPRETER = "interpreter"
+"""The IR's, which takes a sketch's graph and runs in snugnet's own process."""
 
 REQUEST, ANSWER = "request.pickle", "answer.pickle"
 """A `FrameworkRequest`, and the `outputs` and `sources` of its `Reference`."""

@@ -1,0 +1,170 @@
+"""`check` compares a sketch with the IR's interpreter, and fails when a build is wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import snugnet
+from fuzz.originals import tflite_models
+from snugnet import pipeline, preparation
+from snugnet.checking.interpreting.graphs import interpret_graph
+from snugnet.checking.interpreting.lanes import OutOfStepError
+from snugnet.checking.interpreting.lockstep import interpret_in_lockstep
+from snugnet.graph.operator import INDEPENDENT
+from snugnet.importers import import_model
+from snugnet.ir import Builder, IRError, interpret, libm, select
+from snugnet.ops.linear.convolution import Convolution
+from snugnet.runners.samples import generated_inputs
+from snugnet.support.model_files import ModelBytes
+from support import needs
+from support.models import Model
+from support.random_sketches import RandomSketch
+
+APART = {INDEPENDENT: True}
+
+
+def around_a_model(target="generic"):
+    m = Model()
+    m.dense(m.depthwise(m.conv(m.input((1, 8, 8, 2)), 4)), 5, depth=256)
+
+    sketch = snugnet.Sketch(target)
+    x = sketch.tensor((1, 16, 16, 2))
+    sketch.output(sketch.model(m.content(), sketch.pool2d(x * 3, "average", 2)))
+    return sketch
+
+
+def summing():
+    sketch = snugnet.Sketch("generic")
+    x, total = sketch.tensor((1, 3)), sketch.state((1, 3), initial=1)
+    before = sketch.tensor((1, 3), name="before")
+    sketch.update(total, total + x)
+    sketch.output(total * before + x)
+    sketch.output(x, name="latest")
+    return sketch
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("cortex-m4", {"stream_input": True}),
+        pytest.param("generic", {"hop": 4}, marks=pytest.mark.sweep),
+        pytest.param("opencl", {}, marks=pytest.mark.sweep),
+    ],
+)
+def test_right_code_agrees(target, options):
+    if target == "opencl":
+        needs.package("pyopencl")
+    report = around_a_model(target).build(**options).check()
+    assert (report["agrees"], report["reference"]) == (True, "the IR's interpreter")
+
+
+def test_state_of_both_kinds_is_followed():
+    assert summing().build(state="latest:before").check()["agrees"]
+
+
+def test_a_pass_that_changes_the_meaning_is_found_with_its_layer(monkeypatch):
+    def misread(node):
+        operator = node.operator
+        if isinstance(operator, Convolution) and operator.is_depthwise(node):
+            flipped = replace(operator.weights, data=operator.weights.data[:, ::-1].copy())
+            return [replace(node, operator=replace(operator, weights=flipped))]
+        return None
+
+    simplified = preparation._simplified
+    monkeypatch.setattr(preparation, "_simplified", lambda g: simplified(g.rewritten(misread)))
+    report = around_a_model().build().check()
+    assert not report["agrees"]
+    assert "DEPTHWISE" in report["first_layer"]["operator"]
+
+
+def test_a_fault_of_only_the_first_build_is_found(monkeypatch):
+    def forgetful(graph, options):
+        state = tuple(replace(each, value=each.current) for each in graph.state)
+        return replace(graph, state=state)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "with_interface", forgetful)
+        build = summing().build()
+    report = build.check()
+    assert (report["agrees"], report["outputs"][0]["first_run"]) == (False, 1)
+
+
+def test_a_sketch_that_nothing_moves_is_not_passed():
+    sketch = snugnet.Sketch("generic")
+    sketch.output(sketch.clamp(sketch.tensor((4,)), 1e9, 2e9))
+    report = sketch.build().check()
+    assert (report["agrees"], report["is_conclusive"]) == (False, False)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.sweep) for n in (1, 2, 3))]
+)
+def test_random_sketches_agree(seed):
+    assert RandomSketch(seed, "generic").sketch.build().check()["agrees"]
+
+
+@pytest.mark.sweep
+def test_the_interpreter_follows_branches_loops_and_lists():
+    models = [import_model(ModelBytes(x)) for group in tflite_models(False)[1:4] for x in group]
+    for model, content in zip(models, (model.path.content for model in models), strict=True):
+        inputs = generated_inputs(model.graph, 4)
+        expected = snugnet.compile(content).run(*inputs)
+        for ours, theirs in zip(interpret_graph(model.graph, inputs, 4), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
+    assert {"IF", "WHILE"} <= {each.origin.name for x in models for each in x.operators}
+
+
+def diverging():
+    """Its iterations take different branches, trips and returns."""
+    b = Builder()
+    with b.function("steps", linkage="inline"):
+        n, count = b.variable("n", b.parameter("start", "int32")), b.variable("count", 0)
+        with b.while_(n.value > 1):
+            with b.when(count.value.equals(9)):
+                b.give(-n.value / 4)
+            b.assign(n, select((n.value % 2).equals(0), n.value >> 1, 3 * n.value + 1))
+            b.assign(count, count.value + 1)
+        b.give(count.value)
+    steps = b.result
+
+    b = Builder()
+    with b.function("diverging"):
+        out, table = b.output("out", "float32", (5, 7)), b.constant("table", np.int8([3, -4, 5]))
+        with b.serial("y", 5, annotations=APART) as y, b.serial("x", 7, annotations=APART) as x:
+            total = b.variable("total", steps(y * 7 + x))
+            with b.serial("i", x, start=y) as i, b.when((i < 3) & (table[i] > 0)):
+                b.assign(total, total.value + table[i].cast("int32") // -2)
+            b.store(out, (y, x), libm("exp", total.value.cast("float32") / 8))
+    return b.result
+
+
+def test_lockstep_gives_the_bits_of_the_plain_interpreter():
+    plain, in_step = np.zeros((2, 5, 7), "float32")
+    interpret(diverging(), plain)
+    interpret_in_lockstep(diverging(), in_step)
+    assert len(np.unique(plain)) > 15
+    np.testing.assert_array_equal(in_step, plain)
+
+
+def asserting(b, out, i):
+    with b.assert_(i < 3, "too far"):
+        b.store(out, i, 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        (lambda b, out, i: b.store(out, 0, out[0] + i), OutOfStepError),
+        (lambda b, out, i: b.store(out, i + 1, 0), OutOfStepError),
+        (asserting, IRError),
+    ],
+)
+def test_lockstep_stops_at_races_strays_and_assertions(body, error):
+    b = Builder()
+    with b.function("f"):
+        out = b.output("out", "int32", (4,))
+        with b.serial("i", 4, annotations=APART) as i:
+            body(b, out, i)
+    with pytest.raises(error):
+        interpret_in_lockstep(b.result, np.zeros(4, "int32"))
