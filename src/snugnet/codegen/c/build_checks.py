@@ -1,6 +1,7 @@
 """Preprocessor checks that tell the user when the compiler's flags do not suit the kernels."""
 
 from snugnet.codegen.c.unit import UnitPrinter
+from snugnet.codegen.c.unwinding import UNWIND_MACROS
 from snugnet.targets.target import Target
 
 # Unlike #warning, this pragma passes -Werror. Under an operating system, the build is a unit test.
@@ -43,6 +44,8 @@ def build_checks(unit: UnitPrinter, target: Target) -> list[str]:
     assembly = [line for native in unit.last_natives if native.registers for line in native.lines]
     if assembly:
         checks.append(_LONG_ASSEMBLY)
+    if unit.moves_stack:
+        checks.append(UNWIND_MACROS.format(M=macro))
     if any("r10" in line for line in assembly):
         function = unit.claim_name(f"{unit.prefix}_check_pic_register")
         checks.append(_PIC_REGISTER.format(M=macro, function=function))

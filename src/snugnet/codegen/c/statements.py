@@ -96,7 +96,7 @@ class BodyPrinter:
 
     def assembly(self, native: Native) -> list[str]:
         arguments = [(var.type, self._expression(var)) for var in self._function.parameters]
-        return assembly_body(native, arguments, self._types)
+        return assembly_body(native, arguments, self._types, self._unit.prefix)
 
     def _declaration(self, var: Var) -> str:
         return self._types.declaration(var.type, self._name(var))

@@ -9,6 +9,7 @@ from snugnet.codegen.c.other_core import HandOver
 from snugnet.codegen.c.spelling import TypeNames, result_name
 from snugnet.codegen.c.statements import BodyPrinter, indented
 from snugnet.codegen.c.threads import ThreadIndex
+from snugnet.codegen.c.unwinding import moves_stack
 from snugnet.ir.expr import Var
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT32, Pointer
@@ -54,6 +55,9 @@ class UnitPrinter:
 
         self.last_natives: list[Native] = []
         """For each function with natives, the last that is tried before its portable body."""
+
+        self.moves_stack = False
+        """Whether any assembly does, and so needs the macros of `unwinding`."""
 
         self._reports_messages = reports_messages
         self._natives = natives
@@ -163,7 +167,11 @@ class UnitPrinter:
             if native.header is not None:
                 self.include(native.header, native.guard)
 
-        head = self._signature(function, self._storage(function), parameters)
+        storage = self._storage(function)
+        if any(native.registers and moves_stack(native.lines) for native in natives):
+            self.moves_stack, storage = True, f"{storage}{self.macro}_MOVES_STACK "
+
+        head = self._signature(function, storage, parameters)
         choices = [(native.guard, indented(self._lines(native, printer))) for native in natives]
         if any(native.registers for native in natives):
             portable.insert(0, f"{INDENT}/* The same in plain C. */")
