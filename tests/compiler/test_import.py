@@ -153,6 +153,17 @@ def as_c_array(content, spell="0x{:02x}"):
     return f"/* x = {{1}} */\nalignas(8) const unsigned char g_model[] = {{\n  {body},\n}};\n"
 
 
+def as_c_string(content, spell):
+    lines = ("".join(map(spell, content[at : at + 16])) for at in range(0, len(content), 16))
+    body = "".join(f'\n    "{line}"' for line in lines)
+    return f'#include "model.h"\nconst char url[] = "a://b/*", quote = \'"\', model[] ={body};\n'
+
+
+def shortest(byte):
+    named = {10: "\\n", 9: "\\t", 34: '\\"', 92: "\\\\", 63: "\\?"}
+    return named.get(byte, chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}")
+
+
 @pytest.mark.parametrize(
     "save",
     [
@@ -162,6 +173,14 @@ def as_c_array(content, spell="0x{:02x}"):
         lambda content: as_c_array(np.frombuffer(content, "i1"), "{}").encode("utf-8-sig"),
         lambda content: ("int sizes[] = {1, 2};" + as_c_array(content, "0X{:X}")).encode(),
         lambda content: ", ".join(map(hex, content)).encode(),
+        lambda content: as_c_array(content).replace("= {", "{{").replace("};", "}};").encode(),
+        lambda content: as_c_array(content, "0{:o}UL").replace("\n", " \\\r\n").encode(),
+        lambda content: as_c_array(content, "(char)0b{:b}").encode(),
+        lambda content: as_c_array(content, "std::byte{{{}}}").encode(),
+        lambda content: as_c_array(content, "static_cast<char>({})").encode(),
+        lambda content: as_c_array(content, "'\\x{:02x}'").replace("\n", "\n#if 1\n").encode(),
+        lambda content: as_c_string(content, "\\x{:02x}".format).replace("\n", "\r").encode(),
+        lambda content: as_c_string(content, shortest).replace("\n", ' // "\r\n').encode("utf-16"),
     ],
 )
 def test_a_model_saved_as_a_c_array(compile_bytes, save):
@@ -175,6 +194,9 @@ def test_c_arrays_that_hold_no_single_whole_model(compile_bytes):
         compile_bytes((text + text).encode())
     with pytest.raises(snugnet.InputError, match="truncated"):
         compile_bytes(text[: text.index(",", 3000)].encode())
+    for none in ("extern const unsigned char g_model[];", text.replace("0x54", "0x154", 1)):
+        with pytest.raises(snugnet.InputError, match="holds no C array"):
+            compile_bytes(none.encode())
 
 
 @pytest.mark.parametrize(

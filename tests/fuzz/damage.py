@@ -24,7 +24,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import snugnet
-from compiler.test_import import as_c_array
+from compiler.test_import import as_c_array, as_c_string, shortest
 from fuzz import mutations, originals, soundness
 from snugnet.boards import read_board
 from snugnet.cli.npy import InputFiles
@@ -55,7 +55,8 @@ def damaged(kind, seed, is_thorough=True):
         groups = (originals.onnx_models if kind == "onnx" else originals.tflite_models)(is_thorough)
         content = rng.choice(rng.choice(groups))
         if kind == "cc":
-            return repeatedly(mutations.damage_text, as_c_array(content).encode())
+            text = as_c_array(content) if rng.random() < 0.5 else as_c_string(content, shortest)
+            return repeatedly(mutations.damage_text, text.encode())
         if rng.random() < BYTES_SHARE:
             return repeatedly(mutations.damage_bytes, content)
         return (mutations.damage_messages if kind == "onnx" else mutations.damage_tables)(

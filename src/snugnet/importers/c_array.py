@@ -1,4 +1,4 @@
-"""Bytes that were saved as a C array, as `xxd -i` writes them."""
+"""Bytes that were saved as C: a list of numbers, as `xxd -i` writes it, or a string."""
 
 import re
 from functools import lru_cache
@@ -8,25 +8,80 @@ from snugnet.support.text import decode_text
 
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _BINARY_WITHIN = 4096
-_COMMENT = re.compile(rb"//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_INITIALIZER = re.compile(rb"=\s*\{([^{}]*+)(?:\}|\Z)")
-_NUMBER = re.compile(rb"(-?(?:0[xX][0-9a-fA-F]{1,2}|[1-9][0-9]{0,2}|0))[uU]?")
+
+_SPLICE = re.compile(rb"\\[ \t]*+(?:\r\r?\n|\r|\n)")
+_LEXEME = re.compile(
+    rb"""
+    // [^\r\n]* | /\* .*? (?: \*/ | \Z )
+    | \# [ \t]*+ (?: if | el | endif | pragma | line ) [^\r\n]*
+    | " (?P<string> (?: [^"\\\r\n]++ | \\. )*+ ) "?
+    | ' (?P<character> [^'\\\r\n] | \\ [^\r\n] \w{0,2} ) '
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+"""Comments, directives that may stand within a list, and the literals that may hold their marks."""
+
+_ESCAPE = re.compile(rb"\\(?:x[0-9a-fA-F]++|[0-7]{1,3}|.)", re.DOTALL)
+_NAMED_ESCAPES = dict(zip(b"abefnrtv", b"\a\b\x1b\f\n\r\t\v", strict=True))
+
+_CAST = re.compile(rb"\( *+[a-z][\w :]{0,20}+\)|(?:static_cast<[\w :]{1,20}+>|std::byte) *+")
+_BRACED_NUMBER = re.compile(rb"[{(] *+(-?\w{1,12}+) *+[})]")
+_INITIALIZER = re.compile(rb"\{([^{}]*+)(?:\}|\Z)")
+_NUMBER = re.compile(rb"([-+]?(?:0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,8}|[0-9]{1,4}))[uUlL]{0,3}")
 _CHUNK = re.compile(rb".{1,65536}[^\s,]*+", re.DOTALL)
 """A chunk ends between numbers. Splitting a whole array at once would take gigabytes."""
 
 
+def is_text(source: bytes) -> bool:
+    return not _BINARY.search(source, 0, _BINARY_WITHIN)
+
+
 def byte_arrays(source: bytes) -> list[bytes]:
-    """Every initializer that holds only bytes. A bare list of numbers counts as one."""
-    if len(source) > limits.C_ARRAY_BYTES.most and _BINARY.search(source, 0, _BINARY_WITHIN):
+    """Every string, and every initializer that holds only bytes. A bare list counts as one."""
+    if len(source) > limits.C_ARRAY_BYTES.most and not is_text(source):
         return []
     limits.C_ARRAY_BYTES.check(len(source), "its text has", "Give the .tflite file itself")
 
-    code = _COMMENT.sub(b" ", decode_text(source, errors="ignore").encode("ascii", "ignore"))
-    arrays = (_bytes(text) for text in _INITIALIZER.findall(code) or [code])
-    return [array for array in arrays if array]
+    code, strings = _split(_SPLICE.sub(b"", decode_text(source, errors="ignore").encode()))
+    code = _BRACED_NUMBER.sub(rb"\1", _CAST.sub(b"", code))
+    arrays = (_listed(text) for text in _INITIALIZER.findall(code) or [code])
+    return [array for array in (*arrays, *strings) if array]
 
 
-def _bytes(initializer: bytes) -> bytes | None:
+def _split(text: bytes) -> tuple[bytes, list[bytes]]:
+    """The code without comments or strings, and the strings. Adjacent ones are one, as in C."""
+    code, end = bytearray(), 0
+    strings: list[bytearray] = []
+    follows_string = False
+    for lexeme in _LEXEME.finditer(text):
+        between, end = text[end : lexeme.start()], lexeme.end()
+        follows_string = follows_string and not between.strip()
+        code += between
+        if lexeme.lastgroup == "character":
+            code += b"%d" % _unescaped(lexeme["character"])[0]
+        elif lexeme.lastgroup == "string":
+            if not follows_string:
+                strings.append(bytearray())
+            strings[-1] += _unescaped(lexeme["string"])
+            follows_string = True
+        code += b" "
+    return bytes(code + text[end:]), list(map(bytes, strings))
+
+
+def _unescaped(literal: bytes) -> bytes:
+    return _ESCAPE.sub(lambda escape: _escaped_byte(escape[0][1:]), literal)
+
+
+@lru_cache(maxsize=1024)
+def _escaped_byte(escape: bytes) -> bytes:
+    if escape.startswith(b"x") and len(escape) > 1:
+        return bytes([int(escape[1:][-2:], 16)])  # Compilers keep the low byte.
+    if escape[0] in b"01234567":
+        return bytes([int(escape, 8) % 256])
+    return bytes([_NAMED_ESCAPES.get(escape[0], escape[0])])
+
+
+def _listed(initializer: bytes) -> bytes | None:
     chunks = (chunk[0].replace(b",", b" ").split() for chunk in _CHUNK.finditer(initializer))
     try:
         return b"".join(bytes(map(_byte, words)) for words in chunks)
@@ -36,7 +91,9 @@ def _bytes(initializer: bytes) -> bytes | None:
 
 @lru_cache(maxsize=1024)
 def _byte(word: bytes) -> int:
-    number = _NUMBER.fullmatch(word)
-    if number is None or not -128 <= (value := int(number[1], 0)) < 256:
+    if (number := _NUMBER.fullmatch(word)) is None:
+        raise ValueError(word)
+    is_octal = number[1].startswith(b"0") and number[1].isdigit()
+    if not -128 <= (value := int(number[1], 8 if is_octal else 0)) < 256:
         raise ValueError(word)
     return value % 256

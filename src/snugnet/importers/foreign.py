@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from snugnet.importers.c_array import is_text
 from snugnet.support.model_files import ModelFile, is_saved_model
 
 _LFS_POINTER = b"version https://git-lfs"
+_C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".ino")
 _SAMPLES = "samples = ...  # A float32 NumPy array of about 200 real inputs, as one batch."
 _SAVE_SAMPLES = "np.save('samples.npy', samples[:, None])"
 
@@ -102,6 +104,11 @@ def describe_foreign(file: ModelFile, content: bytes) -> str:
         return "this is not an ONNX model. Copy or export it again."
 
     recipe = _SAVED_MODEL if is_saved_model(path) else _BY_SUFFIX.get(suffix)
+    if recipe is None and (suffix in _C_SUFFIXES or (is_text(content) and b";" in content)):
+        return (
+            "this holds no C array of a TensorFlow Lite model: no list of bytes and no string has "
+            "'TFL3' as its bytes 4 to 7. Give the file that defines the array, or the .tflite file."
+        )
     if recipe is None:
         return (
             "this is not a TensorFlow Lite model: it lacks the mark 'TFL3' at byte 4. "

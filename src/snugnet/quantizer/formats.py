@@ -2,17 +2,7 @@
 
 from snugnet.importers import is_onnx
 from snugnet.importers.model import ImportedModel
-from snugnet.pipeline import Job
 from snugnet.quantizer.network import FloatNetwork
-
-
-def read_float_model(job: Job) -> ImportedModel:
-    if job.options.signature is not None or not is_onnx(job.file):
-        return job.read()
-
-    from snugnet.quantizer.onnx.lifting import import_as_float32
-
-    return import_as_float32(job.file, dict(job.options.shapes))
 
 
 def open_network(model: ImportedModel) -> FloatNetwork:

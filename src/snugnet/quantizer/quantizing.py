@@ -20,7 +20,7 @@ from snugnet.quantizer.budget import Budgeted, FlashSearch
 from snugnet.quantizer.costs import Builds, cost_of
 from snugnet.quantizer.equalizing import equalize
 from snugnet.quantizer.fitting import fit_weights
-from snugnet.quantizer.formats import open_network, read_float_model
+from snugnet.quantizer.formats import open_network
 from snugnet.quantizer.network import QuantizationPlan
 from snugnet.quantizer.ranges import find_grids
 from snugnet.quantizer.reporting import describe_errors, describe_plan
@@ -93,7 +93,7 @@ def quantize_file(
     _check_output(job.file, output)
 
     with limits.of_file(job.file):
-        model = read_float_model(job)
+        model = job.read()
     graph, network = model.require_graph(), open_network(model)
     if not network.activations:
         raise InputError(

@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from snugnet.checking.agreement import Agreement
 from snugnet.checking.formats.format import SHOWN_TYPES, Format, LayerOutput, Opinion
-from snugnet.checking.formats.onnx_rewriting import cut_at, showing, with_float_lstms
+from snugnet.checking.formats.onnx_rewriting import cut_at, in_opset_7, showing, with_float_lstms
 from snugnet.checking.frameworks.request import ONNX_EVALUATOR, ONNXRUNTIME
 from snugnet.checking.reference import Framework
 from snugnet.importers.model import ImportedModel
@@ -27,9 +27,10 @@ class OnnxFormat(Format):
         self.outputs = [tensor.name for tensor in model.outputs]
         self._proto, _ = read_onnx(model.path)
         self._writers = {name: node for node in self._proto.graph.node for name in node.output}
+        ends = model.inputs, model.outputs
         self._types = {
             tensor.name: tensor.dtype
-            for tensors in (model.outputs, *(operator.outputs for operator in model.operators))
+            for tensors in (*ends, *(operator.outputs for operator in model.operators))
             for tensor in tensors
         }
 
@@ -65,39 +66,46 @@ class OnnxFormat(Format):
     @cached_property
     def _widened(self) -> dict[str, str]:
         """The file's own types of the values that snugnet keeps in another, such as float16."""
+        graph = onnx.shape_inference.infer_shapes(self._proto).graph
         declared = {
             info.name: helper.tensor_dtype_to_np_dtype(code).name
-            for info in onnx.shape_inference.infer_shapes(self._proto).graph.value_info
+            for info in (*graph.input, *graph.value_info, *graph.output)
             if (code := info.type.tensor_type.elem_type)
         }
         return {name: own for name, own in declared.items() if self._types.get(name, own) != own}
+
+    @cached_property
+    def _runnable(self) -> ModelProto:
+        operands = (tensor for operator in self.model.operators for tensor in operator.inputs)
+        return in_opset_7(self._proto, {tensor.name: len(tensor.shape) for tensor in operands})
 
     @property
     def frameworks(self) -> Sequence[Framework]:
         return [ONNXRUNTIME, ONNX_EVALUATOR]
 
     def write_for_frameworks(self, folder: Path) -> Path:
-        return _saved(self._proto, folder / "reference.onnx")
+        return _saved(self._runnable, folder / "reference.onnx")
 
     def write_showing(self, folder: Path, shown: Sequence[LayerOutput]) -> Path:
-        return _saved(showing(self._proto, _names(shown)), folder / "layers.onnx")
+        return _saved(showing(self._runnable, _names(shown)), folder / "layers.onnx")
 
     def opinions(self, folder: Path, wanted: Sequence[LayerOutput]) -> Iterator[Opinion]:
-        path = self._write_cut(with_float_lstms(self._proto), folder, wanted)
+        path = self._write_cut(with_float_lstms(self._runnable), folder, wanted)
         yield from (Opinion(path, framework) for framework in self.frameworks)
 
     def uncorrected_opinion(self, folder: Path, wanted: Sequence[LayerOutput]) -> Opinion:
-        return Opinion(self._write_cut(self._proto, folder, wanted), ONNXRUNTIME)
+        return Opinion(self._write_cut(self._runnable, folder, wanted), ONNXRUNTIME)
 
     def _write_cut(self, model: ModelProto, folder: Path, wanted: Sequence[LayerOutput]) -> Path:
-        given = {name: self._types[name] for name in _names(self.layers)}
+        given = {name: self._widened.get(name, self._types[name]) for name in _names(self.layers)}
         return _saved(cut_at(model, given, _names(wanted)), folder / "cut.onnx")
 
     def agreement(self, layer: LayerOutput, sources: Sequence[str]) -> Agreement:
         writer = self._writers.get(layer.name)
         is_narrow = self._types[layer.name] in ("int8", "uint8", "int16", "uint16")
         steps = int(is_narrow and writer is not None and self._rounds(writer))
-        if any("float16" in self._widened.get(str(name), "") for name in layer.operands):
+        own_types = (self._widened.get(str(name), "") for name in (layer.name, *layer.operands))
+        if any("float16" in name for name in own_types):
             return Agreement(_FLOAT16_TOLERANCE, steps)
         return Agreement(steps=steps)
 

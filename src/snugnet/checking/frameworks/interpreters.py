@@ -68,8 +68,7 @@ def _onnxruntime(model: bytes) -> Run:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", "1")  # Or its sums saturate.
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    names = [feed.name for feed in session.get_inputs()]
-    return lambda inputs: list(session.run(None, dict(zip(names, inputs, strict=True))))
+    return _in_declared_types(session, model)
 
 
 def _onnx_evaluator(model: bytes) -> Run:
@@ -81,10 +80,26 @@ def _onnx_evaluator(model: bytes) -> Run:
         if node.op_type in ("RNN", "GRU", "LSTM") and any(node.input[4:5]):
             raise RuntimeError(f"it ignores the sequence_lens of a {node.op_type}")
 
-    constants = {constant.name for constant in parsed.graph.initializer}
-    names = [feed.name for feed in parsed.graph.input if feed.name not in constants]
-    evaluator: Any = ReferenceEvaluator(parsed)
-    return lambda inputs: list(evaluator.run(None, dict(zip(names, inputs, strict=True))))
+    return _in_declared_types(ReferenceEvaluator(parsed), model)
+
+
+def _in_declared_types(session: Any, model: bytes) -> Run:
+    """Where a file has other floats at its ends, the build has float32."""
+    from onnx import load_model_from_string
+
+    from snugnet.importers.onnx.types import declared_type, in_working_type
+
+    graph = load_model_from_string(model).graph
+    constants = {constant.name for constant in graph.initializer}
+    feeds = [feed for feed in graph.input if feed.name not in constants]
+    types = {feed.name: declared_type(feed.type.tensor_type.elem_type) for feed in feeds}
+
+    def run(inputs: Arrays) -> Arrays:
+        pairs = zip(types, inputs, strict=True)
+        results = session.run(None, {name: np.asarray(x, types[name]) for name, x in pairs})
+        return [in_working_type(np.asarray(result)) for result in results]
+
+    return run
 
 
 _INTERPRETERS: dict[str, Callable[[bytes], Run]] = {

@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, which keep the layout and the type that the file declares."""
+"""A model's inputs and outputs, which keep the layout that the file declares."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from onnx import ValueInfoProto
 from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.scope import Item, OnnxScope
-from snugnet.importers.onnx.types import check_stored, declared_type
+from snugnet.importers.onnx.types import check_stored, declared_type, working_type
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import NotSupportedError, check_size
 from snugnet.support.text import brief
@@ -20,7 +20,7 @@ def import_input(info: ValueInfoProto, shapes: Mapping[str, Shape], scope: OnnxS
     what = f"the input {brief(info.name)}"
     if not info.type.HasField("tensor_type"):
         raise NotSupportedError(f"{what} is not a tensor. Export the model with tensors as inputs")
-    dtype = declared_type(info.type.tensor_type.elem_type)
+    dtype = working_type(declared_type(info.type.tensor_type.elem_type))
     check_stored(what, dtype)
     check_size(what, shapes[info.name], dtype)
     return Tensor(info.name, shapes[info.name], dtype, _coding_of_input(info.name, scope))
@@ -36,12 +36,13 @@ def export_output(info: ValueInfoProto, item: Item | None, net: Network) -> Tens
     what = f"the output {brief(info.name)}"
     if not isinstance(item, Value):
         raise NotSupportedError(f"{what} is not a tensor. Export the model with tensors as outputs")
-    declared = info.type.tensor_type.elem_type
-    check_stored(what, declared_type(declared) if declared else item.dtype)
+    code = info.type.tensor_type.elem_type
+    declared = working_type(declared_type(code)) if code else item.dtype
+    check_stored(what, declared)
     check_stored(what, item.dtype)
-    if declared and declared_type(declared) != item.dtype:
+    if declared != item.dtype:
         raise NotSupportedError(
-            f"{what} is declared {declared_type(declared)}, but its operators give {item.dtype}. "
+            f"{what} is declared {declared_type(code)}, but its operators give {item.dtype}. "
             "Correct it, and declare the type of each custom operator's result"
         )
     if item.data is not None:

@@ -6,7 +6,7 @@ from snugnet.importers.tables import collect_rules
 RULES: dict[str, OnnxRule] = collect_rules("snugnet.importers.onnx.operators")
 """By name, which outside the default domain is "DOMAIN::NAME"."""
 
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
+OLDEST_OPSET, NEWEST_OPSET = 6, 29
 """The rules follow the definitions in these versions, and those between."""
 
 _DRAWS = "it draws random numbers. Export the model in inference mode, or make them an input"

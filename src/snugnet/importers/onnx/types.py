@@ -34,7 +34,7 @@ def array_of(tensor: TensorProto) -> NDArray[Any]:
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Inside a model, floats of every usual width are float32."""
+    """Floats of every usual width are float32, inside a model and at its ends."""
     return FLOAT if dtype.name in _OTHER_FLOATS else dtype
 
 
@@ -53,7 +53,7 @@ def type_code(dtype: np.dtype[Any]) -> int:
 
 def check_stored(what: str, dtype: np.dtype[Any]) -> None:
     if dtype.name not in STORED_TYPES:
-        remedy = "Make it float32" if dtype.name in _OTHER_FLOATS else "Keep it out of the model"
         raise NotSupportedError(
-            f"{what} has the type {type_name(dtype)}, which is not supported. {remedy}"
+            f"{what} has the type {type_name(dtype)}, which is not supported. "
+            "Keep it out of the model"
         )

@@ -21,6 +21,7 @@ from snugnet.importers.onnx.graphs import (
 )
 from snugnet.importers.onnx.network import Network
 from snugnet.importers.onnx.operation import OnnxOp, OnnxRule
+from snugnet.importers.onnx.opset_6 import upgraded
 from snugnet.importers.onnx.rules import NEVER_STATIC, NEWEST_OPSET, OLDEST_OPSET, RANDOM, RULES
 from snugnet.importers.onnx.scope import Item, OnnxScope, domain_of
 from snugnet.importers.onnx.spans import ordered_extents, reduced_extents
@@ -68,7 +69,7 @@ class Walker:
     def operation(self, node: NodeProto, scope: OnnxScope) -> OnnxOp:
         items = [scope.item(name) if name else None for name in node.input]
         node = _with_arguments(node, items, scope.arguments)
-        return OnnxOp(self, scope, node, _schema(node, scope), items)
+        return upgraded(OnnxOp(self, scope, node, _schema(node, scope), items))
 
     def refusal(self, node: NodeProto, scope: OnnxScope) -> str | None:
         """Why a node cannot run whatever its inputs are, unless they are constant."""

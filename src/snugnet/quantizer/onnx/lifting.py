@@ -1,8 +1,5 @@
 """From a file of any opset and any kind of float, or a hybrid one, to plain float32."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import numpy as np
 from onnx import (
     ModelProto,
@@ -15,14 +12,10 @@ from onnx import (
 )
 
 from snugnet.checking.formats.onnx_rewriting import with_float_lstms
-from snugnet.graph.tensor import Shape
 from snugnet.importers.model import ImportedModel
-from snugnet.importers.onnx.convert import convert
 from snugnet.importers.onnx.file import read_onnx
 from snugnet.importers.onnx.scope import domain_of
 from snugnet.importers.onnx.types import array_of, in_working_type
-from snugnet.importers.refusals import refusing_file
-from snugnet.ops.recurrent.trips import count_trips
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.onnx.flat import (
     FlatGraph,
@@ -34,7 +27,6 @@ from snugnet.quantizer.onnx.flat import (
 )
 from snugnet.quantizer.refusals import already_quantized
 from snugnet.support.errors import UnsupportedError
-from snugnet.support.model_files import ModelFile
 from snugnet.support.text import printable
 
 OPSET = 21
@@ -43,13 +35,6 @@ OPSET = 21
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _OF_STATIC_QUANTIZATION = ("QuantizeLinear", "QLinear", "QGemm")
 _FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
-
-
-def import_as_float32(path: ModelFile, shapes: Mapping[str, Shape]) -> ImportedModel:
-    """Unlike the compiler, this takes a model whose inputs and outputs are other floats."""
-    with refusing_file(path):
-        model = convert(path, _in_float32(read_onnx(path)[0]), shapes)
-        return replace(model, graph=model.graph and count_trips(model.graph))
 
 
 def float_graph(imported: ImportedModel) -> FlatGraph:
