@@ -24,6 +24,8 @@ from snugnet.kernels.filters.over_input import overlapping_panel_bytes
 from snugnet.ops.attention.heads import by_heads
 from snugnet.ops.channels.dropping import drop_constant_channels
 from snugnet.ops.elementwise.fusion import fuse_elementwise
+from snugnet.ops.image.fusion import fuse_pixel_work
+from snugnet.ops.image.sample_first import sample_first
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.ops.linear.bands import keep_bands
 from snugnet.ops.linear.convolution import Convolution
@@ -86,7 +88,7 @@ class PreparedModel:
     def variants(self, target: Target) -> list[Graph]:
         """Windows share untrimmed rows. With the trimmed model too, no hop is slower than it."""
         if self.signal is None:
-            return [_fused(self.trimmed, target)]
+            return [fuse_pixel_work(_fused(self.trimmed, target))]
         sharing = sharing_rows(_fused(self.untrimmed, target), self.signal)
         if self.trimmed is self.untrimmed:
             return sharing
@@ -117,6 +119,8 @@ def prepare(source: Graph, target: Target, options: Options, *, folds: bool) -> 
     signal = None if options.hop is None else signal_of(graph, options.hop)
     if signal:
         graph = _simplified(taking_rows(graph, signal))
+    elif folds and (sampled := sample_first(graph)) is not graph:
+        whole = graph = _simplified(sampled)
 
     if not target.gpu_dialect:
         graph = fold_into_products(with_signed_bytes(graph))

@@ -1,7 +1,8 @@
 """Operators that are a scalar function of their inputs, which broadcast as in NumPy."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ class Elementwise(Operator):
     @abstractmethod
     def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
         """The output element for these input elements."""
+
+    def prepared(self, b: Builder, node: Node) -> Callable[[Sequence[Expr]], Expr]:
+        """`apply` for several elements, which share the tables that this declares."""
+        return partial(self.apply, b, node)
 
     def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
         return broadcast(*(tensor.shape for tensor in inputs))

@@ -1,6 +1,6 @@
 """Several elementwise layers as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,5 +56,8 @@ class LookUpByChannel(Elementwise):
         return True
 
     def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
-        stored, origin = (value.cast(INT32) for value in values)
-        return look_up(b.constant("tables", self.results), stored + origin)
+        return self.prepared(b, node)(values)
+
+    def prepared(self, b: Builder, node: Node) -> Callable[[Sequence[Expr]], Expr]:
+        tables = b.constant("tables", self.results)
+        return lambda values: look_up(tables, values[0].cast(INT32) + values[1].cast(INT32))

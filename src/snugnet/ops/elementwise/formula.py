@@ -36,5 +36,8 @@ class LookUp(Elementwise):
         return self.results.dtype
 
     def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
+        return self.prepared(b, node)(values)
+
+    def prepared(self, b: Builder, node: Node) -> Callable[[Sequence[Expr]], Expr]:
         table = b.constant("table", self.results)
-        return table[values[0].cast(INT32) - int(node.inputs[0].lowest)]
+        return lambda values: table[values[0].cast(INT32) - int(node.inputs[0].lowest)]

@@ -23,12 +23,12 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import minimum
-from snugnet.ir.types import FLOAT32, INT16, INT32, INT64, UINT8
+from snugnet.ir.types import FLOAT32, INT16, INT32, INT64, UINT8, DType
 from snugnet.ops.movement.remap import Remap
 from snugnet.ops.window.phases import by_moments
 
 _FRACTION_BITS = 10
-_ONE = 2**_FRACTION_BITS
+WHOLE_SHARE = 2**_FRACTION_BITS
 _EXACT_FRACTION_BITS = 7
 """With shares of so few bits, floats blend bytes without rounding, so integers give the same."""
 
@@ -134,7 +134,7 @@ class ResizeBilinear(Resize):
         in_floats, is_bytes = _works_in_floats(node), node.output.dtype.name == "uint8"
         shares = [self._shares(*self.extents(node, axis), in_floats) for axis in (1, 2)]
         if is_bytes and not any((each * 2**_EXACT_FRACTION_BITS % 1).any() for each in shares):
-            return [(each * _ONE).astype(np.int32) for each in shares]
+            return [(each * WHOLE_SHARE).astype(np.int32) for each in shares]
         return shares
 
     def define(self, node: Node, site: Site) -> Element:
@@ -155,7 +155,7 @@ class ResizeBilinear(Resize):
 
     def _shares(self, before: int, after: int, in_floats: bool) -> NDArray[Any]:
         """The weight of the second of the two inputs, at each position along an axis."""
-        first = self.sources(before, after, in_floats)[:, 0] * (1 if in_floats else _ONE)
+        first = self.sources(before, after, in_floats)[:, 0] * (1 if in_floats else WHOLE_SHARE)
         shares = self._samples(before, after, in_floats) - first
         return np.asarray(shares, np.float32 if in_floats else np.int32)
 
@@ -179,23 +179,28 @@ def blend_between(b: Builder, corners: Sequence[Expr], down: Expr) -> Callable[[
 
     # Integers are exact, so they may blend downward first.
     left, right = (
-        b.bind("side", corners[at] * (_ONE - down) + corners[at + 2] * down) for at in (0, 1)
+        b.bind("side", corners[at] * (WHOLE_SHARE - down) + corners[at + 2] * down) for at in (0, 1)
     )
     wide = INT64 if stored == INT16 else INT32
 
     def blend(across: Expr) -> Expr:
         if left.dtype.lanes > 1:
-            total: Expr = left * (_ONE - across) + right * across
+            total: Expr = left * (WHOLE_SHARE - across) + right * across
         else:
             # A C compiler shares all but one multiply among the outputs.
-            total = left.cast(wide) * _ONE + (right - left).cast(wide) * across.cast(wide)
-        total = b.bind("total", total)
-        if stored != UINT8:
-            total += total >> (wide.bits - 1)
-        rounded: Expr = total + _ONE * _ONE // 2
-        return rounded >> 2 * _FRACTION_BITS
+            total = left.cast(wide) * WHOLE_SHARE + (right - left).cast(wide) * across.cast(wide)
+        return rounded_blend(b, total, stored)
 
     return blend
+
+
+def rounded_blend(b: Builder, total: Expr, stored: DType) -> Expr:
+    """From the sum of four integers, each times its share down and its share across."""
+    total = b.bind("total", total)
+    if stored != UINT8:
+        total += total >> (total.dtype.bits - 1)
+    rounded: Expr = total + WHOLE_SHARE * WHOLE_SHARE // 2
+    return rounded >> 2 * _FRACTION_BITS
 
 
 def _blend_floats(corners: list[Expr], down: Expr, across: Expr) -> Expr:
