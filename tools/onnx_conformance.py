@@ -72,7 +72,12 @@ class Prepared(BackendRep):
                 build = snugnet.compile(path, target=self.target, shape=shapes, optimize="speed")
             except snugnet.UnsupportedError as error:
                 raise unittest.SkipTest(str(error).removeprefix(f"{path}: ")) from None
-        return build.run(*fed)
+        outputs = build.run(*fed)
+        if len(outputs) > len(model.graph.output):
+            # NonMaxSuppression gives all the places that it has, and how many are in use.
+            selected, (count,) = outputs
+            return [selected[:count]]
+        return outputs
 
 
 _NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")

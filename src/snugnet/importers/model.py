@@ -15,6 +15,10 @@ class ListedTensor:
     dtype: str
     shape: Shape
     is_constant: bool
+    counted_axis: int | None = None
+    """The shape has this axis at its capacity. How much of it is in use is known at run time."""
+    count_of: str | None = None
+    """For an output that the file lacks: the one whose positions in use it counts."""
 
     def __str__(self) -> str:
         return f"{brief(self.name, 120)} {describe_type(self.dtype, self.shape)}"

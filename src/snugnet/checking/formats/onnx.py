@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from snugnet.checking.agreement import Agreement
 from snugnet.checking.formats.format import SHOWN_TYPES, Format, LayerOutput, Opinion
+from snugnet.checking.formats.onnx_counts import at_capacity, with_counts
 from snugnet.checking.formats.onnx_rewriting import cut_at, in_opset_7, showing, with_float_lstms
 from snugnet.checking.frameworks.request import ONNX_EVALUATOR, ONNXRUNTIME
 from snugnet.checking.reference import Framework
@@ -25,7 +26,7 @@ class OnnxFormat(Format):
         super().__init__(model, hidden)
         self.inputs = [tensor.name for tensor in model.inputs]
         self.outputs = [tensor.name for tensor in model.outputs]
-        self._proto, _ = read_onnx(model.path)
+        self._proto = with_counts(read_onnx(model.path)[0], model.outputs)
         self._writers = {name: node for node in self._proto.graph.node for name in node.output}
         ends = model.inputs, model.outputs
         self._types = {
@@ -43,6 +44,7 @@ class OnnxFormat(Format):
             for result in listed.outputs:
                 name = result.name
                 is_shown = result.dtype in SHOWN_TYPES and not result.is_constant
+                is_shown &= result.counted_axis is None
                 if name in self.outputs or (is_shown and name not in hidden):
                     operands = tuple(names_read(node))
                     yield LayerOutput(listed.origin, name, name, operands, departure)
@@ -79,22 +81,26 @@ class OnnxFormat(Format):
         operands = (tensor for operator in self.model.operators for tensor in operator.inputs)
         return in_opset_7(self._proto, {tensor.name: len(tensor.shape) for tensor in operands})
 
+    @cached_property
+    def _for_frameworks(self) -> ModelProto:
+        return at_capacity(self._runnable, self.model.outputs, self._widened)
+
     @property
     def frameworks(self) -> Sequence[Framework]:
         return [ONNXRUNTIME, ONNX_EVALUATOR]
 
     def write_for_frameworks(self, folder: Path) -> Path:
-        return _saved(self._runnable, folder / "reference.onnx")
+        return _saved(self._for_frameworks, folder / "reference.onnx")
 
     def write_showing(self, folder: Path, shown: Sequence[LayerOutput]) -> Path:
         return _saved(showing(self._runnable, _names(shown)), folder / "layers.onnx")
 
     def opinions(self, folder: Path, wanted: Sequence[LayerOutput]) -> Iterator[Opinion]:
-        path = self._write_cut(with_float_lstms(self._runnable), folder, wanted)
+        path = self._write_cut(with_float_lstms(self._for_frameworks), folder, wanted)
         yield from (Opinion(path, framework) for framework in self.frameworks)
 
     def uncorrected_opinion(self, folder: Path, wanted: Sequence[LayerOutput]) -> Opinion:
-        return Opinion(self._write_cut(self._runnable, folder, wanted), ONNXRUNTIME)
+        return Opinion(self._write_cut(self._for_frameworks, folder, wanted), ONNXRUNTIME)
 
     def _write_cut(self, model: ModelProto, folder: Path, wanted: Sequence[LayerOutput]) -> Path:
         given = {name: self._widened.get(name, self._types[name]) for name in _names(self.layers)}

@@ -66,14 +66,15 @@ class _Converter:
         inputs = self._inputs(fed, batch)
         order = in_working_order(graph.node, output_names, scope)
         operators = {index: self._operator(index, node) for index, node in order}
-        outputs = self._outputs()
+        outputs, counts = self._outputs(), self._counts()
+        outputs += tuple(counts)
 
         reasons = tuple(reason for _, reason in sorted(self._unsupported))
         self._walker.spans.outputs = None if reasons else [output.shape for output in outputs]
         return ImportedModel(
             self._path,
             self._listed(info.name for info in fed),
-            self._listed(output_names),
+            (*self._listed(output_names), *counts.values()),
             tuple(operators[index] for index in sorted(operators)),
             reasons,
             None if reasons else Graph(tuple(self._walker.net.nodes), inputs, outputs),
@@ -134,22 +135,43 @@ class _Converter:
         for info in self._graph.output:
             if info.name not in self._failed:
                 try:
-                    item = self._scope.item(info.name)
+                    item = self._walker.counts.as_output(self._scope.item(info.name))
                     outputs.append(boundary.export_output(info, item, net))
                 except NotSupportedError as error:
                     self._refuse(len(self._graph.node), str(error), [])
         return tuple(outputs)
+
+    def _counts(self) -> dict[Tensor, ListedTensor]:
+        """A further output for each count that the outputs have, and that none of them gives."""
+        counts, net = self._walker.counts, self._walker.net
+        items = {info.name: self._scope.items.get(info.name) for info in self._graph.output}
+        shapes = filter(None, map(counts.shape, items.values()))
+        given, added = {shape.count for shape in shapes if shape.is_count.size == 1}, {}
+
+        for name, item in items.items():
+            if (counted := counts.counted(item)) and counted.count not in given:
+                given.add(counted.count)
+                own = f"{name}_count"
+                while own in self._scope.items:
+                    own += "_"
+                listed = ListedTensor(own, "int64", (1,), False, count_of=name)
+                added[net.renamed(counted.count.stored, own)] = listed
+        return added
 
     def _refuse(self, position: int, reason: str, lost: Iterable[str]) -> None:
         self._unsupported.append((position, reason))
         self._failed.update(lost)
 
     def _listed(self, names: Iterable[str]) -> tuple[ListedTensor, ...]:
-        return tuple(
-            ListedTensor(name, type_name(value.dtype), value.shape, value.data is not None)
-            for name in names
-            if name and isinstance(value := self._scope.items.get(name), Value)
-        )
+        listed = []
+        for name in filter(None, names):
+            if isinstance(value := self._scope.items.get(name), Value):
+                counted, is_constant = self._walker.counts.counted(value), value.data is not None
+                axis = counted.axis if counted else None
+                listed.append(
+                    ListedTensor(name, type_name(value.dtype), value.shape, is_constant, axis)
+                )
+        return tuple(listed)
 
 
 def _opsets(model: ModelProto) -> dict[str, int]:

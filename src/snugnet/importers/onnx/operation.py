@@ -12,6 +12,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, defs, helper, numpy_help
 from snugnet.graph.shapes import axis_among
 from snugnet.graph.tensor import ElementType, Quantization, Shape
 from snugnet.importers.growth import Growth
+from snugnet.importers.onnx.counts import Counts
 from snugnet.importers.onnx.library import Inferred, attribute_value
 from snugnet.importers.onnx.lookahead import byte_coding, type_ahead
 from snugnet.importers.onnx.network import Network
@@ -35,6 +36,7 @@ class Interpreter(Protocol):
 
     net: Network
     growth: Growth
+    counts: Counts
 
     def operation(self, node: NodeProto, scope: OnnxScope) -> "OnnxOp": ...
 

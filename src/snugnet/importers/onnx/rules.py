@@ -15,7 +15,7 @@ _RANDOM = ("Normal", "NormalLike", "Uniform", "UniformLike")
 
 NEVER_STATIC = {
     **dict.fromkeys(["Bernoulli", "Multinomial", *(f"Random{kind}" for kind in _RANDOM)], _DRAWS),
-    **dict.fromkeys(["NonMaxSuppression", "NonZero", "Unique"], _SIZED_BY_DATA),
+    **dict.fromkeys(["NonZero", "Unique"], _SIZED_BY_DATA),
 }
 """Why each of these is refused."""
 RANDOM = frozenset(name for name, reason in NEVER_STATIC.items() if reason is _DRAWS)

@@ -12,6 +12,8 @@ from snugnet.graph.graph import Origin
 from snugnet.importers.batches import Spans
 from snugnet.importers.growth import Growth, check_calls
 from snugnet.importers.onnx import library
+from snugnet.importers.onnx.counted import apply_with_counts
+from snugnet.importers.onnx.counts import Counts
 from snugnet.importers.onnx.custom import REPLACED, import_custom, registered, set_replaced_apart
 from snugnet.importers.onnx.graphs import (
     in_working_order,
@@ -36,6 +38,7 @@ class Walker:
     def __init__(self, model: ModelProto, spans: Spans) -> None:
         set_replaced_apart(model)
         self.net = Network(Origin(-1, "input"))
+        self.counts = Counts(self.net)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._depth = 0
         self.growth, self.spans = Growth(), spans
@@ -60,7 +63,9 @@ class Walker:
             scope.items[node.output[0]] = scope.items[scope.aliases[node.output[0]]]
             return
 
-        results = self.apply(self.operation(node, scope))
+        # The nodes of a function answer for their own counts.
+        op = self.operation(node, scope)
+        results = self.apply(op) if self._function(node) else apply_with_counts(op)
         scope.producers.update(dict.fromkeys(node.output, node))
         if len(results) < len(node.output) and any(node.output[len(results) :]):
             raise MalformedError(f"it does not have {len(node.output)} outputs")

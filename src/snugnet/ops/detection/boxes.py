@@ -63,6 +63,15 @@ class DecodeBoxes(ReadsReals, RowWise):
             b.store(site.line, 2 + axis, centre + half)
 
 
+def around_centre(b: Builder, box: Sequence[Expr]) -> list[Expr]:
+    """The least and the greatest corner of a box that is given as its centre and its size."""
+    centre = [b.bind("centre", each) for each in box[:2]]
+    halves = [b.bind("half", each * 0.5) for each in box[2:]]
+    pairs = list(zip(centre, halves, strict=True))
+    corners = [at - half for at, half in pairs] + [at + half for at, half in pairs]
+    return [b.bind("corner", corner) for corner in corners]
+
+
 def overlap(b: Builder, first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
     """The intersection of two boxes over their union, or zero if either has no area."""
     areas = [b.bind("area", (box[2] - box[0]) * (box[3] - box[1])) for box in (first, second)]

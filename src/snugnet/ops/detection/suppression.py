@@ -15,8 +15,9 @@ from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import maximum, minimum
-from snugnet.ir.types import FLOAT32, UINT8, DType
-from snugnet.ops.detection.boxes import CORNERS, ReadsReals, overlap
+from snugnet.ir.types import FLOAT32, DType
+from snugnet.ops.detection.boxes import CORNERS, ReadsReals
+from snugnet.ops.detection.contest import Contest
 from snugnet.ops.elementwise.quantize import real
 
 
@@ -33,16 +34,10 @@ class _Frame:
         self.score_tensor, self.box_count = node.inputs[0], node.inputs[0].shape[1]
         self.scores, self._boxes, self._output = site.whole(0), site.whole(1), site.line
         self._places = (node.output.count - 1) // (CORNERS + 2)
-        self.is_open = self.b.scratch("is_open", UINT8, (self.box_count,))
-        """Whether each box is still a candidate."""
+        self.contest = Contest(self.b, self.box_count)
 
         with self.b.serial("i", node.output.count) as i:
             self.b.store(self._output, i, 0.0)
-
-    @contextmanager
-    def open_boxes(self) -> Iterator[Expr]:
-        with self.b.serial("box", self.box_count) as box, self.b.when(self.is_open[box] > 0):
-            yield box
 
     def corners(self, box: Expr) -> list[Expr]:
         return [self.b.bind("corner", self._boxes[0, box, corner]) for corner in range(CORNERS)]
@@ -93,34 +88,13 @@ class _Suppression(ReadsReals):
     @contextmanager
     def _survivors(self, frame: _Frame, score: Callable[[Expr], Expr], most: int) -> Iterator[Expr]:
         """Yield each box that is kept, the best first. `score` gives a box's as it is stored."""
-        b, is_open = frame.b, frame.is_open
-        with b.serial("box", frame.box_count) as box:
-            passes = real(score(box), frame.score_tensor) >= self.least_score
-            b.store(is_open, box, passes.cast(UINT8))
 
-        remaining = b.variable("remaining", most)
-        with b.while_(remaining.value > 0):
-            best = b.variable("best", -1)
-            with (
-                frame.open_boxes() as box,
-                b.when((best.value < 0) | (score(box) > score(best.value))),
-            ):
-                b.assign(best, box)
+        def passes(box: Expr) -> Expr:
+            return real(score(box), frame.score_tensor) >= self.least_score
 
-            with b.when(best.value < 0):
-                b.assign(remaining, 0)
-            with b.otherwise():
-                b.assign(remaining, remaining.value - 1)
-                self._close_around(frame, best.value)
-                yield best.value
-
-    def _close_around(self, frame: _Frame, kept: Expr) -> None:
-        b, corners = frame.b, frame.corners(kept)
-        b.store(frame.is_open, kept, 0)
-        with frame.open_boxes() as box:
-            shared = overlap(b, corners, frame.corners(box))
-            with b.when(shared > self.greatest_overlap):
-                b.store(frame.is_open, box, 0)
+        with frame.contest.winners(passes, score, most) as box:
+            frame.contest.close_overlapping(box, frame.corners, self.greatest_overlap)
+            yield box
 
 
 class SuppressAcrossClasses(_Suppression):

@@ -1,0 +1,153 @@
+"""NonMaxSuppression, and what exported detectors do with its result."""
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import snugnet
+from support.onnx_graphs import OnnxGraph, runtime_outputs
+
+BOXES, CLASSES = 24, 3
+
+
+def detector(items=1, *, most=5, least=0.3, centred=0):
+    g = OnnxGraph()
+    boxes = g.input((items, BOXES, 4), name="boxes")
+    scores = g.input((items, CLASSES, BOXES), name="scores")
+    limits = [[most], np.float32([0.2]), *([] if least is None else [np.float32([least])])]
+    return g, g.add("NonMaxSuppression", boxes, scores, *limits, center_point_box=centred)
+
+
+def samples(items=1):
+    """With flipped corners, boxes of no area, and equal scores."""
+    rng = np.random.default_rng(0)
+    boxes = rng.uniform(0, 1, (4, items, BOXES, 4)).astype("f4")
+    boxes[:, :, 3, 2] = boxes[:, :, 3, 0]
+    scores = rng.integers(0, 16, (4, items, CLASSES, BOXES)).astype("f4") / 16
+    return boxes, scores * np.float32([1, 0.5, 0.35, 0.1]).reshape(-1, 1, 1, 1)
+
+
+def assert_matches(path, inputs, target="generic"):
+    """The places in use hold what onnxruntime gives, and the others zero. Returns the counts."""
+    build, counts = snugnet.compile(path, target=target), []
+    for run in zip(*inputs, strict=True):
+        ours, theirs = build.run(*run), runtime_outputs(path, [each[None] for each in run])
+        for actual, (expected,) in zip(ours, theirs, strict=False):
+            room = [(0, a - b) for a, b in zip(actual.shape, expected.shape, strict=True)]
+            padded = np.pad(expected, room) if room else expected
+            np.testing.assert_allclose(actual, padded, rtol=1e-6, strict=True)
+        counts.append(([int(count) for (count,) in ours[len(theirs) :]], theirs[0].shape[1:]))
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("target", "items", "options"),
+    [
+        ("generic", 2, {}),
+        pytest.param("cortex-m4", 1, {"centred": 1, "most": 2}, marks=pytest.mark.sweep),
+        pytest.param("generic", 1, {"most": 2**63 - 1, "least": None}, marks=pytest.mark.sweep),
+    ],
+)
+def test_the_selection_and_its_count_are_onnxruntimes(tmp_path, target, items, options):
+    g, _ = detector(items, **options)
+    counts = assert_matches(g.save(tmp_path / "m.onnx"), samples(items), target)
+    assert all(ours == [shape[0]] for ours, shape in counts)
+    assert max(ours for ours, _ in counts) > [CLASSES]
+
+
+def end_to_end(g, selected):
+    """As PyTorch exports `boxes[item, box]`, beside the scores, the classes and their number."""
+    item, label, box = (g.add("Gather", selected, np.int64(n), axis=1) for n in range(3))
+    flat = g.add("Add", g.add("Mul", item, np.int64(BOXES)), box)
+    picked = g.add("Gather", g.add("Flatten", "boxes", axis=2), flat)
+    shape = g.add("Concat", g.add("Shape", flat), [4], axis=0)
+    boxes = g.add("Reshape", g.add("Reshape", picked, [-1, 4]), shape)
+    scores = g.add("Unsqueeze", g.add("GatherND", "scores", selected), [1])
+    labels = g.add("Cast", g.add("Unsqueeze", label, [-1]), to=1)
+    rows = g.add("Concat", g.add("Add", boxes, np.float32(1)), scores, labels, axis=1)
+    return g.add("Transpose", g.add("Unsqueeze", rows, [0]), perm=[0, 2, 1]), flat
+
+
+def test_gathers_of_the_selected_boxes_follow_the_count(tmp_path):
+    g, selected = detector()
+    rows, flat = end_to_end(g, selected)
+    # As torchvision's `nms(...)[:4]`.
+    keep = g.add("Slice", g.add("Squeeze", g.add("Gather", selected, [2], axis=1), [1]), [0], [4])
+    best = g.add("ReduceMax", g.add("Gather", "scores", keep, axis=2), axes=[1], keepdims=0)
+    path = g.save(tmp_path / "m.onnx", flat, rows, best)
+
+    counts = assert_matches(path, samples())
+    assert all(ours == [shape[0], min(shape[0], 4)] for ours, shape in counts)
+    assert {ours[1] for ours, _ in counts} >= {0, 4}
+
+
+def squeezed_if(g, x, condition):
+    """As PyTorch's older exporter squeezes an axis whose extent it does not know."""
+    branches = {
+        f"{name}_branch": helper.make_graph(
+            [helper.make_node("Gather", [x, g.add("Identity", np.int64(0))], [name], axis=1)],
+            name,
+            [],
+            [helper.make_empty_tensor_value_info(name)],
+        )
+        for name in ("then", "else")
+    }
+    return g.add("If", condition, **branches)
+
+
+def test_only_a_branch_that_constants_decide_may_read_the_selection(tmp_path):
+    g, selected = detector()
+    column = g.add("Slice", selected, [2], [3], [1])
+    is_single = g.add("Equal", g.add("Gather", g.add("Shape", column), [1]), [1])
+    squeezed_if(g, column, is_single)
+    counts = assert_matches(g.save(tmp_path / "m.onnx"), samples())
+    assert all(ours == [shape[0]] for ours, shape in counts)
+
+    squeezed_if(g, column, g.add("Equal", g.add("Gather", g.add("Shape", column), [0]), [1]))
+    with pytest.raises(snugnet.UnsupportedError, match=r"\(If\): .* how many boxes"):
+        snugnet.compile(g.save(tmp_path / "m.onnx"))
+
+
+@pytest.mark.sweep
+def test_a_model_that_gives_its_count_gets_no_second(tmp_path):
+    g, selected = detector()
+    number = g.add("Gather", g.add("Shape", selected), np.int64(0))
+    path = g.save(tmp_path / "m.onnx", selected, number, g.add("Mul", number, np.int64(2)))
+    assert all(added == [] for added, _ in assert_matches(path, samples()))
+
+
+@pytest.mark.sweep
+def test_check_compares_counted_outputs_end_to_end_and_by_layer(tmp_path):
+    g, selected = detector()
+    g.nodes[0].input[1] = "probabilities"
+    g.nodes.insert(0, helper.make_node("Sigmoid", ["scores"], ["probabilities"]))
+    build = snugnet.compile(g.save(tmp_path / "m.onnx", selected, end_to_end(g, selected)[0]))
+
+    assert [output["name"] for output in build.report["outputs"]][2:] == [f"{selected}_count"]
+    boxes, scores = samples()
+    verdict = build.check(boxes, scores * 4 - 2)
+    assert verdict["agrees"], verdict
+    # A count that no input moves makes `check` look at the layers.
+    assert build.check()["agrees"]
+
+
+@pytest.mark.parametrize(
+    "follow",
+    [
+        lambda g, x: g.add("ReduceSum", x, [0]),
+        lambda g, x: g.add("CumSum", x, np.int64(0)),
+        lambda g, x: g.add("Concat", x, x, axis=0),
+        lambda g, x: g.add("Gather", x, np.int64(-1)),
+        lambda g, x: g.add("Reshape", x, [-1]),
+        lambda g, x: g.add("Reshape", x, [15, 3]),
+        lambda g, x: g.add("Slice", x, [1], [4]),
+        lambda g, x: g.add("Slice", x, [0], [-1]),
+        lambda g, x: g.add("Add", x, np.ones((15, 1), "i8")),
+        lambda g, x: g.add("Squeeze", x),
+    ],
+)
+def test_work_along_the_selected_boxes_is_refused_by_name(tmp_path, follow):
+    g, selected = detector()
+    follow(g, selected)
+    with pytest.raises(snugnet.UnsupportedError, match=r"operator 1 \(\w+\): .* how many boxes"):
+        snugnet.compile(g.save(tmp_path / "m.onnx"))
