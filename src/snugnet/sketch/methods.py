@@ -10,8 +10,10 @@ from snugnet.sketch import listing
 from snugnet.sketch.builder import Results, SketchBuilder
 from snugnet.sketch.operators import (
     arithmetic,
+    camera,
     conversions,
     curves,
+    detections,
     filters,
     models,
     moves,
@@ -141,6 +143,12 @@ class Operators:
     matmul = _method(filters.matmul)
     pool2d = _method(windows.pool2d)
     resize = _method(windows.resize)
+
+    pixels = _method(camera.pixels)
+    crop = _method(camera.crop)
+    normalize = _method(camera.normalize)
+    yolo_boxes = _method(detections.yolo_boxes)
+    fomo_centroids = _method(detections.fomo_centroids)
 
     softmax = _method(normalizations.softmax)
     layer_norm = _method(normalizations.layer_norm)

@@ -6,8 +6,9 @@ from typing import Literal
 from snugnet.graph.tensor import Shape, Tensor, describe_type
 from snugnet.graph.window import Window
 from snugnet.ops.compose import layers
+from snugnet.ops.window.area import ResizeArea
 from snugnet.ops.window.pooling import AveragePool, MaxPool, Pooling
-from snugnet.ops.window.resize import ResizeBilinear, ResizeNearest
+from snugnet.ops.window.resize import Resize, ResizeBilinear, ResizeNearest
 from snugnet.sketch import checks
 from snugnet.sketch.builder import SketchBuilder
 from snugnet.sketch.checks import Padding, Pair
@@ -15,7 +16,11 @@ from snugnet.sketch.tensors import SketchTensor
 from snugnet.support.errors import InputError
 
 _POOLS: dict[str, type[Pooling]] = {"max": MaxPool, "average": AveragePool}
-_RESIZES = {"nearest": ResizeNearest, "bilinear": ResizeBilinear}
+_RESIZES: dict[str, type[Resize]] = {
+    "nearest": ResizeNearest,
+    "bilinear": ResizeBilinear,
+    "area": ResizeArea,
+}
 
 
 def pool2d(
@@ -42,7 +47,7 @@ def resize(
     g: SketchBuilder,
     x: SketchTensor,
     size: Pair,
-    method: Literal["nearest", "bilinear"] = "bilinear",
+    method: Literal["nearest", "bilinear", "area"] = "bilinear",
     *,
     sampling: Literal["center", "top_left"] = "center",
     align_corners: bool = False,
@@ -51,6 +56,8 @@ def resize(
     is_centred = checks.choice("sampling", sampling, "center", "top_left") == "center"
     if checks.flag("align_corners", align_corners) and is_centred:
         raise InputError("align_corners needs sampling='top_left'.")
+    if method == "area" and not is_centred:
+        raise InputError("an area has no point to sample at. Leave out `sampling`.")
     return g.add(kind(checks.pair("size", size), bool(align_corners), is_centred), source)
 
 
