@@ -21,7 +21,7 @@ from snugnet.ir.types import INT8, INT32
 from snugnet.ops.elementwise.broadcasting import Elementwise
 from snugnet.ops.elementwise.flip_sign import FlipSign
 from snugnet.ops.elementwise.formula import Formula
-from snugnet.ops.image.pixels import Selection
+from snugnet.ops.image.pixels import Picks
 
 _MIDDLE = 128
 LEVELS = ElementType(np.dtype(np.int8), Quantization.of(1, -_MIDDLE))
@@ -87,8 +87,8 @@ def convert_pixels(
 def _bytes(
     g: GraphBuilder, frame: Tensor, picked: Sequence[int], columns: Sequence[int] | None = None
 ) -> Tensor:
-    whole = Selection.whole(frame)
-    return Selection(whole.rows, tuple(columns or whole.columns), tuple(picked)).of(g, frame)
+    whole = Picks.whole(frame)
+    return Picks(whole.rows, tuple(columns or whole.columns), tuple(picked)).of(g, frame)
 
 
 def _from_levels(g: GraphBuilder, frame: Tensor, picked: Sequence[int]) -> Tensor:

@@ -14,8 +14,8 @@ from snugnet.graph.structure import is_layout
 from snugnet.ops.elementwise.broadcasting import Elementwise
 from snugnet.ops.image.one_pass import PixelPass
 from snugnet.ops.image.pixels import (
-    Neighbours,
-    Selection,
+    Picks,
+    Wiring,
     is_image,
     is_same_for_all_pixels,
     selection_of,
@@ -35,10 +35,10 @@ def fuse_pixel_work(graph: Graph) -> Graph:
     return with_groups_replaced(graph, _as_one_pass)
 
 
-def _as_one_pass(neighbours: Neighbours, last: Node) -> tuple[list[Node], list[Node]] | None:
+def _as_one_pass(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] | None:
     if not _can_link(last):
         return None
-    for group in reversed(list(islice(neighbours.groups_ending_in(last, _can_link), _MOST_LINKS))):
+    for group in reversed(list(islice(wiring.groups_ending_in(last, _can_link), _MOST_LINKS))):
         source, *others = sources_of(group)
         if others or source.dtype.itemsize > 1 or 1 in source.shape[1:3] or not _is_worth_it(group):
             continue
@@ -69,7 +69,7 @@ def _scatters(node: Node) -> bool:
     """Whether a node reads single pixels or channels."""
     if (taken := selection_of(node)) is None:
         return taps_of(node) is not None
-    first, whole = taken.columns[0], Selection.whole(node.inputs[0])
+    first, whole = taken.columns[0], Picks.whole(node.inputs[0])
     is_run = taken.columns == whole.columns[first : first + len(taken.columns)]
     return not is_run or taken.channels != whole.channels
 

@@ -19,7 +19,7 @@ from snugnet.ir.expr import as_expr, const
 from snugnet.ir.types import INT32, DType
 from snugnet.ops.elementwise.broadcasting import Elementwise
 from snugnet.ops.elementwise.formula import LookUp
-from snugnet.ops.image.pixels import Positions, Selection, Taps, picked, selection_of, taps_of
+from snugnet.ops.image.pixels import Picks, Positions, Taps, picked, selection_of, taps_of
 from snugnet.ops.movement.concatenate import Concatenate
 from snugnet.ops.window.resize import WHOLE_SHARE, blend_between, rounded_blend
 
@@ -52,7 +52,7 @@ class PixelPass(Operator):
 
     @cached_property
     def results(self) -> list[Sample]:
-        rows, columns, channels = Selection.whole(output := self.links[-1].output)
+        rows, columns, channels = Picks.whole(output := self.links[-1].output)
         return [Sample(output, rows, columns, channel) for channel in channels]
 
     @cached_property

@@ -24,7 +24,7 @@ from snugnet.ops.window.resize import WHOLE_SHARE, ResizeBilinear, ResizeNearest
 Positions = tuple[int, ...]
 
 
-class Selection(NamedTuple):
+class Picks(NamedTuple):
     """For each position along an axis of the result, the one that it has in the source."""
 
     rows: Positions
@@ -32,11 +32,11 @@ class Selection(NamedTuple):
     channels: Positions
 
     @staticmethod
-    def whole(image: Tensor) -> "Selection":
-        return Selection(*(tuple(range(extent)) for extent in image.shape[1:]))
+    def whole(image: Tensor) -> "Picks":
+        return Picks(*(tuple(range(extent)) for extent in image.shape[1:]))
 
     def of(self, g: GraphBuilder, image: Tensor) -> Tensor:
-        if self == Selection.whole(image):
+        if self == Picks.whole(image):
             return image
         sources = (tuple(range(image.shape[0])), *self)
         runs = tuple(map(_as_run, sources))
@@ -57,7 +57,7 @@ def is_image(tensor: Tensor) -> bool:
     return len(tensor.shape) == 4 and tensor.data is None
 
 
-def selection_of(node: Node) -> Selection | None:
+def selection_of(node: Node) -> Picks | None:
     """None unless the node only picks rows, columns and channels of each image."""
     operator, output = node.operator, node.output
     if len(node.inputs) != 1 or not (is_image(source := node.inputs[0]) and is_image(output)):
@@ -77,7 +77,7 @@ def selection_of(node: Node) -> Selection | None:
         sources = batch, range(first, first + output.height), *others[1:]
     else:
         return None
-    return Selection(*map(tuple, sources[1:])) if tuple(sources[0]) == tuple(batch) else None
+    return Picks(*map(tuple, sources[1:])) if tuple(sources[0]) == tuple(batch) else None
 
 
 def _keeps_rows(view: Node, offset: int) -> bool:
@@ -143,7 +143,7 @@ def _neighbouring(pairs: NDArray[Any], shares: NDArray[Any], extent: int) -> Tap
     return Taps(tuple(first.tolist()), tuple(second.tolist()), shares)
 
 
-class Neighbours:
+class Wiring:
     """Who writes and reads each tensor of a graph."""
 
     def __init__(self, graph: Graph) -> None:
@@ -178,11 +178,11 @@ def sources_of(group: Sequence[Node]) -> list[Tensor]:
 
 
 def with_groups_replaced(
-    graph: Graph, replacing: Callable[[Neighbours, Node], tuple[list[Node], list[Node]] | None]
+    graph: Graph, replacing: Callable[[Wiring, Node], tuple[list[Node], list[Node]] | None]
 ) -> Graph:
     """From the last node backward, `replacing` may give a group that ends there, and new nodes."""
-    neighbours, changes = Neighbours(graph), dict[Node, list[Node]]()
+    wiring, changes = Wiring(graph), dict[Node, list[Node]]()
     for node in reversed(graph.nodes):
-        if node not in changes and is_image(node.output) and (found := replacing(neighbours, node)):
+        if node not in changes and is_image(node.output) and (found := replacing(wiring, node)):
             changes |= {member: [member] for member in found[0]} | {node: found[1]}
     return remove_unused(graph.rewritten(changes.get)) if changes else graph

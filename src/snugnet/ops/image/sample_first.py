@@ -16,10 +16,10 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.ops.image.pixels import (
     BlendPixels,
-    Neighbours,
+    Picks,
     Positions,
-    Selection,
     Taps,
+    Wiring,
     is_image,
     is_same_for_all_pixels,
     picked,
@@ -38,7 +38,7 @@ def sample_first(graph: Graph) -> Graph:
     return with_groups_replaced(graph, _sampled_first)
 
 
-def _sampled_first(neighbours: Neighbours, last: Node) -> tuple[list[Node], list[Node]] | None:
+def _sampled_first(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] | None:
     taps = taps_of(last)
     if not (taps or selection_of(last)):
         return None
@@ -47,7 +47,7 @@ def _sampled_first(neighbours: Neighbours, last: Node) -> tuple[list[Node], list
     if 1 in source.shape[1:3] or _pixels(output) >= _pixels(source):
         return None
 
-    *_, group = islice(neighbours.groups_ending_in(last, _lets_pass), _MOST_NODES)
+    *_, group = islice(wiring.groups_ending_in(last, _lets_pass), _MOST_NODES)
     g = GraphBuilder.replacing(last)
     writer = _Writer(g, group)
     if taps:
@@ -57,7 +57,7 @@ def _sampled_first(neighbours: Neighbours, last: Node) -> tuple[list[Node], list
         )
         result = g.add(blend, writer.pixels(source, rows, columns), like=output)
     else:
-        result = writer.pixels(output, *Selection.whole(output)[:2])
+        result = writer.pixels(output, *Picks.whole(output)[:2])
 
     if not 0 < _work(g.nodes) <= _MOST_WORK * _work(group):
         return None
@@ -111,12 +111,12 @@ class _Writer:
     def _write(self, image: Tensor, rows: Positions, columns: Positions) -> Tensor:
         g, node = self._g, self._writers.get(image)
         if node is None:
-            return Selection(rows, columns, Selection.whole(image).channels).of(g, image)
+            return Picks(rows, columns, Picks.whole(image).channels).of(g, image)
 
         if taken := selection_of(node):
             inner = picked(taken.rows, rows), picked(taken.columns, columns)
             source = self.pixels(node.inputs[0], *inner)
-            result = Selection.whole(source)._replace(channels=taken.channels).of(g, source)
+            result = Picks.whole(source)._replace(channels=taken.channels).of(g, source)
             if result.quantization is image.quantization:
                 return result
             return g.view(result, g.tensor(result.shape, image))
