@@ -37,6 +37,7 @@ from snugnet.ops.linear.history_filters import histories_as_rows
 from snugnet.ops.linear.hops import hops_as_rows
 from snugnet.ops.linear.shared_weights import mark_shared_weights, separate_shared_products
 from snugnet.ops.linear.volumes import stack_volumes
+from snugnet.ops.movement.long_padding import long_padding_as_rows
 from snugnet.ops.movement.margins import margins_beside_inputs
 from snugnet.ops.movement.merging import merge_moves
 from snugnet.ops.recurrent.steps_as_rows import steps_as_rows
@@ -140,7 +141,7 @@ def schedulable(variant: Graph, target: Target, options: Options) -> Graph:
     if options.stream_input:
         graph = stream_input(graph)
     graph = stack_volumes(histories_as_rows(flatten_covering_filters(margins_beside_inputs(graph))))
-    return price_flash(steps_as_rows(graph))
+    return price_flash(steps_as_rows(long_padding_as_rows(graph)))
 
 
 def with_less_scratch(graph: Graph, target: Target) -> list[Graph]:
@@ -156,7 +157,8 @@ def with_less_scratch(graph: Graph, target: Target) -> list[Graph]:
 
 
 def streamable(graph: Graph) -> Graph:
-    return read_by_rows(choose_rows(histories_as_rows(hops_as_rows(time_as_rows(graph)))))
+    graph = histories_as_rows(hops_as_rows(time_as_rows(graph)))
+    return read_by_rows(choose_rows(long_padding_as_rows(graph)))
 
 
 def rewrites_of(variants: Sequence[Graph], target: Target, options: Options) -> Rewrites:

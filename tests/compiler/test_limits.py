@@ -17,7 +17,6 @@ from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.options import Options
 from snugnet.pipeline import compile_graph
-from snugnet.schedule.size_limits import check_rows
 from snugnet.support import limits
 from snugnet.support.limits import Limit
 from snugnet.targets.registry import find_target
@@ -158,10 +157,21 @@ def test_counting_trips_imports_only_the_counter(monkeypatch, tmp_path):
     np.testing.assert_array_equal(build.run(np.float32([-1, 2])), [[[1, 2]] * 50])
 
 
-def test_a_long_padded_filter_is_within_the_limits(tmp_path):
-    m = Model()
-    m.conv(m.input((1, 4096, 1, 1)), 1, (2048, 1))
-    check_rows(import_model(m.save(tmp_path / "net.tflite")).require_graph())  # Or it raises.
+@pytest.mark.parametrize("kind", ["filter", "depthwise", "pool", "computed"])
+def test_a_long_filter_takes_no_call_for_each_row_at_an_edge(kind):
+    m, taps = Model("float32" if kind == "computed" else "int8"), (101, 1)
+    x = m.input((2, 150, 1, 2))
+    if kind == "pool":
+        m.pool("MAX", x, taps, stride=1, padding="same")
+    elif kind == "computed":
+        inputs = [x, m.input((3, *taps, 2)), m.constant((3,))]
+        m.apply("CONV_2D", inputs, m.tensor((2, 150, 1, 3)), "Conv2DOptions", strideH=1, strideW=1)
+    else:
+        m.conv(x, 3, taps) if kind == "filter" else m.depthwise(x, taps)
+
+    compilation = assert_matches_micro(m, "cortex-m4", optimize="speed")
+    steps = compilation.schedule.steps
+    assert 2 <= sum(step.layer.node.operator.name != "pad" for step in steps) < 50
 
 
 def test_a_limit_on_rows_names_the_file_and_the_operator(tmp_path):

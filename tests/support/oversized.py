@@ -259,7 +259,7 @@ def calls(folder):
 @past(limits.ROW_POINTERS)
 def pointers_to_rows(folder):
     m, taps = Model(), math.isqrt(limits.ROW_POINTERS.most) + 1
-    m.conv(m.input((1, taps, 1, 1)), 1, (taps, 1))
+    m.pool("AVERAGE", m.input((1, taps, 1, 1)), (taps, 1), stride=1, padding="same")
     return m.save(folder / "net.tflite")
 
 
