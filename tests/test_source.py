@@ -45,3 +45,9 @@ def test_no_public_class_name_is_defined_twice():
 
     assert "Builder" in files
     assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}
+
+
+def test_no_array_is_converted_to_the_default_integer():
+    """In NumPy 1 on Windows it has 32 bits."""
+    found = [path.name for path in SOURCE.rglob("*.py") if b".astype(int" in path.read_bytes()]
+    assert found == []

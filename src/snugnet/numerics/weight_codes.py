@@ -56,7 +56,7 @@ class Codes:
     @property
     def is_range(self) -> bool:
         """Whether the table counts upward, so that an addition can stand for it."""
-        return self.table.dtype.kind != "f" and bool(np.all(np.diff(self.table.astype(int)) == 1))
+        return self.table.dtype.kind != "f" and bool(np.all(np.diff(self.table.tolist()) == 1))
 
 
 def encode(values: NDArray[Any], blocks: BlockScales | None = None) -> Codes | None:
@@ -83,7 +83,7 @@ def _candidates(matrix: NDArray[Any], blocks: BlockScales | None) -> Iterator[Co
         yield _in_ranges(matrix, matrix.shape[1], is_shared=False)
 
     table, indices = np.unique(matrix, return_inverse=True)
-    yield _codes(indices.reshape(matrix.shape), table, np.zeros(1, int))
+    yield _codes(indices.reshape(matrix.shape), table, np.zeros(1, np.int64))
     yield _with_own_palettes(matrix, min(_bits_for(len(table)) - 1, _MOST_BITS))
 
 
@@ -101,7 +101,7 @@ def _codes(indices: NDArray[Any], table: NDArray[Any], starts: NDArray[Any]) -> 
 def _in_ranges(whole: NDArray[Any], size: int, *, is_shared: bool) -> Codes | None:
     """Indices that count from the least of all values, or from that of their block."""
     least, greatest, length = int(whole.min()), int(whole.max()), whole.shape[1]
-    lows = np.minimum.reduceat(whole, range(0, length, size), axis=1).astype(int)
+    lows = np.minimum.reduceat(whole, range(0, length, size), axis=1).astype(np.int64)
     if is_shared:
         lows[:] = least
     table = np.arange(least, greatest + 1).astype(whole.dtype)

@@ -94,5 +94,7 @@ def _signed_operator(node: Node) -> Operator | None:
     if isinstance(operator, Pad):
         return replace(operator, fill=operator.fill + offset)
     if isinstance(operator, LookUp):
-        return replace(operator, results=(operator.results.astype(int) + offset).astype(np.int8))
+        return replace(
+            operator, results=(operator.results.astype(np.int16) + offset).astype(np.int8)
+        )
     return operator if operator.only_moves or is_layout(node) else None

@@ -1,5 +1,6 @@
 """The graph builder for lazy values, which it transposes or dequantizes when a rule asks."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -93,7 +94,7 @@ class Network(GraphBuilder):
             return replace(value, stored=stored, axes=tuple(range(len(shape))), steps=steps)
         if value.shape == tuple(shape):
             return value
-        if np.prod(shape) != value.count:
+        if math.prod(shape) != value.count:
             raise ValueError(f"{list(value.shape)} cannot become {list(shape)}")
 
         before, after = plan_reshape(value.shape, value.axes, tuple(shape))

@@ -54,7 +54,7 @@ def look_up(
     bits = np.unpackbits(np.frombuffer(packed, np.uint8))[: count * width].reshape(count, width)
     indices = (np.packbits(bits, axis=1)[:, 0] >> (8 - width)).reshape(shape)
 
-    table_count, table = 1, np.zeros((), int)
+    table_count, table = 1, np.zeros((), np.int64)
     if axis is not None:
         table_count, table = shape[axis], np.indices(shape, sparse=True)[axis]
     entries = np.frombuffer(palette.tables, dtype, len(palette.tables) // dtype.itemsize)

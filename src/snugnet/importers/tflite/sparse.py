@@ -55,7 +55,7 @@ class Sparsity:
                 children = np.full(nodes, level.size)
             else:
                 children = np.diff(level.segments[np.arange(nodes + 1)])
-            if (total := int(children.sum())) > most or children.min(initial=0) < 0:
+            if (total := int(children.sum(dtype=np.int64))) > most or children.min(initial=0) < 0:
                 raise ValueError(total)
 
             numbers = np.arange(total)

@@ -24,7 +24,7 @@ class TiledMatvec(MatvecMicroKernel):
 
     def pack(self, matrix: NDArray[Any]) -> NDArray[Any]:
         blocks = [part.block for part in self._parts for _ in range(part.blocks)]
-        rows = np.split(matrix, np.cumsum([block.channels for block in blocks[:-1]], dtype=int))
+        rows = np.split(matrix, np.cumsum([block.channels for block in blocks])[:-1])
         words = np.concatenate([block.pack(own) for block, own in zip(blocks, rows, strict=True)])
         return np.pad(words, (0, -words.nbytes % self.alignment // words.itemsize))
 

@@ -84,7 +84,7 @@ class ByteAddition:
         if not (has_floor.any() and has_ceiling.any()):
             return
 
-        first, second = (np.array(addend.values) for addend in self.addends)
+        first, second = (np.array(addend.values, np.int64) for addend in self.addends)
         for shift in shifts:
             nearest = [round(addend.ratio * 2**shift) for addend in self.addends]
             for a, b in product(*([factor + nudge for nudge in nudges] for factor in nearest)):
@@ -96,7 +96,7 @@ class ByteAddition:
     def _results(self) -> NDArray[np.int64]:
         """Micro's output for every pair of inputs."""
         first, second = (list(map(addend.term, addend.values)) for addend in self.addends)
-        totals, shift = np.add.outer(first, second), self.scaling.shift
+        totals, shift = np.add.outer(first, second, dtype=np.int64), self.scaling.shift
 
         products = ((totals << max(-shift, 0)) * self.scaling.multiplier + 2**30) >> 31
         if shift > 0:

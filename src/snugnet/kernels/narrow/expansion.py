@@ -51,10 +51,10 @@ def trace(micro: GroupedMicroKernel) -> Trace:
     blank = blanks[names[0]]
     places = np.flatnonzero(ones[names[0]] - blank)
 
-    found, unit = np.zeros(len(places), int), 1
+    found, unit = np.zeros(len(places), np.int64), 1
     while unit < numbers.size:
         digits = packed(numbers // unit % _MARKS)[names[0]] - blank
-        found, unit = found + digits[places].astype(int) * unit, unit * _MARKS
+        found, unit = found + digits[places].astype(np.int64) * unit, unit * _MARKS
     require(np.array_equal(np.sort(found), numbers.ravel()), NO_PATTERN)
     return Trace(names[0], places[np.argsort(found)].reshape(shape[0], -1), blank)
 

@@ -58,7 +58,7 @@ class PaletteExpansion(Expansion):
         self.runs = runs_of(self._is_weight.reshape(-1, WORD_BYTES).all(axis=1), 1)
         self._core, self._addend = core, int(traced.blank[traced.places[0].min()])
 
-        indices = codes.indices[: len(packed) * len(traced.places)].astype(int)
+        indices = codes.indices[: len(packed) * len(traced.places)].astype(np.int64)
         starts = 0 if codes.starts is None else codes.starts[: len(indices)]
         steps = self._images[:, traced.places] - traced.blank[traced.places]
         weights = codes.table[indices + starts].reshape(steps.shape)

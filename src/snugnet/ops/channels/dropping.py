@@ -88,7 +88,7 @@ def _restricted(
 
     if inputs is not None and flow_of(node) is Flow.MIXED:
         # A dropped input that is not constant has only zero weights in the outputs that stay.
-        totals = plain_weights(operator).sum(axis=(1, 2))
+        totals = plain_weights(operator).sum(axis=(1, 2), dtype=np.int64)
         bias = bias + totals[:, ~inputs] @ ranges.seen_by(node).low[~inputs]
         data = data[..., inputs]
     if outputs is not None:

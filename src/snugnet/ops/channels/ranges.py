@@ -93,7 +93,7 @@ def plain_weights(operator: Convolution) -> NDArray[np.int32]:
 
 
 def _filtered(node: Node, operator: Convolution, inputs: Ranges) -> Ranges:
-    weights, output = plain_weights(operator), node.output
+    weights, output = plain_weights(operator).astype(np.int64), node.output
     positive, negative = (part(weights, 0).sum(axis=(1, 2)) for part in (np.maximum, np.minimum))
     low, high = inputs if flow_of(node) is Flow.MIXED else (ends[:, None] for ends in inputs)
     bias = channel_bias(operator.weights, operator.bias)
@@ -105,7 +105,9 @@ def _filtered(node: Node, operator: Convolution, inputs: Ranges) -> Ranges:
     for scaling, *sums in zip(scalings, least.tolist(), greatest.tolist(), strict=True):
         may_wrap = max(map(abs, sums)) << max(1 - scaling.shift, 0) > INT32_MAX
         ends.append((-256, 256) if may_wrap else tuple(map(scaling, sums)))
-    results = (np.array(ends) + output.zero_point).clip(*operator.clamp.stored_bounds(output))
+    results = np.add(ends, output.zero_point, dtype=np.int64).clip(
+        *operator.clamp.stored_bounds(output)
+    )
     return Ranges(results[:, 0], results[:, 1])
 
 

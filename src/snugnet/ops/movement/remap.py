@@ -105,7 +105,8 @@ def _longest_count(sources: tuple[int, ...]) -> range:
 
 def _position(b: Builder, positions: tuple[int, ...], at: Expr) -> Expr:
     """The common patterns need no table."""
-    table, counting, largest = np.array(positions), np.arange(len(positions)), max(positions)
+    table, largest = np.array(positions), max(positions)
+    counting = np.arange(len(positions), dtype=np.int64)
     first, step = positions[0], positions[min(1, len(positions) - 1)] - positions[0]
     repeats = max(len(positions) // (largest + 1), 1)
 

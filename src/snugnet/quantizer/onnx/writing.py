@@ -23,7 +23,7 @@ def _in_file_type(steps: Array) -> Array:
 
     On x86 without VNNI, onnxruntime's sums saturate if weights are int8.
     """
-    return np.asarray(steps.astype(int) + 128, np.uint8) if steps.dtype == np.int8 else steps
+    return np.asarray(steps.astype(np.int64) + 128, np.uint8) if steps.dtype == np.int8 else steps
 
 
 class QdqWriter:

@@ -28,7 +28,7 @@ HEADROOM = 8
 
 _ACCUMULATORS = 12
 _ODD_BYTES = 0x00FF00FF
-_FACTORS = np.array([[1, 2**8, 2**16, 2**24], [0, 0, 1, 2**8], [0, 1, 0, 2**16]])
+_FACTORS = np.array([[1, 2**8, 2**16, 2**24], [0, 0, 1, 2**8], [0, 1, 0, 2**16]], np.int64)
 """What each of a quad's sums counts in each of its accumulators."""
 
 

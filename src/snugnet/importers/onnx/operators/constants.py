@@ -53,7 +53,7 @@ def count_up(op: OnnxOp) -> Value:
     # The steps are wider than the result, so they are not all made at once.
     values = np.empty(count, start.dtype)
     for first in range(0, count, _STEPS_AT_ONCE):
-        steps = np.arange(first, min(first + _STEPS_AT_ONCE, count))
+        steps = np.arange(first, min(first + _STEPS_AT_ONCE, count), dtype=np.int64)
         values[first : first + len(steps)] = start + steps * step
     return Value.constant(values, op.net.name)
 

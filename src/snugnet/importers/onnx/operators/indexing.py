@@ -178,7 +178,7 @@ def _joined_around(net: Network, data: Value, box: list[range], updates: Value) 
 
 def positions_along(axis: int, shape: Shape) -> NDArray[np.int64]:
     """Each position's number on one axis, ready to broadcast against the shape."""
-    return np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
+    return np.arange(shape[axis], dtype=np.int64).reshape(-1, *[1] * (len(shape) - axis - 1))
 
 
 def one_hot(op: OnnxOp) -> Value:
@@ -202,7 +202,7 @@ def triangle(op: OnnxOp) -> Value:
     def value(x: Expr, row: Expr, column: Expr, first: Expr) -> Expr:
         return select(binary(symbol, column - row, first), x, const(0, x.dtype))
 
-    places = map(Value.constant, (np.arange(rows)[:, None], np.arange(columns)))
+    places = map(Value.constant, (positions_along(0, (rows, 1)), positions_along(0, (columns,))))
     return op.net.formula(
         "triangle", value, [source, *places, op.net.reshaped(diagonal, ())], op.dtype
     )

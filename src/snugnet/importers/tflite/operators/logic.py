@@ -42,7 +42,7 @@ def _reference_fault(symbol: str, left: Tensor, right: Tensor) -> str | None:
     reals, levels = [], []
     for tensor in (left, right):
         stored = np.arange(256) + tensor.lowest if tensor.data is None else np.unique(tensor.data)
-        steps, scaling = stored.astype(int) - tensor.zero_point, Scaling.nearest(tensor.scale)
+        steps, scaling = stored.astype(np.int64) - tensor.zero_point, Scaling.nearest(tensor.scale)
         reals.append(steps * tensor.scale)
         levels.append(np.array([scaling(step * 256) for step in steps.tolist()], float))
     exact, rounded = (np.sign(np.subtract.outer(*sides)) for sides in (reals, levels))

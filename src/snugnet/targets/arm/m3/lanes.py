@@ -38,7 +38,7 @@ def longest_chunk(weights: NDArray[Any], step: int) -> int:
 
     The weights are [channel, input].
     """
-    by_sign = np.maximum([weights.astype(np.int32), -weights.astype(np.int32)], 0)
+    by_sign = np.maximum([weights.astype(np.int64), -weights.astype(np.int64)], 0)
     whole: int = weights.shape[1] - weights.shape[1] % step
     for chunks in range(1, whole // step):
         length = -(-whole // (chunks * step)) * step

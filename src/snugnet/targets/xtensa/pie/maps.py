@@ -65,7 +65,7 @@ class PieLinearTable(PieMap):
         super().__init__(problem)
         table, (source,) = self.require_function(ByteTable).results, problem.operands
         stored = np.arange(256) + source.dtype.limits[0]
-        results = table[stored].astype(int) - lift(problem.result)
+        results = table[stored].astype(np.int64) - lift(problem.result)
         zero_point = source.tensor.zero_point if source.tensor.quantization else 0
         self._knee = zero_point - lift(source.dtype)
         self._bounds = int(results.min()), int(results.max())

@@ -12,7 +12,7 @@ from snugnet.kernels.kernel import Declined
 _SHIFTS = (0, 7, 15, 23)
 """Each step costs a digit."""
 _STEEPEST = 256
-_INPUTS = np.arange(-128, 128)
+_INPUTS = np.arange(-128, 128, dtype=np.int64)
 
 
 @dataclass(frozen=True)

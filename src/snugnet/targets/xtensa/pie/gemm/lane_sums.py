@@ -46,7 +46,7 @@ def safe_chunk(weights: NDArray[np.int8]) -> int:
     """The most whole vectors of inputs in which no partial sum of [channel, input] fills a lane."""
     depth = weights.shape[1]
     starts = range(0, depth, VECTOR_BYTES)
-    vectors = np.add.reduceat(np.abs(weights.astype(np.int32)), starts, axis=1)
+    vectors = np.add.reduceat(np.abs(weights.astype(np.int64)), starts, axis=1)
     for length in range(min(len(starts), _LONGEST_CHUNK // VECTOR_BYTES), 1, -1):
         chunks = np.add.reduceat(vectors, range(0, len(starts), length), axis=1)
         if chunks.max() * _LARGEST_BYTE <= LANE_LIMIT:

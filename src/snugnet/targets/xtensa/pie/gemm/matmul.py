@@ -148,7 +148,7 @@ class PieMatmul(GemmMicroKernel):
         if (scales := self._filter.scales) and shape.requantizer:
             arguments.append(scales.last_shift)
             if shape.shares_scales:
-                packed = scales.pack(np.zeros(shape.requantizer.channels, int))
+                packed = scales.pack(np.zeros(shape.requantizer.channels, np.int64))
                 arguments.append(b.constant("scales", packed, VECTOR_BYTES).data)
         if shape.earlier:
             arguments.append((self._offsets if self._filter.zero_point else self._sums).data)

@@ -92,7 +92,7 @@ class PieProduct(ProductMicroKernel):
 
         scales: list[Operand] = []
         if self._scales and ending.requantizer:
-            packed = self._scales.pack(np.zeros(ending.scaler.channels, int))
+            packed = self._scales.pack(np.zeros(ending.scaler.channels, np.int64))
             scales = [b.constant("scales", packed, VECTOR_BYTES).data, self._scales.last_shift]
 
         self._copy_strip(b, strip, sums)

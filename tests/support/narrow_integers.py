@@ -1,0 +1,63 @@
+"""NumPy 1 on Windows, as far as its default integer goes: that has 32 bits there."""
+
+import sys
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import numpy as np
+from numpy._core import _methods
+
+_GIVE_POSITIONS = {
+    *("argmax", "argmin", "argsort", "argwhere", "bincount", "count_nonzero", "flatnonzero"),
+    *("lexsort", "ravel_multi_index", "searchsorted"),
+}
+"""A position is as wide as a pointer everywhere."""
+
+
+def _asks_for_64_bits(value):
+    if isinstance(value, list | tuple):
+        return any(map(_asks_for_64_bits, value))
+    if isinstance(value, int):
+        return not -(2**31) <= value < 2**31
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.dtype
+    try:
+        return value is not int and value is not None and np.dtype(value) in (np.int64, np.uint32)
+    except (TypeError, ValueError):
+        return False
+
+
+class _Narrowed:
+    """NumPy or one of its functions. A result has 64 bits only if an argument asks for them."""
+
+    def __init__(self, original):
+        self._original = original
+
+    def __getattr__(self, name):
+        member = getattr(self._original, name)
+        is_function = callable(member) and not isinstance(member, type)
+        return _Narrowed(member) if is_function and name not in _GIVE_POSITIONS else member
+
+    def __call__(self, *arguments, **options):
+        result = self._original(*arguments, **options)
+        is_wide = isinstance(result, np.ndarray | np.generic) and result.dtype == np.int64
+        if is_wide and not _asks_for_64_bits([*arguments, *options.values()]):
+            return result.astype(np.int32)
+        return result
+
+
+@contextmanager
+def narrow_default_integers():
+    """For the modules of snugnet that are imported by now, and for every array's `sum` and `prod`.
+
+    It cannot reach `astype(int)`, which tests/test_source.py forbids.
+    """
+    with ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("snugnet.") and getattr(module, "np", None) is np:
+                stack.enter_context(mock.patch.object(module, "np", _Narrowed(np)))
+        for name in ("umr_sum", "umr_prod"):
+            stack.enter_context(
+                mock.patch.object(_methods, name, _Narrowed(getattr(_methods, name)))
+            )
+        yield
