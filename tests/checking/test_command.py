@@ -75,7 +75,7 @@ def test_a_missing_framework_gives_the_install_command(model, tmp_path, monkeypa
     monkeypatch.setattr("snugnet.checking.reference.is_installed", lambda framework: False)
     result = check(model.save(tmp_path / "net.tflite"))
     assert result.exit_code == 2
-    assert "pip install '.[check]'" in result.output
+    assert 'pip install ".[check]"' in result.output
 
 
 def test_labels_must_match_the_runs(model, tmp_path):

@@ -182,4 +182,4 @@ def test_ragged_labels_are_refused(folder):
 
 def test_a_missing_framework_names_the_extra(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
-    refused(folder, "pip install '.[quantize]'")
+    refused(folder, 'pip install ".[quantize]"')

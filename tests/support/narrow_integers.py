@@ -1,8 +1,6 @@
 """NumPy 1 on Windows, as far as its default integer goes: that has 32 bits there."""
 
-import sys
-from contextlib import ExitStack, contextmanager
-from unittest import mock
+import builtins
 
 import numpy as np
 from numpy._core import _methods
@@ -46,18 +44,17 @@ class _Narrowed:
         return result
 
 
-@contextmanager
 def narrow_default_integers():
-    """For the modules of snugnet that are imported by now, and for every array's `sum` and `prod`.
+    """For the rest of this process: in snugnet's later imports, and in any array's sum or product.
 
     It cannot reach `astype(int)`, which tests/test_source.py forbids.
     """
-    with ExitStack() as stack:
-        for name, module in list(sys.modules.items()):
-            if name.startswith("snugnet.") and getattr(module, "np", None) is np:
-                stack.enter_context(mock.patch.object(module, "np", _Narrowed(np)))
-        for name in ("umr_sum", "umr_prod"):
-            stack.enter_context(
-                mock.patch.object(_methods, name, _Narrowed(getattr(_methods, name)))
-            )
-        yield
+    plain_import = builtins.__import__
+
+    def importing(name, scope=None, *rest, **options):
+        module = plain_import(name, scope, *rest, **options)
+        is_ours = (scope or {}).get("__name__", "").startswith("snugnet.")
+        return _Narrowed(np) if module is np and is_ours else module
+
+    builtins.__import__ = importing
+    _methods.umr_sum, _methods.umr_prod = map(_Narrowed, (_methods.umr_sum, _methods.umr_prod))

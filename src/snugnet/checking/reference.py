@@ -14,7 +14,7 @@ from snugnet.checking.frameworks.request import RUNNING, Arrays, ByOperator, Fra
 from snugnet.support.errors import ToolError
 from snugnet.support.text import printable
 
-_INSTALL = "In snugnet's folder, run: pip install '.[check]'"
+_INSTALL = 'In snugnet\'s folder, run: pip install ".[check]"'
 _MOST_RESTARTS = 8
 _PATIENCE = 12
 """How many times longer a framework may take when it is the last, or is driven from Python."""

@@ -13,7 +13,7 @@ def required(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise ToolError(
             f"quantizing this model needs the package '{error.name}'. "
-            "In snugnet's folder, run: pip install '.[quantize]'"
+            'In snugnet\'s folder, run: pip install ".[quantize]"'
         ) from None
 
 

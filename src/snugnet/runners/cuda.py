@@ -1,9 +1,8 @@
 """Run generated kernels on an NVIDIA GPU, as a shared library that nvcc builds."""
 
 import ctypes
-import os
-import shlex
 import shutil
+import sys
 import weakref
 from string import Template
 from typing import Any
@@ -15,15 +14,16 @@ from snugnet.gpu.program import GpuCode
 from snugnet.graph.tensor import Tensor
 from snugnet.runners.gpu import GpuRunner
 from snugnet.runners.runner import Arrays
-from snugnet.runners.toolchain import SUPPORT, Compiler, temporary_files
+from snugnet.runners.toolchain import LIBRARY_SUFFIX, SUPPORT, Compiler, temporary_files
 from snugnet.support.errors import ToolError
+from snugnet.support.programs import command_in
 
 _FLAGS = ("-shared", "-Xcompiler", "-fPIC")
 _ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 
 
 def nvcc() -> Compiler:
-    command = shlex.split(os.environ.get("NVCC", "")) or ["nvcc"]
+    command = command_in("NVCC") or ["nvcc"]
     if shutil.which(command[0]) is None:
         raise ToolError(
             f"running CUDA code needs '{command[0]}'. Install NVIDIA's CUDA toolkit, as with "
@@ -35,6 +35,15 @@ def nvcc() -> Compiler:
     return Compiler(command[0], (*command, *_FLAGS, *([] if names_a_gpu else ["-arch=native"])))
 
 
+def _exports(code: GpuCode) -> list[str]:
+    """MSVC's linker, which nvcc takes on Windows, exports only what it is told to."""
+    ends = {"input": code.program.inputs, "output": code.program.outputs}
+    accessors = [f"{end}_{k}" for end, tensors in ends.items() for k in range(len(tensors))]
+    names = [f"{code.name}_{name}" for name in ("reset", "run", "error", *accessors)]
+    names += ["runner_free", "runner_read_arena", "runner_time"]
+    return [f"-Xlinker=/EXPORT:{name}" for name in names] if sys.platform == "win32" else []
+
+
 class CudaRunner(GpuRunner):
     device_name = "the first CUDA device"
 
@@ -44,8 +53,9 @@ class CudaRunner(GpuRunner):
         wrapper = Template((SUPPORT / "cuda_runner.cu.in").read_text("utf-8"))
         files = {**code.files, "cuda-runner.cu": wrapper.substitute(prefix=code.name)}
         with temporary_files(files) as folder:
-            compiler.run(["cuda-runner.cu", f"{code.name}-constants.c", "-o", "model.so"], folder)
-            self.library = compiler.load(folder / "model.so")
+            sources, name = ["cuda-runner.cu", f"{code.name}-constants.c"], f"model{LIBRARY_SUFFIX}"
+            compiler.run([*sources, *_exports(code), "-o", name], folder)
+            self.library = compiler.load(folder / name)
 
         self._error = getattr(self.library, f"{code.name}_error")
         self._error.restype = ctypes.c_char_p

@@ -12,9 +12,20 @@ from snugnet.runners.runner import Arrays, CpuRunner
 from snugnet.runners.toolchain import host_library
 
 _NANOSECONDS = """\
-#include <time.h>
-
 typedef uint64_t ticks;
+
+#ifdef _WIN32
+#include <windows.h>
+
+static ticks now(void)
+{
+    LARGE_INTEGER count, rate;
+    QueryPerformanceCounter(&count);
+    QueryPerformanceFrequency(&rate);
+    return (ticks)(count.QuadPart * 1e9 / rate.QuadPart);
+}
+#else
+#include <time.h>
 
 static ticks now(void)
 {
@@ -22,6 +33,7 @@ static ticks now(void)
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
 }
+#endif
 """
 
 

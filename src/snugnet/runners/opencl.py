@@ -22,7 +22,7 @@ try:
 except ModuleNotFoundError:
     raise ToolError(
         "running OpenCL code needs the package 'pyopencl'. In snugnet's folder, run: "
-        "pip install '.[gpu]'"
+        'pip install ".[gpu]"'
     ) from None
 
 _NO_DEVICE = (

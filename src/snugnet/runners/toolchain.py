@@ -1,7 +1,6 @@
 """Finding C compilers and running them on generated code."""
 
 import ctypes
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -9,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +16,14 @@ from snugnet.codegen.program import CpuCode
 from snugnet.runners.own_pools import self_contained
 from snugnet.runners.xtensa import debian
 from snugnet.support.errors import ToolError
-from snugnet.support.programs import LOG_TAIL, host_compiler
+from snugnet.support.programs import LOG_TAIL, ZIG_CC, has_zig, host_compiler
 from snugnet.targets.host import OPENMP_FLAG
 from snugnet.targets.target import Target
 
 SUPPORT = Path(__file__).parent / "support"
-INSTALL_SIM = "In snugnet's folder, run: pip install '.[sim]'"
+INSTALL_SIM = 'In snugnet\'s folder, run: pip install ".[sim]"'
+
+LIBRARY_SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 
 # Without -Bsymbolic, a user's function named `step` or `gamma` loses to the C library's.
 _SHARED_LIBRARY = ("-shared", "-fPIC", *(["-Wl,-Bsymbolic"] if sys.platform == "linux" else []))
@@ -47,7 +48,7 @@ class Compiler:
         except OSError as error:
             raise ToolError(
                 f"cannot run the C compiler '{self.name}': {error.strerror}. "
-                "Install GCC or Clang, or name one in the variable CC."
+                f"Install GCC or Clang, name one in the variable CC, or take zig's. {INSTALL_SIM}"
             ) from None
         if done.returncode:
             raise ToolError(f"{self.name} failed to build the code:\n{done.stderr[-LOG_TAIL:]}")
@@ -55,7 +56,8 @@ class Compiler:
     def load(self, library: Path) -> ctypes.CDLL:
         """Load what this compiler built. A function that no source defines is only missed now."""
         try:
-            return ctypes.CDLL(str(library))
+            # With this mode, Windows looks on the PATH for a compiler's runtime libraries.
+            return ctypes.CDLL(str(library), winmode=0)
         except OSError as error:
             _, is_missing, symbol = str(error).partition("undefined symbol: ")
             if is_missing:
@@ -66,15 +68,19 @@ class Compiler:
             ) from None
 
 
+def native_compiler() -> Compiler:
+    command = tuple(host_compiler())
+    return Compiler("zig cc" if command == ZIG_CC else command[0], command)
+
+
 def library_arguments(files: Iterable[str]) -> list[str]:
     return [*_SHARED_LIBRARY, *(name for name in files if name.endswith(".c")), "-lm"]
 
 
 def host_library(files: Mapping[str, str], flags: Sequence[str]) -> ctypes.CDLL:
     """Build C files with this machine's compiler, and load them."""
-    command = host_compiler()
-    compiler = Compiler(command[0], tuple(command))
-    arguments = [*flags, *library_arguments(files), "-o", "code.so"]
+    compiler, name = native_compiler(), f"code{LIBRARY_SUFFIX}"
+    arguments = [*flags, *library_arguments(files), "-o", name]
 
     with temporary_files(files) as folder:
         try:
@@ -84,7 +90,7 @@ def host_library(files: Mapping[str, str], flags: Sequence[str]) -> ctypes.CDLL:
                 raise
             compiler.run([each for each in arguments if each != OPENMP_FLAG], folder)
             warnings.warn(f"{compiler.name} has no OpenMP, so one thread runs", stacklevel=2)
-        return compiler.load(folder / "code.so")
+        return compiler.load(folder / name)
 
 
 def cross_gcc(target: Target) -> Compiler | None:
@@ -124,8 +130,8 @@ def _packaged_gcc(target: Target) -> Compiler | None:
         return None
 
     query = [tools.gcc, f"-print-file-name={tools.c_library}"]
-    found = subprocess.run(query, capture_output=True, text=True, check=False).stdout.strip()
-    if not Path(found).is_absolute():
+    found = subprocess.run(query, capture_output=True, check=False).stdout.strip()
+    if not Path(found.decode(errors="replace")).is_absolute():
         return None
     return Compiler(tools.gcc, (tools.gcc, *target.platform.flags), tools.link_flags)
 
@@ -133,10 +139,10 @@ def _packaged_gcc(target: Target) -> Compiler | None:
 def zig(target: Target) -> Compiler | None:
     """Clang from PyPI. Its own runtime library has the C functions that generated code calls."""
     tools = target.platform.toolchain
-    if tools is None or not tools.zig_flags or importlib.util.find_spec("ziglang") is None:
+    if tools is None or not tools.zig_flags or not has_zig():
         return None
     flags = ("-g", "-fomit-frame-pointer", "-fno-sanitize=undefined", "-isystem", str(SUPPORT))
-    return Compiler("zig cc", (sys.executable, "-m", "ziglang", "cc", *tools.zig_flags, *flags))
+    return Compiler("zig cc", (*ZIG_CC, *tools.zig_flags, *flags))
 
 
 def cross_compiler(target: Target) -> Compiler | None:
@@ -166,6 +172,7 @@ def temporary_files(texts: Mapping[str, str]) -> Iterator[Path]:
         try:
             made = tempfile.TemporaryDirectory(prefix="snugnet-", ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(made))
+            stack.callback(_set_aside_loaded, folder)
             for name, text in texts.items():
                 (folder / name).write_text(text, encoding="utf-8")
         except OSError as error:
@@ -174,6 +181,18 @@ def temporary_files(texts: Mapping[str, str]) -> Iterator[Path]:
                 "Make room, or name another folder in the variable TMPDIR."
             ) from None
         yield folder
+
+
+def _set_aside_loaded(folder: Path) -> None:
+    """Windows moves a DLL that is loaded, but deletes it only once its process has ended."""
+    for library in folder.glob("*.dll"):
+        aside = folder.with_name("snugnet-loaded")
+        for earlier in aside.glob("*.dll"):
+            with suppress(OSError):
+                earlier.unlink()
+        with suppress(OSError):
+            aside.mkdir(exist_ok=True)
+            library.rename(aside / f"{folder.name}-{library.name}")
 
 
 def source_names(code: CpuCode) -> list[str]:

@@ -34,9 +34,9 @@ def read_file(path: Path, limit: limits.Limit = limits.FILE_BYTES) -> bytes:
             limit.check(len(content), "it has", _TOO_LARGE)
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the path.") from None
-    except IsADirectoryError:
-        raise InputError(f"{path}: this is a folder. Name a file.") from None
     except OSError as error:
+        if os.path.isdir(path):  # noqa: PTH112 (it never raises)
+            raise InputError(f"{path}: this is a folder. Name a file.") from None
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
 
     if not content:

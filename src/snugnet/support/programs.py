@@ -1,9 +1,11 @@
 """The outside programs that snugnet asks for."""
 
+import importlib.util
 import os
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,16 +14,42 @@ from snugnet.support.errors import ToolError
 LOG_TAIL = 2000
 """How many characters of a failed program's log a message quotes."""
 
+ZIG_CC = (sys.executable, "-m", "ziglang", "cc")
+"""Clang from PyPI, which the extra `sim` installs."""
 
-def host_compiler() -> list[str]:
-    """The command for this machine's C compiler: `CC`, as with make, or the usual names."""
+
+def has_zig() -> bool:
+    return importlib.util.find_spec("ziglang") is not None
+
+
+def command_in(variable: str) -> list[str]:
+    """The words of a command in the environment. A program's path alone needs no quotes."""
+    text = os.environ.get(variable, "").strip()
+    if text and shutil.which(text):
+        return [text]
+
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape, words.quotes = "", '"'  # Backslashes and apostrophes are parts of paths.
     try:
-        chosen = shlex.split(os.environ.get("CC", ""))
+        return list(words)
     except ValueError:
         raise ToolError(
-            "the variable CC has a quote that is not closed. Mend or unset it."
+            f"the variable {variable} has a quote that is not closed. Mend or unset it."
         ) from None
-    return chosen or [next((name for name in ("cc", "gcc", "clang") if shutil.which(name)), "cc")]
+
+
+def host_compiler() -> list[str]:
+    """The command for this machine's C compiler: `CC`, as with make, the usual names, or zig.
+
+    Zig comes first on Windows, where a `gcc` may make 32-bit code and a `clang` takes MSVC's ways.
+    """
+    if chosen := command_in("CC"):
+        return chosen
+    found = next(filter(shutil.which, ("cc", "gcc", "clang")), None)
+    prefers_zig = found is None or sys.platform == "win32"
+    return list(ZIG_CC) if prefers_zig and has_zig() else [found or "cc"]
 
 
 def run_program(command: Sequence[str | Path], folder: Path | None = None) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -27,6 +28,9 @@ from snugnet.ir.function import Function
 from snugnet.ir.running.memory import PointerValue, RaceWatch
 from snugnet.ir.scalars import UndefinedError
 from snugnet.ir.types import BOOL, FLOAT32, DType, Pointer, size_of
+
+_IN_WINDOWS = {"fabsf": "fabs", "hypotf": "_hypotf"}
+"""Its `math.h` defines these inline, by the others."""
 
 
 class Evaluator:
@@ -155,7 +159,12 @@ def _split(vector: tuple[Any, ...], lanes: int) -> list[Any]:
 @cache
 def library_function(function: Function) -> Callable[..., float]:
     """This machine's own `math.h` function, which rounds as the built code's will."""
-    symbol = ctypes.CDLL(ctypes.util.find_library("m"))[function.name]
-    real = ctypes.c_float if function.result == FLOAT32 else ctypes.c_double
+    if sys.platform == "win32":
+        library, name = "ucrtbase", _IN_WINDOWS.get(function.name, function.name)
+    else:
+        library, name = ctypes.util.find_library("m"), function.name
+
+    symbol = ctypes.CDLL(library)[name]
+    real = ctypes.c_float if function.result == FLOAT32 and name != "fabs" else ctypes.c_double
     symbol.restype, symbol.argtypes = real, [real] * len(function.parameters)
     return symbol

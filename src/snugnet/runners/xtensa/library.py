@@ -2,21 +2,23 @@
 
 import ctypes
 import hashlib
-import importlib.util
 import platform
-import shutil
 import sys
 from contextlib import suppress
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
-from snugnet.runners.toolchain import Compiler, library_arguments, temporary_files
+from snugnet.runners.toolchain import (
+    LIBRARY_SUFFIX,
+    library_arguments,
+    native_compiler,
+    temporary_files,
+)
 from snugnet.runners.xtensa.pie_opcodes import pie_decoding_table
 from snugnet.support.caches import cache_folder
 from snugnet.support.errors import InputError, ToolError
 from snugnet.support.files import write_files
-from snugnet.support.programs import host_compiler
 
 _SOURCES = Path(__file__).parent / "interpreter"
 
@@ -46,10 +48,11 @@ _SIGNATURES = {
 
 @cache
 def interpreter() -> ctypes.CDLL:
-    compiler, sources = _compiler(), _sources()
+    compiler, sources = native_compiler(), _sources()
     arguments = ["-std=c11", "-ffp-contract=off", *library_arguments(sources)]
     recipe = repr((sys.platform, platform.machine(), compiler.command, arguments, sources))
-    cached = cache_folder() / f"interpreter-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
+    digest = hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    cached = cache_folder() / f"interpreter-{digest}{LIBRARY_SUFFIX}"
 
     try:
         library = compiler.load(cached)
@@ -70,10 +73,3 @@ def interpreter() -> ctypes.CDLL:
 def _sources() -> dict[str, str]:
     written = {path.name: path.read_text("utf-8") for path in sorted(_SOURCES.glob("*.[ch]"))}
     return written | {"pie_opcodes.c": pie_decoding_table()}
-
-
-def _compiler() -> Compiler:
-    command = host_compiler()
-    if shutil.which(command[0]) is None and importlib.util.find_spec("ziglang"):
-        return Compiler("zig cc", (sys.executable, "-m", "ziglang", "cc"))
-    return Compiler(command[0], tuple(command))

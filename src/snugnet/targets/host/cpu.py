@@ -58,10 +58,10 @@ def native_flags_and_macros() -> tuple[tuple[str, ...], frozenset[str]]:
     for flag in ("-march=native", "-mcpu=native"):
         command = [*host_compiler(), flag, "-dM", "-E", "-x", "c", "-"]
         try:
-            done = subprocess.run(command, input="", capture_output=True, text=True, check=True)
+            done = subprocess.run(command, input=b"", capture_output=True, check=True)
         except (OSError, subprocess.CalledProcessError):
             continue
-        return (flag,), frozenset(done.stdout.split())
+        return (flag,), frozenset(done.stdout.decode(errors="replace").split())
     return (), frozenset()
 
 
