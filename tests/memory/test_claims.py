@@ -65,3 +65,37 @@ def test_planners_are_found_by_name():
     assert [type(ClaimPlanner.named(name)) for name in ("Bump", "FirstFit", "wic")] == KINDS
     with pytest.raises(InputError, match="no planner 'best_fit'"):
         ClaimPlanner.named("best_fit")
+
+
+class Told(ClaimPlanner):
+    """An id is its offset."""
+
+    def place(self, id, size):
+        return id
+
+
+def test_a_subclass_sees_the_holes_between_live_buffers():
+    planner = Told()
+    for offset, size in ((4, 6), (10, 5), (20, 0), (30, 10), (50, 1)):
+        planner.claim(offset, size)
+    planner.release(50)
+    assert (list(planner.holes()), planner.top()) == ([(0, 4), (15, 15)], 40)
+    assert planner.capacity() == 51
+
+
+@pytest.mark.parametrize(
+    ("offset", "size", "fault"),
+    [
+        (5, 6, "Told.place put the 6 bytes of 5 at 5, but 10 is live from 10 to 20"),
+        (19, 1, "10 is live"),
+        (0, 99, "10 is live"),
+        (-1, 1, "before the arena"),
+        (None, 1, "the result of Told.place must be a whole number"),
+    ],
+)
+def test_a_subclass_cannot_place_a_claim_wrongly(offset, size, fault):
+    planner = Told()
+    planner.claim(10, 10)
+    with pytest.raises(InputError, match=fault):
+        planner.claim(offset, size)
+    assert planner.memory_plans() == {10: (10, 10)}

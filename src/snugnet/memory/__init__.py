@@ -1,7 +1,7 @@
 """Static memory planning: pools, requests and planners. None of it needs the compiler."""
 
 from snugnet.memory.algorithms import register_algorithm
-from snugnet.memory.claims import BumpPlanner, ClaimPlanner, FirstFitPlanner, WICPlanner
+from snugnet.memory.claims import BumpPlanner, ByteRange, ClaimPlanner, FirstFitPlanner, WICPlanner
 from snugnet.memory.planning import plan
 from snugnet.memory.pools import ConstantEntry, ConstantPool, Pool, PoolProperties, WorkspacePool
 from snugnet.memory.request import Gap, Request
@@ -11,6 +11,7 @@ from snugnet.memory.trace.planning import plan_trace
 
 __all__ = [
     "BumpPlanner",
+    "ByteRange",
     "ClaimPlanner",
     "ConstantEntry",
     "ConstantPool",
