@@ -56,7 +56,7 @@ def sanitized(calls, flags=(), compiler=None):
             code = print_function(replace(function, name=f"f{number}"))
             for file, text in code.files.items():
                 (folder / file).write_text(text)
-                includes.append(f'#include "{file}"')
+                includes += [f'#include "{file}"'] * file.endswith(".c")
             steps += ["{", *_call(function, code, copies(arguments)), "}"]
 
         given = [array for _, arguments in calls for array in arrays(arguments)]

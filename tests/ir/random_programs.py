@@ -8,7 +8,7 @@ import numpy as np
 from snugnet.ir import Buffer, Builder, const, maximum, minimum, select, var
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
-TYPES = [*INTEGERS, "int32", "int32", "float32", "float64"]
+TYPES = [*INTEGERS, "int32", "int32", "float16", "float32", "float64"]
 LENGTH = 19
 
 _COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]

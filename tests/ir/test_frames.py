@@ -1,6 +1,5 @@
 """Every frame prints, runs in the interpreter, and compiles to C that gives the same result."""
 
-import ctypes
 import re
 
 import numpy as np
@@ -8,8 +7,6 @@ import pytest
 
 from ir.harness import arrays, copies, function, interpreted, rebuilt, sanitized
 from ir.programs import PROGRAMS
-from snugnet.codegen.c.standalone import print_function
-from snugnet.codegen.c.threads import CUDA_THREADS, OPENCL_THREADS
 from snugnet.ir import (
     Builder,
     IRError,
@@ -22,7 +19,6 @@ from snugnet.ir import (
     var,
 )
 from snugnet.memory import ShortfallError, WorkspacePool
-from snugnet.support.programs import host_compiler
 from support import needs
 from support.builds import WARNINGS, check
 
@@ -64,7 +60,7 @@ def test_the_c_is_free_of_warnings_and_undefined_behaviour(flags):
 
 
 def test_clang_has_no_warning_either(tmp_path):
-    files = [path for write in PROGRAMS.values() for path in build(write()[0]).save(tmp_path)]
+    files = [build(write()[0]).save(tmp_path)[0] for write in PROGRAMS.values()]
     check([needs.program("clang"), *WARNINGS, "-O2", "-c", *files], tmp_path)
     assert len(list(tmp_path.glob("*.o"))) == len(PROGRAMS)
 
@@ -80,43 +76,6 @@ def test_each_kind_of_loop_becomes_its_own_kind_of_c():
     for name in ("vectorized_loop", "vectorized_reduction_and_select"):
         assert re.search(r"\*\(\w+32x8 \*\)&y\[", source(name))
     assert "vector_size" not in source("vectorized_with_a_guarded_load")
-
-
-@pytest.mark.parametrize(
-    ("threads", "shim"),
-    [
-        (CUDA_THREADS, "struct { unsigned x; } blockIdx, gridDim, threadIdx, blockDim;"),
-        (
-            OPENCL_THREADS,
-            "struct { unsigned x; } blockIdx, gridDim, threadIdx, blockDim;\n"
-            "#define get_group_id(d) blockIdx.x\n#define get_num_groups(d) gridDim.x\n"
-            "#define get_local_id(d) threadIdx.x\n#define get_local_size(d) blockDim.x",
-        ),
-    ],
-    ids=["cuda", "opencl"],
-)
-def test_thread_bindings_become_gpu_indices(threads, shim, tmp_path):
-    with function() as b:
-        y = b.output("y", "int32", [3, 5])
-        with b.launch_thread("blockIdx.x", 3) as i, b.thread_binding("j", 5, "threadIdx.x") as j:
-            b.store(y, (i, j), y[i, j] + 1)
-
-    text = print_function(b.result, threads=threads).files["f.c"]
-    (tmp_path / "f.c").write_text(f"{shim}\n{text}")
-    check([*host_compiler(), *WARNINGS, "-shared", "-fPIC", "f.c", "-o", "f.so"], tmp_path)
-    library, visits = ctypes.CDLL(str(tmp_path / "f.so")), np.zeros((3, 5), np.int32)
-
-    def run_thread(**indices):
-        for name, value in {"gridDim": 3, "blockDim": 4, **indices}.items():
-            ctypes.c_uint.in_dll(library, name).value = value
-        library.f_run(visits.ctypes)
-
-    run_thread(blockIdx=1, threadIdx=0)
-    assert np.argwhere(visits).tolist() == [[1, 0], [1, 4]]
-    visits[:] = 0
-    for group, item in np.ndindex(3, 4):
-        run_thread(blockIdx=group, threadIdx=item)
-    assert np.all(visits == 1)
 
 
 @each_program

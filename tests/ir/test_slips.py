@@ -203,6 +203,6 @@ def test_a_module_stands_for_the_function_that_no_other_calls():
 def test_a_built_module_has_each_function(tmp_path):
     built = ir.build(module_of("one", "other"))
     assert {name: call(5) for name, call in built.items()} == {"twice": 10, "one": 13, "other": 15}
-    assert [path.name for path in built.save(tmp_path)] == ["one.c", "other.c"]
+    assert [path.name for path in built.save(tmp_path)] == ["one.c", "one.h", "other.c", "other.h"]
     with pytest.raises(IRError, match="has 'one', 'other'; choose one"):
         built(5)

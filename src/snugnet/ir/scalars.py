@@ -11,6 +11,8 @@ from collections.abc import Callable
 from ctypes import c_float
 from typing import Any
 
+import numpy as np
+
 from snugnet.ir.types import DType
 
 Number = int | float
@@ -99,6 +101,9 @@ def _as_double(value: int, dtype: DType) -> float:
 
 
 def _rounded(value: float, dtype: DType) -> float:
+    if dtype.bits == 16:
+        with np.errstate(over="ignore"):
+            return float(np.float16(value))
     return value if dtype.bits == 64 else c_float(value).value
 
 

@@ -17,7 +17,7 @@ from snugnet.support.text import quoted
 Kind = Literal["int", "uint", "float", "bool"]
 _NUMPY_KINDS: dict[str, Kind] = {"i": "int", "u": "uint", "f": "float", "b": "bool"}
 _SPELLING = re.compile(
-    r"(?P<const>const )?(?P<scalar>bool|u?int(?:8|16|32|64)|float(?:32|64))"
+    r"(?P<const>const )?(?P<scalar>bool|u?int(?:8|16|32|64)|float(?:16|32|64))"
     r"(?:x(?P<lanes>[1-9][0-9]?))?(?P<star> ?\*)?"
 )
 
@@ -46,7 +46,7 @@ class DType:
 
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:
-        """C has no float16, so one is held as its bits."""
+        """For a tensor's elements. Kernels take a float16 as its bits."""
         if dtype == np.float16:
             return UINT16
         return DType(_NUMPY_KINDS[dtype.kind], dtype.itemsize * 8)
@@ -109,6 +109,7 @@ UINT8 = DType("uint", 8)
 UINT16 = DType("uint", 16)
 UINT32 = DType("uint", 32)
 UINT64 = DType("uint", 64)
+FLOAT16 = DType("float", 16)
 FLOAT32 = DType("float", 32)
 FLOAT64 = DType("float", 64)
 
@@ -123,11 +124,12 @@ def as_type(given: TypeLike) -> Type:
     parts = _SPELLING.fullmatch(text)
     if parts is None or (parts["const"] and not parts["star"]):
         raise IRError(
-            f"{quoted(text)} is not a type. Use bool, int8 to int64, uint8 to uint64, float32 or "
+            f"{quoted(text)} is not a type. Use bool, int8 to int64, uint8 to uint64, float16 to "
             "float64, a vector such as float32x4, or a pointer such as const int8*"
         )
 
-    dtype = DType.of(np.dtype(parts["scalar"])).with_lanes(check_lanes(int(parts["lanes"] or 1)))
+    scalar = FLOAT16 if parts["scalar"] == "float16" else DType.of(np.dtype(parts["scalar"]))
+    dtype = scalar.with_lanes(check_lanes(int(parts["lanes"] or 1)))
     return Pointer(dtype, readonly=bool(parts["const"])) if parts["star"] else dtype
 
 

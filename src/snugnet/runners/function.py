@@ -17,12 +17,13 @@ from snugnet.ir.function import Function, Module
 from snugnet.ir.passes.simplify import simplify
 from snugnet.ir.running.arguments import ArrayPointer, bind_arrays, python_result
 from snugnet.ir.stmt import Assert, For, Stmt
-from snugnet.ir.types import DType, IRError, Type, expect
+from snugnet.ir.types import FLOAT16, IRError, expect
 from snugnet.ir.visit import statements
 from snugnet.memory import Pool
+from snugnet.runners.c_values import c_type, c_value
 from snugnet.runners.toolchain import host_library
 from snugnet.support.locking import compiler_lock
-from snugnet.support.text import printable
+from snugnet.support.text import printable, quoted
 
 
 @overload
@@ -49,6 +50,8 @@ def build(
     pools = expect.each("the pools", pools, Pool, "a pool")
     if isinstance(function, Module):
         return BuiltModule(function, pools)
+    if function.linkage == "external":
+        raise IRError(f"{quoted(function.name)} is C already; build a function that calls it")
     simpler = simplify(function)
     return BuiltFunction(simpler, print_function(simpler, pools))
 
@@ -68,14 +71,14 @@ class BuiltFunction:
         return self._code.files[f"{self._code.name}.c"]
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the generated C and any C that it calls, and return their paths."""
+        """Write the generated C, its header and any C that it calls, and return their paths."""
         return save_generated(expect.path("the folder", folder), self._code.name, self._code.files)
 
     def __call__(self, *arguments: object) -> Any:
         function, workspace = self._function, self._code.workspace
         bound = bind_arrays(function, arguments)
         values = {
-            var: _c_type(var.type)(value.address if isinstance(value, ArrayPointer) else value)
+            var: c_value(value.address if isinstance(value, ArrayPointer) else value, var.type)
             for var, value in zip(function.parameters, bound, strict=True)
         }
 
@@ -89,10 +92,12 @@ class BuiltFunction:
                 passed.append(ctypes.c_void_p(start + -start % workspace.data_alignment))
             if function.can_fail:
                 passed.append(ctypes.byref(failure))
-            result = self._call("run", function.result and _c_type(function.result), passed)
+            result = self._call("run", function.result and c_type(function.result), passed)
 
         if failure.value is not None:
             raise self._assertion(failure.value.decode(errors="replace"))
+        if function.result == FLOAT16:
+            return float(np.uint16(result).view(np.float16))
         return python_result(result, function.result)
 
     def _call(self, name: str, result_type: Any, arguments: Sequence[Any]) -> Any:
@@ -155,9 +160,3 @@ class BuiltModule(Mapping[str, BuiltFunction]):
     def _entry(self) -> BuiltFunction:
         entry = entry_of(self._module)
         return self.get(entry.name) or build(entry)
-
-
-def _c_type(type: Type) -> Any:
-    if not isinstance(type, DType):
-        return ctypes.c_void_p
-    return np.ctypeslib.as_ctypes_type(np.dtype(str(type)))

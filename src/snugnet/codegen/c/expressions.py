@@ -31,6 +31,7 @@ from snugnet.ir.expr import (
     converted,
     known_value,
 )
+from snugnet.ir.float16 import through_float32
 from snugnet.ir.float_intrinsics import float_constant
 from snugnet.ir.function import Function
 from snugnet.ir.types import BOOL, FLOAT32, INT64, DType, Pointer
@@ -121,6 +122,8 @@ class CExpressionPrinter:
     def _print(self, value: Expr) -> _Printed:
         if form := native_form(value, self._unit.has_native):
             return self.call(*form), None
+        if (wider := through_float32(value)) is not None:
+            return self._print(wider)
         match value:
             case NamedNumber():
                 return self._unit.macros.name(value), None

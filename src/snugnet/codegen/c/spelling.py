@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from snugnet.ir.expr import Const
-from snugnet.ir.types import INT32, INT64, DType, Pointer, Type
+from snugnet.ir.types import FLOAT16, INT32, INT64, DType, Pointer, Type
 
-_SCALARS = {"bool": "uint8_t", "float32": "float", "float64": "double"}
+_SCALARS = {"bool": "uint8_t", "float16": "uint16_t", "float32": "float", "float64": "double"}
 _LONGEST_STRING = 4095
 """The longest string literal that C99 promises to accept."""
 
@@ -92,6 +92,8 @@ def string_literal(text: str) -> str:
 
 def literal(constant: Const) -> str:
     dtype, value = constant.dtype, constant.value
+    if dtype == FLOAT16:
+        return f"0x{np.float16(value).view(np.uint16):04X} /* {value:g} */"
     if dtype.kind == "float":
         is_double = dtype.bits == 64 and math.isfinite(value)
         return repr(value) if is_double else "(double)" * (dtype.bits == 64) + float_literal(value)

@@ -13,7 +13,7 @@ from snugnet.ir.buffer import Buffer
 from snugnet.ir.expr import Binary, Broadcast, Cast, Expr, Load, Ramp, known_value
 from snugnet.ir.function import Function
 from snugnet.ir.stmt import Allocate, For, Stmt, Store
-from snugnet.ir.types import FLOAT32, DType, Pointer, Type
+from snugnet.ir.types import FLOAT16, FLOAT32, DType, Pointer, Type
 
 _HOST_NAMES = ("constants", "error", "reset", "run")
 
@@ -59,7 +59,7 @@ class _Expressions(CExpressionPrinter):
 
     def first_lane(self, buffer: Buffer, indices: Sequence[Expr]) -> str | None:
         """The address of a vector in a buffer of scalars."""
-        if not indices or not isinstance(indices[-1], Ramp):
+        if not (indices and isinstance(indices[-1], Ramp) and buffer.has_adjacent_lanes):
             return None
         self.read.add(buffer.data)
         return f"&{self.element(buffer, [*indices[:-1], indices[-1].start])}"
@@ -68,6 +68,8 @@ class _Expressions(CExpressionPrinter):
         if isinstance(value, Broadcast):
             return self.vector("broadcast", value.dtype, value=self(value.value)), None
         if isinstance(value, Cast) and isinstance(value.type, DType) and value.type.lanes > 1:
+            if FLOAT16 in (value.type.scalar, value.value.dtype.scalar):
+                return self._cast(value), None
             return self.vector("convert", value.dtype, value=self(value.value)), None
         if isinstance(value, Load) and (address := self.first_lane(value.buffer, value.indices)):
             return self.vector(

@@ -258,7 +258,7 @@ class StorageBuilder(FrameStack):
     ) -> AllocateConst:
         array = _as_array(name, data, None)
         layout: LayoutKeywords = {"data_alignment": alignment}
-        buffer = declared(name, DType.of(array.dtype), array.shape, layout, readonly=True)
+        buffer = declared(name, array.dtype.name, array.shape, layout, readonly=True)
         self._function.wholes[buffer.data] = buffer
         return AllocateConst(buffer, array, notes, span=buffer.span)
 
