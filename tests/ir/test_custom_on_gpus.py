@@ -46,6 +46,17 @@ def by_blocks_and_threads(b, x, y):
         b.store(y, block * 30 + thread, x[WIDTH - 1 - block * 30 - thread])
 
 
+def across_a_barrier(b, x, y):
+    with b.launch_thread("blockIdx.x", 1):
+        spare = b.scratch("spare", "float32", [WIDTH], scope="shared")
+        with b.thread_binding("i", WIDTH, "threadIdx.x") as i:
+            kept = b.variable("kept", x[i])
+            b.store(spare, i, -kept.value)
+            b.barrier()
+            b.store(y, i, kept.value + spare[i] - spare[WIDTH - 1 - i])
+        b.barrier()
+
+
 def as_bits(b, x, y):
     source, target = (b.view("bits", row.address(0), [WIDTH], "uint32") for row in (x, y))
     with b.serial("i", WIDTH) as i:
@@ -79,6 +90,7 @@ BODIES = {
     "launches": by_blocks_and_threads,
     **{scope: spare_in(scope) for scope in ("global", "shared", "local", "warp")},
     "callee": in_callee(spare_in("global")),
+    "barrier": across_a_barrier,
     "bits": as_bits,
     "vectors": with_vectors,
     "doubles": in_doubles,
@@ -124,6 +136,15 @@ def test_on_opencl(tmp_path):
     assert_right(
         snugnet.compile(m.save(tmp_path / "n.tflite"), target="opencl").run(sample), expected
     )
+
+
+def test_a_barrier_in_a_model_on_a_cpu(tmp_path):
+    m = Model("float32")
+    m.apply("CUSTOM:Reverse", [m.input((3, WIDTH))], m.tensor((3, WIDTH)))
+    m.writer.graph.operators[-1].customOptions = [list(BODIES).index("barrier")]
+    (sample,) = m.samples(1)
+    (result,) = snugnet.compile(m.save(tmp_path / "n.tflite")).run(sample)
+    np.testing.assert_array_equal(result, sample[..., ::-1])
 
 
 def test_on_cuda():

@@ -4,8 +4,10 @@ import re
 import sys
 
 import numpy as np
+import pytest
 
 import snugnet
+from support import needs
 from support.builds import check
 from support.models import Model
 from support.needs import ROOT
@@ -27,6 +29,19 @@ def test_the_guide(tmp_path, capsys):
     image = m.samples(1)[0][0]
     expected = np.diff(image, axis=1, prepend=np.float32(0)) / 2
     np.testing.assert_array_equal(build.run(image)[0], expected)
+
+
+@pytest.mark.parametrize("page", ["ir-gpu.md", "ir-transforms.md"])
+def test_the_other_pages(page):
+    needs.package("pyopencl")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks and all("assert " in block for block in blocks)
+    exec("\n".join(blocks), {})
+
+
+def test_the_page_on_changes_names_every_node():
+    page = (ROOT / "docs" / "ir-transforms.md").read_text()
+    assert [name for name in snugnet.ir.nodes.__all__ if f"`{name}`" not in page] == []
 
 
 def test_the_guide_names_everything_public():

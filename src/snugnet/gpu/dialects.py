@@ -12,6 +12,7 @@ from snugnet.ir.mathlib import ARITIES
 class Dialect:
     """The fields from `vector` to `convert` are format strings."""
 
+    name: str
     threads: Mapping[str, ThreadIndex]
     kernel: str
     """Takes the threads of a block."""
@@ -25,6 +26,10 @@ class Dialect:
     pointers: Mapping[str, str]
     """The address space of a pointer, by its scope."""
     shared: str
+    shared_bytes: int
+    """What a block may declare on any device."""
+    most_blocks: tuple[int, int, int]
+    barrier: str
     vector: str
     load: str
     store: str
@@ -75,6 +80,7 @@ _OPENCL_PRELUDE = "\n".join(
 )
 
 OPENCL = Dialect(
+    name="opencl",
     threads=OPENCL_THREADS,
     kernel="__kernel ",
     has_all_threads=False,
@@ -83,6 +89,9 @@ OPENCL = Dialect(
     function="static inline ",
     pointers={"global": "__global ", "shared": "__local "},
     shared="__local ",
+    shared_bytes=32 * 1024,
+    most_blocks=(2**31 - 1,) * 3,
+    barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     vector="{short}{lanes}",
     load="vload{lanes}(0, {address})",
     store="vstore{lanes}({value}, 0, {address});",
@@ -101,7 +110,6 @@ OPENCL = Dialect(
     ),
     natives=_natives(
         "defined(__OPENCL_VERSION__)",
-        synchronize="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
         multiply_add="#pragma OPENCL FP_CONTRACT ON\nreturn total + left * right;",
         widen_half="return vload_half(0, (const __private half *)&bits);",
         narrow_to_half=(
@@ -175,6 +183,7 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
 };"""
 
 CUDA = Dialect(
+    name="cuda",
     threads=CUDA_THREADS,
     kernel="static __global__ __launch_bounds__({threads}) ",
     has_all_threads=True,
@@ -183,6 +192,9 @@ CUDA = Dialect(
     function="__device__ inline ",  # If static, nvcc warns when only a fallback calls it.
     pointers={},
     shared="__shared__ __align__(16) ",
+    shared_bytes=48 * 1024,
+    most_blocks=(2**31 - 1, 65535, 65535),
+    barrier="__syncthreads();",
     vector="Vector<{scalar}, {lanes}>",
     load="*(const {type} *){address}",
     store="*({type} *){address} = {value};",
@@ -194,7 +206,6 @@ CUDA = Dialect(
     keywords=frozenset(["Vector", "blockDim", "blockIdx", "gridDim", "threadIdx", "warpSize"]),
     natives=_natives(
         "defined(__CUDACC__)",
-        synchronize="__syncthreads();",
         from_lane=(
             "const uint32_t team = (0xFFFFFFFFu >> (32 - lanes)) << (threadIdx.x & (32 - lanes));\n"
             "return __shfl_sync(team, value, lane, lanes);"
@@ -220,4 +231,4 @@ CUDA = Dialect(
     prelude=_CUDA_PRELUDE,
 )
 
-DIALECTS = {"opencl": OPENCL, "cuda": CUDA}
+DIALECTS = {dialect.name: dialect for dialect in (OPENCL, CUDA)}

@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 from snugnet.gpu.intrinsics import await_earlier_kernels
 from snugnet.ir import Builder, Expr
+from snugnet.ir.threads import LAUNCHED
 
-LAUNCHED = "launched"
-"""Annotates a kernel's own loops, which are bound to the blocks and threads of its launch."""
+MOST_THREADS = 1024
+"""In a block."""
+
 DIVIDES_EVENLY = "divides_evenly"
 """Annotates a loop over threads whose length is a multiple of their number."""
+EXACT = "exact"
+"""Annotates a loop over threads that gets one for each iteration, or is not launched at all."""
 BLOCK_THREADS = "block_threads"
 """The attribute of a kernel's function that holds `Grid.threads`."""
 UNROLL = "unroll"

@@ -8,14 +8,6 @@ from snugnet.ir.types import INT32, UINT8, DType, Pointer
 
 
 @cache
-def synchronize() -> Function:
-    b = Builder()
-    with b.function("synchronize", linkage="inline"):
-        b.comment("A block of one thread has nothing to wait for.")
-    return b.result
-
-
-@cache
 def await_earlier_kernels() -> Function:
     """A kernel may start early. Until it calls this, it may touch only constants."""
     b = Builder()

@@ -7,18 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
-from snugnet.gpu.grid import LAUNCHED, power_of_two
-from snugnet.gpu.intrinsics import synchronize
+from snugnet.gpu.grid import MOST_THREADS, power_of_two
 from snugnet.gpu.teams import WarpTeam, is_fold, longest_fold, with_shared_folds
 from snugnet.graph.operator import INDEPENDENT
 from snugnet.ir.expr import Var, const, known_value
 from snugnet.ir.function import Function
 from snugnet.ir.passes.hoist import is_pooled
-from snugnet.ir.stmt import Allocate, Bind, Body, For, If, Invoke, Stmt, Store
+from snugnet.ir.stmt import Allocate, Barrier, Bind, Body, For, If, Invoke, Stmt, Store
+from snugnet.ir.threads import LAUNCHED
 from snugnet.ir.types import INT32
 from snugnet.ir.visit import bodies, map_bodies, statements
 
-_MOST_THREADS = 1024
 _SHORTEST_SHARE = 4
 """The terms of a fold that are worth one more thread."""
 
@@ -44,13 +43,13 @@ def in_one_block(function: Function, warp: int) -> tuple[Function, int]:
     def shared(body: Body) -> Iterator[Stmt]:
         for step in body:
             if _is_independent(step):
-                yield from (_among_threads(step, _lanes(step, warp)), Invoke(synchronize(), ()))
+                yield from (_among_threads(step, _lanes(step, warp)), Barrier())
             else:
                 yield map_bodies(step, lambda inner: tuple(shared(inner)))
 
     loops = filter(_is_independent, statements(function.body))
     most = max((_count(loop) * _lanes(loop, warp) for loop in loops), default=1)
-    return replace(function, body=tuple(shared(function.body))), power_of_two(most, _MOST_THREADS)
+    return replace(function, body=tuple(shared(function.body))), power_of_two(most, MOST_THREADS)
 
 
 def _is_independent(step: Stmt) -> TypeGuard[For]:
@@ -73,7 +72,7 @@ def _folding_part(loop: For) -> Body:
 
 
 def _lanes(loop: For, warp: int) -> int:
-    spare = _MOST_THREADS // power_of_two(_count(loop), _MOST_THREADS)
+    spare = MOST_THREADS // power_of_two(_count(loop), MOST_THREADS)
     return power_of_two(-(-longest_fold(_folding_part(loop)) // _SHORTEST_SHARE), min(warp, spare))
 
 

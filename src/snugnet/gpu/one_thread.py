@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from snugnet.gpu.grid import LAUNCHED
 from snugnet.ir.call_graph import call_order, map_functions, rewrite_body
 from snugnet.ir.expr import Expr
 from snugnet.ir.function import Function
@@ -10,6 +9,7 @@ from snugnet.ir.node import IRNode
 from snugnet.ir.passes.hoist import is_pooled
 from snugnet.ir.passes.lower_frames import lower_frames
 from snugnet.ir.stmt import Allocate, For, Invoke, Scope
+from snugnet.ir.threads import LAUNCHED
 from snugnet.ir.types import Pointer
 from snugnet.ir.visit import rewrite, statements, variables
 

@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, contextmanager
 from math import isqrt
 
 from snugnet.gpu.grid import UNROLL, Grid, within
-from snugnet.gpu.intrinsics import synchronize
 from snugnet.gpu.products import Product
 from snugnet.gpu.sites import unflatten
 from snugnet.gpu.splitting import Split, choose_split
@@ -49,7 +48,7 @@ class _SplitProduct:
                     place = part, down + y * tile.down, ramp(x, self._lanes)
                     b.store(parts, place, sums[y, ramp(own, self._lanes)])
 
-            b.call(synchronize())
+            b.barrier()
             with grid.share(b, "output", tile.height * tile.width) as output:
                 y, x = unflatten(b, output, (tile.height, tile.width))
                 row, column = b.bind("row", top + y), b.bind("column", panel * tile.width + x)

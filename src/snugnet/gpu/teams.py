@@ -22,6 +22,7 @@ from snugnet.ir.node import IRNode
 from snugnet.ir.stmt import (
     Allocate,
     Attr,
+    Barrier,
     Bind,
     Body,
     Comment,
@@ -112,7 +113,8 @@ def _folds(loop: For) -> dict[Buffer, Expr] | None:
     steps = list(statements(loop.body))
     own = {step.buffer.data for step in steps if isinstance(step, Allocate)}
     stores = [step for step in steps if isinstance(step, Store) and step.buffer.data not in own]
-    if _terms(loop) < _SHORTEST_FOLD or any(isinstance(step, Invoke | Return) for step in steps):
+    has_effects = any(isinstance(step, Barrier | Invoke | Return) for step in steps)
+    if _terms(loop) < _SHORTEST_FOLD or has_effects:
         return None
 
     # Each is named once by its store and once by its load, so no term depends on a partial result.

@@ -7,14 +7,15 @@ memory in different banks.
 
 from collections.abc import Callable
 
-from snugnet.gpu.grid import LAUNCHED, Grid, power_of_two, within
-from snugnet.gpu.intrinsics import multiply_add, synchronize
+from snugnet.gpu.grid import Grid, power_of_two, within
+from snugnet.gpu.intrinsics import multiply_add
 from snugnet.gpu.products import LANES, Product
 from snugnet.gpu.sites import unflatten
 from snugnet.gpu.splitting import ProductSizes, Split
 from snugnet.gpu.values import KernelValues
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const, ramp
+from snugnet.ir.threads import LAUNCHED
 from snugnet.numerics.summation import BLOCK, in_blocks
 
 FEWEST_ROWS = 4
@@ -79,7 +80,7 @@ def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
             start = b.bind("start", slab * depth)
             stage(left, sizes.left_lanes, (top, start), from_left)
             stage(right, sizes.right_lanes, (start, first), from_right)
-            b.call(synchronize())
+            b.barrier()
 
             with b.serial("at", depth) as at:
                 starts = ((across + n * tile.across) * LANES for n in range(vector_count))
@@ -88,7 +89,7 @@ def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
                     factor = b.bind("factor", left[down + row * tile.down, at])
                     for total, vector in zip(into[row * vector_count :], vectors, strict=False):
                         b.assign(total, multiply_add(total.value, vector, factor))
-            b.call(synchronize())
+            b.barrier()
 
         _finish(b, product, values, tile, sums, (item, top + down, first + across * LANES))
     return grid

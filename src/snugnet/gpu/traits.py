@@ -13,7 +13,7 @@ from snugnet.ir.call_graph import call_order, map_functions
 from snugnet.ir.expr import Call, Var
 from snugnet.ir.function import Function
 from snugnet.ir.passes.lower_frames import lower_frames
-from snugnet.ir.stmt import Body, Comment, For, While
+from snugnet.ir.stmt import Allocate, Body, Comment, For, While
 from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.ir.visit import operands, statements, walk
 from snugnet.numerics.float_curves import with_library_curves
@@ -90,12 +90,20 @@ def _uses_library(function: Function) -> bool:
 
 
 def _refusal(function: Function) -> str | None:
-    functions = call_order(function)
-    if function.can_fail or any(each.source is not None for each in functions):
-        return "it calls C of its own or asserts, which only a CPU can"
+    return "it asserts, which only a CPU can" if function.can_fail else beyond_gpus(function)
 
-    parts = (part for each in functions for part in walk(*each.body))
-    for type in {part.type for part in parts if isinstance(part, Expr)}:
+
+def beyond_gpus(function: Function) -> str | None:
+    """What a function has that no dialect can spell."""
+    functions = call_order(function)
+    if any(each.source is not None for each in functions):
+        return "it calls C of its own, which only a CPU can"
+
+    parts = [part for each in functions for part in walk(*each.body)]
+    in_registers = {
+        x.buffer.data for x in parts if isinstance(x, Allocate) and x.initial is not None
+    }
+    for type in {x.type for x in parts if isinstance(x, Expr) and x not in in_registers}:
         held = type.element if isinstance(type, Pointer) else type
         if isinstance(held, Pointer) or held.lanes > (_MOST_LANES if held is type else 1):
             return (

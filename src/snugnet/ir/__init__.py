@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from snugnet.ir import nodes
 from snugnet.ir.analysis.bounds import check_bounds
 from snugnet.ir.analysis.regions import access_regions
 from snugnet.ir.analysis.verify import verify
@@ -15,6 +16,8 @@ from snugnet.ir.passes.simplify import simplify
 from snugnet.ir.printing import functions as _printing  # noqa: F401  Registers `str` of the IR.
 from snugnet.ir.producer import DataProducer
 from snugnet.ir.running.interpreter import interpret
+from snugnet.ir.transforms.loops import bind, reorder, split
+from snugnet.ir.transforms.rewriting import rewrite, walk
 from snugnet.ir.types import IRError
 
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ __all__ = [
     "Function",
     "IRError",
     "access_regions",
+    "bind",
     "build",
     "check_bounds",
     "const",
@@ -35,13 +39,18 @@ __all__ = [
     "libm",
     "maximum",
     "minimum",
+    "nodes",
     "ramp",
+    "reorder",
+    "rewrite",
     "select",
     "simplify",
+    "split",
     "structural_equal",
     "structural_hash",
     "var",
     "verify",
+    "walk",
 ]
 
 

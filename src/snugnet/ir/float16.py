@@ -4,21 +4,21 @@ A float32 has over twice the digits, so a sum, product or quotient that rounds t
 ends as the nearest float16.
 """
 
-from functools import cache, partial
+from functools import cache
 
 from snugnet.ir.builder import Builder
 from snugnet.ir.expr import Binary, Call, Cast, Expr, binary, const, minimum, select
 from snugnet.ir.float_intrinsics import bits_of, from_bits
 from snugnet.ir.function import Function
-from snugnet.ir.intrinsics import lanewise
-from snugnet.ir.types import FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, DType
+from snugnet.ir.intrinsics import operation
+from snugnet.ir.types import FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32
 
 _SIGN, _INFINITY, _NAN, _LEAST_NORMAL = 0x8000, 0x7C00, 0x7E00, 0x0400
 _SINGLE_INFINITY = 0x7F800000
 _LOST_BITS = 23 - 10
 _BIAS = 127 - 15
 """What a float32's exponent field has more than a float16's."""
-_ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
+_ARITHMETIC = ("+", "-", "*", "/")
 
 
 @cache
@@ -70,11 +70,6 @@ def _round_to_odd() -> Function:
     return b.result
 
 
-@cache
-def _on_lanes(symbol: str, dtype: DType) -> Function:
-    return lanewise(_ARITHMETIC[symbol], partial(binary, symbol), a=dtype, b=dtype)
-
-
 def through_float32(value: Expr) -> Expr | None:
     """An operation on float16, for a printer that spells that type as uint16. None for any other.
 
@@ -83,7 +78,7 @@ def through_float32(value: Expr) -> Expr | None:
     match value:
         case Binary(symbol=symbol, left=left, right=right) if left.dtype.scalar == FLOAT16:
             if left.dtype.lanes > 1:
-                return _on_lanes(symbol, left.dtype)(left, right) if symbol in _ARITHMETIC else None
+                return operation(symbol, left.dtype)(left, right) if symbol in _ARITHMETIC else None
             result = binary(symbol, left.cast(FLOAT32), right.cast(FLOAT32))
             return result.cast(value.dtype)
         case Cast(value=source) if source.type == FLOAT16:

@@ -22,6 +22,19 @@ COMPARISON_NAMES = {
     ">": "greater",
     ">=": "at_least",
 }
+_OPERATION_NAMES = {
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "divide",
+    "<<": "shift_left",
+    ">>": "shift_right",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "//": "quotient",
+    "%": "remainder",
+}
 
 
 def lanewise(name: str, scalar: Callable[..., Expr], **parameters: DType) -> Function:
@@ -95,6 +108,12 @@ def floor_remainder_of(dtype: DType) -> Function:
 @cache
 def comparison(symbol: str, dtype: DType) -> Function:
     return lanewise(COMPARISON_NAMES[symbol], partial(binary, symbol), a=dtype, b=dtype)
+
+
+@cache
+def operation(symbol: str, dtype: DType) -> Function:
+    """An operator on vectors of a type that a language cannot compute in."""
+    return lanewise(f"lanes_{_OPERATION_NAMES[symbol]}", partial(binary, symbol), a=dtype, b=dtype)
 
 
 @cache

@@ -8,6 +8,9 @@ _MACHINERY = (
     "snugnet.ir.",
     "snugnet.ops.custom.",
     "snugnet.runners.function",
+    "snugnet.runners.gpu_function",
+    "snugnet.runners.transfers",
+    "snugnet.gpu.functions.",
     "contextlib",
     "dataclasses",
 )

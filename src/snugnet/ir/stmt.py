@@ -126,6 +126,10 @@ class LaunchThread(Stmt):
         )
 
 
+class Barrier(Stmt):
+    """Each thread of a block waits here for the others, and then sees what they have written."""
+
+
 class While(Stmt):
     condition: Expr
     body: Body

@@ -27,7 +27,7 @@ def variables(*roots: IRNode) -> list[Var]:
     return list(dict.fromkeys(node for node in walk(*roots) if isinstance(node, Var)))
 
 
-def reads_memory(value: Expr) -> bool:
+def reads_memory(value: IRNode) -> bool:
     """Whether a value may change while its variables do not."""
     return any(isinstance(node, Load | Call) for node in walk(value))
 
@@ -54,6 +54,14 @@ def statements(body: Body) -> Iterator[Stmt]:
         if hasattr(statement, "body"):
             for inner in bodies(statement):
                 yield from statements(inner)
+
+
+def with_ancestors(body: Body, around: Body = ()) -> Iterator[tuple[Stmt, Body]]:
+    """As `statements`, each with those that hold it, the outermost first."""
+    for statement in body:
+        yield statement, around
+        for inner in bodies(statement):
+            yield from with_ancestors(inner, (*around, statement))
 
 
 def map_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:

@@ -33,7 +33,7 @@ class ClaimPlanner(ABC):
         )
         if kind is None:
             raise InputError(f"there is no planner {quoted(name)}. Use bump, first_fit or wic.")
-        return kind()
+        return kind()  # type: ignore[abstract]
 
     @abstractmethod
     def place(self, id: Hashable, size: int) -> int:

@@ -1,16 +1,18 @@
-"""Build one IR function with this machine's C compiler, and call it on NumPy arrays."""
+"""Build one IR function for this machine or for a GPU, and call it on NumPy arrays."""
 
 import ctypes
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from snugnet.codegen.c.saving import save_generated
 from snugnet.codegen.c.standalone import FunctionCode, print_function
+from snugnet.gpu.dialects import DIALECTS
 from snugnet.ir.analysis.verify import verify
 from snugnet.ir.call_graph import call_order, entries_of, entry_of
 from snugnet.ir.function import Function, Module
@@ -21,37 +23,57 @@ from snugnet.ir.types import FLOAT16, IRError, expect
 from snugnet.ir.visit import statements
 from snugnet.memory import Pool
 from snugnet.runners.c_values import c_type, c_value
+from snugnet.runners.gpu_function import BuiltGpuFunction
 from snugnet.runners.toolchain import host_library
 from snugnet.support.locking import compiler_lock
 from snugnet.support.text import printable, quoted
 
 
 @overload
-def build(function: Function, *, pools: Sequence[Pool] = ()) -> "BuiltFunction": ...
+def build(
+    function: Function, *, target: Literal["host"] = "host", pools: Sequence[Pool] = ()
+) -> "BuiltFunction": ...
 
 
 @overload
-def build(function: Module, *, pools: Sequence[Pool] = ()) -> "BuiltModule": ...
+def build(function: Function, *, target: str, pools: Sequence[Pool] = ()) -> "Built": ...
+
+
+@overload
+def build(
+    function: Module, *, target: str = "host", pools: Sequence[Pool] = ()
+) -> "BuiltModule": ...
 
 
 @compiler_lock()
 def build(
-    function: Function | Module, *, pools: Sequence[Pool] = ()
-) -> "BuiltFunction | BuiltModule":
-    """Verify and simplify a function, and turn it into C. The first call compiles that.
+    function: Function | Module, *, target: str = "host", pools: Sequence[Pool] = ()
+) -> "Built | BuiltModule":
+    """Verify and simplify a function, and turn it into source. The first call compiles that.
 
     A module gives its functions by name.
 
     Args:
-        pools: Where storage of a fixed size goes, most preferred first. By default there is one
-            pool of each kind, without a limit.
+        target: "host" for portable C, or "opencl" or "cuda".
+        pools: Where storage of a fixed size goes on a CPU, most preferred first. By default there
+            is one pool of each kind, without a limit.
     """
     verify(function)
     pools = expect.each("the pools", pools, Pool, "a pool")
+    if expect.text("a target", target) not in ("host", *DIALECTS):
+        raise IRError(
+            f"a function is built for host, {' or '.join(DIALECTS)}, not for {quoted(target)}. "
+            "The C that is saved for host suits any CPU"
+        )
+    if pools and target in DIALECTS:
+        raise IRError(f"pools are not for {target}, where the host code allocates device memory")
+
     if isinstance(function, Module):
-        return BuiltModule(function, pools)
+        return BuiltModule(function, partial(build, target=target, pools=pools))
     if function.linkage == "external":
         raise IRError(f"{quoted(function.name)} is C already; build a function that calls it")
+    if target in DIALECTS:
+        return BuiltGpuFunction(function, DIALECTS[target])
     simpler = simplify(function)
     return BuiltFunction(simpler, print_function(simpler, pools))
 
@@ -121,28 +143,32 @@ class BuiltFunction:
         return IRError(printable(message), spans.pop() if len(spans) == 1 else None)
 
 
-class BuiltModule(Mapping[str, BuiltFunction]):
+Built = BuiltFunction | BuiltGpuFunction
+
+
+class BuiltModule(Mapping[str, Built]):
     """A module's functions, apart from those that are C already. Each has pools of its own.
 
-    Calling the module calls its entry: the function that no other calls.
+    Calling the module calls its entry: the function that no other calls. Any other is built by
+    itself only when it is asked for, since on a GPU it may be just the work of one thread.
     """
 
-    def __init__(self, module: Module, pools: Sequence[Pool]) -> None:
-        self._module = module
-        self._built = {
-            name: build(function, pools=pools)
-            for name, function in module.items()
-            if function.linkage != "external"
-        }
+    def __init__(self, module: Module, build: Callable[[Function], Built]) -> None:
+        self._module, self._built = module, cache(build)
+        self._functions = {name: x for name, x in module.items() if x.linkage != "external"}
+        self._entries = [self._built(x) for x in entries_of(module) if x.linkage != "external"]
 
-    def __getitem__(self, name: str) -> BuiltFunction:
-        return self._built[name]
+    def __getitem__(self, name: str) -> Built:
+        return self._built(self._functions[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._functions
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._built)
+        return iter(self._functions)
 
     def __len__(self) -> int:
-        return len(self._built)
+        return len(self._functions)
 
     def __call__(self, *arguments: object) -> Any:
         return self._entry(*arguments)
@@ -153,10 +179,8 @@ class BuiltModule(Mapping[str, BuiltFunction]):
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write each entry, with all the functions that it calls."""
-        entries = (entry.name for entry in entries_of(self._module) if entry.name in self)
-        return [path for name in entries for path in self[name].save(folder)]
+        return [path for entry in self._entries for path in entry.save(folder)]
 
     @property
-    def _entry(self) -> BuiltFunction:
-        entry = entry_of(self._module)
-        return self.get(entry.name) or build(entry)
+    def _entry(self) -> Built:
+        return self._built(entry_of(self._module))

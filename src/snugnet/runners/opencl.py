@@ -1,8 +1,10 @@
 """Run generated kernels on an OpenCL device, through pyopencl."""
 
+import math
+import operator
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -10,10 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.gpu.printing.function_files import GpuFunctionCode
 from snugnet.gpu.program import ARENA, CONSTANTS, DeviceBuffer, GpuCode
 from snugnet.graph.tensor import Tensor
 from snugnet.runners.gpu import GpuRunner
 from snugnet.runners.runner import Arrays
+from snugnet.runners.transfers import Transfer
 from snugnet.support.errors import ToolError
 from snugnet.support.locking import compiler_lock
 
@@ -75,15 +79,15 @@ class OpenClRunner(GpuRunner):
         device, program = self.queue.device, code.program
         self.device_name = device.name.strip()
         self.buffers = {
-            buffer: self._allocate(buffer, size) for buffer, size in program.sizes.items()
+            buffer: _allocated(self.queue, buffer, size) for buffer, size in program.sizes.items()
         }
         self._upload(CONSTANTS, np.frombuffer(program.constants, np.uint8))
 
-        built, self._launches = self._build(), []
+        built, self._launches = _built(self.queue, program.source), []
         for launch, symbol in zip(program.launches, program.symbols, strict=True):
             kernel = cl.Kernel(built, symbol)
             kernel.set_args(*map(self.buffers.get, launch.buffers), *map(np.int32, launch.offsets))
-            own = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+            own = _most_threads(kernel, device)
             most = min(own, device.max_work_item_sizes[0], most_threads or own)
             threads = min(launch.threads, 1 << (most.bit_length() - 1))
             self._launches.append((kernel, (launch.blocks * threads,), (threads,)))
@@ -129,23 +133,72 @@ class OpenClRunner(GpuRunner):
             cl.enqueue_copy(self.queue, array, self.buffers[buffer], src_offset=offset)
         return array
 
-    def _allocate(self, buffer: DeviceBuffer, size: int) -> Any:
-        if size > (most := self.queue.device.max_mem_alloc_size):
-            raise ToolError(
-                f"the {buffer} takes {size:,} bytes, but {self.device_name} allows {most:,}."
-            )
-        return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, max(size, 1))
 
-    def _build(self) -> Any:
-        # Quantizing a float is exact only if dividing is.
-        rounding = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        can_round = self.queue.device.single_fp_config & rounding
-        try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Program(self.queue.context, self.code.program.source).build(
-                    ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if can_round else ["-w"]
+class OpenClLauncher:
+    """Runs the kernels of a function that was built by itself."""
+
+    @compiler_lock()
+    @_while("preparing the kernels")
+    def __init__(self, code: GpuFunctionCode) -> None:
+        self._lowered, self._queue = code.lowered, open_queue()
+        built, device = _built(self._queue, code.source), self._queue.device
+        self._kernels = [cl.Kernel(built, symbol) for symbol in code.symbols]
+        for kernel, shape in zip(self._kernels, code.lowered.shapes, strict=True):
+            most, widest = _most_threads(kernel, device), device.max_work_item_sizes[:3]
+            if math.prod(shape.threads) > most or any(map(operator.gt, shape.threads, widest)):
+                raise ToolError(
+                    f"{shape.span}: a block has {list(shape.threads)} threads, but "
+                    f"{device.name.strip()} allows this kernel {widest}, and {most:,} in all."
                 )
-        except cl.Error as error:
-            raise ToolError(
-                f"{self.device_name} did not build the kernels. Its log:\n{error}"
-            ) from None
+
+    @_while("running")
+    def __call__(self, values: Sequence[Transfer | int | float], sizes: Sequence[int]) -> None:
+        lowered, queue = self._lowered, self._queue
+        transfers = {x for x in values if isinstance(x, Transfer)}
+        buffers = {x: self._buffer(x.content.size, x.content) for x in transfers}
+        arguments = [
+            buffers[value] if isinstance(value, Transfer) else np.array(value, str(var.type))[()]
+            for var, value in zip(lowered.function.parameters, values, strict=True)
+        ]
+        arguments += map(self._buffer, sizes[3 * len(self._kernels) :], lowered.memory.values())
+
+        for number, (kernel, shape) in enumerate(zip(self._kernels, lowered.shapes, strict=True)):
+            total = tuple(map(operator.mul, sizes[3 * number :], shape.threads))
+            if all(total):
+                kernel.set_args(*arguments)
+                cl.enqueue_nd_range_kernel(queue, kernel, total, shape.threads)
+        for transfer in (x for x in transfers if x.is_written):
+            cl.enqueue_copy(queue, transfer.content, buffers[transfer])
+        queue.finish()
+
+    def _buffer(self, size: int, content: NDArray[np.uint8] | bytes | None) -> Any:
+        buffer = _allocated(self._queue, "buffer", size)
+        if content is not None:
+            cl.enqueue_copy(self._queue, buffer, content)
+        return buffer
+
+
+def _most_threads(kernel: Any, device: Any) -> int:
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device))
+
+
+def _allocated(queue: Any, name: object, size: int) -> Any:
+    if size > (most := queue.device.max_mem_alloc_size):
+        raise ToolError(
+            f"the {name} takes {size:,} bytes, but {queue.device.name.strip()} allows {most:,}."
+        )
+    return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(size, 1))
+
+
+def _built(queue: Any, source: str) -> Any:
+    # Quantizing a float is exact only if dividing is.
+    can_round = queue.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    try:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Program(queue.context, source).build(
+                ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if can_round else ["-w"]
+            )
+    except cl.Error as error:
+        raise ToolError(
+            f"{queue.device.name.strip()} did not build the kernels. Its log:\n{error}"
+        ) from None

@@ -19,11 +19,14 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 struct dim3 {
-    unsigned x;
-    dim3(unsigned x = 1) : x(x) {}
+    unsigned x, y, z;
+    dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+    unsigned count() const { return x * y * z; }
+    dim3 at(unsigned number) const { return dim3(number % x, number / x % y, number / x / y); }
 };
 
 static dim3 blockIdx, threadIdx, blockDim;
+static unsigned shim_thread; /* The number of the one that runs. */
 
 struct ShimThread {
     ucontext_t context;
@@ -39,7 +42,7 @@ static ucontext_t shim_scheduler;
 /* Runs the other threads until some have come as far as this one. None of them may have ended. */
 static inline void shim_meet(unsigned ShimThread::*count, unsigned first, unsigned threads)
 {
-    ShimThread &own = shim_threads[threadIdx.x];
+    ShimThread &own = shim_threads[shim_thread];
     own.*count += 1;
     for (unsigned other = first; other < first + threads; other++) {
         while (shim_threads[other].*count < own.*count) {
@@ -49,7 +52,7 @@ static inline void shim_meet(unsigned ShimThread::*count, unsigned first, unsign
     }
 }
 
-static inline void __syncthreads() { shim_meet(&ShimThread::barriers, 0, blockDim.x); }
+static inline void __syncthreads() { shim_meet(&ShimThread::barriers, 0, blockDim.count()); }
 
 template <typename T>
 static inline T __shfl_sync(unsigned mask, T value, int lane, int lanes)
@@ -94,9 +97,11 @@ static const void *shim_kernel(void (*kernel)(Parameters...))
     });
 }
 
+static std::vector<ShimTask> shim_default_stream;
+
 static inline cudaError_t shim_enqueue(cudaStream_t stream, ShimTask task)
 {
-    stream->push_back(task);
+    (stream ? stream : &shim_default_stream)->push_back(task);
     return cudaSuccess;
 }
 
@@ -119,8 +124,18 @@ static inline cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     return cudaSuccess;
 }
 
+static inline cudaError_t cudaDeviceSynchronize() { return cudaStreamSynchronize(&shim_default_stream); }
+
+static inline cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind)
+{
+    cudaDeviceSynchronize();
+    memcpy(to, from, bytes);
+    return cudaSuccess;
+}
+
 static inline cudaError_t cudaMalloc(void **memory, size_t bytes)
 {
+    if (getenv("SHIM_HAS_NO_DEVICE")) return cudaErrorNoDevice;
     if (posix_memalign(memory, 256, bytes)) abort();
     memset(*memory, 0xA5, bytes);
     return cudaSuccess;
@@ -157,13 +172,14 @@ static ShimTask shim_call;
 static void shim_run_thread()
 {
     shim_call();
-    shim_threads[threadIdx.x].is_done = true;
+    shim_threads[shim_thread].is_done = true;
 }
 
 /* Odd blocks run their threads backwards, so that a missing barrier shows in either direction. */
-static void shim_run_block()
+static void shim_run_block(unsigned block)
 {
-    for (unsigned i = 0; i < blockDim.x; i++) {
+    const unsigned count = blockDim.count();
+    for (unsigned i = 0; i < count; i++) {
         ShimThread &thread = shim_threads[i];
         thread.barriers = thread.shuffles = thread.is_done = 0;
         if (!thread.context.uc_link) getcontext(&thread.context);
@@ -173,9 +189,10 @@ static void shim_run_block()
         makecontext(&thread.context, shim_run_thread, 0);
     }
 
-    for (unsigned turn = 0, running = blockDim.x; running; turn = (turn + 1) % blockDim.x) {
-        threadIdx = blockIdx.x % 2 ? blockDim.x - 1 - turn : turn;
-        ShimThread &thread = shim_threads[threadIdx.x];
+    for (unsigned turn = 0, running = count; running; turn = (turn + 1) % count) {
+        shim_thread = block % 2 ? count - 1 - turn : turn;
+        threadIdx = blockDim.at(shim_thread);
+        ShimThread &thread = shim_threads[shim_thread];
         if (thread.is_done) continue;
         swapcontext(&shim_scheduler, &thread.context);
         running -= thread.is_done;
@@ -185,13 +202,17 @@ static void shim_run_block()
 static inline cudaError_t cudaLaunchKernel(
     const void *kernel, dim3 blocks, dim3 threads, void **arguments, size_t, cudaStream_t stream)
 {
-    if (!blocks.x || !threads.x || threads.x > 1024) return cudaErrorInvalidConfiguration;
+    const bool fits = threads.count() <= 1024 && threads.z <= 64 && (blocks.y | blocks.z) <= 65535;
+    if (!blocks.count() || !threads.count() || !fits) return cudaErrorInvalidConfiguration;
 
     const ShimTask call = (*(const ShimKernel *)kernel)(arguments);
     return shim_enqueue(stream, [=] {
         shim_call = call;
         blockDim = threads;
-        for (blockIdx = 0; blockIdx.x < blocks.x; blockIdx.x++) shim_run_block();
+        for (unsigned block = 0; block < blocks.count(); block++) {
+            blockIdx = blocks.at(block);
+            shim_run_block(block);
+        }
     });
 }
 
@@ -239,7 +260,7 @@ static inline void cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, 
 }
 
 static inline void cudaHostUnregister(void *) {}
-static inline void cudaFree(void *memory) { free(memory); }
+static inline void cudaFree(void *memory) { cudaDeviceSynchronize(), free(memory); }
 static inline void cudaEventDestroy(cudaEvent_t event) { delete event; }
 static inline void cudaStreamDestroy(cudaStream_t stream) { delete stream; }
 static inline void cudaGraphDestroy(cudaGraph_t graph) { delete graph; }

@@ -1,18 +1,18 @@
 """Print a GPU program as its files: the header, the kernels, the host code and the constants."""
 
 from collections.abc import Iterator
-from importlib.resources import files
-from string import Template
 
 from snugnet.codegen.c import preamble
 from snugnet.codegen.c.build_id import Accessor, BuildId
 from snugnet.codegen.c.byte_arrays import initialized, pragmas_for, quick_to_build
 from snugnet.codegen.c.files import BANNER, constants_file, joined
 from snugnet.codegen.c.header import guarded_header, tensor_section, window_sections
-from snugnet.codegen.c.spelling import result_name, scalar_name, string_literal
+from snugnet.codegen.c.spelling import result_name, scalar_name
 from snugnet.codegen.c.statements import indented
 from snugnet.codegen.program import CompiledCode
 from snugnet.codegen.provenance import Provenance
+from snugnet.gpu.dialects import CUDA, DIALECTS, Dialect
+from snugnet.gpu.printing.host_code import embedded, filled, kernel_entry
 from snugnet.gpu.program import CONSTANTS, DeviceBuffer, GpuCode, GpuProgram
 from snugnet.graph.tensor import Tensor
 from snugnet.ir.types import DType, Pointer
@@ -24,8 +24,8 @@ _PAGE = 4096
 def print_gpu_program(
     program: GpuProgram, prefix: str, target: Target, provenance: Provenance
 ) -> GpuCode:
-    source, is_cuda = program.source, target.gpu_dialect == "cuda"
-    fields = _fields(program, prefix, is_cuda=is_cuda)
+    source, dialect = program.source, DIALECTS[target.gpu_dialect or ""]
+    fields = _fields(program, prefix, dialect)
     accessors = [Accessor("void", f"{prefix}_reset")]
     accessors += [Accessor(_pointer(at, x), f"{prefix}_{at}") for at, x in _edges(program)]
 
@@ -40,15 +40,14 @@ def print_gpu_program(
 
     build = BuildId.of(prefix, [header(BuildId(prefix)), source, *fields.values(), image])
     fields["opening"] = "\n\n".join(build.opening(accessors, [f"{prefix}_constants"]))
+    fields |= {"banner": BANNER, "source": embedded(source, dialect)}
 
     texts = {f"{prefix}.h": header(build)}
-    if is_cuda:
-        kernels_text = source.removeprefix(BANNER).strip()
-        name, host = f"{prefix}.cu", _filled("cuda.cu.in", fields, kernels_text)
+    if dialect is CUDA:
+        name, host = f"{prefix}.cu", filled("cuda.cu.in", fields)
     else:
-        lines = (f"{string_literal(line)}," for line in source.splitlines(keepends=True))
         texts[f"{prefix}.cl"] = source
-        name, host = f"{prefix}.c", _filled("opencl.c.in", fields, "\n".join(indented(lines)))
+        name, host = f"{prefix}.c", filled("opencl.c.in", fields)
     texts[name] = joined(host.rstrip(), build.forwarders(accessors))
     texts[constants_file(prefix)] = _constants_text(image, build)
     return CompiledCode(prefix, target, program, texts, provenance, build.digits)
@@ -73,15 +72,7 @@ def _interface(program: GpuProgram, prefix: str) -> list[str]:
     ]
 
 
-def _filled(name: str, fields: dict[str, str], source: str) -> str:
-    folder = files(__package__)
-    tables = Template((folder / "tables.c.in").read_text("utf-8")).substitute(fields)
-    return Template((folder / name).read_text("utf-8")).substitute(
-        fields, banner=BANNER, tables=tables.strip(), source=source
-    )
-
-
-def _fields(program: GpuProgram, prefix: str, *, is_cuda: bool) -> dict[str, str]:
+def _fields(program: GpuProgram, prefix: str, dialect: Dialect) -> dict[str, str]:
     numbers = {buffer: number for number, buffer in enumerate(program.sizes)}
     hosts = {buffer: f"{prefix}_{buffer}_data" for buffer, _ in _edges(program)}
     hosts[CONSTANTS] = f"{prefix}_constants"
@@ -101,7 +92,7 @@ def _fields(program: GpuProgram, prefix: str, *, is_cuda: bool) -> dict[str, str
 
     arguments, launches = [], []
     for launch, symbol in zip(program.launches, program.symbols, strict=True):
-        kernel = f"(const void *){symbol}" if is_cuda else string_literal(symbol)
+        kernel = kernel_entry(symbol, dialect)
         counts = launch.blocks, launch.threads, len(launch.buffers), len(launch.offsets)
         launches.append(f"{{{kernel}, {', '.join(map(str, counts))}}},")
         arguments.append(
@@ -115,7 +106,9 @@ def _fields(program: GpuProgram, prefix: str, *, is_cuda: bool) -> dict[str, str
     most = max((len(x.buffers) + len(x.offsets) for x in program.launches), default=1)
     return {
         "prefix": prefix,
-        "accessors": "\n\n".join(_accessor(prefix, *edge, is_cuda) for edge in _edges(program)),
+        "accessors": "\n\n".join(
+            _accessor(prefix, *edge, dialect is CUDA) for edge in _edges(program)
+        ),
         "buffers": "\n".join(indented(buffers)),
         "launches": "\n".join(indented([*launches, "{NULL, 0, 0, 0, 0},"])),
         "arguments": "\n".join(indented([*arguments, "0,"])),

@@ -8,11 +8,13 @@ from snugnet.codegen.c.spelling import TypeNames, scalar_name
 from snugnet.codegen.c.statements import BodyPrinter, indented
 from snugnet.codegen.c.unit import UnitPrinter
 from snugnet.gpu.dialects import OPENCL, OPENCL_SCALARS, Dialect
-from snugnet.gpu.grid import BLOCK_THREADS, DIVIDES_EVENLY, UNROLL
+from snugnet.gpu.grid import BLOCK_THREADS, DIVIDES_EVENLY, EXACT, UNROLL
+from snugnet.ir import intrinsics
 from snugnet.ir.buffer import Buffer
-from snugnet.ir.expr import Binary, Broadcast, Cast, Expr, Load, Ramp, known_value
+from snugnet.ir.expr import COMPARISONS, Binary, Broadcast, Cast, Expr, Load, Ramp, known_value
 from snugnet.ir.function import Function
-from snugnet.ir.stmt import Allocate, For, Stmt, Store
+from snugnet.ir.stmt import Allocate, Barrier, For, Stmt, Store
+from snugnet.ir.threads import is_over_blocks
 from snugnet.ir.types import FLOAT16, FLOAT32, DType, Pointer, Type
 
 _HOST_NAMES = ("constants", "error", "reset", "run")
@@ -75,6 +77,9 @@ class _Expressions(CExpressionPrinter):
             return self.vector(
                 _form("load", value.buffer, value.dtype), value.dtype, address=address
             ), "*"
+        if isinstance(value, Binary) and _goes_by_lanes(value):
+            lanes = intrinsics.operation(value.symbol, value.dtype)
+            return self.call(lanes, [value.left, value.right]), None
         name = self._dialect.rounded_product
         if name and isinstance(value, Binary) and (value.symbol, value.type) == ("*", FLOAT32):
             return f"{name}({self(value.left)}, {self(value.right)})", None
@@ -82,6 +87,14 @@ class _Expressions(CExpressionPrinter):
 
     def _side(self, value: Expr) -> str:
         return self._inside(value)
+
+
+def _goes_by_lanes(value: Binary) -> bool:
+    """C's forms for these cast a vector, or give it an int, and the dialects allow neither."""
+    dtype = value.left.dtype
+    if dtype.lanes == 1 or dtype.kind == "float" or value.symbol in (*COMPARISONS, "min", "max"):
+        return False
+    return dtype.bits < 32 or (dtype.kind, value.symbol) == ("int", "<<")
 
 
 def _form(access: str, buffer: Buffer, vector: DType) -> str:
@@ -96,6 +109,8 @@ class _Body(BodyPrinter):
     def _statement(self, statement: Stmt) -> list[str]:
         assert isinstance(self._types, _Types) and isinstance(self._expression, _Expressions)
         show = self._expression
+        if isinstance(statement, Barrier):
+            return [self._types.dialect.barrier]
         if isinstance(statement, Allocate) and statement.buffer.scope == "shared":
             buffer = statement.buffer
             declaration = self._types.declaration(buffer.element, self._name(buffer.data))
@@ -117,8 +132,8 @@ class _Body(BodyPrinter):
             return [*([f"#pragma unroll {count}"] if count else []), *super()._loop(loop)]
 
         thread = self._unit.threads[loop.thread]
-        if loop.thread.startswith("blockIdx"):
-            # A launch has exactly one block for each iteration.
+        if is_over_blocks(loop) or EXACT in loop.annotations:
+            # The launch has exactly one block or thread for each iteration.
             return self._once("{", loop, f"(int32_t){thread.index}")
         assert isinstance(self._types, _Types)
         if self._types.dialect.has_all_threads:

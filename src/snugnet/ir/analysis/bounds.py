@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from snugnet.ir.analysis.accesses import pointer_step
 from snugnet.ir.analysis.flow import entry_facts, inside, visit_operands, visit_statements
 from snugnet.ir.analysis.verify import verify
 from snugnet.ir.arithmetic.polynomial import Polynomial
@@ -12,9 +13,7 @@ from snugnet.ir.call_graph import entries_of, functions_of
 from snugnet.ir.expr import (
     AccessPointer,
     Address,
-    Advance,
     Call,
-    Cast,
     Expr,
     Load,
     Select,
@@ -267,18 +266,13 @@ class _Checker:
                 return self._places.get(pointer, [None])
             case Select():
                 return [p for side, _ in self._facts.live_sides(pointer) for p in self._place(side)]
-            case Cast():
-                return self._place(pointer.value)
-            case Advance():
-                base, elements = pointer.pointer, pointer.elements
-            case Address():
-                base, elements = pointer.buffer.data, pointer.buffer.flat_offset(pointer.indices)
-            case AccessPointer():
-                base, elements = pointer.data, pointer.offset
-            case _:
-                return [None]
 
-        distance = self._facts.polynomial(elements) * size_of(pointer.type.element)
+        if (step := pointer_step(pointer)) is None:
+            return [None]
+        base, elements, size = step
+        if elements is None:
+            return self._place(base)
+        distance = self._facts.polynomial(elements) * size
         return _moved(self._place(base), distance)
 
     def _reach(self, position: Polynomial, dtype: DType, *, upper: bool) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from snugnet.ir.analysis.barriers import check_barriers
 from snugnet.ir.analysis.flow import declared_by
 from snugnet.ir.analysis.inits import check_inits
 from snugnet.ir.buffer import Buffer
 from snugnet.ir.call_graph import functions_of
-from snugnet.ir.expr import Binary, Const, Load, Select, Var
+from snugnet.ir.expr import Binary, Const, Load, Select, Var, known_value
 from snugnet.ir.function import Function, Module
 from snugnet.ir.node import IRNode
 from snugnet.ir.stmt import (
@@ -30,6 +31,7 @@ from snugnet.ir.stmt import (
     Store,
     While,
 )
+from snugnet.ir.threads import is_bound
 from snugnet.ir.types import IRError
 from snugnet.ir.visit import bodies, operands, reads_memory, variables
 from snugnet.support.text import quoted
@@ -47,6 +49,7 @@ def verify(code: Function | Module) -> None:
     for function in functions_of(code):
         _Verifier(function).run()
         check_inits(function)
+        check_barriers(function)
 
 
 class _Verifier:
@@ -130,8 +133,7 @@ class _Verifier:
 
     def _loop(self, loop: For) -> None:
         self._use(loop.start, loop.stop)
-        is_hardware = loop.thread is not None and not loop.thread.startswith("vthread")
-        if is_hardware and any(outer.thread == loop.thread for outer in self._concurrent):
+        if is_bound(loop) and any(outer.thread == loop.thread for outer in self._concurrent):
             self._refuse(f"{loop.thread} is already bound by an enclosing loop")
 
         with self._scope():
@@ -184,9 +186,9 @@ class _Verifier:
     def _check_independent(self, store: Store) -> None:
         """Catch the plainest race. The interpreter catches every one that happens."""
         if self._concurrent and not self._is_conditional:
-            used = variables(store.buffer, *store.indices)
-            if all(self._depths[var] < len(self._concurrent) for var in used):
-                loop = self._concurrent[-1]
+            loop, used = self._concurrent[-1], variables(store.buffer, *store.indices)
+            repeats = known_value(loop.stop - loop.start) not in (0, 1)
+            if repeats and all(self._depths[var] < len(self._concurrent) for var in used):
                 self._refuse(
                     f"every iteration of the {loop.kind} loop {quoted(loop.var.name)} "
                     f"writes the same element of {quoted(store.buffer.name)}"

@@ -6,14 +6,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from snugnet.ir.arithmetic.simplifier import is_same
 from snugnet.ir.building.frames import FrameStack, FunctionFrame, LoopFrame, only_with
 from snugnet.ir.expr import Const, Expr, Operand, Var, as_condition, as_integer, known_value
-from snugnet.ir.stmt import Annotations, For, LaunchThread, LoopKind, Scope, While
+from snugnet.ir.span import caller
+from snugnet.ir.stmt import Annotations, Barrier, For, LaunchThread, LoopKind, Scope, While
+from snugnet.ir.threads import checked_thread
 from snugnet.ir.types import INT32, IRError, expect
-from snugnet.support.text import quoted
-
-_THREADS = frozenset(
-    {"vthread"}
-    | {f"{level}.{axis}" for level in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"}
-)
 
 Loop = AbstractContextManager[Expr]
 
@@ -81,7 +77,7 @@ class LoopBuilder(FrameStack):
         annotations: Annotations | None = None,
     ) -> Loop:
         """Independent iterations, spread over a GPU index such as "threadIdx.x"."""
-        return self._loop("thread_binding", name, start, stop, annotations, _checked(thread))
+        return self._loop("thread_binding", name, start, stop, annotations, checked_thread(thread))
 
     @only_with
     @contextmanager
@@ -102,7 +98,7 @@ class LoopBuilder(FrameStack):
     def thread(self, thread: str) -> Var:
         """Declare a thread variable, which `launch_thread` can then launch more than once."""
         frame = self._directly_in(FunctionFrame, "threads are declared directly in a function")
-        var = Var(INT32, _checked(thread))
+        var = Var(INT32, checked_thread(thread))
         frame.threads[var] = thread
         return var
 
@@ -112,7 +108,7 @@ class LoopBuilder(FrameStack):
         """Run the body once for each index below `extent`, conceptually all at once."""
         function, count = self._function, as_integer(extent, "a thread's extent")
         if isinstance(thread, str):
-            var, tag = Var(count.type, thread), _checked(thread)
+            var, tag = Var(count.type, thread), checked_thread(thread)
         elif isinstance(thread, Var) and thread in function.threads:
             var, tag = thread, function.threads[thread]
         else:
@@ -126,6 +122,10 @@ class LoopBuilder(FrameStack):
             raise IRError(f"{tag} was launched with the extent {earlier}, and now with {count}")
         with self._nested(lambda body, span: LaunchThread(var, tag, count, body, span=span)):
             yield var
+
+    def barrier(self) -> None:
+        """Each thread of the block waits for the others, and then sees what they have written."""
+        self._emit(Barrier(span=caller()))
 
     @contextmanager
     def _loop(
@@ -154,12 +154,3 @@ class LoopBuilder(FrameStack):
             self._emit(Scope(body, span=frame.span))
         else:
             self._emit(For(var, start, stop, body, kind, thread, notes, span=frame.span))
-
-
-def _checked(thread: str) -> str:
-    if expect.text("a thread", thread) not in _THREADS:
-        raise IRError(
-            f"{quoted(thread)} is not a thread. Use blockIdx or threadIdx with .x, .y or .z, "
-            "or vthread"
-        )
-    return thread

@@ -6,23 +6,36 @@ from snugnet.ir.buffer import Buffer
 from snugnet.ir.expr import Address, Const, Expr, Load, Ramp, Var, converted
 from snugnet.ir.function import Function
 from snugnet.ir.node import IRNode
-from snugnet.ir.stmt import Allocate, Bind, Block, Body, LaunchThread, Realize, Scope, Stmt, Store
+from snugnet.ir.passes.lower_barriers import lower_barriers
+from snugnet.ir.stmt import (
+    Allocate,
+    Barrier,
+    Bind,
+    Block,
+    Body,
+    LaunchThread,
+    Realize,
+    Scope,
+    Stmt,
+    Store,
+)
 from snugnet.ir.visit import map_bodies, reads_memory, rewrite, statements
 
 
 def lower_frames(function: Function) -> Function:
-    frames = Block | LaunchThread | Realize
-    if not any(isinstance(statement, frames) for statement in statements(function.body)):
-        return function
-    return replace(function, body=_lowered(function.body))
+    """Also the barriers of threads that are only loops."""
+    kinds = set(map(type, statements(function.body)))
+    if not kinds.isdisjoint((Block, LaunchThread, Realize)):
+        function = replace(function, body=without_frames(function.body))
+    return replace(function, body=lower_barriers(function.body)) if Barrier in kinds else function
 
 
-def _lowered(body: Body) -> Body:
+def without_frames(body: Body) -> Body:
     return tuple(map(_plain, body))
 
 
 def _plain(statement: Stmt) -> Stmt:
-    statement = map_bodies(statement, _lowered)
+    statement = map_bodies(statement, without_frames)
     match statement:
         case Block():
             return statement.as_plain()

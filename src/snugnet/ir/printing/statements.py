@@ -13,6 +13,7 @@ from snugnet.ir.stmt import (
     Assert,
     Attr,
     Axis,
+    Barrier,
     Bind,
     Block,
     Body,
@@ -136,6 +137,8 @@ class PythonStatementPrinter:
                 if result is None:
                     return call("b.call", *values)
                 return self._named(result, call("b.bind_call", string(result.name), *values))
+            case Barrier():
+                return "b.barrier()"
             case Evaluate():
                 return call("b.evaluate", show(statement.value))
             case Return(value=None):

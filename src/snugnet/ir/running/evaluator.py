@@ -44,6 +44,12 @@ class Evaluator:
         """For each realized buffer, the positions that have storage."""
         self._call, self._watches = call, watches
 
+    def copy(self) -> "Evaluator":
+        """For a thread, whose variables are its own from here on."""
+        twin = Evaluator(self._call, self._watches)
+        twin.values, twin.windows = dict(self.values), dict(self.windows)
+        return twin
+
     def __call__(self, value: Expr) -> Any:
         match value:
             case Var():

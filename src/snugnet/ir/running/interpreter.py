@@ -1,7 +1,8 @@
 """The interpreter. It runs a function as it was written, with no pass in between."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from snugnet.ir.analysis.verify import verify
@@ -16,6 +17,7 @@ from snugnet.ir.stmt import (
     AllocateConst,
     Assert,
     Attr,
+    Barrier,
     Bind,
     Block,
     Body,
@@ -33,6 +35,7 @@ from snugnet.ir.stmt import (
     Switch,
     While,
 )
+from snugnet.ir.threads import has_barrier, is_over_threads
 from snugnet.ir.types import IRError, size_of
 from snugnet.support.text import printable, quoted
 
@@ -63,6 +66,12 @@ class _Machine:
     def __init__(self) -> None:
         self.heap = Heap()
         self.watches: list[RaceWatch] = []
+        self.has_barrier = cache(lambda statement: has_barrier((statement,)))
+
+    def waiting_threads(self, statement: Stmt) -> For | None:
+        """The statement as a loop over threads, if it is one and they meet at a barrier."""
+        loop = statement.as_loop() if isinstance(statement, LaunchThread) else statement
+        return loop if is_over_threads(loop) and self.has_barrier(statement) else None
 
     def call(self, function: Function, arguments: Sequence[Any]) -> Any:
         if function.header == "math.h":
@@ -99,31 +108,11 @@ class _Activation:
                 value.store(statement.buffer, statement.indices, value(statement.value))
             case Bind():
                 value.values[statement.var] = value(statement.value)
-            case For():
-                self._loop(statement)
-            case If():
-                self.run(statement.body if value(statement.condition) else statement.otherwise)
-            case Block():
-                self._block(statement)
-            case Scope() | Attr():
-                self.run(statement.body)
             case Allocate():
                 self._allocate(statement)
             case AllocateConst(buffer=buffer, data=data):
                 content = data.astype(data.dtype.name).tobytes()
                 value.values[buffer.data] = self._machine.heap.allocate(buffer.name, content)
-            case Realize():
-                self._realize(statement)
-            case LaunchThread():
-                self._loop(statement.as_loop())
-            case While():
-                while value(statement.condition):
-                    self.run(statement.body)
-            case Switch():
-                chosen = value(statement.value)
-                for case in statement.body:
-                    if isinstance(case, Case) and case.number == chosen:
-                        self.run(case.body)
             case Assert() if not value(statement.condition):
                 raise IRError(printable(statement.message), statement.span)
             case Invoke():
@@ -136,18 +125,84 @@ class _Activation:
                 value(statement.value)
             case Return():
                 raise _Returned(None if statement.value is None else value(statement.value))
+            case _ if (threads := self._machine.waiting_threads(statement)) is not None:
+                for _barrier in self._in_lockstep(threads):
+                    pass
+            case _:
+                for body in self._bodies(statement):
+                    self.run(body)
 
-    def _loop(self, loop: For) -> None:
-        watch = RaceWatch(f"the {loop.kind} loop {quoted(loop.var.name)}")
+    def _bodies(self, statement: Stmt) -> Iterator[Body]:
+        """The bodies that a statement runs, each when it is due."""
+        value = self._value
+        match statement:
+            case For():
+                yield from self._loop(statement)
+            case If():
+                yield statement.body if value(statement.condition) else statement.otherwise
+            case Block():
+                yield from self._block(statement)
+            case Scope() | Attr():
+                yield statement.body
+            case Realize():
+                self._realize(statement)
+                yield statement.body
+            case LaunchThread():
+                yield from self._loop(statement.as_loop())
+            case While():
+                while value(statement.condition):
+                    yield statement.body
+            case Switch():
+                chosen = value(statement.value)
+                for case in statement.body:
+                    if isinstance(case, Case) and case.number == chosen:
+                        yield case.body
+
+    def _loop(self, loop: For) -> Iterator[Body]:
+        watch = _watch(loop)
         positions = range(self._value(loop.start), self._value(loop.stop))
         self._machine.watches += [watch] * loop.is_concurrent
         for position in positions:
             self._value.values[loop.var] = watch.iteration = position
-            self.run(loop.body)
+            yield loop.body
         if loop.is_concurrent:
             self._machine.watches.pop()
 
-    def _block(self, block: Block) -> None:
+    def _in_lockstep(self, loop: For) -> Iterator[Barrier]:
+        """Each thread runs up to the next barrier in turn. Only between two can they race."""
+        threads = {}
+        for position in range(self._value(loop.start), self._value(loop.stop)):
+            own = self._value.copy()
+            own.values[loop.var] = position
+            threads[position] = _Activation(self._machine, own)._to_each_barrier(loop.body)
+
+        while True:
+            barrier, watch = None, _watch(loop)
+            self._machine.watches.append(watch)
+            for watch.iteration, thread in threads.items():
+                barrier = next(thread, None)
+            self._machine.watches.pop()
+            if barrier is None:
+                return
+            yield barrier
+
+    def _to_each_barrier(self, body: Body) -> Iterator[Barrier]:
+        """As `run`, for one thread. The verifier has proven that the others stop where it does."""
+        for statement in body:
+            try:
+                if isinstance(statement, Barrier):
+                    yield statement
+                elif not self._machine.has_barrier(statement):
+                    self._execute(statement)
+                elif (threads := self._machine.waiting_threads(statement)) is not None:
+                    yield from self._in_lockstep(threads)
+                else:
+                    for inner in self._bodies(statement):
+                        yield from self._to_each_barrier(inner)
+            except UndefinedError as error:
+                raise IRError(str(error), statement.span) from None
+
+    def _block(self, block: Block) -> Iterator[Body]:
         value = self._value
         if block.predicate is not None and not value(block.predicate):
             return
@@ -163,9 +218,7 @@ class _Activation:
             value.values[axis.var] = position
             is_first &= axis.kind != "reduce" or position == start
 
-        self.run(block.allocations)
-        self.run(block.init if is_first else ())
-        self.run(block.body)
+        yield from (block.allocations, block.init if is_first else (), block.body)
 
     def _allocate(self, allocation: Allocate) -> None:
         value, buffer = self._value, allocation.buffer
@@ -188,4 +241,7 @@ class _Activation:
         size = math.prod(map(len, value.windows[buffer])) * size_of(buffer.element)
         is_present = realize.condition is None or value(realize.condition)
         value.values[buffer.data] = self._machine.heap.allocate(buffer.name, size * is_present)
-        self.run(realize.body)
+
+
+def _watch(loop: For) -> RaceWatch:
+    return RaceWatch(f"the {loop.kind} loop {quoted(loop.var.name)}")

@@ -1,0 +1,231 @@
+"""Splitting, reordering and binding loops. What cannot be proven to keep the result is refused."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from snugnet.ir.analysis.dependence import Directions, find_dependence
+from snugnet.ir.analysis.flow import declared_by
+from snugnet.ir.analysis.verify import verify
+from snugnet.ir.arithmetic.simplifier import simplify_expr
+from snugnet.ir.call_graph import call_order, rewrite_body
+from snugnet.ir.expr import Binary, Expr, Var, const, converted, known_value
+from snugnet.ir.function import Function
+from snugnet.ir.passes.lower_frames import without_frames
+from snugnet.ir.stmt import Bind, Body, Comment, For, If, Invoke, LoopKind, Return, Scope, Stmt
+from snugnet.ir.threads import checked_thread, has_barrier, is_over_threads
+from snugnet.ir.types import INT32, INT64, IRError, expect
+from snugnet.ir.visit import operands, reads_memory, statements, variables, walk, with_ancestors
+from snugnet.support.text import quoted
+
+LoopName = str | Expr | For
+"""A loop's name, its variable, or the loop itself."""
+
+_SPLIT_KINDS: dict[LoopKind, tuple[LoopKind, LoopKind]] = {
+    "serial": ("serial", "serial"),
+    "parallel": ("parallel", "serial"),
+    "unrolled": ("serial", "unrolled"),
+    "vectorized": ("serial", "vectorized"),
+}
+
+
+def split(
+    function: Function, loop: LoopName, factor: int, *, names: Sequence[str] | None = None
+) -> Function:
+    """Make a loop two, of which the inner has `factor` iterations. A guard skips any surplus.
+
+    They are named `NAME_outer` and `NAME_inner`, unless `names` gives both.
+    """
+    old = _find(function, loop)
+    name = old.var.name
+    if not 0 < expect.whole("a factor", factor) < 2**31:
+        raise IRError(f"a loop is split by a positive int32, not by {factor}")
+    names = (f"{name}_outer", f"{name}_inner") if names is None else names
+    if isinstance(names, str) or len(expect.each("the names", names, str, "text")) != 2:
+        expect.refuse("the names", names, "a pair, for the outer loop and the inner")
+    if old.thread is not None:
+        raise IRError(f"{quoted(name)} is bound to {old.thread}. Split a loop before binding it")
+
+    dtype = INT32 if old.var.dtype.limits[1] <= INT32.limits[1] else INT64
+    before: list[Stmt] = []
+
+    def settled(role: str, bound: Expr) -> Expr:
+        if reads_memory(bound):
+            before.append(Bind(var := Var(bound.type, f"{name}_{role}"), bound, span=old.span))
+            bound = var
+        return converted(bound, dtype)
+
+    start, stop = settled("start", old.start), settled("stop", old.stop)
+    extent, outer, inner = simplify_expr(stop - start), Var(dtype, names[0]), Var(dtype, names[1])
+    position = converted(outer * factor + inner + start, old.var.dtype)
+    body: Body = (Bind(old.var, position, span=old.span), *old.body)
+    if known_value(simplify_expr(extent % factor)) != 0:
+        # The position itself may overflow beyond the end, and this form cannot.
+        body = (If(inner < extent - outer * factor, body, span=old.span),)
+
+    outer_kind, inner_kind = _SPLIT_KINDS[old.kind]
+    zero, tiles = const(0, dtype), (extent - 1) // factor + 1
+    tile = For(inner, zero, const(factor, dtype), body, inner_kind, span=old.span)
+    new = replace(old, var=outer, start=zero, stop=tiles, body=(tile,), kind=outer_kind)
+    return _replaced(function, old, Scope((*before, new), span=old.span) if before else new)
+
+
+def reorder(function: Function, *loops: LoopName) -> Function:
+    """Put some loops of a nest in this order, the outermost first. The others keep their places."""
+    named = [_find(function, loop) for loop in loops]
+    if len(named) < 2 or len(set(named)) < len(named):
+        raise IRError("reorder takes two or more loops, each once")
+    refusal = f"{_listed(named)} cannot be put in that order"
+
+    outermost = next(step for step in statements(function.body) if step in named)
+    steps = _nest(outermost, named, refusal)
+    old = [step for step in steps if isinstance(step, For)]
+    wanted = iter(named)
+    new = [next(wanted) if loop in named else loop for loop in old]
+    if new == old:
+        return function
+    if has_barrier(outermost.body):
+        raise IRError(f"{refusal}: they hold a barrier")
+    _check_bounds_move(steps, new, refusal)
+
+    def is_reversed(directions: Directions) -> bool:
+        moving = {loop: way for loop, way in zip(old, directions, strict=True) if way}
+        before, after = (next((x for x in order if x in moving), None) for order in (old, new))
+        if before is None or after is None or before.is_concurrent:
+            return False
+        # A concurrent loop that moves outward may come to carry what another loop did.
+        return moving[before] != moving[after] or after.is_concurrent
+
+    _check_independent(function, outermost, len(old), is_reversed, refusal)
+    return _replaced(function, outermost, _rebuilt(steps, new))
+
+
+def bind(function: Function, loop: LoopName, thread: str) -> Function:
+    """Spread a loop over a GPU index such as "threadIdx.x".
+
+    Its iterations must be proven independent, unless its kind promises that.
+    """
+    old = _find(function, loop)
+    refusal = f"{quoted(old.var.name)} cannot be bound to {checked_thread(thread)}"
+    if not old.is_concurrent:
+        plain = with_ancestors(without_frames(function.body))
+        around = next(outer for x, outer in plain if isinstance(x, For) and x.var is old.var)
+        if has_barrier(old.body) and any(map(is_over_threads, around)):
+            raise IRError(f"{refusal}: threads meet at a barrier in each of its iterations")
+        _check_independent(function, old, 1, any, refusal)
+    return _replaced(function, old, replace(old, kind="thread_binding", thread=thread))
+
+
+def _find(function: Function, loop: LoopName) -> For:
+    expect.instance("the first argument", function, Function, "a function, such as `b.result`")
+    verify(function)
+    if not isinstance(loop, str | Var | For):
+        expect.refuse("a loop", loop, "its name, its variable or its `For`")
+
+    key = loop.var if isinstance(loop, For) else loop
+    loops = [step for step in statements(function.body) if isinstance(step, For)]
+    found = [x for x in loops if (x.var.name == key if isinstance(key, str) else x.var is key)]
+    name = quoted(key if isinstance(key, str) else key.name)
+    if not found:
+        known = f"Its loops are {_listed(loops)}" if loops else "It has no loops"
+        raise IRError(f"{quoted(function.name)} has no loop {name}. {known}")
+    if len(found) > 1:
+        raise IRError(
+            f"{quoted(function.name)} has {len(found)} loops {name}. "
+            "Give the variable that its `with` yielded, or name them apart"
+        )
+    return found[0]
+
+
+def _listed(loops: Sequence[For]) -> str:
+    return ", ".join(quoted(loop.var.name) for loop in loops)
+
+
+def _replaced(function: Function, old: For, new: Stmt) -> Function:
+    changed = rewrite_body(function, lambda node: new if node is old else node)
+    verify(changed)
+    return changed
+
+
+def _check_independent(
+    function: Function, loop: For, depth: int, matters: Callable[[Directions], bool], refusal: str
+) -> None:
+    for step in statements(loop.body):
+        if isinstance(step, Return):
+            raise IRError(f"{refusal}: the first iteration that reaches `give` ends the function")
+        for callee in call_order(step.function) if isinstance(step, Invoke) else ():
+            if callee.source is not None:
+                raise IRError(f"{refusal}: the C of {quoted(callee.name)} may keep state")
+
+    if (pair := find_dependence(function, loop.var, depth, matters)) is not None:
+        first, second = pair
+        other = "itself" if first is second else str(second)
+        raise IRError(
+            f"{refusal}: {first} ({first.statement.span}) may touch the same memory as {other} "
+            "in another iteration, so their order matters"
+        )
+
+
+def _nest(outermost: For, named: Sequence[For], refusal: str) -> list[Stmt]:
+    """The loops down to the last of those named, with the names and guards between them."""
+    steps: list[Stmt] = [outermost]
+    body = outermost.body
+    while missing := [loop for loop in named if loop not in steps]:
+        if not set(missing) <= set(statements(body)):
+            raise IRError(f"{refusal}: they do not lie inside each other")
+
+        step, *rest = body
+        match step:
+            case For() | Scope() | If(otherwise=()) if not rest:
+                body = step.body
+            case Bind() | Comment():
+                body = tuple(rest)
+            case _:
+                culprit = rest[0] if rest and missing[0] in set(statements((step,))) else step
+                raise IRError(
+                    f"{refusal}: only names and guards may stand between them, "
+                    f"and the statement at {culprit.span} is neither"
+                )
+        if not isinstance(step, For) and any(map(reads_memory, operands(step))):
+            raise IRError(f"{refusal}: the statement between them at {step.span} reads memory")
+        if not isinstance(step, Scope):
+            steps.append(step)
+    return steps
+
+
+def _check_bounds_move(steps: Sequence[Stmt], order: Sequence[For], refusal: str) -> None:
+    """A loop's bounds will be computed elsewhere, and perhaps more often or under fewer guards."""
+    in_nest = {var for step in steps for var in declared_by(step)}
+    for depth, loop in enumerate(order):
+        bounds, name = (loop.start, loop.stop), quoted(loop.var.name)
+        unknown = in_nest - {outer.var for outer in order[:depth]}
+        for var in (var for var in variables(*bounds) if var in unknown):
+            raise IRError(f"{refusal}: the bounds of {name} depend on {quoted(var.name)}")
+        if any(map(reads_memory, bounds)) or any(map(_may_be_undefined, walk(*bounds))):
+            raise IRError(
+                f"{refusal}: the bounds of {name} read memory or divide by a variable. "
+                "Name them before the loops, with `b.bind`"
+            )
+
+
+def _may_be_undefined(node: object) -> bool:
+    partial = ("/", "//", "%", "<<", ">>")
+    return isinstance(node, Binary) and node.symbol in partial and known_value(node.right) is None
+
+
+def _rebuilt(steps: Sequence[Stmt], order: Sequence[For]) -> Stmt:
+    """Each name and guard comes as soon as all the loops that were around it are open."""
+    arranged: list[Stmt] = []
+    for loop in order:
+        arranged.append(loop)
+        for step in steps:
+            if step not in arranged:
+                if isinstance(step, For):
+                    break
+                arranged.append(step)
+
+    innermost = steps[-1]
+    assert isinstance(innermost, For)
+    body = innermost.body
+    for step in reversed(arranged):
+        body = (replace(step, body=body),) if isinstance(step, For | If) else (step, *body)
+    return body[0]

@@ -1,0 +1,350 @@
+"""Walking and rewriting, and loops that are split, reordered and bound."""
+
+import os
+import random
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ir.harness import assert_same_arrays, function, interpreted, rebuilt
+from ir.kernels import integers, tiled_matmul
+from ir.programs import PROGRAMS
+from snugnet import ir
+from snugnet.ir import nodes
+from support import needs
+
+SEEDS = 60 * int(os.environ.get("SNUGNET_RANDOM_BATCHES", "1"))
+
+
+def loops(code):
+    return [node for node in ir.walk(code) if isinstance(node, nodes.For)]
+
+
+def names(code):
+    return [loop.var.name for loop in loops(code)]
+
+
+def matmul():
+    m, n, k = map(ir.var, "mnk")
+    with function("matmul") as b:
+        x, y = b.input("x", "float32", [m, k]), b.input("y", "float32", [k, n])
+        z = b.output("z", "float32", [m, n])
+        with b.grid(i=m, j=n, k=k) as index, b.block("dot"):
+            i, j, r = b.remap("SSR", index)
+            with b.init():
+                b.store(z, (i, j), 0.0)
+            b.store(z, (i, j), z[i, j] + x[i, r] * y[r, j])
+    return b.result
+
+
+def nest(body, kinds=("serial", "serial")):
+    """`body(b, y, i, j)` in two loops from 1 to 5, over an array of 8 by 8."""
+    with function() as b:
+        y = b.output("y", "int32", [8, 8])
+        with getattr(b, kinds[0])("i", 5, start=1) as i, getattr(b, kinds[1])("j", 5, start=1) as j:
+            body(b, y, i, j)
+    return b.result
+
+
+def stencil(down, across):
+    return lambda b, y, i, j: b.store(y, (i, j), y[i + down, j + across] + 1)
+
+
+# Loops
+
+
+def test_a_product_is_tiled_for_a_gpu():
+    needs.package("pyopencl")
+    plain = matmul()
+    code = ir.split(ir.split(plain, "i", 4), "j", 8, names=("across", "x"))
+    code = ir.reorder(ir.split(code, "k", 3), "i_outer", "across", "i_inner", "x")
+    assert names(code) == ["i_outer", "across", "i_inner", "x", "k_outer", "k_inner"]
+    axes = ("blockIdx.y", "blockIdx.x", "threadIdx.y", "threadIdx.x")
+    for loop, thread in zip(names(code)[:4], axes, strict=True):
+        code = ir.bind(code, loop, thread)
+    ir.check_bounds(code)
+    assert ir.structural_equal(plain, matmul())
+
+    x, y, z = (
+        integers(9, 7, dtype="float32"),
+        integers(7, 10, dtype="float32"),
+        np.zeros((9, 10), "float32"),
+    )
+    ir.build(rebuilt(code), target="opencl")(x, y, z)
+    np.testing.assert_array_equal(z, x @ y)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64"])
+def test_a_split_reaches_the_end_of_its_type(dtype):
+    top = min(np.iinfo(dtype).max, 2**40)
+    with function() as b:
+        count, start = b.output("count", "int32", [1]), b.parameter("start", dtype)
+        with b.serial("i", ir.const(top, dtype), start=start) as i:
+            b.store(count, 0, count[0] * 10 + (top - i).cast("int32"))
+    code = ir.split(b.result, i, 3)
+    for length, expected in ((4, 4321), (3, 321), (0, 0)):
+        assert interpreted(code, [np.zeros(1, "int32"), top - length])[0] == [expected]
+
+
+def test_a_split_evaluates_bounds_once_and_guards_only_a_surplus():
+    with function() as b:
+        y = b.output("y", "int32", [1])
+        with b.serial("i", y[0]):
+            b.store(y, 0, y[0] + 1)
+    assert interpreted(ir.split(b.result, "i", 2), [np.array([5], "int32")])[0] == [10]
+
+    code = nest(stencil(0, 0), ("parallel", "vectorized"))
+    assert "when" in str(ir.split(code, "j", 3))
+    code = ir.split(ir.split(code, "j", 2), "i", 2)
+    assert "when" not in str(code)
+    assert [loop.kind for loop in loops(code)] == ["parallel", "serial", "serial", "vectorized"]
+
+
+def flat(b, y, i, j):
+    b.store(y.flatten(), i * 8 + j, y.flatten()[i * 8 + j] + 1)
+
+
+def through_a_view(b, y, i, j):
+    row = b.view("row", y.address((i, 0)), [8])
+    b.store(row, j, y[i - 1, j + 1])
+
+
+def odd_from_even(b, y, i, j):
+    b.store(y.flatten(), 2 * (i * 4 + j) + 1, y.flatten()[2 * (i + j)])
+
+
+def with_own_storage(b, y, i, j):
+    b.store(y, (i, j), b.variable("own", y[i, j]).value)
+
+
+def scattered(b, y, i, j):
+    b.store(y, (b.bind("at", y[0, i] % 7 + 1), 0), j)
+
+
+def by_a_call(b, y, i, j):
+    with function("clear") as inner:
+        inner.store(inner.output("cell", "int32", [1]), 0, 0)
+    b.call(inner.result, y.slice([i, j], [1, 1]).flatten())
+
+
+def once(b, y, i, j):
+    with b.when((i == 1) & (j == 2)):
+        b.store(y, (0, 0), y[0, 0] + 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "allowed"),
+    [
+        (stencil(0, 0), "reorder i j"),
+        (stencil(-1, 0), "reorder j"),
+        (stencil(0, 1), "reorder i"),
+        (stencil(-1, -1), "reorder j"),
+        (stencil(-1, 1), "j"),
+        (through_a_view, "j"),
+        (scattered, ""),
+        *(
+            (body, "reorder i j")
+            for body in (flat, odd_from_even, with_own_storage, by_a_call, once)
+        ),
+    ],
+)
+def test_exactly_what_keeps_the_result_is_allowed(body, allowed):
+    code, found = nest(body), []
+    changes = {
+        "reorder": lambda: ir.reorder(code, "j", "i"),
+        **{name: lambda name=name: ir.bind(code, name, "threadIdx.x") for name in "ij"},
+    }
+    for name, change in changes.items():
+        try:
+            change()
+            found.append(name)
+        except ir.IRError as error:
+            assert "may touch the same memory" in error.cause
+    assert found == allowed.split()
+
+
+def test_a_promise_is_trusted_only_where_it_was_made():
+    assert "thread_binding" in str(ir.bind(nest(scattered, ("parallel", "serial")), "i", "vthread"))
+    with pytest.raises(ir.IRError, match="may touch the same memory"):
+        ir.reorder(nest(stencil(-1, -1), ("serial", "parallel")), "j", "i")
+
+
+def triangle():
+    with function() as b:
+        y = b.output("y", "int32", [4, 4])
+        with b.serial("i", 4) as i, b.serial("j", i) as j:
+            b.store(y, (i, j), 1)
+        with b.serial("k", 4) as k:
+            b.store(y, (k, k), 0)
+            with b.serial("l", 4):
+                b.give()
+        with b.serial("twice", 2), b.serial("twice", 2):
+            pass
+    return b.result
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (
+            lambda: ir.bind(matmul(), "k", "threadIdx.x"),
+            r"'k' cannot be bound to threadIdx.x: the write of z\[",
+        ),
+        (lambda: ir.reorder(ir.split(matmul(), "k", 2), "k_inner", "k_outer"), "order matters"),
+        (lambda: ir.bind(matmul(), "i", "warp"), "'warp' is not a thread"),
+        (lambda: ir.split(matmul(), "x", 2), "has no loop 'x'. Its loops are 'i', 'j', 'k'"),
+        (lambda: ir.split(matmul(), "i", 0), "a positive int32, not by 0"),
+        (lambda: ir.split(matmul(), "i", 2, names="ab"), "the names must be a pair"),
+        (lambda: ir.split(matmul(), 0, 2), "a loop must be its name"),
+        (lambda: ir.reorder(matmul(), "i", "i"), "each once"),
+        (lambda: ir.split(triangle(), "twice", 2), "has 2 loops 'twice'"),
+        (lambda: ir.reorder(triangle(), "j", "i"), "the bounds of 'j' depend on 'i'"),
+        (lambda: ir.reorder(triangle(), "k", "i"), "do not lie inside each other"),
+        (lambda: ir.reorder(triangle(), "l", "k"), "only names and guards may stand between"),
+        (lambda: ir.bind(triangle(), "l", "blockIdx.x"), "reaches `give`"),
+        (lambda: ir.split(tiled_matmul(), "x", 2), "Split a loop before binding it"),
+        (lambda: ir.reorder(tiled_matmul(), "x", "y"), "they hold a barrier"),
+        (lambda: ir.bind(tiled_matmul(), "step", "threadIdx.z"), "meet at a barrier"),
+        (lambda: ir.bind(tiled_matmul(), "y", "threadIdx.x"), "already bound"),
+    ],
+)
+def test_a_refusal_names_its_cause(change, cause):
+    with pytest.raises(ir.IRError, match=cause):
+        change()
+
+
+def random_nest(rng):
+    """Three loops whose accesses have small affine indices, so that many of them meet."""
+
+    def index(positions):
+        chosen = rng.sample(positions, rng.choice([1, 1, 1, 2]))
+        return sum(x * rng.choice([1, 1, 1, 2, -1]) for x in chosen) + 12 + rng.choice([0, 0, 1])
+
+    with function() as b, ExitStack() as stack:
+        n, y = b.parameter("n", "int32"), b.output("y", "uint32", [40, 40, 40])
+        positions = []
+        for name in "ijk":
+            stop = rng.choice([n, 3, 4, *positions[:1]])
+            positions.append(stack.enter_context(b.serial(name, stop, start=rng.randint(0, 1))))
+            if rng.random() < 0.2:
+                stack.enter_context(b.when(positions[-1] != rng.choice([2, positions[0] + 1])))
+
+        for _ in range(rng.randint(1, 2)):
+            place = [
+                b.bind("at", index(positions) if rng.random() < 0.3 else x + 12) for x in positions
+            ]
+            other = [x + rng.choice([0, 0, 1, -1]) for x in place]
+            if rng.random() < 0.2:
+                rng.shuffle(other)
+            value = y[other] * 3 + sum(positions).cast("uint32")
+            if rng.random() < 0.3:
+                b.store(b.view("row", y.address((*place[:2], 0)), [40]), place[2], value)
+            else:
+                b.store(y, place, value)
+    return b.result
+
+
+@pytest.mark.sweep
+def test_whatever_is_allowed_keeps_the_result():
+    """The interpreter also finds a race in a loop that was bound."""
+    outcomes, start = Counter(), np.arange(40**3, dtype="uint32").reshape(40, 40, 40)
+    for seed in range(SEEDS):
+        rng = random.Random(seed)
+        code, arguments = random_nest(rng), [rng.randint(3, 5), start]
+        expected = interpreted(code, arguments)
+        for _ in range(4):
+            change, some = (
+                rng.choice([ir.split, ir.reorder, ir.reorder, ir.bind]),
+                rng.sample(loops(code), 3),
+            )
+            given = {ir.split: [some[0], rng.randint(1, 4)], ir.bind: [some[0], "vthread"]}
+            try:
+                code = change(code, *given.get(change, some[: rng.randint(2, 3)]))
+            except ir.IRError as error:
+                outcomes[change, "order matters" in error.cause and "refused"] += 1
+            else:
+                outcomes[change, "done"] += 1
+                assert_same_arrays(interpreted(code, arguments), expected, f"seed {seed}")
+
+    for change in (ir.reorder, ir.bind):
+        assert min(outcomes[change, "done"], outcomes[change, "refused"]) >= SEEDS // 10, outcomes
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_loop_of_every_frame_can_be_split(name):
+    code, arguments, expected = PROGRAMS[name]()
+    for loop in loops(code):
+        code = ir.split(code, loop, 3) if loop.thread is None else code
+    np.testing.assert_array_equal(interpreted(code, arguments)[-1], expected)
+
+
+# Walking and rewriting
+
+
+def test_a_walk_shows_parents_first():
+    code = nest(stencil(0, 1))
+    kinds = [type(x).__name__ for x in ir.walk(code) if isinstance(x, nodes.Stmt | nodes.Load)]
+    assert kinds == ["For", "For", "Store", "Load"]
+    assert ir.rewrite(code, lambda node: None) is code
+
+
+def test_a_rule_replaces_expressions_and_statements():
+    def rule(node):
+        match node:
+            case nodes.Var(name="j"):
+                return node + 1
+            case nodes.Const(value=1):
+                return 2
+            case nodes.Store():
+                return [node, node]
+            case nodes.For(var=nodes.Var(name="i")):
+                return replace(node, kind="unrolled")
+        return None
+
+    code, expected = ir.rewrite(nest(stencil(0, 0)), rule), np.zeros((8, 8), "int32")
+    expected[2:5, 3:6] = 4
+    assert_same_arrays(interpreted(code, [np.zeros_like(expected)]), [expected])
+    assert [loop.kind for loop in loops(code)] == ["unrolled", "serial"]
+
+
+def test_a_changed_block_gets_its_regions_again():
+    def without_x(node):
+        return 1.0 if isinstance(node, nodes.Load) and node.buffer.name == "x" else None
+
+    reads = ir.access_regions(ir.rewrite(matmul(), without_x)).reads
+    assert {region.buffer.name for region in reads} == {"y", "z"}
+
+
+def test_a_module_is_rewritten_with_its_calls():
+    b = ir.Builder()
+    with b.module() as module:
+        with b.function("inner"):
+            b.give(b.parameter("x", "int32") + 1)
+        with b.function("outer"):
+            b.give(module["inner"](b.parameter("x", "int32")) + 1)
+    changed = ir.rewrite(module, lambda node: 10 if isinstance(node, nodes.Const) else None)
+    assert (ir.interpret(module, 0), ir.interpret(changed, 0)) == (2, 20)
+    assert sum(isinstance(node, nodes.Return) for node in ir.walk(module)) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "cause"),
+    [
+        (nodes.Load, lambda x: x.cast("float32"), "is int32, so .* cannot replace it"),
+        (nodes.Load, lambda x: ir.var("stray"), "'stray' is used where it is not defined"),
+        (nodes.Load, lambda x: replace(x, indices=x.indices[:1]), "has 2 axes, not 1"),
+        (nodes.Binary, lambda x: replace(x, right=ir.const(1.0)), "got int32 and float32"),
+        (nodes.Store, lambda x: x.value, "what replaces a statement must be a statement"),
+        (nodes.Store, lambda x: replace(x, value=ir.const(1.0)), "float32 cannot be stored"),
+        (nodes.Store, lambda x: nodes.If(x.value, (x,)), "a condition must be bool"),
+        (ir.Buffer, lambda x: x.flatten(), "the same type and number of axes"),
+    ],
+)
+def test_a_wrong_rule_is_refused(kind, change, cause):
+    with pytest.raises(ir.IRError, match=cause):
+        ir.rewrite(
+            nest(stencil(0, 1)), lambda node: change(node) if isinstance(node, kind) else None
+        )
