@@ -39,7 +39,10 @@ ALSO_DESCRIBED_IN = {
     "Expr": ("ir#Expressions",),
     **dict.fromkeys(("Pool", "PoolProperties", "WorkspacePool", "ConstantPool"), _BOARD_KEYS),
     **dict.fromkeys(("Request", "Gap"), ("memory#The trace",)),
-    "Sketch": ("sketches#Tensors", "sketches#Operators"),
+    "Sketch": (
+        *(f"sketches#{title}" for title in ("Tensors", "Quantized tensors", "Models", "State")),
+        *(title for title in SECTIONS if title.startswith("sketch-operators#")),
+    ),
 }
 """Sections that list a class's members without naming the class."""
 

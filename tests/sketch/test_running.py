@@ -10,6 +10,7 @@ from snugnet import Build, InputError, Sketch
 from support import needs
 from support.builds import check
 from support.random_sketches import RandomSketch
+from support.sketch_reference import FUNCTIONS
 
 A, B = np.arange(6, dtype="float32").reshape(2, 3), np.full((2, 3), 10, "float32")
 
@@ -115,10 +116,36 @@ def test_random_sketches_are_clean_under_oclgrind(opencl, tmp_path):
     assert log.read_text() == ""
 
 
-def test_the_manual(opencl, capsys):
-    page = (needs.ROOT / "docs" / "sketches.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+MANUAL = (needs.ROOT / "docs" / "sketches.md").read_text()
+SNIPPETS = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+
+
+def test_the_manual(opencl, capsys, monkeypatch):
+    monkeypatch.chdir(needs.ROOT)
+    exec("\n".join(SNIPPETS), names := {})
     assert "('conv2d', 'mul')" in capsys.readouterr().out
+    assert str(names["small"]) in MANUAL
+    assert names["reader"].build().run(np.zeros((1, 32, 32, 1), "uint8"))[0].shape == (1,)
+
+
+@pytest.mark.parametrize("target", ["opencl", "cortex-m4"])
+def test_the_manuals_transformer_block_equals_numpy(target):
+    needs.package("pyopencl") if target == "opencl" else needs.program("arm-none-eabi-gcc")
+    (snippet,) = (text for text in SNIPPETS if "def transformer_block" in text)
+    exec(snippet, names := {})
+    rng, sketch = np.random.default_rng(0), Sketch(target)
+    shapes = [(12, 32), (32, 96), (32, 32), (32, 64), (64, 32)]
+    x, qkv, out, up, down = (rng.normal(0, 0.3, shape) for shape in shapes)
+    sketch.output(names["transformer_block"](sketch, sketch.tensor(x.shape), qkv, out, up, down))
+    (actual,) = sketch.build().run(x)
+
+    norm, softmax, gelu = (FUNCTIONS[name] for name in ("layer_norm", "softmax", "gelu"))
+    heads = zip(
+        *(np.split(part, 4, 1) for part in np.split(norm(x, 1, 0) @ qkv, 3, 1)), strict=True
+    )
+    x = x + np.hstack([softmax(q @ k.T / 8**0.5) @ v for q, k, v in heads]) @ out
+    expected = x + gelu(norm(x, 1, 0) @ up, approximate=False) @ down
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=5e-5)
 
 
 def test_the_example(opencl, tmp_path):

@@ -1,4 +1,7 @@
-"""Random sketches, each with what NumPy makes of it. Run this file to check a range of seeds."""
+"""Random sketches, each with what NumPy makes of it. Run this file to check a range of seeds.
+
+`RandomSketch` has the floats that a GPU fuses, and `MixedSketch` every method and type.
+"""
 
 import math
 import sys
@@ -7,11 +10,13 @@ import numpy as np
 
 import snugnet
 from support import sketch_reference as reference
+from support.mixed_sketches import MixedSketch
+from support.sketch_calls import Dice
 
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 
 
-class RandomSketch:
+class RandomSketch(Dice):
     """Any earlier tensor may feed an operator, so there are branches, diamonds and dead ends."""
 
     def __init__(self, seed, target, operators=8):
@@ -41,18 +46,6 @@ class RandomSketch:
             tolerance = (1e-2 if self.has_halves else 1e-4) * max(1, float(abs(expected).max()))
             np.testing.assert_allclose(results[tensor.id], expected, rtol=0, atol=tolerance)
         return build
-
-    def number(self, low, high):
-        return int(self.rng.integers(low, high + 1))
-
-    def pair(self, low, high):
-        return self.number(low, high), self.number(low, high)
-
-    def pick(self, *options):
-        return options[self.rng.integers(len(options))]
-
-    def chance(self, probability):
-        return bool(self.rng.random() < probability)
 
     def fresh(self, shape, dtype, constant_chance=0.5, scale=1):
         array = np.asarray(self.rng.uniform(-scale, scale, shape), dtype)
@@ -153,9 +146,12 @@ class RandomSketch:
 
 
 if __name__ == "__main__":
-    target, first, stop = sys.argv[1:]
+    target, first, stop, *family = sys.argv[1:]
     builds = []  # Oclgrind takes a buffer for uninitialized where it replaces a freed one.
     for seed in range(int(first), int(stop)):
-        for fuse in (True, False) if target in ("opencl", "cuda") else (True,):
-            builds.append(RandomSketch(seed, target).check(fuse=fuse))
+        if family == ["mixed"]:
+            builds += MixedSketch(seed, target).check()
+        else:
+            for fuse in (True, False) if target in ("opencl", "cuda") else (True,):
+                builds.append(RandomSketch(seed, target).check(fuse=fuse))
         print(f"sketch {seed} equals NumPy", flush=True)

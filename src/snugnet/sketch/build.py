@@ -135,7 +135,7 @@ def _fitting(tensor: SketchTensor, end: Tensor, given: object, is_output: bool) 
     except ValueError:
         raise InputError(f"{tensor} is bound to a ragged array.") from None
 
-    kinds = "fiu" if end.dtype.kind == "f" else "iu"
+    kinds = "fiu" if end.is_float or end.quantization else "b" if end.dtype == bool else "iu"
     has_type = array.dtype == end.dtype if is_output else array.dtype.kind in kinds
     if array.shape != end.shape or not has_type:
         found = None if given is None else describe_type(array.dtype, array.shape)

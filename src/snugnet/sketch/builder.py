@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from snugnet.graph.builder import GraphBuilder, Like
 from snugnet.graph.graph import Origin, State
@@ -69,18 +69,20 @@ class SketchBuilder(GraphBuilder):
         if results is None:
             return None
         listed = [results] if isinstance(results, Tensor) else results
-        named = [self._named(result, number) for number, result in enumerate(listed)]
+        for result in listed:
+            checks.shape(result.shape)
+            checks.dtype(result.dtype)
+        named = listed if self.spliced else self._named(listed)
         return named[0] if isinstance(results, Tensor) else named
 
-    def _named(self, result: Tensor, number: int) -> Tensor:
-        checks.shape(result.shape)
-        checks.dtype(result.dtype)
-        if self.spliced:
-            return result
-        output = replace(result, name=f"{self.origin.name}_{self._first_id + number}", alias="")
-        if result.data is None:
-            self.nodes = self.finish([result], [output])
-        return output
+    def _named(self, results: Sequence[Tensor]) -> list[Tensor]:
+        named = [
+            replace(result, name=f"{self.origin.name}_{id}", alias="")
+            for id, result in enumerate(results, self._first_id)
+        ]
+        computed = ([tensor for tensor in each if tensor.data is None] for each in (results, named))
+        self.nodes = self.finish(*computed)
+        return named
 
     def weights(self, given: object) -> Tensor:
         """A tensor that may have a scale for each channel."""
@@ -201,6 +203,13 @@ class SketchBuilder(GraphBuilder):
 
 def is_literal(given: object) -> bool:
     return isinstance(given, Real | np.ndarray | np.bool_ | list | tuple)
+
+
+def own_literal(given: object, dtype: DTypeLike | None = None) -> Tensor:
+    """A constant with no neighbour. Python's numbers and NumPy's 64 bits become 32."""
+    values = checks.array("it", given)
+    narrow = f"{values.dtype.kind}4" if values.dtype.itemsize > 4 else None
+    return Tensor.constant("literal", checks.constant(values, narrow if dtype is None else dtype))
 
 
 def literal(given: object, neighbour: Tensor) -> Tensor:

@@ -13,11 +13,17 @@ from snugnet.sketch.operators import (
     camera,
     conversions,
     curves,
+    custom,
     detections,
     filters,
+    indexing,
+    logic,
     models,
     moves,
     normalizations,
+    recurrent,
+    reductions,
+    spectra,
     windows,
 )
 from snugnet.sketch.record import Recording
@@ -92,6 +98,7 @@ class Operators:
 
     model = _method(models.model)
     update = _method(models.update)
+    custom = _method(custom.custom)
 
     cast = _method(conversions.cast)
     quantize = _method(conversions.quantize)
@@ -135,6 +142,20 @@ class Operators:
     hard_sigmoid = _method(curves.hard_sigmoid, "hard_sigmoid")
     hard_swish = _method(curves.hard_swish, "hard_swish")
 
+    equal = _method(logic.comparison("=="), "equal")
+    not_equal = _method(logic.comparison("!="), "not_equal")
+    less = _method(logic.comparison("<"), "less")
+    less_equal = _method(logic.comparison("<="), "less_equal")
+    greater = _method(logic.comparison(">"), "greater")
+    greater_equal = _method(logic.comparison(">="), "greater_equal")
+    where = _method(logic.where)
+    bitwise_and = _method(logic.bitwise("&"), "bitwise_and")
+    bitwise_or = _method(logic.bitwise("|"), "bitwise_or")
+    bitwise_xor = _method(logic.bitwise("^"), "bitwise_xor")
+    invert = _method(logic.invert)
+    left_shift = _method(logic.left_shift, "left_shift")
+    right_shift = _method(logic.right_shift, "right_shift")
+
     conv1d = _method(filters.conv1d)
     conv2d = _method(filters.conv2d)
     depthwise_conv2d = _method(filters.depthwise_conv2d)
@@ -149,6 +170,23 @@ class Operators:
     normalize = _method(camera.normalize)
     yolo_boxes = _method(detections.yolo_boxes)
     fomo_centroids = _method(detections.fomo_centroids)
+
+    rnn = _method(recurrent.rnn)
+    gru = _method(recurrent.gru)
+    lstm = _method(recurrent.lstm)
+
+    sum = _method(reductions.total, "sum")
+    mean = _method(reductions.mean)
+    prod = _method(reductions.prod)
+    max = _method(reductions.largest, "max")
+    min = _method(reductions.smallest, "min")
+    all = _method(reductions.every, "all")
+    any = _method(reductions.some, "any")
+    logsumexp = _method(reductions.logsumexp)
+    argmax = _method(reductions.argmax)
+    argmin = _method(reductions.argmin)
+    top_k = _method(reductions.top_k)
+    cumsum = _method(reductions.cumsum)
 
     softmax = _method(normalizations.softmax)
     layer_norm = _method(normalizations.layer_norm)
@@ -167,3 +205,19 @@ class Operators:
     broadcast_to = _method(moves.broadcast_to)
     depth_to_space = _method(moves.depth_to_space)
     space_to_depth = _method(moves.space_to_depth)
+
+    gather = _method(indexing.gather)
+    embedding = _method(indexing.embedding)
+    gather_elements = _method(indexing.gather_elements)
+    gather_nd = _method(indexing.gather_nd)
+    scatter_nd = _method(indexing.scatter_nd)
+    slice_at = _method(indexing.slice_at)
+    replace_slice = _method(indexing.replace_slice)
+
+    frames = _method(spectra.frames)
+    rfft = _method(spectra.rfft)
+    irfft = _method(spectra.irfft)
+    fft = _method(spectra.fft)
+    ifft = _method(spectra.ifft)
+    magnitude = _method(spectra.magnitude)
+    complex_mul = _method(spectra.complex_mul)

@@ -1,7 +1,6 @@
 """Scales and zero points: checking them, choosing them, and converting between them."""
 
 import math
-from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -108,10 +107,6 @@ def literal_type(reals: NDArray[Any], neighbour: Tensor) -> ElementType:
     if scale < np.finfo(np.float32).tiny:
         return ElementType(dtype, neighbour.quantization)
     return ElementType(dtype, Quantization.of(float(scale), 128 * (dtype.kind == "u")))
-
-
-def unscaled(tensor: Tensor) -> Tensor:
-    return replace(tensor, quantization=None)
 
 
 def check_factor(factor: float, bits: int) -> None:

@@ -129,8 +129,8 @@ class SketchTensor(Description):
     __xor__, __rxor__ = _binary("bitwise_xor")
     __lshift__, __rlshift__ = _binary("left_shift")
     __rshift__, __rrshift__ = _binary("right_shift")
-    __lt__, __gt__ = _binary("less")
-    __le__, __ge__ = _binary("less_equal")
+    __lt__, __gt__ = _binary("less")[0], _binary("greater")[0]
+    __le__, __ge__ = _binary("less_equal")[0], _binary("greater_equal")[0]
 
 
 Operand = SketchTensor | float | NDArray[Any] | Sequence[float]

@@ -8,9 +8,10 @@ from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.numerics.stored_weights import halved
 from snugnet.ops.movement.embedding import Embedding
-from snugnet.ops.movement.gather import Gather
+from snugnet.ops.movement.gather import Gather, GatherElements
 from snugnet.ops.movement.scatter import Merge, ScatterPoints
 from snugnet.ops.reduction.cumulative import Cumulate
+from snugnet.ops.reduction.top_k import TopPositions
 
 
 def gather_along(g: GraphBuilder, x: Tensor, indices: Tensor, axis: int, batch: int = 0) -> Tensor:
@@ -62,6 +63,14 @@ def picked_shape(x: Tensor, indices: Tensor, batch: int = 0) -> Shape:
     if not is_inside or x.shape[:batch] != indices.shape[:batch]:
         raise MisfitError(f"indices of {list(indices.shape)} name no places in {list(x.shape)}")
     return indices.shape[:-1] + x.shape[batch + indices.shape[-1] :]
+
+
+def top_elements(
+    g: GraphBuilder, x: Tensor, count: int, is_largest: bool = True, like: Like | None = None
+) -> list[Tensor]:
+    """The best values along the last axis, and their positions, whose type `like` gives."""
+    positions = g.add(TopPositions(count, is_largest), x, like=like)
+    return [g.add(GatherElements(len(x.shape) - 1), x, positions), positions]
 
 
 def cumulate(

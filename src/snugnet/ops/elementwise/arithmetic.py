@@ -91,6 +91,19 @@ def greatest(a: Expr, b: Expr) -> Expr:
     return select(is_nan(b), b, maximum(a, b)) if _is_float(a) else maximum(a, b)
 
 
+def shift_left(x: Expr, amount: Expr) -> Expr:
+    return select(_is_within(amount, x.dtype.bits), x << amount, const(0, x.dtype))
+
+
+def shift_right(x: Expr, amount: Expr) -> Expr:
+    beyond = const(0, x.dtype) if x.dtype.kind == "uint" else x >> (x.dtype.bits - 1)
+    return select(_is_within(amount, x.dtype.bits), x >> amount, beyond)
+
+
+def _is_within(amount: Expr, bits: int) -> Expr:
+    return amount.cast(DType("uint", bits)) < bits
+
+
 def is_nan(x: Expr) -> Expr:
     return binary("!=", x, x)
 

@@ -36,7 +36,7 @@ def add(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[Result
     x, y = g.numbers(*_tensor_first(left, right))
     like = result_type(x, result, _reach(operator.add, x, y))
     if _are_channel_terms(x, y, left, right):
-        return g.add(Affine(1, None), x, y)
+        return _affine(g, x, offsets=y)
     return _real_or_plain(g, Add(), output_factor, 30, arithmetic.add, (x, y), like)
 
 
@@ -44,7 +44,7 @@ def sub(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[Result
     x, y = g.numbers(left, right)
     like = result_type(x, result, _reach(operator.sub, x, y))
     if y.data is not None and _are_channel_terms(x, y, right):
-        return g.add(Affine(1, None), x, replace(y, data=-y.data))
+        return _affine(g, x, offsets=replace(y, data=np.asarray(-y.data)))
     return _real_or_plain(g, Add(True), output_factor, 30, arithmetic.subtract, (x, y), like)
 
 
@@ -52,7 +52,7 @@ def mul(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[Result
     x, y = g.numbers(*_tensor_first(left, right))
     like = result_type(x, result, _reach(operator.mul, x, y))
     if _are_channel_terms(x, y, left, right):
-        return g.add(Affine(None, 0), x, y)
+        return _affine(g, x, factors=y)
     bits = min(16 * x.dtype.itemsize, 30)
     return _real_or_plain(g, Multiply(), product_factor, bits, arithmetic.multiply, (x, y), like)
 
@@ -185,7 +185,17 @@ def _tensor_first(left: Operand, right: Operand) -> tuple[Operand, Operand]:
 
 
 def _are_channel_terms(x: Tensor, terms: Tensor, *given: Operand) -> bool:
-    """Whether an array has a float for each channel, which can fold into a convolution."""
+    """Whether a literal is one float32, or has one for each channel."""
     if terms.data is None or terms.dtype != FLOAT or not any(map(is_literal, given)):
         return False
-    return terms.shape == x.shape[-1:] and terms.count > 1 and bool(np.isfinite(terms.data).all())
+    return terms.shape in ((), x.shape[-1:]) and bool(np.isfinite(terms.data).all())
+
+
+def _affine(
+    g: SketchBuilder, x: Tensor, factors: Tensor | None = None, offsets: Tensor | None = None
+) -> Tensor:
+    """In this form, the terms can fold into the convolution before them."""
+    terms = factors or offsets
+    assert terms is not None and terms.data is not None
+    number, operands = (terms.data.item(), []) if terms.count == 1 else (None, [terms])
+    return g.add(Affine(number, 0) if factors else Affine(1, number), x, *operands)

@@ -106,17 +106,17 @@ def _positions(item: object, extent: int) -> range:
 def pad(
     g: SketchBuilder,
     x: SketchTensor,
-    widths: int | Sequence[Pair],
+    widths: Pair | Sequence[Sequence[int]],
     mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
     *,
     value: float = 0,
 ) -> Tensor:
-    """`widths` is one number, or for each axis a number or (before, after)."""
-    source = g.value(x)
-    listed = widths if isinstance(widths, Sequence | np.ndarray) else [widths] * len(source.shape)
-    amounts = tuple(checks.pair("a width", each, least=0) for each in listed)
-    if len(amounts) != len(source.shape) or not amounts:
-        raise InputError(f"it has {len(amounts)} widths for {len(source.shape)} axes.")
+    """`widths` is one number, one (before, after), or such a pair for each axis."""
+    source, given = g.value(x), checks.array("widths", widths)
+    if not source.shape or given.shape not in ((), (2,), (len(source.shape), 2)):
+        raise InputError(f"the widths {given.tolist()} do not fit {len(source.shape)} axes.")
+    pairs = np.broadcast_to(given, (len(source.shape), 2)).tolist()
+    amounts = tuple(checks.pair("a width", each, least=0) for each in pairs)
 
     if checks.choice("mode", mode, *_PAD_MODES) == "constant":
         checks.number("value", value)

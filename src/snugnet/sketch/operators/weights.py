@@ -9,7 +9,7 @@ from snugnet.graph.tensor import Quantization, Tensor
 from snugnet.ops.compose.layers import LinearLayer
 from snugnet.ops.elementwise.flip_sign import flipped
 from snugnet.sketch import checks, scales
-from snugnet.sketch.builder import FLOAT, SketchBuilder, is_literal, literal
+from snugnet.sketch.builder import FLOAT, SketchBuilder, is_literal, own_literal
 from snugnet.sketch.scales import ResultScale, is_quantized
 from snugnet.sketch.tensors import Operand, describe
 from snugnet.support.errors import InputError, UnsupportedError
@@ -28,8 +28,7 @@ _FACTOR_BITS = {"int8": 0, "uint8": 1, "int16": 23}
 def weights_for(g: SketchBuilder, source: Tensor, given: Operand) -> Tensor:
     """Float weights of a quantized input are still floats here."""
     if is_literal(given):
-        like = source if source.is_float else Tensor("", (), FLOAT)
-        return literal(given, like)
+        return _floats(given, source)
 
     weights = g.weights(given)
     if is_quantized(weights):
@@ -58,9 +57,7 @@ def linear(
 ) -> Tensor:
     """The output channel is the weights' first axis, or a matrix's last."""
     axis, output = -1 if is_matrix else 0, g.tensor((), scales.required_type(source, result))
-    if weights.quantization and len(weights.quantization.scales) not in (1, weights.shape[axis]):
-        count = len(weights.quantization.scales)
-        raise InputError(f"the weights have {count} scales for {weights.shape[axis]} channels.")
+    check_channel_scales(weights, weights.shape[axis])
     offsets = None if bias is None else _bias(g, source, bias, weights.shape[axis])
     if source.is_float:
         return compute(_float_layer(g, weights, offsets), source)
@@ -77,14 +74,28 @@ def linear(
     # Only a convolution with constant uint8 weights has kernels for uint8.
     is_direct = weights.dtype == np.uint8 and layer.is_constant and not is_matrix
     if source.dtype == np.uint8 and not is_direct:
-        signed = flipped(weights) if weights.dtype == np.uint8 else weights
-        layer = replace(layer, weights=signed, like=flipped(output))
-        source = g.recoded(source, flipped(replace(source, data=None)))
+        layer = replace(layer, weights=_signed(g, weights), like=flipped(output))
+        source = _signed(g, source)
 
     has_one_scale = len(weights.quantization.scales) == 1
     if layer.weights.zero_point and not (is_direct or (is_matrix and has_one_scale)):
         raise UnsupportedError(f"the weights must be symmetric, and not {describe(weights)}.")
     return g.recoded(compute(layer, source), output)
+
+
+def check_channel_scales(weights: Tensor, channels: int) -> None:
+    if weights.quantization and (count := len(weights.quantization.scales)) not in (1, channels):
+        raise InputError(f"the weights have {count} scales for {channels} channels.")
+
+
+def _signed(g: SketchBuilder, x: Tensor) -> Tensor:
+    if x.dtype != np.uint8:
+        return x
+    return g.recoded(x, flipped(x)) if x.data is None else flipped(x)
+
+
+def _floats(given: Operand, source: Tensor) -> Tensor:
+    return own_literal(given, source.dtype if source.is_float else FLOAT)
 
 
 def _float_layer(g: SketchBuilder, weights: Tensor, bias: Tensor | None) -> LinearLayer:
@@ -99,10 +110,7 @@ def _float_layer(g: SketchBuilder, weights: Tensor, bias: Tensor | None) -> Line
 
 
 def _bias(g: SketchBuilder, source: Tensor, given: Operand, channels: int) -> Tensor:
-    if not is_literal(given):
-        bias = g.value(given)
-    else:
-        bias = literal(given, source if source.is_float else Tensor("", (), FLOAT))
+    bias = _floats(given, source) if is_literal(given) else g.value(given)
     if bias.shape != (channels,):
         raise InputError(f"the bias must be shaped ({channels},), not {bias.shape}.")
 
@@ -139,7 +147,7 @@ def _in_steps_of_sums(bias: Tensor, source: Tensor, weights: Quantization) -> Te
     if bias.data is None or not bias.is_float:
         return bias
     steps = np.rint(bias.data / (source.scale * weights.scales.astype(float)))
-    dtype = np.dtype(np.int64 if source.dtype == np.int16 else np.int32)
+    dtype = "int64" if source.dtype == np.int16 else "int32"
     if not (np.abs(steps) < np.iinfo(dtype).max).all():
         raise InputError(f"the bias overflows {dtype} in the scale of the sums.")
     return Tensor.constant(bias.name, steps.astype(dtype))

@@ -16,8 +16,7 @@ from snugnet.importers.onnx.operators.gelu import spelled_out_gelu
 from snugnet.importers.onnx.types import FLOAT, INT8
 from snugnet.importers.onnx.value import Value
 from snugnet.ir import Expr, libm
-from snugnet.ir.expr import binary, const, select
-from snugnet.ir.types import DType
+from snugnet.ir.expr import binary, select
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.elementwise.add import Add
 from snugnet.ops.elementwise.affine import Affine
@@ -133,14 +132,7 @@ def modulo(op: OnnxOp) -> Value:
 
 def bit_shift(op: OnnxOp) -> Value:
     is_left = op.attributes["direction"] == "LEFT"
-
-    def shifted(x: Expr, amount: Expr) -> Expr:
-        bits = x.dtype.bits
-        beyond = const(0, x.dtype) if is_left or x.dtype.kind == "uint" else x >> (bits - 1)
-        fits = amount.cast(DType("uint", bits)) < bits
-        return select(fits, x << amount if is_left else x >> amount, beyond)
-
-    return op.formula(shifted)
+    return op.formula(arithmetic.shift_left if is_left else arithmetic.shift_right)
 
 
 def _prelu(x: Expr, slope: Expr) -> Expr:

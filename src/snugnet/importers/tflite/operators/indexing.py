@@ -18,13 +18,12 @@ from snugnet.ops.compose.indexing import (
     gather_points,
     picked_shape,
     scatter_points,
+    top_elements,
 )
 from snugnet.ops.compose.spectra import gathered_frames
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.elementwise.formula import Formula
 from snugnet.ops.movement.dynamic_slice import ReplaceSlice
-from snugnet.ops.movement.gather import GatherElements
-from snugnet.ops.reduction.top_k import TopPositions
 
 
 def gather(op: TfliteOp) -> Tensor:
@@ -72,10 +71,10 @@ def top(op: TfliteOp) -> list[Tensor]:
     if len(op.outputs) != 2:
         raise MalformedError("it needs two outputs")
     op.expect_stored_type(source)
-    positions = op.net.add(TopPositions(count), source, like=op.outputs[1])
+    values, positions = top_elements(op.net, source, count, like=op.outputs[1])
     if positions.dtype.kind != "i" or source.shape[-1] > -positions.lowest:
         raise MalformedError("its second output cannot hold the positions")
-    return [op.net.add(GatherElements(len(source.shape) - 1), source, positions), positions]
+    return [values, positions]
 
 
 _NEAREST = "A negative index counts from the end, and one out of range reads the nearest element."
