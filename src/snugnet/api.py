@@ -18,11 +18,13 @@ from snugnet.report.profile import profile_build
 from snugnet.report.summary import summarize
 from snugnet.runners import start_runner
 from snugnet.runners.arrays import run_all
+from snugnet.runners.chip.port import SerialPort
 from snugnet.support.arguments import expect
 from snugnet.support.errors import InputError
 from snugnet.support.files import refuse_to_overwrite
 from snugnet.support.locking import compiler_lock
 from snugnet.support.model_files import GivenModel
+from snugnet.support.plugins import FileName
 
 
 class Build:
@@ -47,7 +49,7 @@ class Build:
         folder = expect.path("the folder", folder)
         code, report = self._compilation.code, self.report
         texts = {
-            **code.files,
+            **self._compilation.files,
             f"{code.name}.json": json.dumps(report, indent=2) + "\n",
             f"{code.name}.html": render_html(self._compilation, report),
         }
@@ -71,18 +73,31 @@ class Build:
             self._runner().reset()
 
     @compiler_lock()
-    def check(self, *arrays: ArrayLike, labels: ArrayLike | None = None) -> dict[str, Any]:
-        """Compare with the reference, as `snugnet check --json` does."""
+    def check(
+        self,
+        *arrays: ArrayLike,
+        labels: ArrayLike | None = None,
+        port: FileName | None = None,
+        baud: int | None = None,
+    ) -> dict[str, Any]:
+        """Compare with the reference, as `snugnet check --json` does.
+
+        With `port`, the chip behind that serial line runs the code. `baud` is 115200 by default.
+        """
         if self._job is None:
             raise InputError(
                 "only a build from a model file has a framework to be checked against."
             )
-        return check(self._job, self._compilation, arrays, labels)
+        return check(
+            self._job, self._compilation, arrays, labels, port=SerialPort.checked(port, baud)
+        )
 
     @compiler_lock()
-    def profile(self, *arrays: ArrayLike) -> dict[str, Any]:
-        """What each layer costs, as `snugnet profile --json` gives it."""
-        return profile_build(self._compilation, arrays)
+    def profile(
+        self, *arrays: ArrayLike, port: FileName | None = None, baud: int | None = None
+    ) -> dict[str, Any]:
+        """What each layer costs, as `snugnet profile --json` gives it. `port` is as for `check`."""
+        return profile_build(self._compilation, arrays, port=SerialPort.checked(port, baud))
 
 
 @takes_options

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from os import PathLike
 from typing import Any, TypedDict, TypeVar, Unpack
@@ -43,6 +43,7 @@ class BuildOptions(TypedDict, total=False):
     threads: How many the host uses, through OpenMP. Another CPU can use 2, through hooks.
     self_test: Add a C function that runs a stored input and compares the outputs.
     layer_hooks: The C calls two functions of yours around each layer.
+    serial: Add the program with which a chip answers `check` and `profile` on a `port`.
     plugin: Python files to run first, which register custom operators.
     """
 
@@ -63,6 +64,7 @@ class BuildOptions(TypedDict, total=False):
     threads: int | None
     self_test: bool | None
     layer_hooks: bool | None
+    serial: bool | None
     plugin: FileName | Iterable[FileName] | None
 
 
@@ -105,6 +107,8 @@ class Options:
     """A limit on the code and the constants together."""
     recomputes: bool = True
     """Only a refusal's hints turn this off, since each would take a long search of its own."""
+    serial: bool = field(default=False, repr=False)
+    """It adds files and changes none, so it is not a part of the build's provenance."""
 
     def goal_on(self, usual: str) -> str:
         """`usual` is the target's goal. A limit alone asks for the fastest build within it."""
@@ -154,6 +158,7 @@ class Options:
             threads=_threads(given.get("threads", 1)),
             self_test=flag("self_test"),
             layer_hooks=flag("layer_hooks"),
+            serial=flag("serial"),
         )
 
 

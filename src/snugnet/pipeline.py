@@ -1,7 +1,7 @@
 """The stages in order, from a model file to the generated code."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from snugnet.budget.programs import ProgramWriter
 from snugnet.codegen.c.code_bound import code_bound
 from snugnet.codegen.c.files import print_program
 from snugnet.codegen.c.identifiers import check_prefix, default_prefix
+from snugnet.codegen.c.serial.files import serial_files
 from snugnet.codegen.driver import build_program
 from snugnet.codegen.hooks import LayerHooks, profiled_parts
 from snugnet.codegen.program import CompiledCode, Program
@@ -37,6 +38,8 @@ from snugnet.preparation import (
     with_interface,
     with_less_scratch,
 )
+from snugnet.runners.chip.port import SerialPort
+from snugnet.runners.chip.runner import ChipRunner, on_chip
 from snugnet.runners.code_size import ShortOfFlashError, check_code_fits, check_flash_fits
 from snugnet.runners.self_test import record_self_test
 from snugnet.schedule.choice import Chooser
@@ -78,6 +81,16 @@ class Compilation:
     @property
     def signal(self) -> Signal | None:
         return self.model.signal
+
+    @property
+    def files(self) -> Mapping[str, str]:
+        """The sources that a user gets. Runners build only the code's own."""
+        return {**self.code.files, **(serial_files(self.code) if self.options.serial else {})}
+
+    def on_chip(self, port: SerialPort) -> AbstractContextManager[ChipRunner]:
+        if not isinstance(self.schedule, PlacedSchedule):
+            raise InputError(f"--port is for a chip, and {self.code.target.name} is for a GPU.")
+        return on_chip(self.code, port, self.schedule.cycles, bool(self.graph.state))
 
     @cached_property
     def code_bytes(self) -> int:
@@ -212,6 +225,8 @@ def compile_graph(
     signal, provenance = model.signal, Provenance.of(model_sha256, options)
 
     if target.gpu_dialect:
+        if options.serial:
+            raise InputError(f"--serial is for a chip, and {target.name} is for a GPU.")
         graph = model.for_gpu()
         progress("Writing kernels")
         gpu_code, kernels = compile_kernels(

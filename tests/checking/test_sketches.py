@@ -78,6 +78,7 @@ def test_a_pass_that_changes_the_meaning_is_found_with_its_layer(monkeypatch):
     assert "DEPTHWISE" in report["first_layer"]["operator"]
 
 
+@pytest.mark.sweep
 def test_a_fault_of_only_the_first_build_is_found(monkeypatch):
     def forgetful(graph, options):
         state = tuple(replace(each, value=each.current) for each in graph.state)

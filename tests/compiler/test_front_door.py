@@ -8,7 +8,7 @@ import pytest
 
 import snugnet
 from snugnet.cli.compile import compile_command
-from snugnet.memory import ConstantEntry, ConstantPool, Pool, WorkspacePool
+from snugnet.memory import ConstantEntry, ConstantPool, Pool, Request, WorkspacePool, plan
 from snugnet.options import BuildOptions
 from support.commands import command
 from support.models import Model
@@ -54,6 +54,10 @@ def test_none_is_the_default_of_every_option():
     sketch, _, _ = filtering()
     assert sketch.build(fuse=None, **nothing).report == sketch.build().report
 
+    requests = [Request("a", 8, lifetime=(0, 2)), Request("b", 4, lifetime=(1, 3))]
+    planned = plan(requests, None, algorithm=None, time_limit=None, effort=None)
+    assert planned.placements == plan(requests).placements
+
 
 def test_a_misspelt_option_is_named():
     with pytest.raises(TypeError, match="Did you mean 'stream_input'"):
@@ -67,6 +71,7 @@ def test_bytes_compile_as_their_file_does(tmp_path, kind):
         assert snugnet.compile(kind(content)).report == snugnet.compile(path).report
 
 
+@pytest.mark.sweep
 def test_bytes_are_pinned_quantized_and_checked(tmp_path):
     m = small_model("float32")
     path = m.save(tmp_path / "net.tflite")
@@ -137,6 +142,7 @@ def test_the_target_is_the_options_then_the_sketchs_then_the_boards():
     assert target(None) == "generic"
 
 
+@pytest.mark.sweep
 def test_pools_build_what_their_board_file_does(tmp_path):
     (board := tmp_path / "board.toml").write_text(
         '[[workspace]]\nname = "fast"\nsize = 256\nsection = ".fast"\n'

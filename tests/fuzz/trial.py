@@ -27,6 +27,7 @@ from snugnet.targets.registry import find_target
 from support import needs
 from support.builds import (
     WARNINGS,
+    check,
     dear_flash,
     decoding_small_layers,
     eager_to_share,
@@ -58,7 +59,7 @@ def try_specimen(specimen, setup):
                 graph, replace(setup, integer_io=setup.integer_io and converts)
             )
         if setup.saves:
-            snugnet.Build(compilation).save(folder)
+            _save(compilation, folder)
 
     samples, expected, tolerances = specimen.samples, specimen.expected, specimen.tolerances
     if wholes:
@@ -84,6 +85,15 @@ def try_specimen(specimen, setup):
     ]
     _compare_all(outputs, expected, tolerances)
     return setup
+
+
+def _save(compilation, folder):
+    """A CPU's files include the program of `--serial`, which must build for any interface."""
+    is_cpu = not compilation.code.target.gpu_dialect
+    options = replace(compilation.options, serial=is_cpu)
+    snugnet.Build(replace(compilation, options=options)).save(folder)
+    if is_cpu:
+        check(["cc", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "net-serial.c"], folder)
 
 
 def _rewriting(setup):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from snugnet.codegen.program import CompiledCode
 from snugnet.importers.sketched import SketchedModel
 from snugnet.pipeline import Compilation, Job, Progress
 from snugnet.runners.arrays import checked_runs
+from snugnet.runners.chip.port import SerialPort
 from snugnet.support.errors import InputError, SnugnetError
 from snugnet.support.text import counted
 
@@ -41,6 +43,7 @@ def check(
     arrays: Sequence[ArrayLike],
     labels: ArrayLike | None,
     progress: Progress = lambda stage: None,
+    port: SerialPort | None = None,
 ) -> dict[str, Any]:
     """Without arrays, the inputs are generated."""
     if labels is not None and not arrays:
@@ -55,8 +58,12 @@ def check(
     own = 0 if given is None else given.count
     wanted = None if labels is None else checked_labels(labels, own, scores)
 
-    with tempfile.TemporaryDirectory(prefix="snugnet-") as folder:
-        harness = Harness(job, build, format_of(model), Path(folder), progress)
+    progress("Waiting for the board" if port else "Reading the model")
+    with (
+        build.on_chip(port) if port else nullcontext() as chip,
+        tempfile.TemporaryDirectory(prefix="snugnet-") as folder,
+    ):
+        harness = Harness(job, build, format_of(model), Path(folder), progress, chip)
         given = given and Runs(harness.as_file_inputs(given.arrays), given.count)
         if build.signal:
             signal = replace(build.signal, window=harness.graph.inputs[0])
@@ -73,6 +80,7 @@ def check(
     differs = verdict.first_layer or not all(output["agrees"] for output in verdict.outputs)
     return {
         "target": job.target_name,
+        **({"port": port.device} if port else {}),
         "reference": evidence.reference.title,
         "runs": own or evidence.inputs.count,
         **({"hop": build.signal.hop} if build.signal else {}),

@@ -22,6 +22,7 @@ from snugnet.ops.elementwise.quantize import dequantized, quantized
 from snugnet.pipeline import Compilation, Job, Progress
 from snugnet.runners import start_runner
 from snugnet.runners.arrays import run_all
+from snugnet.runners.runner import Runner
 
 _LEAST_SECONDS = 5
 _SLOWEST_WORK_A_SECOND = 1e7
@@ -63,6 +64,8 @@ class Harness:
     format: Format
     folder: Path
     progress: Progress
+    chip: Runner | None = None
+    """It holds the user's build. Any other runs on this machine."""
 
     @cached_property
     def graph(self) -> Graph:
@@ -91,7 +94,8 @@ class Harness:
     def ours(self, code: CompiledCode[Any], inputs: Runs) -> Arrays:
         """The inputs and the results have the file's types, even where the build's are integers."""
         self.progress(f"Running on {self.job.target_name}")
-        runner, program = start_runner(code), code.program
+        runner = self.chip if self.chip and self.chip.code is code else start_runner(code)
+        program = code.program
         if isinstance(inputs, Windows) and program.signal:
             hops = _as_stored([inputs.hops[: inputs.positions[-1] + 1]], program.inputs)[0]
             every = (runner.run([hop]) for hop in hops)

@@ -71,6 +71,15 @@ state_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, not a table."
 )
+port_option = click.option(
+    "--port",
+    metavar="DEVICE",
+    help="Run on the chip behind this serial line, such as /dev/ttyACM0 or COM3. "
+    "It must hold the same build, compiled with --serial.",
+)
+baud_option = click.option(
+    "--baud", type=int, metavar="N", help="The speed of --port.  [default: 115200]"
+)
 
 
 def model_options(command: _Command) -> _Command:
@@ -129,6 +138,7 @@ def model_options(command: _Command) -> _Command:
         ),
         click.option("--self-test", is_flag=True, help="Add a function that checks a stored run."),
         click.option("--layer-hooks", is_flag=True, help="Call your functions around each layer."),
+        click.option("--serial", is_flag=True, help="Add the program that answers --port."),
         plugin_option,
         json_option,
     ]

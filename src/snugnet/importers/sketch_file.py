@@ -124,5 +124,5 @@ def _is_users(file: Path) -> bool:
 @cache
 def _installed() -> list[Path]:
     own, standard = Path(__file__).parent.parent, Path(os.__file__).parent
-    folders = [own, standard, *site.getsitepackages(), site.getusersitepackages()]
-    return [Path(folder).resolve() for folder in folders]
+    packages = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
+    return [folder.resolve() for folder in (own, standard, *packages)]

@@ -31,19 +31,19 @@ _SHARE_FOR_CONSTANTS = 0.1
 
 def plan(
     requests: Iterable[Request],
-    pools: Sequence[Pool] = (),
+    pools: Sequence[Pool] | None = None,
     *,
-    algorithm: str | Algorithm = "best",
+    algorithm: str | Algorithm | None = None,
     time_limit: float | None = None,
-    effort: float = 1,
+    effort: float | None = None,
 ) -> Plan:
     """Give every buffer a pool and an offset, and verify the result.
 
     Args:
         pools: Most preferred first. With no workspace pool, an unlimited `global_workspace` is
             made; with no pool at all, `global_const_workspace` too.
-        algorithm: `best`, `greedy_by_size`, `greedy_by_conflicts`, `hill_climb`, a registered
-            name or a function.
+        algorithm: `best` (the default), `greedy_by_size`, `greedy_by_conflicts`, `hill_climb`,
+            a registered name or a function.
         time_limit: Seconds to search for. Without it the search stops by a count of steps, and
             the same requests give the same plan everywhere.
         effort: Multiplies that count of steps.
@@ -53,6 +53,7 @@ def plan(
         ShortfallError: No plan was found that fits.
     """
     requests = expect.each("the requests", requests, Request, "a Request")
+    effort = 1 if effort is None else effort
     if not 0 <= expect.number("the effort", effort) < math.inf:
         raise InputError(f"the effort is {effort}. Give a number from 0 up.")
     steps = min(_LEAST_STEPS + len(requests) * _STEPS_PER_BUFFER, MOST_STEPS)
@@ -105,8 +106,9 @@ def _warn_if_slow() -> None:
         )
 
 
-def with_default_pools(pools: Sequence[Pool]) -> list[Pool]:
-    complete = list(expect.items("the pools", pools)) or [ConstantPool("global_const_workspace")]
+def with_default_pools(pools: Sequence[Pool] | None) -> list[Pool]:
+    given = () if pools is None else expect.items("the pools", pools)
+    complete = list(given) or [ConstantPool("global_const_workspace")]
     for pool in complete:
         if not isinstance(pool, WorkspacePool | ConstantPool):
             raise InputError(f"{pool!r} is not a pool. Give a WorkspacePool or a ConstantPool.")

@@ -5,7 +5,7 @@ from typing import Any
 from rich.text import Text
 
 from snugnet.report.terminal import open_console, print_table
-from snugnet.support.text import brief, counted
+from snugnet.support.text import brief, counted, printable
 
 
 def show_check(report: dict[str, Any]) -> None:
@@ -44,7 +44,8 @@ def _headline(report: dict[str, Any]) -> str:
         inputs += f" and {counted(report['added_runs'], 'generated one')}"
     if "hop" in report:
         inputs += f", in hops of {counted(report['hop'], 'row')}"
-    return f"{report['target']} {verdict} {report['reference']} on {inputs}"
+    place = f" on {printable(report['port'])}" if "port" in report else ""
+    return f"{report['target']}{place} {verdict} {report['reference']} on {inputs}"
 
 
 def _remark(output: dict[str, Any]) -> str:
@@ -63,6 +64,11 @@ def _about_layers(report: dict[str, Any]) -> list[str]:
         ]
     if not report["compared_layers"] or not report["is_conclusive"]:
         return []
+    if "port" in report and not report["agrees"]:
+        return [
+            "On this machine every layer of the same model agrees. So look at the firmware: its "
+            "compiler's flags, its stack, and whether anything else writes to the model's memory."
+        ]
     if report["agrees"]:
         results = counted(report["compared_layers"], "result")
         return [f"Given the same operands, every layer agrees: {results} compared."]

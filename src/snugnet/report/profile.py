@@ -15,6 +15,7 @@ from snugnet.report.floors import fewest_instructions
 from snugnet.report.summary import summarize
 from snugnet.runners import runner_class, start_runner
 from snugnet.runners.arrays import checked_runs
+from snugnet.runners.chip.port import SerialPort
 from snugnet.runners.emulated import EmulatedRunner
 from snugnet.runners.hops import hops_through
 from snugnet.runners.measurements import Cost
@@ -36,13 +37,18 @@ _TWO_CORES = (
 
 
 def profile_build(
-    compilation: Compilation, arrays: Sequence[ArrayLike], progress: Progress = lambda stage: None
+    compilation: Compilation,
+    arrays: Sequence[ArrayLike],
+    progress: Progress = lambda stage: None,
+    port: SerialPort | None = None,
 ) -> dict[str, Any]:
     """Measure on the first sample of the arrays, or without any on a generated one."""
     code, schedule = compilation.code, compilation.schedule
     runs = checked_runs(code.program, arrays or _generated(compilation))
 
     progress("Measuring the layers")
+    if port is not None:
+        return _on_chip(compilation, port, runs)
     plain, hooked = (compilation.code_to_profile(layer_hooks=hooks) for hooks in (False, True))
     profile = runner_class(code.target).profile(plain, hooked, [array[0] for array in runs])
 
@@ -74,6 +80,29 @@ def profile_build(
     }
 
 
+def _on_chip(compilation: Compilation, port: SerialPort, runs: Sequence[NDArray[Any]]) -> _Row:
+    """The user's own build, whose hooks are around the layers of the main graph if it has any."""
+    build = summarize(compilation)
+    hops: list[int] = []
+    with compilation.on_chip(port) as chip:
+        profile = chip.measure([array[0] for array in runs])
+        chip.reset()
+        for hop in runs[0][:_MOST_HOPS] if compilation.signal else ():
+            chip.run([hop])
+            hops += filter(None, [chip.last_cycles])
+
+    pairs = zip(build["layers"], profile.layers or [Cost()] * len(build["layers"]), strict=True)
+    layers = [_row(layer, 1, _figures(cost, layer["multiplies"])) for layer, cost in pairs]
+    return {
+        **{key: build[key] for key in _FROM_SUMMARY},
+        "port": port.device,
+        "method": profile.method,
+        **_figures(profile.whole, sum(layer["multiplies"] for layer in layers)),
+        **(_of_hops(hops, "cycles") if hops else {}),
+        "layers": layers,
+    }
+
+
 def _generated(compilation: Compilation) -> list[NDArray[Any]]:
     signal, model = compilation.signal, compilation.model.whole
     if signal is None or model is None:
@@ -88,7 +117,11 @@ def _along_signal(code: CompiledCode[Any], hops: NDArray[Any]) -> _Row:
     for hop in hops[:_MOST_HOPS]:
         runner.run([hop])
         counts.append(runner.last_instructions)
-    figures = {"mean_instructions": round(fmean(counts)), "most_instructions": max(counts)}
+    return _of_hops(counts, "instructions")
+
+
+def _of_hops(counts: Sequence[int], unit: str) -> _Row:
+    figures = {f"mean_{unit}": round(fmean(counts)), f"most_{unit}": max(counts)}
     return {"hops": {"count": len(counts), **figures}}
 
 

@@ -137,10 +137,11 @@ def show_profile(report: dict[str, Any]) -> None:
     ]
     print_table(console, cells, *((">" if form else "<") + title for _, title, form in columns))
     if hops := report.get("hops"):
+        unit = "cycles" if "port" in report else "instructions"
         console.print(
             f"\nThat is the first hop after a reset. Of {counted(hops['count'], 'hop')}, the mean "
-            f"takes {hops['mean_instructions']:,} instructions, "
-            f"and the worst {hops['most_instructions']:,}."
+            f"takes {hops[f'mean_{unit}']:,} {unit}, "
+            f"and the worst {hops[f'most_{unit}']:,}."
         )
     _show_kernel_notes(console, report)
 

@@ -31,11 +31,11 @@ class Runner(ABC):
     def run(self, inputs: Arrays) -> list[NDArray[Any]]: ...
 
     @classmethod
-    @abstractmethod
     def profile(
         cls, plain: CompiledCode[Any], hooked: CompiledCode[Any], inputs: Arrays
     ) -> Profile:
         """Measure the layers on the build with layer hooks, and the whole run on the plain one."""
+        raise NotImplementedError("a chip holds one build, which it did not get from a runner")
 
 
 class CpuRunner(Runner):

@@ -129,8 +129,8 @@ class LanePointer(NamedTuple):
     def moved(self, elements: Lanes, size: int) -> "LanePointer":
         return LanePointer(self.storage, np.asarray(self.offset + elements.astype(np.int64) * size))
 
-    def index(self, elements: Lanes, size: int) -> Lanes:
-        """Of the element so many further on, from the start of the storage."""
+    def element(self, elements: Lanes, size: int) -> Lanes:
+        """The index of the one so many further on, from the start of the storage."""
         if size > 1 and (self.offset % size).any():
             raise OutOfStepError
         return np.asarray(self.offset // size + elements)

@@ -135,7 +135,7 @@ class _Call:
     def _store(self, buffer: Buffer, indices: Sequence[expr.Expr], value: expr.Expr) -> None:
         stored = np.asarray(self._value(value), numpy_type(buffer.element))
         pointer: LanePointer = self._values[buffer.data]
-        index = pointer.index(self._offset(buffer, indices), stored.itemsize)
+        index = pointer.element(self._offset(buffer, indices), stored.itemsize)
         pointer.storage.write(index, stored, self._active, self._extents)
 
     def _return(self, value: expr.Expr | None) -> None:
@@ -184,7 +184,7 @@ class _Call:
                 return result.astype(numpy_type(value.type), copy=False)
             case expr.Load(buffer=buffer):
                 dtype, pointer = numpy_type(buffer.element), self._values[buffer.data]
-                index = pointer.index(self._offset(buffer, value.indices), dtype.itemsize)
+                index = pointer.element(self._offset(buffer, value.indices), dtype.itemsize)
                 return pointer.storage.read(dtype, index, self._active)
             case expr.Cast(type=Pointer()):
                 return self._value(value.value)

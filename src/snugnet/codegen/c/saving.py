@@ -17,7 +17,7 @@ _OWN_START = re.compile(
 )
 _START_BYTES = 1024
 
-_OPTIONAL = r"\.(c|cl|cu|ld)|-self-test\.c|-custom-\d+\.c"
+_OPTIONAL = r"\.(c|cl|cu|ld)|-self-test\.c|-serial\.[ch]|-custom-\d+\.c"
 """The ends of the names of the files that only some builds have."""
 
 _WINDOWS_DEVICE = re.compile(r"aux|con|nul|prn|(com|lpt)\d", re.IGNORECASE)

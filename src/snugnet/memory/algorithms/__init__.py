@@ -38,7 +38,8 @@ def register_algorithm(name: str, algorithm: Algorithm) -> None:
     _registered[name] = algorithm
 
 
-def find_solver(algorithm: str | Algorithm) -> Solver:
+def find_solver(algorithm: str | Algorithm | None) -> Solver:
+    algorithm = "best" if algorithm is None else algorithm
     if callable(algorithm):
         return partial(run_custom, getattr(algorithm, "__name__", "given"), algorithm)
     if expect.instance("the algorithm", algorithm, str, "a name or a function") in _registered:

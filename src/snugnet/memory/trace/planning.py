@@ -25,9 +25,9 @@ from snugnet.support.files import refuse_to_overwrite, write_files
 def plan_trace(
     trace: str | os.PathLike[str],
     output: str | os.PathLike[str],
-    pools: Sequence[Pool] = (),
+    pools: Sequence[Pool] | None = None,
     *,
-    algorithm: str | Algorithm = "best",
+    algorithm: str | Algorithm | None = None,
     time_limit: float | None = None,
     plot: str | os.PathLike[str] | None = None,
     target: str | Sequence[str] | None = None,
