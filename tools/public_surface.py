@@ -34,8 +34,10 @@ SECTIONS = {
 """The user's manual, by page and heading."""
 
 _BOARD_KEYS = ("boards#Board files",)
+_CUSTOM = tuple(title for title in SECTIONS if title.startswith("custom-operators#"))
 ALSO_DESCRIBED_IN = {
-    "Builder": ("ir#A function", "ir#Buffers", "ir#Frames"),
+    "Builder": ("ir#A function", "ir#Buffers", "ir#Frames", *_CUSTOM),
+    "CustomOperator": _CUSTOM,
     "Expr": ("ir#Expressions",),
     **dict.fromkeys(("Pool", "PoolProperties", "WorkspacePool", "ConstantPool"), _BOARD_KEYS),
     **dict.fromkeys(("Request", "Gap"), ("memory#The trace",)),

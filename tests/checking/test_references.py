@@ -150,7 +150,7 @@ def test_the_evaluator_is_not_asked_about_the_lengths_that_it_ignores(tmp_path):
 def has_a_framework(specimen):
     """The generator also draws opsets that onnxruntime does not take yet."""
     if specimen.suffix != ".onnx":
-        return True
+        return set(specimen.operators).isdisjoint(tflite_graphs.plugins.NAMES)
     return all(each.version <= 23 for each in onnx.load_from_string(specimen.content).opset_import)
 
 

@@ -1,6 +1,7 @@
 """The guide's Python and the two examples, run as a user would."""
 
 import re
+import runpy
 import sys
 
 import numpy as np
@@ -16,25 +17,38 @@ from write_custom_example import model_content
 EXAMPLES = ROOT / "examples"
 
 
+def python_of(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 def test_the_guide(tmp_path, capsys):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "ir.md").read_text(), re.DOTALL)
-    (tmp_path / "guide.py").write_text("\n".join(blocks))
+    (tmp_path / "guide.py").write_text("\n".join(python_of("ir.md")))
+    runpy.run_path(tmp_path / "guide.py")
+    assert 'with b.block("sum"):' in capsys.readouterr().out
+
+
+def test_the_page_on_custom_operators(tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(python_of("custom-operators.md")))
     m = Model("float32")
     x = m.input((2, 5, 3, 4))
     for name in ("RowDifference", "Halve"):
         x = m.apply(f"CUSTOM:{name}", [x], m.tensor(x.shape))
+    extremes = [m.writer.tensor(dtype, (2, 5, 1), dtype) for dtype in ("float32", "bool")]
+    m.writer.operator("CUSTOM:Extremes", [x], extremes)
 
-    build = snugnet.compile(m.save(tmp_path / "net.tflite"), plugin=tmp_path / "guide.py")
-    assert 'with b.block("sum"):' in capsys.readouterr().out
-    image = m.samples(1)[0][0]
-    expected = np.diff(image, axis=1, prepend=np.float32(0)) / 2
-    np.testing.assert_array_equal(build.run(image)[0], expected)
+    build = snugnet.compile(m.content([x, *extremes]), plugin=tmp_path / "page.py")
+    image = m.samples(1)[0][0] + np.float32([0, 9, 0, 9, 0])[:, None, None]
+    halves = np.diff(image, axis=1, prepend=np.float32(0)) / 2
+    rows = halves.reshape(2, 5, 1, -1)
+    wanted = halves, rows.max(3), rows.min(3) < 0
+    for actual, expected in zip(build.run(image), wanted, strict=True):
+        np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize("page", ["ir-gpu.md", "ir-transforms.md"])
 def test_the_other_pages(page):
     needs.package("pyopencl")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    blocks = python_of(page)
     assert blocks and all("assert " in block for block in blocks)
     exec("\n".join(blocks), {})
 

@@ -9,7 +9,7 @@ from snugnet.quantizer.network import QuantizationPlan
 from support import needs
 from support.quantizing import operators_of, plan_of, simulation_of, worst_error
 
-PASSED_OVER = ("QUANTIZE", "BROADCAST_TO")
+PASSED_OVER = ("QUANTIZE", "BROADCAST_TO", *tflite_graphs.plugins.NAMES)
 """The generator gives the second a version that LiteRT does not know."""
 
 

@@ -69,7 +69,7 @@ class Tensor:
 
     @property
     def scale(self) -> float:
-        assert self.quantization is not None
+        assert self.quantization is not None, "the tensor is not quantized, so it has no scale"
         return self.quantization.scale
 
     @property

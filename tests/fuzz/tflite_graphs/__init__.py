@@ -11,6 +11,7 @@ from fuzz.tflite_graphs import (  # noqa: F401  They register their steps.
     indexing,
     matrices,
     moves,
+    plugins,
     recurrent,
     reductions,
     spectra,

@@ -16,7 +16,7 @@ from snugnet.ir.span import SourceSpan, caller
 from snugnet.ir.stmt import Allocate, Attr, Return, Stmt
 from snugnet.ir.types import DType
 from snugnet.ir.visit import operands, statements, variables
-from snugnet.ops.custom.definition import CustomOperator, shape_by_rule
+from snugnet.ops.custom.definition import CustomOperator
 from snugnet.ops.custom.inputs import IndexToken
 from snugnet.ops.custom.operator import Custom
 from snugnet.support.errors import InputError, InternalError
@@ -28,9 +28,8 @@ _TRIED_LANES = 4
 def check_custom(operator: Custom, origin: Origin) -> None:
     """Raises an `InputError` that names the declaration or the access at fault."""
     definition = operator.definition
-    shape = shape_by_rule(definition)
-    if shape != definition.output.shape:
-        _refuse(f"its shape rule gives {[*shape]}, but the model has {[*definition.output.shape]}")
+    if any(operator.accesses) and operator.grid != definition.output.row_grid:
+        _refuse("an input has a window, so its outputs need the same leading axes")
 
     for operand, access in enumerate(operator.accesses):
         if access is not None:
@@ -39,7 +38,7 @@ def check_custom(operator: Custom, origin: Origin) -> None:
             _refuse(f"it is declared elementwise, but input {operand} has no window of one row")
 
     g = GraphBuilder(origin)
-    g.add(operator, *definition.inputs, like=definition.output)
+    g.add(operator, *definition.inputs)
     (node,) = g.nodes
     try:
         _check_body(node, operator, 1)

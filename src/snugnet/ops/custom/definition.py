@@ -7,6 +7,9 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.ir import Buffer, Builder, Expr, IRError
@@ -33,12 +36,13 @@ class CustomOperator:
     """Subclass it to teach snugnet an operator, and define either `element` or `row`.
 
     `class Blur(CustomOperator, tflite="Blur", onnx="com.example::Blur")` registers it under a
-    TFLite custom code, an ONNX domain and name, or both. Each use in a model gets an instance.
-    The name of a built-in operator replaces that.
+    TFLite custom code, an ONNX domain and name, or both. Each output of each use in a model gets an
+    instance. The name of a built-in operator replaces that.
 
     Attributes:
         inputs, output: Tensors, with `shape`, `dtype`, `scale`, `zero_point`, and for a constant
             `data`.
+        outputs, output_number: All the outputs, and which of them `output` is.
         options: The bytes that the model file holds for this use.
     """
 
@@ -47,6 +51,12 @@ class CustomOperator:
 
     channelwise: ClassVar[bool] = False
     """`element` also holds when its last index is a ramp, so that the host can use vectors."""
+
+    channels_last: ClassVar[bool] = False
+    """In an ONNX model, every tensor of three or more axes has its axis 1 moved to the end."""
+
+    outputs: tuple[Tensor, ...] = ()
+    output_number: int = 0
 
     def __init_subclass__(cls, *, tflite: str | None = None, onnx: str | None = None) -> None:
         super().__init_subclass__()
@@ -88,6 +98,10 @@ class CustomOperator:
         """The shape rule: by default the first input's. Raise `UnsupportedError` to decline."""
         return self.inputs[0].shape
 
+    def output_type(self) -> DTypeLike:
+        """The type rule: by default what the model declares, or else the first input's."""
+        return self.output.dtype
+
     def window(self, operand: int) -> Window | None:
         """The rows of an input that one output row reads, or None if it may read any.
 
@@ -105,9 +119,14 @@ class CustomOperator:
         raise NotImplementedError
 
     def row(
-        self, b: Builder, inputs: Sequence[Input], position: tuple[Expr, ...], output: Buffer
+        self,
+        b: Builder,
+        inputs: Sequence[Input],
+        position: tuple[Expr, ...],
+        output: Buffer,
+        *others: Buffer,
     ) -> None:
-        """Write the output's row at a position on the leading axes. It starts as zeros."""
+        """Write each output's row at a position on the leading axes. They start as zeros."""
         raise NotImplementedError
 
 
@@ -122,3 +141,10 @@ def shape_by_rule(definition: CustomOperator) -> tuple[int, ...]:
     if not all(isinstance(extent, Integral) and int(extent) > 0 for extent in extents):
         raise InputError(f"its shape rule must give positive integers, not {shape!r}")
     return tuple(map(int, extents))
+
+
+def type_by_rule(definition: CustomOperator) -> np.dtype[Any]:
+    dtype = np.dtype(definition.output_type())
+    if dtype.kind not in "biu" and dtype.name not in ("float16", "float32"):
+        raise InputError(f"its type rule must give float32, an integer type or bool, not {dtype}")
+    return dtype

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, Operator, RowAccess, Site
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
-from snugnet.ir import Expr
+from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import as_expr
 from snugnet.ir.types import INT32, DType
 from snugnet.ops.custom.definition import CustomOperator, Input
@@ -36,6 +37,15 @@ class Custom(Operator):
 
     def output_dtype(self, inputs: Sequence[Tensor]) -> np.dtype[Any]:
         return self.definition.output.dtype
+
+    @property
+    def grid(self) -> Shape:
+        """The axes that number the rows that it writes."""
+        return self.definition.output.row_grid
+
+    def add_to(self, g: GraphBuilder, inputs: Sequence[Tensor]) -> list[Tensor]:
+        output = self.definition.output
+        return [g.reshape(g.add(self, *inputs, like=output), output.shape)]
 
     def row_access(self, node: Node, operand: int) -> RowAccess | None:
         return self.accesses[operand]
@@ -70,11 +80,9 @@ class Custom(Operator):
         return as_expr(value, DType.of(node.output.dtype))
 
     def _row(self, node: Node, site: Site, inputs: list[SiteInput]) -> Element:
-        b, dtype = site.builder, DType.of(node.output.dtype)
-        row = b.scratch("row", dtype, self.definition.output.row_shape)
-        with b.serial("i", row.count) as i:
-            b.store(row.flatten(), i, node.output.zero_point)
-        self.definition.row(b, inputs, site.index, row)
+        output = self.definition.output
+        row = cleared_row(site.builder, output, output.row_shape)
+        self.definition.row(site.builder, inputs, site.index, row)
         return row.flatten().__getitem__
 
 
@@ -86,12 +94,23 @@ class _CustomElementwise(Custom):
         return None if any(len(table.shape) == 4 for table in tables) else self
 
 
+def cleared_row(b: Builder, output: Tensor, shape: Shape) -> Buffer:
+    row = b.scratch("row", DType.of(output.dtype), shape)
+    with b.serial("i", row.count) as i:
+        b.store(row.flatten(), i, output.dtype.type(output.zero_point).item())
+    return row
+
+
 def operator_for(definition: CustomOperator) -> Custom:
+    kind = _CustomElementwise if definition.elementwise else Custom
+    return kind(definition, accesses_of(definition))
+
+
+def accesses_of(definition: CustomOperator) -> tuple[RowAccess | None, ...]:
     accesses = []
     for operand in range(len(definition.inputs)):
         window = definition.window(operand)
         if isinstance(window, Window) and all(isinstance(n, Integral) for n in astuple(window)):
             window = Window(*map(int, astuple(window)))  # A user may give NumPy's integers.
         accesses.append(None if window is None else RowAccess(window, definition.fill(operand)))
-
-    return (_CustomElementwise if definition.elementwise else Custom)(definition, tuple(accesses))
+    return tuple(accesses)

@@ -8,13 +8,15 @@ from typing import Any, Unpack
 from numpy.typing import DTypeLike
 
 from snugnet.graph.tensor import ElementType, Tensor
-from snugnet.importers.custom import checked_custom
-from snugnet.ops.custom.definition import CustomOperator, shape_by_rule
+from snugnet.importers.custom import Declared, Use
+from snugnet.ops.custom.definition import CustomOperator
 from snugnet.sketch import checks, scales
-from snugnet.sketch.builder import HALF, SketchBuilder
+from snugnet.sketch.builder import SketchBuilder
 from snugnet.sketch.scales import ResultScale
 from snugnet.sketch.tensors import SketchTensor
-from snugnet.support.errors import InputError, UnsupportedError
+from snugnet.support.errors import InputError
+
+_MOST_OUTPUTS = 256
 
 
 def custom(
@@ -22,12 +24,13 @@ def custom(
     definition: type[CustomOperator],
     *inputs: SketchTensor,
     attributes: Mapping[str, Any] = MappingProxyType({}),
+    outputs: int = 1,
     dtype: DTypeLike | None = None,
     **result: Unpack[ResultScale],
-) -> Tensor:
+) -> Tensor | list[Tensor]:
     """Apply a subclass of `CustomOperator`, which need not be registered.
 
-    `output_shape` gives the result's shape. Its type and scale default to the first input's.
+    Its rules give each output's shape and type. Type and scale default to the first input's.
     """
     if not (isinstance(definition, type) and issubclass(definition, CustomOperator)):
         raise InputError(f"{definition!r} is no subclass of CustomOperator.")
@@ -37,14 +40,8 @@ def custom(
     first, *_ = sources = list(map(g.value, inputs))
     own = first if dtype is None else ElementType(checks.dtype(dtype))
     like, named = scales.given_type(own.dtype, result) or own, dict(attributes)
-    if HALF in (like.dtype, *(source.dtype for source in sources)):
-        raise UnsupportedError("a custom operator cannot read float16, or write it.")
-
-    def define() -> CustomOperator:
-        like_first = replace(first, dtype=like.dtype, quantization=like.quantization, data=None)
-        shape = shape_by_rule(definition(sources, like_first, b"", lambda _: named))
-        return definition(sources, g.tensor(shape, like), b"", lambda _: named)
-
-    operator = checked_custom(define, g.origin)
-    output = operator.definition.output
-    return g.reshape(g.add(operator, *sources, like=output), output.shape)
+    assumed = replace(first, dtype=like.dtype, quantization=like.quantization, data=None)
+    count = checks.integer("outputs", outputs, most=_MOST_OUTPUTS)
+    declared = [Declared(assumed, is_typed=dtype is not None)] * count
+    results = Use(definition, sources, declared, lambda _: named).add_to(g)
+    return results[0] if len(results) == 1 else results
