@@ -178,8 +178,17 @@ def committed() -> set[str]:
     return set(LIST.read_text().splitlines())
 
 
+def _with_todays_names(earlier: set[str], today: set[str]) -> set[str]:
+    """A parameter that had only a position loses nothing when the manual comes to name it."""
+    named = filter(None, (re.fullmatch(r"([\w.]+)\((\w+)\) at (\d+)", line) for line in today))
+    names = {f"{each[1]}({each[3]})": f"{each[1]}({each[2]})" for each in named}
+    parts = (line.partition(" ") for line in earlier)
+    return {names.get(label, label) + space + rest for label, space, rest in parts}
+
+
 def breaks(earlier: set[str], today: set[str]) -> list[str]:
     """What is gone, and what callers of an earlier function or command would have to add."""
+    earlier = _with_todays_names(earlier, today)
     demands = (_DEMAND.fullmatch(line) for line in today - earlier)
     required = [
         f"{demand['parameter']} is new and required"
