@@ -122,8 +122,8 @@ def test_free_axes_follow_the_inputs_and_a_file_may_serve_twice(tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "options", "message"),
     [
-        ([], {}, r"the model's bytes takes 1 input, not 0.\n  't0' int8\[1,10,8,3\]"),
-        ([((1, 10, 8, 3), "int8")] * 2, {}, "takes 1 input, not 2"),
+        ([], {}, "given 0 tensors, but the model's inputs are 't0'"),
+        ([((1, 10, 8, 3), "int8")] * 2, {}, "given 2 tensors"),
         ([((1, 9, 8, 3), "int8")], {}, r"has the shape \[1, 10, 8, 3\]"),
         ([((1, 10, 8, 3), "uint8")], {}, "for the input 't0': .* one of them has no scale"),
         ([((1, 10, 8, 3), "int8")], {"signature": "decode"}, "signature"),

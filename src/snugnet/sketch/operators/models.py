@@ -13,7 +13,7 @@ from snugnet.sketch.tensors import Operand, SketchTensor, describe
 from snugnet.support.errors import InputError
 from snugnet.support.locking import compiler_lock
 from snugnet.support.model_files import GivenModel, ModelFile, model_file
-from snugnet.support.text import brief, counted
+from snugnet.support.text import brief
 
 
 def model(
@@ -37,17 +37,11 @@ def model(
 @compiler_lock()
 def _read(file: ModelFile, sources: Sequence[Tensor], signature: str | None) -> ImportedModel:
     try:
-        imported = import_model(file, dict(enumerate(x.shape for x in sources)), signature)
+        return import_model(file, [source.shape for source in sources], signature)
     except InputError as error:
         # The importers word their refusals for the command line.
         text = str(error).replace("--shape gives", "the call gives")
         raise type(error)(text.replace("--signature", "`signature`")) from error.__cause__
-
-    if len(imported.inputs) != len(sources):
-        listed = "".join(f"\n  {end}" for end in imported.inputs)
-        wanted = counted(len(imported.inputs), "input")
-        raise InputError(f"{file} takes {wanted}, not {len(sources)}.{listed}")
-    return imported
 
 
 def _fed(g: SketchBuilder, source: Tensor, end: Tensor) -> Tensor:
