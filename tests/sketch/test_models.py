@@ -196,6 +196,15 @@ def test_state_is_kept_between_runs_until_a_reset(cpu_or_gpu):
     assert "is user" in sketch.validate("update", x, x).reason
 
 
+def test_check_compares_the_results_of_a_recurrent_layer_apart():
+    sketch, weights = Sketch("generic"), np.eye(4)
+    for result in sketch.rnn(sketch.tensor((2, 3, 4)), weights, weights):
+        sketch.output(result)
+    sketch.output(sketch.tensor((1,)) * 0)  # An output that never varies has the layers compared.
+    report = sketch.build().check()
+    assert report["agrees"] and report["compared_layers"]
+
+
 def test_a_recurrent_layer_continues_from_state():
     rng, builds = np.random.default_rng(0), []
     matrices, signal = rng.normal(size=(2, 16, 4)), rng.normal(size=(6, 4))

@@ -14,6 +14,7 @@ from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.structure import View, is_layout
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.sketched import SketchedModel
+from snugnet.ops.recurrent.recurrence import Recurrence
 
 _HALF_PRECISION = 2**-10
 """A float32 that is off in its last bit may round to the next float16."""
@@ -36,7 +37,7 @@ class SketchFormat(Format):
         nodes = self._graph.nodes
 
         # Where several results lie end to end, each is compared in its own type.
-        packed = {node.output for node in nodes if isinstance(node.operator, Control)}
+        packed = {node.output for node in nodes if isinstance(node.operator, Control | Recurrence)}
         views = [node for node in nodes if isinstance(node.operator, View)]
         packed |= {x.inputs[0] for x in views if x.inputs[0].dtype != x.output.dtype}
 
