@@ -51,7 +51,8 @@ def _tflite():
 def _onnx():
     rules, newest = onnx_rules.RULES, onnx_rules.NEWEST_OPSET
     rows = [(name, rule.note) for name, rule in rules.items()]
-    refused = []
+    ml = {f"{s.domain}::{s.name}" for s in defs.get_all_schemas() if s.domain == "ai.onnx.ml"}
+    refused = list(ml - {*rules})
     for name in {schema.name for schema in defs.get_all_schemas() if not schema.domain} - {*rules}:
         schema = library.find_schema(name, "", newest)
         if schema and library.has_function_body(schema) and name not in onnx_rules.NEVER_STATIC:

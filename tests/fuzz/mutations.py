@@ -262,7 +262,8 @@ def _tensor_values(model, rng):
 
 def _attribute_of_the_schema(model, rng):
     node = rng.choice(_all(model, "NodeProto"))
-    name, about = rng.choice(sorted(defs.get_schema(node.op_type).attributes.items()))
+    schema = defs.get_schema(node.op_type, domain=node.domain)
+    name, about = rng.choice(sorted(schema.attributes.items()))
     value = {
         AttributeProto.INT: integer(1, rng),
         AttributeProto.FLOAT: rng.choice(FLOATS),

@@ -22,7 +22,8 @@ from compiler import (
     test_state,
     test_weights,
 )
-from support import cases, long_tail, needs, small_weights
+from support import cases, long_tail, ml_models, needs, small_weights
+from support.ml_models import ml_model
 from support.models import Model, small_network
 from support.random_models import random_model
 
@@ -256,12 +257,33 @@ def onnx_models(is_thorough):
     for share in range(6 if is_thorough else 2):
         groups["stored", share].append(_stored_in_other_ways())
 
+    for number, model in enumerate(_classical_models()):
+        groups["classical", number if is_thorough else number % 2].append(model)
+
     for seed in range(240 if is_thorough else 8):
         if len(content := generate(seed).content) <= MOST_BYTES:
             groups["random", seed % 40].append(onnx.load_from_string(content))
     for model in _node_tests() if is_thorough else []:
         groups[model.graph.node[-1].op_type].append(model)
     return [[model.SerializeToString() for model in group] for group in groups.values()]
+
+
+def _classical_models():
+    rng, values, shape = np.random.default_rng(0), [-1, 0, 0.5, 2], [1, 4]
+    for labels in (["no", "yes"], ["idle", "walk", "run"]):
+        yield ml_models.named_forest(rng, labels, trees=2)
+    trees = ml_models.old_trees(rng, "target", 4, values, ml_models.boosts(rng, 2), depth=2)
+    yield ml_model("TreeEnsembleRegressor", shape, n_targets=2, base_values=[1.0, 2.0], **trees)
+    yield ml_model("TreeEnsemble", shape, **ml_models.new_trees(rng, 4, values, 2, depth=2))
+    yield ml_model("TreeEnsemble", shape, **ml_models.new_trees(rng, 4, values, 1, 1, 2, [6]))
+
+    yield ml_model("SVMRegressor", shape, **ml_models.machine(rng, 4, "POLY"))
+    platt = {"prob_a": [-1.0] * 3, "prob_b": [0.1] * 3, "classlabels_ints": [3, 5, 7]}
+    yield ml_model("SVMClassifier", shape, **ml_models.machine(rng, 4, "RBF", 3), **platt)
+    linear = {"coefficients": ml_models.reals(rng, 2, 4), "intercepts": [0.5, 1.0]}
+    yield ml_model("LinearClassifier", shape, classlabels_strings=["a", "b"], **linear)
+    yield ml_model("LabelEncoder", shape, keys_floats=[1.0, np.nan], values_int64s=[4, 5])
+    yield ml_model("Imputer", shape, imputed_value_floats=[1.0] * 4, replaced_value_float=np.nan)
 
 
 def _stored_in_other_ways():

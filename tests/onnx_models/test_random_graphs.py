@@ -11,6 +11,7 @@ from fuzz.onnx_graphs import STEPS, generate
 from fuzz.onnx_graphs.reference import NEWEST_IN_RUNTIME, session_of
 
 NOT_GENERATED = {
+    "ai.onnx.ml::ZipMap": "its result is no tensor, so test_ml_labels.py has it",
     "MelWeightMatrix": "it takes only constants, so the reference itself computes it",
     "com.microsoft::DynamicQuantizeLSTM": "snugnet leaves out onnxruntime's rounding on purpose",
 }

@@ -162,7 +162,8 @@ class _Batch:
         judged = {}
         for layer, expected, sources in zip(wanted, answer.outputs, answer.sources, strict=True):
             agreement = self.harness.format.agreement(layer, sources)
-            agreement = replace(agreement, operand_error=self._operand_error(layer))
+            inherited = agreement.operand_error + self._operand_error(layer)
+            agreement = replace(agreement, operand_error=inherited)
             result = agreement.compare(self.values[layer.key], expected)
             judged[layer] = _Judged(expected, agreement, title_of(sources), result)
         return judged

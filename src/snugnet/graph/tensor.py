@@ -48,6 +48,8 @@ class Tensor:
     data: NDArray[Any] | None = field(default=None, repr=False)
     alias: str = field(default="", kw_only=True, repr=False)
     """A second name that a user may call an input or output by."""
+    labels: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
+    """For an output that stands for text: the text of each value, from zero on."""
 
     @staticmethod
     def constant(

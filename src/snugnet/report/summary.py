@@ -87,6 +87,7 @@ def _tensor(tensor: Tensor) -> dict[str, Any]:
         "bytes": tensor.bytes,
         "scale": tensor.scale if is_quantized else None,
         "zero_point": tensor.zero_point if is_quantized else None,
+        **({"labels": list(tensor.labels)} if tensor.labels else {}),
     }
 
 

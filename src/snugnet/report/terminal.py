@@ -357,6 +357,9 @@ def _boundary_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:
             about = brief(tensor["name"])
             if tensor["scale"] is not None:
                 about += f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
+            if labels := tensor.get("labels"):
+                about += f", an index into {', '.join(map(brief, labels[:4]))}"
+                about += f" and {len(labels) - 4:,} more" * (len(labels) > 4)
             if side == "input" and (pushed := report["pushed_rows"]):
                 rows_of = counted(pushed["rows"], "row")
                 about += f", pushed as {rows_of} of {counted(pushed['row_bytes'], 'byte')}"

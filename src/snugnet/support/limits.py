@@ -60,6 +60,15 @@ SLOWLY_FOLDED = Limit(4096, "elements")
 FOLDED_CONVOLUTION = Limit(10_000_000, "multiplies")
 FOLDED_PRODUCT = Limit(250_000_000, "multiplies")
 PROTOBUF_FIELDS = Limit(1_000_000, "fields")
+LISTED_BYTES = Limit(128 * _MIB)
+"""The lists in all attributes of an ONNX file. Their entries do not count as fields."""
+
+# Trees and support vector machines, for each operator
+TREES = Limit(20_000, "trees")
+TREE_NODES = Limit(1_000_000, "nodes")
+TREE_TARGETS = Limit(4096, "classes or targets")
+LEAF_WEIGHTS = Limit(32_000_000, "weights")
+SVM_CLASSES = Limit(64, "classes")
 
 # Nesting
 SUBGRAPH_DEPTH = Limit(16, "levels")

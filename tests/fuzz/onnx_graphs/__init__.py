@@ -5,6 +5,7 @@ next knows its input's shape and range. A step that turns out unfit is taken bac
 """
 
 from fuzz.onnx_graphs import (
+    classical,
     composites,
     control,
     elementwise,
@@ -30,6 +31,7 @@ from fuzz.onnx_graphs.tensor import FLOAT
 _FAMILIES = (
     *(composites, control, elementwise, indexing, matrices, moves, normalization),
     *(quantized, recurrent, reductions, resizing, sequences, spectra, windows),
+    classical,
 )
 STEPS = {name: step for family in _FAMILIES for name, step in family.STEPS.items()}
 

@@ -9,6 +9,7 @@ from onnx import defs, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from fuzz.onnx_graphs.tensor import UnfitError
+from support.ml_models import ML, ml_opset
 from support.onnx_graphs import runtime
 
 CONTRIB = "com.microsoft"
@@ -34,6 +35,8 @@ def graph_of(nodes, inputs, outputs, constants):
 
 def model_of(graph, opset):
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid(CONTRIB, 1)]
+    if names := [node.op_type for node in graph.node if node.domain == ML]:
+        opsets.append(helper.make_opsetid(ML, ml_opset(names)))
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

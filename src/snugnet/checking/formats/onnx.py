@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto, helper
 from snugnet.checking.agreement import Agreement
 from snugnet.checking.formats.format import SHOWN_TYPES, Format, LayerOutput, Opinion
 from snugnet.checking.formats.onnx_counts import at_capacity, with_counts
+from snugnet.checking.formats.onnx_ml import inner_rounding, with_plain_results
 from snugnet.checking.formats.onnx_rewriting import cut_at, in_opset_7, showing, with_float_lstms
 from snugnet.checking.frameworks.request import ONNX_EVALUATOR, ONNXRUNTIME
 from snugnet.checking.reference import Framework
@@ -26,7 +27,7 @@ class OnnxFormat(Format):
         super().__init__(model, hidden)
         self.inputs = [tensor.name for tensor in model.inputs]
         self.outputs = [tensor.name for tensor in model.outputs]
-        self._proto = with_counts(read_onnx(model.path)[0], model.outputs)
+        self._proto = with_counts(with_plain_results(read_onnx(model.path)[0]), model.outputs)
         self._writers = {name: node for node in self._proto.graph.node for name in node.output}
         ends = model.inputs, model.outputs
         self._types = {
@@ -113,7 +114,7 @@ class OnnxFormat(Format):
         own_types = (self._widened.get(str(name), "") for name in (layer.name, *layer.operands))
         if any("float16" in name for name in own_types):
             return Agreement(_FLOAT16_TOLERANCE, steps)
-        return Agreement(steps=steps)
+        return Agreement(steps=steps, operand_error=inner_rounding(writer) if writer else 0)
 
     def _rounds(self, node: NodeProto) -> bool:
         called = (f for f in self._proto.functions if f.name == node.op_type)

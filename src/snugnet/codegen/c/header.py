@@ -258,5 +258,17 @@ def _macros(name: str, tensor: Tensor, note: str) -> str:
             f"#define {macro}_SHAPE {{{', '.join(map(str, shape or (1,)))}}}",
             f"#define {macro}_SCALE {float_literal(scale)}",
             f"#define {macro}_ZERO_POINT {zero_point if zero_point >= 0 else f'({zero_point})'}",
+            *_label_macros(macro, tensor.labels),
         ]
     )
+
+
+def _label_macros(macro: str, labels: Sequence[str]) -> list[str]:
+    if not labels:
+        return []
+    return [
+        "/* A value is the index of its label, which is text in UTF-8. */",
+        f"#define {macro}_LABEL_COUNT {len(labels)}",
+        f"#define {macro}_LABELS {{ \\",
+        "    " + ", \\\n    ".join(map(string_literal, labels)) + "}",
+    ]

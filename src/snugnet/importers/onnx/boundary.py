@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from onnx import ValueInfoProto
@@ -51,6 +52,13 @@ def export_output(info: ValueInfoProto, item: Item | None, net: Network) -> Tens
     # Moving int8 is cheaper than moving the floats that it stands for.
     in_order = item.holding(net.arranged(item), tuple(range(item.rank)))
     return net.renamed(net.decoded(in_order).stored, info.name)
+
+
+def labelled(output: Tensor, labels: tuple[str, ...], net: Network) -> Tensor:
+    if not labels:
+        return output
+    result = replace(output, labels=labels)
+    return result if output.data is not None else net.view(output, result)
 
 
 def _coding_of_input(name: str, scope: OnnxScope) -> Quantization | None:

@@ -17,6 +17,7 @@ from snugnet.importers.onnx.graphs import (
     note_readers,
     read_initializers,
 )
+from snugnet.importers.onnx.ml.labels import Labels, number_labels
 from snugnet.importers.onnx.scope import OnnxScope, domain_of
 from snugnet.importers.onnx.types import type_name
 from snugnet.importers.onnx.value import Value
@@ -30,6 +31,8 @@ _FREE_SHAPES = "if a free axis of an input is the cause, give it a size that fit
 
 
 def convert(path: ModelFile, model: ModelProto, shapes: GivenShapes) -> ImportedModel:
+    labels = number_labels(model)
+
     # Older exporters list the initializers among the inputs.
     graph = model.graph
     constants = {
@@ -40,7 +43,7 @@ def convert(path: ModelFile, model: ModelProto, shapes: GivenShapes) -> Imported
     inputs = InputShapes(fed, {fed[number].name: shape for number, shape in given.items()})
 
     def import_with(batch: int, spans: Spans) -> ImportedModel:
-        return _Converter(path, model, inputs, spans).convert(fed, batch)
+        return _Converter(path, model, inputs, spans).convert(fed, batch, labels)
 
     return import_with_batches(import_with, inputs.request(batch=None))
 
@@ -55,7 +58,7 @@ class _Converter:
         self._failed: set[str] = set()
         """The names that have no value, since something before them was refused."""
 
-    def convert(self, fed: list[ValueInfoProto], batch: int) -> ImportedModel:
+    def convert(self, fed: list[ValueInfoProto], batch: int, labels: Labels) -> ImportedModel:
         graph, scope = self._graph, self._scope
         self._walker.check_calls(graph)
         output_names = [output.name for output in graph.output]
@@ -66,7 +69,7 @@ class _Converter:
         inputs = self._inputs(fed, batch)
         order = in_working_order(graph.node, output_names, scope)
         operators = {index: self._operator(index, node) for index, node in order}
-        outputs, counts = self._outputs(), self._counts()
+        outputs, counts = self._outputs(labels), self._counts()
         outputs += tuple(counts)
 
         reasons = tuple(reason for _, reason in sorted(self._unsupported))
@@ -129,14 +132,15 @@ class _Converter:
             return refusal
         return f"{cause}; {_FREE_SHAPES}" if self._shapes.has_free_axes else cause
 
-    def _outputs(self) -> tuple[Tensor, ...]:
+    def _outputs(self, labels: Labels) -> tuple[Tensor, ...]:
         outputs, net = [], self._walker.net
         net.origin = Origin(-1, "output")
         for info in self._graph.output:
             if info.name not in self._failed:
                 try:
                     item = self._walker.counts.as_output(self._scope.item(info.name))
-                    outputs.append(boundary.export_output(info, item, net))
+                    output = boundary.export_output(info, item, net)
+                    outputs.append(boundary.labelled(output, labels.get(info.name, ()), net))
                 except NotSupportedError as error:
                     self._refuse(len(self._graph.node), str(error), [])
         return tuple(outputs)

@@ -219,6 +219,8 @@ def _schema(node: NodeProto, scope: OnnxScope) -> defs.OpSchema | None:
 
 
 def _version_fault(schema: defs.OpSchema) -> str | None:
+    if schema.domain:
+        return None  # Other domains number their versions apart.
     if schema.since_version > NEWEST_OPSET:
         return f"its version is too new. Export the model with opset {NEWEST_OPSET} or older"
     later = library.find_schema(schema.name, schema.domain, OLDEST_OPSET)

@@ -4,6 +4,7 @@ Two bytes of a file can ask for a node, which takes a hundred times as many in m
 Protobuf's parser has no limit on that.
 """
 
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -14,6 +15,11 @@ from snugnet.support import limits
 from snugnet.support.protobuf import DELIMITED, FIXED_BYTES, VARINT, read_varint
 
 _COUNTED = {"NodeProto": limits.OPERATORS, "TensorProto": limits.TENSORS}
+
+_LIST = re.compile(
+    rb"(?:\x3d.{4}|\x40[\x80-\xff]{0,9}[\0-\x7f]|\x4a(?:\x04.{4}|\x09.{9}|\x0a.{10}))++", re.DOTALL
+)
+"""A run of an attribute's floats, integers or modes of nodes. A forest has millions of them."""
 
 
 def check_encoding(content: bytes) -> None:
@@ -29,6 +35,12 @@ def check_encoding(content: bytes) -> None:
         while at < end:
             counts["fields"] += 1
             limits.PROTOBUF_FIELDS.check(counts["fields"], "its encoding has")
+            if message.name == "AttributeProto" and (run := _LIST.match(content, at, end)):
+                counts["listed"] += run.end() - at
+                limits.LISTED_BYTES.check(counts["listed"], "its attributes' lists take")
+                at = run.end()
+                continue
+
             tag, at = read_varint(content, at)
             number, wire_type = divmod(tag, 8)
 

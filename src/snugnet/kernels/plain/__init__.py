@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import partial
 
 from snugnet.ir.types import DType
+from snugnet.kernels.branches import branches_kernel
 from snugnet.kernels.fft import plain_fft
 from snugnet.kernels.filter_bank import halved_filter_bank
 from snugnet.kernels.filters.driver import faster_of
@@ -38,6 +39,7 @@ def plain_c(without_gemm: Collection[DType] = ()) -> KernelSet:
         special={
             "move": move_kernel,
             "bilinear": bilinear_kernel,
+            "branches": branches_kernel,
             "filter bank": halved_filter_bank,
         },
         depthwise=[faster_of(PlainDepthwise, LoopedDepthwise)],

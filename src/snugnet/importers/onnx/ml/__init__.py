@@ -1,0 +1,1 @@
+"""What the import rules of `ai.onnx.ml` share."""
