@@ -3,18 +3,23 @@
 A split then takes a third of the instructions that it takes in the tables, and twice the flash.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
 import numpy as np
 
 from snugnet.graph.graph import Node
-from snugnet.ir import Buffer, Builder, Expr
-from snugnet.ir.expr import const
-from snugnet.ir.types import FLOAT32
+from snugnet.ir import Builder, Function
+from snugnet.ir.types import INT32
 from snugnet.kernels.kernel import RowFrame, RowKernel, require
 from snugnet.ops.trees.ensemble import TreeEnsemble
-from snugnet.ops.trees.forest import Tree, stored_leaves
+from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 
-_MOST_SPLITS = 12_000
+_MOST_SPLITS = 26_000
 """This bounds the time that snugnet and the C compiler take."""
+_SPLITS_OF_FUNCTION = 400
+"""Jumps and constants stay within the reach of short instructions on every core."""
 _MOST_LEVELS = 32
 _CYCLES_PER_LEVEL, _CYCLES_PER_KEY = 6, 8
 
@@ -28,17 +33,18 @@ def branches_kernel(node: Node) -> RowKernel | None:
     require(all(map(_unfolds, forest.trees)), "a tree is too deep, or its splits share a child")
 
     def write(frame: RowFrame) -> None:
-        b = frame.builder
+        b, width = frame.builder, forest.width
         with b.serial("row", frame.count) as row:
-            line = b.view("line", frame.row_pointer(0, 0, row), node.inputs[0].row_shape, FLOAT32)
-            stored = ensemble.write_keys(b, line.__getitem__)
-            keys = {key: stored[slot] for key, slot in forest.slots.items()}
+            line = b.view("line", frame.row_pointer(0, 0, row), node.inputs[0].row_shape)
+            keys = ensemble.write_keys(b, line.__getitem__)
+            totals = b.local("totals", INT32, [node.output.row_elements])
+            with b.serial("target", totals.count) as target:
+                b.store(totals, target, 0)
             for number, group in enumerate(forest.groups):
-                totals = [b.variable("total", ensemble.initial) for _ in range(forest.width)]
-                for tree in group:
-                    _write_tree(b, tree, stored_leaves(tree, unit).tolist(), keys, totals)
-                for target, total in enumerate(totals, number * forest.width):
-                    b.store(frame.output, (row, target), ensemble.score(total.value))
+                for trees in _batches(group):
+                    b.call(_adding(forest, trees), keys.data, totals.address([number * width]))
+            with b.serial("target", totals.count) as target:
+                b.store(frame.output, (row, target), ensemble.score(totals[target]))
 
     levels = sum(np.log2(len(tree.splits) + 1) for tree in forest.trees)
     cycles = _CYCLES_PER_LEVEL * levels + _CYCLES_PER_KEY * len(forest.slots)
@@ -46,35 +52,45 @@ def branches_kernel(node: Node) -> RowKernel | None:
 
 
 def _unfolds(tree: Tree) -> bool:
-    levels = {0: 1}
-    for number, split in enumerate(tree.splits):
-        for child in (split.low, split.high):
-            if child in levels:
-                return False
-            if child >= 0:
-                levels[child] = levels[number] + 1
-    return max(levels.values()) <= _MOST_LEVELS
+    children = [child for split in tree.splits for child in (split.low, split.high) if child >= 0]
+    levels: list[int] = []
+    for split in tree.splits:
+        levels.append(1 + max(levels[child] if child >= 0 else 0 for child in split[-2:]))
+    return len(set(children)) == len(children) and levels[-1] <= _MOST_LEVELS
 
 
-def _write_tree(
-    b: Builder,
-    tree: Tree,
-    leaves: list[list[int]],
-    keys: dict[tuple[int, bool], Expr],
-    totals: list[Buffer],
-) -> None:
-    def write(child: int) -> None:
+def _batches(trees: Sequence[Tree]) -> list[list[Tree]]:
+    before = accumulate((len(tree.splits) for tree in trees), initial=0)
+    batches = defaultdict(list)
+    for tree, splits in zip(trees, before, strict=False):
+        batches[splits // _SPLITS_OF_FUNCTION].append(tree)
+    return list(batches.values())
+
+
+def _adding(forest: Forest, trees: Sequence[Tree]) -> Function:
+    """The function that adds these trees' leaves to the totals."""
+    b = Builder()
+
+    def descend(tree: Tree, leaves: list[list[int]], child: int) -> None:
         if child < 0:
-            for total, weight in zip(totals, leaves[~child], strict=True):
+            for total, weight in zip(running, leaves[~child], strict=True):
                 if weight:
-                    b.assign(total, total.value + const(weight))
+                    b.assign(total, total.value + weight)
             return
 
         split = tree.splits[child]
-        with b.if_(keys[split.feature, split.is_nan_high] > split.threshold):
+        with b.if_(keys[forest.slots[split.feature, split.is_nan_high]] > split.threshold):
             with b.then():
-                write(split.high)
+                descend(tree, leaves, split.high)
             with b.otherwise():
-                write(split.low)
+                descend(tree, leaves, split.low)
 
-    write(0)
+    with b.function("trees", linkage="private"):
+        keys = b.input("keys", INT32, [len(forest.slots)])
+        totals = b.output("totals", INT32, [forest.width])
+        running = [b.variable("total", totals[target]) for target in range(forest.width)]
+        for tree in trees:
+            descend(tree, stored_leaves(tree, forest.unit).tolist(), len(tree.splits) - 1)
+        for target, total in enumerate(running):
+            b.store(totals, target, total.value)
+    return b.result

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-import numpy as np
-
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Element, RowWise, Site, line_reader
 from snugnet.graph.shapes import MisfitError
@@ -17,8 +15,7 @@ from snugnet.ops.trees.forest import Forest
 from snugnet.ops.trees.keys import keys_of
 from snugnet.ops.trees.tables import ForestTables, narrowest
 
-_MOST_UNROLLED = 4
-"""So many totals stay in registers."""
+_MOST_UNROLLED = 12
 
 
 class TreeEnsemble(RowWise):
@@ -56,7 +53,7 @@ class TreeEnsemble(RowWise):
     def write_keys(self, b: Builder, read: Element) -> Buffer:
         """The keys of a line's features, in the order of the forest's `slots`."""
         features, sides = self.forest.features, self.forest.nan_sides
-        keys = b.local("keys", INT32, [len(features) * len(sides)])
+        keys = b.scratch("keys", INT32, [len(features) * len(sides)])
         with b.serial("i", len(features)) as i:
             skips_some = features[-1] >= len(features)
             feature = b.constant("features", narrowest(features))[i] if skips_some else i
@@ -75,8 +72,12 @@ class TreeEnsemble(RowWise):
         weights = b.constant("weights", tables.leaves.columns["weights"])
 
         def for_each_target(step: Callable[[Operand], None]) -> None:
-            with (b.unrolled if width <= _MOST_UNROLLED else b.serial)("target", width) as target:
-                step(target)
+            if width <= _MOST_UNROLLED:
+                for number in range(width):
+                    step(number)
+            else:
+                with b.serial("target", width) as target:
+                    step(target)
 
         with b.serial("group", len(self.forest.groups)) as group:
             for_each_target(lambda k: b.store(totals, k, self.initial))
@@ -89,20 +90,18 @@ class TreeEnsemble(RowWise):
             for_each_target(lambda k: b.store(site.line, group * width + k, self.score(totals[k])))
 
     def _write_descent(self, b: Builder, keys: Buffer, tree: Expr) -> Expr:
-        """The number of the leaf at which a tree ends. Each step goes forward, so it does end."""
+        """The number of the leaf at which a tree ends. Each step goes back, so it does end."""
         tables = self.tables
         slots, thresholds = (b.constant(*column) for column in tables.questions.columns.items())
-        lows, highs = (
-            b.constant(name, np.ascontiguousarray(column))
-            for name, column in zip(("lows", "highs"), tables.children.T, strict=True)
-        )
+        lows, highs = b.constant("lows", tables.lows), b.constant("highs", tables.highs)
 
-        split = b.variable("split", b.constant("roots", tables.roots)[tree].cast(INT32) - 1)
-        child = b.variable("child", 0)
-        with b.while_(child.value >= 0):
-            b.assign(split, split.value + child.value + 1)
+        # The root is the child of a split just after it.
+        split = b.variable("split", b.constant("roots", tables.roots)[tree].cast(INT32) + 1)
+        child = b.variable("child", -1)
+        with b.while_(child.value < 0):
+            b.assign(split, split.value + child.value)
             place = tables.questions.place(b, split.value)
             is_high = keys[slots[place].cast(INT32)] > thresholds[place]
             b.assign(child, select(is_high, highs[split.value], lows[split.value]))
         first = b.constant("first_leaves", tables.first_leaves)[tree].cast(INT32)
-        return b.bind("leaf", first + ~child.value)
+        return b.bind("leaf", first + child.value)

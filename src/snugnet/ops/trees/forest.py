@@ -17,7 +17,7 @@ _FEWEST_SHARES = 32
 
 
 class Split(NamedTuple):
-    """A child is the number of a later split of the tree, or the complement of a leaf's number."""
+    """A child is the number of an earlier split, or the complement of the number of a leaf."""
 
     feature: int
     is_nan_high: bool
@@ -29,7 +29,7 @@ class Split(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Tree:
     splits: Sequence[Split]
-    """The root comes first. Several splits may have the same child."""
+    """The root comes last. Several splits may have the same child."""
     leaves: NDArray[np.float32]
     """A row for each leaf, with a weight for each target of the tree's group."""
 

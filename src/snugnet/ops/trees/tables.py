@@ -52,8 +52,9 @@ class ForestTables:
     first_leaves: Column
     questions: Records
     """Each split's `slots` and `thresholds`."""
-    children: Column
-    """Each split's low and high child: how many splits to skip, or the complement of a leaf."""
+    lows: Column
+    highs: Column
+    """Each split's children: a leaf of its tree or, if negative, the distance back to a split."""
     leaves: Records
     """Each leaf's `weights`."""
 
@@ -62,17 +63,19 @@ class ForestTables:
         trees = forest.trees
         splits = [(at, split) for tree in trees for at, split in enumerate(tree.splits)]
         children = np.array([(split.low, split.high) for _, split in splits])
-        following = np.array([[at + 1] for at, _ in splits])
+        places = np.array([[at] for at, _ in splits])
+        lows, highs = narrowest(np.where(children < 0, ~children, children - places)).T
         weights = np.concatenate([stored_leaves(tree, unit) for tree in trees])
 
         return ForestTables(
             ends=narrowest(np.cumsum([0, *map(len, forest.groups)])),
-            roots=narrowest(np.cumsum([0, *(len(tree.splits) for tree in trees[:-1])])),
+            roots=narrowest(np.cumsum([len(tree.splits) for tree in trees]) - 1),
             first_leaves=narrowest(np.cumsum([0, *(len(tree.leaves) for tree in trees[:-1])])),
             questions=Records.of(
                 slots=narrowest([forest.slots[s.feature, s.is_nan_high] for _, s in splits]),
                 thresholds=np.array([split.threshold for _, split in splits], np.int32),
             ),
-            children=narrowest(np.where(children < 0, children, children - following)),
+            lows=lows.copy(),
+            highs=highs.copy(),
             leaves=Records.of(weights=weights if unit is None else narrowest(weights)),
         )

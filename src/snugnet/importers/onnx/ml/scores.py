@@ -26,7 +26,7 @@ _WINITZKI = 0.147
 
 
 def ml_rules(**rules: tuple[Callable[[OnnxOp], Imported], str]) -> dict[str, OnnxRule]:
-    """The rules check their own shapes. A weight that is not finite spreads, as it does in a run."""
+    """The rules check their own shapes. An infinite weight spreads, as it does in a run."""
     quietly = np.errstate(all="ignore")
     return {
         f"{DOMAIN}::{name}": OnnxRule(quietly(convert), note, is_checked=False)

@@ -251,12 +251,11 @@ def _add_node(
 
 
 def _with_distinct_leaves(ordered: Sequence[Split], weights: NDArray[np.float32]) -> Tree:
-    """Put the root first, and store equal leaves once."""
     numbers: dict[bytes, int] = {}
     leaves = [numbers.setdefault(row.tobytes(), len(numbers)) for row in weights]
 
     def child(number: int) -> int:
-        return len(ordered) - 1 - number if number >= 0 else ~leaves[~number]
+        return number if number >= 0 else ~leaves[~number]
 
-    splits = [Split(*split[:3], child(split.low), child(split.high)) for split in ordered[::-1]]
+    splits = [Split(*split[:3], child(split.low), child(split.high)) for split in ordered]
     return Tree(splits, np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1))
