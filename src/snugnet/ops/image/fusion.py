@@ -40,7 +40,7 @@ def _as_one_pass(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] | 
         return None
     for group in reversed(list(islice(wiring.groups_ending_in(last, _can_link), _MOST_LINKS))):
         source, *others = sources_of(group)
-        if others or source.dtype.itemsize > 1 or 1 in source.shape[1:3] or not _is_worth_it(group):
+        if others or source.dtype.itemsize > 1 or not _is_worth_it(group):
             continue
         if _repeats_little(operator := PixelPass("pixel_pass", group)):
             return group, [_fused(operator)]

@@ -15,13 +15,16 @@ from snugnet.graph.operator import Operator, RowAccess, Site
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.ir import Buffer, Expr
-from snugnet.ir.expr import as_expr, const
+from snugnet.ir.expr import const
 from snugnet.ir.types import INT32, DType
 from snugnet.ops.elementwise.broadcasting import Elementwise
 from snugnet.ops.elementwise.formula import LookUp
 from snugnet.ops.image.pixels import Picks, Positions, Taps, picked, selection_of, taps_of
 from snugnet.ops.movement.concatenate import Concatenate
 from snugnet.ops.window.resize import WHOLE_SHARE, blend_between, rounded_blend
+
+_DOWN, _ACROSS = 1, 2
+"""The axes of an image."""
 
 
 class Sample(NamedTuple):
@@ -116,7 +119,7 @@ class _PixelWriter:
         self._operator, self._site, self._b = operator, site, site.builder
         self._values: dict[Sample, Expr] = {}
         self._functions: dict[Node, Callable[[Sequence[Expr]], Expr]] = {}
-        self._entries: dict[tuple[int, bytes], Expr] = {}
+        self._entries: dict[tuple[int, str, Positions], Expr] = {}
         self._pixels: dict[tuple[Positions, Positions], Buffer] = {}
 
     def value(self, sample: Sample) -> Expr:
@@ -134,8 +137,8 @@ class _PixelWriter:
     def _blend(self, sample: Sample, taps: Sequence[Taps]) -> None:
         """Channels of bytes go together, corner by corner, so that they fit the registers."""
         b, operands, stored = self._b, self._operator.operands, DType.of(sample.image.dtype)
-        down = self._entry("down", 1, taps[0].shares[list(sample.rows)])
-        across = self._entry("across", 2, taps[1].shares[list(sample.columns)])
+        down = self._entry("down", _DOWN, taps[0].shares[list(sample.rows)])
+        across = self._entry("across", _ACROSS, taps[1].shares[list(sample.columns)])
         totals = {other: const(0) for other in operands if other[:3] == sample[:3]}
         if len(totals) == 1 or stored.bytes > 1 or not down.dtype.is_integer:
             corners = list(map(self.value, operands[sample]))
@@ -163,47 +166,42 @@ class _PixelWriter:
         if link not in self._functions:
             self._functions[link] = link.operator.prepared(self._b, link)
         variables = iter(operands)
-        return self._functions[link](
-            [
-                next(variables)
-                if tensor.data is None
-                else const(
-                    tensor.data.flat[sample.channel % tensor.count].item(), DType.of(tensor.dtype)
-                )
-                for tensor in link.inputs
-            ]
-        )
+        values = [
+            next(variables) if tensor.data is None else _of_channel(tensor.data, sample.channel)
+            for tensor in link.inputs
+        ]
+        return self._functions[link](values)
 
     def _load(self, sample: Sample) -> Expr:
-        """Columns that differ by a constant are one address and an offset."""
-        start = min(load.columns[0] for load in self._alike(sample))
-        stop = max(load.columns[0] for load in self._alike(sample)) + 1
-        offset = sample.columns[0] - start
-        key = sample.rows, tuple(column - offset for column in sample.columns)
-
-        if key not in self._pixels:
+        columns, offset, span = _place_of(sample, self._operator.loads)
+        if (key := (sample.rows, columns)) not in self._pixels:
             row = self._site.row(0, self._operator.row_taps.index(sample.rows))
-            first = row.address((self._column(key[1]), 0))
-            self._pixels[key] = self._b.view("pixels", first, (stop - start, sample.image.shape[3]))
+            table = np.array(columns, np.min_scalar_type(max(columns)))
+            first = row.address((self._entry("column", _ACROSS, table).cast(INT32), 0))
+            self._pixels[key] = self._b.view("pixels", first, (span, sample.image.shape[3]))
         return self._pixels[key][offset, sample.channel]
 
-    def _alike(self, sample: Sample) -> Iterator[Sample]:
-        steps = np.diff(sample.columns)
-        return (x for x in self._operator.loads if np.array_equal(np.diff(x.columns), steps))
-
-    def _column(self, columns: Positions) -> Expr:
-        if len(steps := set(np.diff(columns).tolist())) <= 1:
-            return as_expr(self._site.index[2] * max(steps, default=0) + columns[0])
-        table = np.array(columns, np.min_scalar_type(max(columns)))
-        return self._entry("column", 2, table).cast(INT32)
-
     def _entry(self, name: str, axis: int, table: NDArray[Any]) -> Expr:
-        """A table's entry for the output's row or column."""
-        key = axis, table.dtype.str.encode() + table.tobytes()
-        if key not in self._entries:
-            entry = self._b.constant(f"{name}_table", table)[self._site.index[axis]]
-            self._entries[key] = self._b.bind(name, entry)
+        """A table's entry for the output's row or column. Evenly spaced integers need no table."""
+        b, at, entries = self._b, self._site.index[axis], tuple(table.tolist())
+        if (key := (axis, table.dtype.kind, entries)) not in self._entries:
+            step, *others = set(np.diff(entries).tolist()) or {0}
+            is_even = table.dtype.kind != "f" and not others
+            entry = at * step + entries[0] if is_even else b.constant(f"{name}_table", table)[at]
+            self._entries[key] = b.bind(name, entry)
         return self._entries[key]
+
+
+def _place_of(load: Sample, loads: Sequence[Sample]) -> tuple[Positions, int, int]:
+    """Columns that differ by a constant share an address: its columns, the offset, and the span."""
+    steps = np.diff(load.columns)
+    starts = [other.columns[0] for other in loads if np.array_equal(np.diff(other.columns), steps)]
+    offset = load.columns[0] - min(starts)
+    return tuple(at - offset for at in load.columns), offset, max(starts) - min(starts) + 1
+
+
+def _of_channel(constant: NDArray[Any], channel: int) -> Expr:
+    return const(constant.flat[channel % constant.size].item(), DType.of(constant.dtype))
 
 
 def _changes_nothing(link: Node) -> bool:

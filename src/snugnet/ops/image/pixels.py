@@ -21,6 +21,9 @@ from snugnet.ops.movement.remap import Remap
 from snugnet.ops.movement.slice import Slice
 from snugnet.ops.window.resize import WHOLE_SHARE, ResizeBilinear, ResizeNearest
 
+_LONGEST_AXIS = 2**16
+"""The positions along each axis are listed."""
+
 Positions = tuple[int, ...]
 
 
@@ -54,7 +57,10 @@ def picked(positions: Sequence[int], at: Sequence[int]) -> Positions:
 
 
 def is_image(tensor: Tensor) -> bool:
-    return len(tensor.shape) == 4 and tensor.data is None
+    """A signal is none. Its rows are left to trimming, which also knows of windows."""
+    shape = tensor.shape
+    is_plane = len(shape) == 4 and min(shape[1:3]) > 1
+    return is_plane and max(shape) <= _LONGEST_AXIS and tensor.data is None
 
 
 def selection_of(node: Node) -> Picks | None:
@@ -125,10 +131,12 @@ def taps_of(node: Node) -> tuple[Taps, ...] | None:
     operator = node.operator
     if isinstance(operator, BlendPixels):
         return operator.taps
-    if not isinstance(operator, ResizeBilinear) or node.output.count >= node.inputs[0].count:
+    if not isinstance(operator, ResizeBilinear) or not is_image(source := node.inputs[0]):
+        return None
+    if node.output.count >= source.count:
         return None
     pairs = np.array(operator.row_access(node, 0).sources), operator.columns(node)
-    return tuple(map(_neighbouring, pairs, operator.shares(node), node.inputs[0].shape[1:3]))
+    return tuple(map(_neighbouring, pairs, operator.shares(node), source.shape[1:3]))
 
 
 def _neighbouring(pairs: NDArray[Any], shares: NDArray[Any], extent: int) -> Taps:

@@ -42,9 +42,8 @@ def _sampled_first(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] 
     taps = taps_of(last)
     if not (taps or selection_of(last)):
         return None
-    # A signal's rows are left to trimming, which also knows of windows and hops.
     (source,), output = last.inputs, last.output
-    if 1 in source.shape[1:3] or _pixels(output) >= _pixels(source):
+    if _pixels(output) >= _pixels(source):
         return None
 
     *_, group = islice(wiring.groups_ending_in(last, _lets_pass), _MOST_NODES)
