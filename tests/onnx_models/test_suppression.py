@@ -1,5 +1,7 @@
 """NonMaxSuppression, and what exported detectors do with its result."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from onnx import helper
@@ -125,10 +127,12 @@ def test_check_compares_counted_outputs_end_to_end_and_by_layer(tmp_path):
 
     assert [output["name"] for output in build.report["outputs"]][2:] == [f"{selected}_count"]
     boxes, scores = samples()
-    verdict = build.check(boxes, scores * 4 - 2)
-    assert verdict["agrees"], verdict
-    # A count that no input moves makes `check` look at the layers.
-    assert build.check()["agrees"]
+    assert build.check(boxes, scores * 4 - 2)["agrees"]
+
+    # Outputs that no input moves make `check` look at the layers.
+    with mock.patch("snugnet.checking.evidence.Evidence.is_varied", False):
+        verdict = build.check(boxes, scores * 4 - 2)
+    assert verdict["agrees"] and verdict["compared_layers"] >= 4, verdict
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,21 @@ def test_lines_stream_into_a_model_that_takes_planes(tmp_path, format):
     assert build.report["ram_bytes"] < 32 * 32 * 3
 
 
+def test_planes_for_a_quantized_model_cost_neither_floats_nor_transposes(tmp_path):
+    g, sketch, coding = OnnxGraph(), Sketch(), (np.float32(0.02), np.int8(-3))
+    steps = g.add("QuantizeLinear", g.input((1, 3, 32, 32)), *coding)
+    g.add("MaxPool", steps, kernel_shape=[32, 32])
+    image = sketch.resize(sketch.pixels(frame_of(sketch, 50, 50, 3)[0], "rgb"), 32, "nearest")
+    planes = sketch.transpose(sketch.normalize(image, [90, 100, 110], 50), (0, 3, 1, 2))
+    sketch.output(sketch.model(g.save(tmp_path / "m.onnx"), planes))
+
+    first, *others = layers_of(build := sketch.build(stream_input=True))
+    links = build._compilation.schedule.kernels[1].node.operator.links
+    assert not any(link.output.is_float for link in links)
+    assert first == ("pixel_pass", (1, 32, 32, 3))
+    assert max(np.prod(shape) for _, shape in others) == 3
+
+
 def test_a_quantized_head_is_never_whole_nor_float():
     sketch = Sketch()
     head = sketch.tensor((1, 300, 85), "int8", scale=1 / 255, zero_point=-128)
@@ -164,6 +179,13 @@ def test_refusals(method, shape, dtype, arguments, reason):
     sketch = Sketch()
     with pytest.raises(InputError, match=f"^{method}: .*{reason}"):
         getattr(sketch, method)(sketch.tensor(shape, dtype), *arguments)
+
+
+def test_the_manual():
+    page = (needs.ROOT / "docs" / "camera.md").read_text()
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["count"] == 2
 
 
 @pytest.mark.sweep

@@ -6,7 +6,6 @@ are good enough are ever decoded.
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
@@ -91,19 +90,11 @@ class BestClass(Operator):
         b.store(site.line, _LABEL, label.value.cast(dtype))
 
 
-class Detected(NamedTuple):
-    """The best come first, and unused places are zero."""
-
-    places: Tensor
-    scores: Tensor
-    classes: Tensor
-    count: Tensor
-
-
 class _Detector(Operator):
     """The first input is what `BestClass` gives, as [1, candidate, 2].
 
     The output holds end to end the place of each detection, the scores, the classes and the count.
+    The best come first, and unused places are zero.
     """
 
     gives = "float32"
@@ -119,7 +110,7 @@ class _Detector(Operator):
     def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
         return (sum(self.sizes()),)
 
-    def results(self, g: GraphBuilder, *inputs: Tensor) -> Detected:
+    def results(self, g: GraphBuilder, *inputs: Tensor) -> list[Tensor]:
         line = g.add(self, *inputs)
         shapes = (self.capacity, self.numbers), (self.capacity,), (self.capacity,), (1,)
         places, scores, *wholes = (
@@ -127,7 +118,7 @@ class _Detector(Operator):
             for shape, start in zip(shapes, accumulate(self.sizes(), initial=0), strict=False)
         )
         as_integer, like = Formula("cast", lambda x: x.cast(INT32)), ElementType(np.dtype(np.int32))
-        return Detected(places, scores, *(g.add(as_integer, each, like=like) for each in wholes))
+        return [places, scores, *(g.add(as_integer, each, like=like) for each in wholes)]
 
     def detect(
         self, node: Node, site: Site, settle: Callable[[Contest, Expr, ByCandidate], list[Expr]]
@@ -245,7 +236,7 @@ def yolo_boxes(
     *,
     has_objectness: bool,
     is_by_class: bool,
-) -> Detected:
+) -> list[Tensor]:
     """With objectness the head is [1, box, 5 + class], and without it [1, 4 + class, box]."""
     is_transposed = not has_objectness
     ranking = BestClass(CORNERS + has_objectness, has_objectness, is_transposed)
@@ -259,7 +250,9 @@ def yolo_boxes(
     return suppression.results(g, best, g.add(Slice(tuple(taken)), head))
 
 
-def fomo_centroids(g: GraphBuilder, head: Tensor, least_score: float, capacity: int) -> Detected:
+def fomo_centroids(
+    g: GraphBuilder, head: Tensor, least_score: float, capacity: int
+) -> list[Tensor]:
     """The head is [1, height, width, 1 + class], with the background first."""
     ranking, (_, height, width, _) = BestClass(1), head.shape
     best = g.reshape(g.add(ranking, head, like=ranking.result_type(head)), (1, height * width, 2))

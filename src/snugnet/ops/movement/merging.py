@@ -23,6 +23,7 @@ from snugnet.ops.movement.undoing import without_earlier_transpose
 from snugnet.ops.reduction.reduce import Reduction
 
 _MOST_SWEEPS = 8
+_CHANNELS_FIRST = (0, 3, 1, 2)
 
 
 def merge_moves(graph: Graph) -> Graph:
@@ -150,6 +151,8 @@ def _first_transpose(graph: Graph) -> Node | None:
     is_computed = False
     for node in only_readers(graph, graph.inputs[0]):
         if isinstance(node.operator, Transpose):
+            if node.operator.order == _CHANNELS_FIRST:
+                return None  # The input's rows are those of an image, with or without it.
             return None if is_computed and not node.operator.pushed_by_rows(node) else node
         is_computed |= node.operator.multiplies(node) > 0
     return None

@@ -31,7 +31,9 @@ def without_earlier_transpose(g: GraphBuilder, node: Node, feeder: Feeder) -> Te
 
     x, shape = earlier.inputs[0], node.inputs[0].shape
     move = Permutation(x.shape, earlier.operator.order)
-    x = g.view(x, replace(source, shape=x.shape))
+    # A view would keep the links from fusing with what gives their floats.
+    if not (x.is_float and links and not isinstance(links[0].operator, View)):
+        x = g.view(x, replace(source, shape=x.shape))
     for link in links:
         if isinstance(link.operator, View):
             x = g.view(x, replace(link.output, shape=x.shape))

@@ -32,7 +32,7 @@ class ResizeArea(Resize):
 
     def multiplies(self, node: Node) -> int:
         down, across = (_coverage(*self.extents(node, axis))[0].shape[1] for axis in (1, 2))
-        return node.output.count * down * across
+        return int(node.output.count * down * across)
 
     def define(self, node: Node, site: Site) -> Element:
         b, (_, y, x), output = site.builder, site.index, node.output
