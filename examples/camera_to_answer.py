@@ -8,23 +8,26 @@ with the high byte first. `--keep FOLDER` saves the C.
 """
 
 import argparse
-import importlib
 import os
 import sys
 import tempfile
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import snugnet
 from snugnet import InputError, ToolError
 
 HEIGHT, WIDTH = 240, 320
 COLOURS = ("red", "green", "blue")
+MICRO = "TensorFlow Lite Micro"
 TOLERANCE = 0.02
-"""Of the largest output, for floats and for ONNX. Micro's integers must be equal."""
+"""Of the largest output, for floats and for other frameworks. Micro's integers must be equal."""
 
 
 class Wanted:
@@ -127,25 +130,42 @@ def input_in_numpy(image, wanted):
 
 def framework_for(model, outputs):
     """Its name, and a function from an input to the outputs."""
-    is_tflite = model.read_bytes()[4:8] == b"TFL3"
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    try:
-        package = importlib.import_module("tflite_micro" if is_tflite else "onnxruntime")
-    except ImportError as error:
-        raise ToolError(f"comparing needs {error.name}, from snugnet's `check` extra.") from None
-
-    if not is_tflite:
-        session = package.InferenceSession(model)
+    if model.read_bytes()[4:8] != b"TFL3":
+        if not find_spec("onnxruntime"):
+            raise ToolError("comparing needs onnxruntime, from snugnet's `check` extra.")
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        session = import_module("onnxruntime").InferenceSession(model)
         return "onnxruntime", lambda x: session.run(None, {session.get_inputs()[0].name: x})
 
-    micro = package.runtime.Interpreter.from_file(str(model), arena_size=64 << 20)
+    # Micro has wheels only for Linux on x86-64.
+    if find_spec("tflite_micro"):
+        micro = import_module("tflite_micro").runtime.Interpreter.from_file(
+            str(model), arena_size=64 << 20
+        )
 
-    def run(x):
-        micro.set_input(x, 0)
-        micro.invoke()
-        return [micro.get_output(number) for number in range(outputs)]
+        def run_micro(x):
+            micro.set_input(x, 0)
+            micro.invoke()
+            return [micro.get_output(number) for number in range(outputs)]
 
-    return "TensorFlow Lite Micro", run
+        return MICRO, run_micro
+
+    litert = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    litert.allocate_tensors()
+
+    def run_litert(x):
+        litert.set_tensor(litert.get_input_details()[0]["index"], x)
+        litert.invoke()
+        return [litert.get_tensor(output["index"]) for output in litert.get_output_details()]
+
+    return "LiteRT", run_litert
+
+
+def largest_error(ours, theirs):
+    """A build fills the places that NonMaxSuppression leaves unused with zeros."""
+    if ours.size > theirs.size:
+        theirs = np.pad(theirs, [(0, a - b) for a, b in zip(ours.shape, theirs.shape, strict=True)])
+    return abs(ours.ravel().astype(float) - theirs.ravel()).max()
 
 
 # Frames and a model, for when none are given
@@ -234,10 +254,10 @@ def answer(options, model):
         if not np.array_equal(image_only.run(frame)[0][0], image):
             sys.exit("error: the resized image differs from NumPy's.")
 
-        for ours, theirs in zip(outputs, run(input_in_numpy(image, wanted)), strict=True):
-            error = abs(ours.ravel().astype(float) - theirs.ravel()).max()
-            is_exact = framework != "onnxruntime" and ours.dtype.kind != "f"
-            if error > (0 if is_exact else TOLERANCE * max(abs(theirs.astype(float)).max(), 1)):
+        for ours, theirs in zip(outputs, run(input_in_numpy(image, wanted)), strict=False):
+            error = largest_error(ours, theirs)
+            is_exact = framework == MICRO and ours.dtype.kind != "f"
+            if error > (0 if is_exact else TOLERANCE * abs(theirs.astype(float)).max(initial=1)):
                 sys.exit(f"error: an output differs from NumPy and then {framework} by {error:g}.")
             largest = max(largest, error)
 

@@ -117,8 +117,8 @@ def test_planes_for_a_quantized_model_cost_neither_floats_nor_transposes(tmp_pat
     sketch.output(sketch.model(g.save(tmp_path / "m.onnx"), planes))
 
     first, *others = layers_of(build := sketch.build(stream_input=True))
-    links = build._compilation.schedule.kernels[1].node.operator.links
-    assert not any(link.output.is_float for link in links)
+    _, fused, *_ = (layer.node.operator for layer in build._compilation.schedule.kernels)
+    assert not any(link.output.is_float for link in fused.links)
     assert first == ("pixel_pass", (1, 32, 32, 3))
     assert max(np.prod(shape) for _, shape in others) == 3
 
