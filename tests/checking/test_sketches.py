@@ -8,6 +8,7 @@ import pytest
 import snugnet
 from fuzz.originals import tflite_models
 from snugnet import pipeline, preparation
+from snugnet.checking.evidence import Evidence
 from snugnet.checking.interpreting.graphs import interpret_graph
 from snugnet.checking.interpreting.lanes import OutOfStepError
 from snugnet.checking.interpreting.lockstep import interpret_in_lockstep
@@ -18,8 +19,8 @@ from snugnet.ops.linear.convolution import Convolution
 from snugnet.runners.samples import generated_inputs
 from snugnet.support.model_files import ModelBytes
 from support import needs
+from support.mixed_sketches import MixedSketch
 from support.models import Model
-from support.random_sketches import RandomSketch
 
 APART = {INDEPENDENT: True}
 
@@ -98,11 +99,16 @@ def test_a_sketch_that_nothing_moves_is_not_passed():
     assert (report["agrees"], report["is_conclusive"]) == (False, False)
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.sweep) for n in (1, 2, 3))]
-)
-def test_random_sketches_agree(seed):
-    assert RandomSketch(seed, "generic").sketch.build().check()["agrees"]
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(4))
+def test_every_layer_of_random_sketches_agrees(seed, monkeypatch):
+    monkeypatch.setattr(Evidence, "is_varied", False)
+    mixed = MixedSketch(seed, "generic")
+    for *_, results in mixed.calls:
+        for result in results:
+            mixed.sketch.output(result)
+    report = mixed.sketch.build().check()
+    assert report["agrees"] and report["compared_layers"] > len(mixed.calls)
 
 
 @pytest.mark.sweep

@@ -34,14 +34,8 @@ class SketchFormat(Format):
         self.outputs = [self._keys[tensor] for tensor in graph.outputs]
 
     def _showable_results(self) -> Iterator[LayerOutput]:
-        nodes = self._graph.nodes
-
-        # Where several results lie end to end, each is compared in its own type.
-        packed = {node.output for node in nodes if isinstance(node.operator, Control | Recurrence)}
-        views = [node for node in nodes if isinstance(node.operator, View)]
-        packed |= {x.inputs[0] for x in views if x.inputs[0].dtype != x.output.dtype}
-
-        for node in nodes:
+        packed = _packed(self._graph)
+        for node in self._graph.nodes:
             result = node.output
             is_own = result not in packed and (not is_layout(node) or node.inputs[0] in packed)
             has_type = result.dtype.name in (*SHOWN_TYPES, "float16")
@@ -86,3 +80,19 @@ class SketchFormat(Format):
 
     def _tensor(self, layer: LayerOutput) -> Tensor:
         return self._tensors[int(layer.key)]
+
+
+def _packed(graph: Graph) -> set[Tensor]:
+    """The tensors that hold several results end to end. The views that pick those out are shown."""
+    packed: set[Tensor] = set()
+    readers = graph.readers()
+    for node in reversed(graph.nodes):
+        whole = node.output
+        views = [reader.output for reader in readers[whole] if isinstance(reader.operator, View)]
+        is_picked = any(
+            x in packed or (x.dtype, x.count) != (whole.dtype, whole.count) for x in views
+        )
+        is_only_viewed = len(views) == len(readers[whole]) and whole not in graph.outputs
+        if isinstance(node.operator, Control | Recurrence) or (is_picked and is_only_viewed):
+            packed.add(whole)
+    return packed
