@@ -271,7 +271,8 @@ def report(build, alone, target):
     print(f"RAM: {ram:,} bytes, and {stack:,} of stack. A frame is {HEIGHT * WIDTH * 2:,} bytes.")
     whole, model = (each.profile().get("instructions") for each in (build, alone))
     if whole:
-        more = f"{whole / model - 1:.1%} more than the {model:,} of the model alone"
+        more = f"{abs(whole / model - 1):.1%} {'more' if whole >= model else 'fewer'}"
+        more += f" than the {model:,} of the model alone"
         print(f"Instructions on an emulated {target}: {whole:,}, {more}.")
 
 
