@@ -4,6 +4,8 @@ import subprocess
 import sys
 from dataclasses import replace
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -183,3 +185,32 @@ def test_real_models_need_few_kernels(name, most):
     assert (
         snugnet.compile(needs.shared(f"models/{name}"), target="opencl").report["kernels"] <= most
     )
+
+
+DOT_PRODUCT = """\
+#define cl_khr_integer_dot_product 1
+#define __opencl_c_integer_dot_product_input_4x8bit_packed 1
+#define dot_4x8packed_ss_int stand_in
+static int stand_in(uint a, uint b)
+{
+    const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+    return products.x + products.y + products.z + products.w;
+}
+"""
+
+
+@pytest.mark.sweep
+def test_int8_products_use_the_dot_product_extension(tmp_path):
+    """Clang has the extension's own declarations, and a stand-in runs its meaning."""
+    m = Model("int8")
+    m.dense(m.conv(m.input((1, 5, 3, 8)), 12, 3), 7, depth=180)
+    code, samples = compile_gpu(m).code, m.samples(2)
+    program = replace(code.program, source=DOT_PRODUCT + code.program.source)
+    runner = opencl.OpenClRunner(replace(code, program=program))
+    assert_same(run_all(program, samples, lambda: runner), micro_outputs(m.content(), samples))
+
+    (tmp_path / "net.cl").write_text(code.program.source)
+    options = ["-target", "spir64", "-cl-std=CL2.0", "-include", "opencl-c.h", "-S", "-emit-llvm"]
+    compiled = check([needs.program("clang"), *options, "net.cl", "-o", "-"], tmp_path)
+    kernels = compiled.split("spir_kernel void")[1:]
+    assert sum("call spir_func i32 @_Z20dot_4x8packed_ss_int" in text for text in kernels) == 2

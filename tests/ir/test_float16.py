@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from ir.harness import function, interpreted, rebuilt
-from snugnet import ir
+import snugnet
+from snugnet import CustomOperator, ir
+from support import needs
+from support.models import Model
 
 EVERY_HALF = np.arange(2**16, dtype="uint16").view("float16")
 
@@ -79,3 +82,25 @@ def test_constants_parameters_and_results():
         table = b.constant("table", np.array([0.1, 2048], "float16"))
         b.give(ir.maximum(table[0] + table[1] + b.parameter("x", np.float16), -np.inf))
     assert ir.interpret(b.result, 3.0) == ir.build(b.result)(3.0) == 2052
+
+
+class InHalves(CustomOperator, tflite="InHalves"):
+    elementwise = channelwise = True
+
+    def element(self, b, inputs, index):
+        half = inputs[0][index].cast("float16")
+        return (half * half / 3.0).cast("float32")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", ["host", "cortex-m4", "rv32imc"])
+def test_in_a_model(target, tmp_path):
+    if target != "host":
+        needs.package("unicorn")
+    x = np.array([[0, 1e-4, 3e-3, 0.1, -1.7, 255, 300, np.inf]], "float32")
+    m = Model("float32")
+    m.apply("CUSTOM:InHalves", [m.input(x.shape)], m.tensor(x.shape))
+    (result,) = snugnet.compile(m.save(tmp_path / "net.tflite"), target=target).run(x)
+    with np.errstate(over="ignore"):
+        expected = np.square(x.astype("float16")) / np.float16(3)
+    assert_same_bits(result, expected.astype("float32"))

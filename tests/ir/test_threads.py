@@ -125,6 +125,18 @@ def test_one_build_takes_any_sizes_and_layouts(gpu):
         add(integers(13), integers(13))
 
 
+def test_a_module_on_a_gpu(tmp_path):
+    needs.package("pyopencl")
+    module, arguments, expected = KERNELS["functions_that_call_each_other"]()
+    built = ir.build(module, target="opencl")
+    built(*arguments)
+    np.testing.assert_array_equal(arguments[-1], expected)
+    assert [path.name for path in built.save(tmp_path)] == ["twice.h", "twice.cl", "twice.c"]
+    assert built["flip"].source.count("__kernel") == 1
+    with pytest.raises(ir.IRError, match="'s' of 'load' must be a number, or lie in global memory"):
+        built["load"]
+
+
 def test_a_missing_barrier_is_a_race():
     code, arguments, _ = KERNELS["ragged_matmul"]()
     barriers = [node for node in ir.walk(code) if isinstance(node, ir.nodes.Barrier)]

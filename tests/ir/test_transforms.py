@@ -130,6 +130,11 @@ def by_a_call(b, y, i, j):
     b.call(inner.result, y.slice([i, j], [1, 1]).flatten())
 
 
+def sliding(b, y, i, j):
+    step = b.bind("step", y[7, 7])
+    b.store(ir.Buffer([5, 5], data=y.data, strides=[step, step]), (i, j), i)
+
+
 def once(b, y, i, j):
     with b.when((i == 1) & (j == 2)):
         b.store(y, (0, 0), y[0, 0] + 1)
@@ -145,6 +150,7 @@ def once(b, y, i, j):
         (stencil(-1, 1), "j"),
         (through_a_view, "j"),
         (scattered, ""),
+        (sliding, ""),
         *(
             (body, "reorder i j")
             for body in (flat, odd_from_even, with_own_storage, by_a_call, once)

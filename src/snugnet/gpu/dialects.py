@@ -79,6 +79,11 @@ _OPENCL_PRELUDE = "\n".join(
     ]
 )
 
+
+def _opencl_dot(word: str) -> str:
+    return f"dot_4x8packed_ss_int(as_uint({word}), as_uint(right))"
+
+
 OPENCL = Dialect(
     name="opencl",
     threads=OPENCL_THREADS,
@@ -117,6 +122,14 @@ OPENCL = Dialect(
             "vstore_half_rte(x, 0, (__private half *)&bits);\n"
             "return bits;"
         ),
+    )
+    | _natives(
+        "defined(cl_khr_integer_dot_product) && "
+        "defined(__opencl_c_integer_dot_product_input_4x8bit_packed)",
+        dot_bytes_int32=f"return total + {_opencl_dot('left')};",
+        dot_bytes_int32x8="return total + (int8)(\n"
+        + ",\n".join(f"    {_opencl_dot(f'left.s{lane}')}" for lane in range(8))
+        + ");",
     ),
     prelude=_OPENCL_PRELUDE,
 )
@@ -211,7 +224,7 @@ CUDA = Dialect(
             "return __shfl_sync(team, value, lane, lanes);"
         ),
     )
-    | _natives("__CUDA_ARCH__ >= 610", dot_bytes="return __dp4a(left, right, total);")
+    | _natives("__CUDA_ARCH__ >= 610", dot_bytes_int32="return __dp4a(left, right, total);")
     | _natives(
         "__CUDA_ARCH__ >= 900",
         await_earlier_kernels=(

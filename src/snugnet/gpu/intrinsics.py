@@ -51,13 +51,17 @@ def _multiply_add(dtype: DType, factor: DType) -> Function:
     return b.result
 
 
+def dot_bytes(total: Expr, left: Expr, right: Expr) -> Expr:
+    """Adds the products of the four int8 in each word of `left` with those in the word `right`."""
+    return _dot_bytes(total.dtype)(total, left, right)
+
+
 @cache
-def dot_bytes() -> Function:
-    """Adds the products of the four int8 in one word with those in another."""
+def _dot_bytes(dtype: DType) -> Function:
     b = Builder()
-    with b.function("dot_bytes", linkage="inline"):
-        total: Expr = b.parameter("total", INT32)
-        words = b.parameter("left", INT32), b.parameter("right", INT32)
+    with b.function(f"dot_bytes_{dtype}", linkage="inline"):
+        total: Expr = b.parameter("total", dtype)
+        words = b.parameter("left", dtype), b.parameter("right", INT32)
         for shift in range(0, 32, 8):
             left, right = ((word >> shift).cast("int8").cast(INT32) for word in words)
             total = b.bind("sum", total + left * right)

@@ -83,7 +83,7 @@ class Pixels:
 def as_product(b: Builder, node: Node, values: KernelValues, *, is_staged: bool) -> Product | None:
     """The node as a GEMM, if it is one. This declares its constants.
 
-    Staged operands come in long vectors. Otherwise a factor is four int8 wherever they lie so.
+    Staged operands come in long vectors. A factor is four int8 wherever they lie so.
     """
     operator = node.operator
     if isinstance(operator, Convolution):
@@ -205,14 +205,10 @@ def _of_constant_filter(
     windows, most = (operator.rows, operator.columns), LANES if is_staged else VECTOR
     multiply: Callable[[Expr, Expr, Expr], Expr]
 
-    if (
-        not is_staged
-        and not layer.result.is_float
-        and (pixels := _pixels_in_words(values, source, layer))
-    ):
+    if not layer.result.is_float and (pixels := _pixels_in_words(values, source, layer)):
         weights = np.ascontiguousarray(layer.integer.weights).view("<i4")
         finish = _requantizing(b, layer, layer.integer.folded_bias())
-        dtype, multiply = INT32, dot_bytes()
+        dtype, multiply = INT32, dot_bytes
     else:
         weights, dtype, finish = constant_filter(b, layer)
         pixels, multiply = centred_pixels(values, source, dtype, most), multiply_add

@@ -8,7 +8,6 @@ memory in different banks.
 from collections.abc import Callable
 
 from snugnet.gpu.grid import Grid, power_of_two, within
-from snugnet.gpu.intrinsics import multiply_add
 from snugnet.gpu.products import LANES, Product
 from snugnet.gpu.sites import unflatten
 from snugnet.gpu.splitting import ProductSizes, Split
@@ -88,7 +87,7 @@ def write_tiled(b: Builder, product: Product, values: KernelValues) -> Grid:
                 for row in range(tile.rows):
                     factor = b.bind("factor", left[down + row * tile.down, at])
                     for total, vector in zip(into[row * vector_count :], vectors, strict=False):
-                        b.assign(total, multiply_add(total.value, vector, factor))
+                        b.assign(total, product.multiply_add(total.value, vector, factor))
             b.barrier()
 
         _finish(b, product, values, tile, sums, (item, top + down, first + across * LANES))

@@ -66,7 +66,7 @@ class _Pair:
         """Those of the nest that are around both."""
 
         buffer, other = (None if x.element is None else x.element.buffer for x in accesses)
-        self._by_axes = buffer is not None and buffer is other and _is_fixed(buffer, inner)
+        self._by_axes = buffer is not None and buffer is other and _is_fixed(buffer, inner, function)
 
     def may_meet(
         self, directions: Directions, depth: int, matters: Callable[[Directions], bool]
@@ -153,11 +153,12 @@ class _Run:
         )
 
 
-def _is_fixed(buffer: Buffer, inner: set[Var]) -> bool:
+def _is_fixed(buffer: Buffer, inner: set[Var], function: Function) -> bool:
     """Whether it is the same in every iteration, and two indices are two elements."""
     if inner.intersection(variables(buffer)) or any(map(reads_memory, buffer.children())):
         return False
-    return not buffer.auto_broadcast and all(isinstance(x, Var) for x in buffer.strides)
+    is_callers = function.buffers.get(buffer.data) is buffer and not buffer.auto_broadcast
+    return not buffer.strides or (is_callers and all(isinstance(x, Var) for x in buffer.strides))
 
 
 def _are_apart(first: _Span, second: _Span, facts: Facts) -> bool:
