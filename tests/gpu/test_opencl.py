@@ -4,8 +4,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -15,6 +13,7 @@ from snugnet.cli import main
 from snugnet.runners.arrays import run_all
 from snugnet.support.errors import ToolError
 from support import cases, needs
+from support.builds import check
 from support.gpu import (
     assert_resets,
     compile_gpu,
@@ -200,7 +199,7 @@ static int stand_in(uint a, uint b)
 
 
 @pytest.mark.sweep
-def test_int8_products_use_the_dot_product_extension(tmp_path):
+def test_int8_products_use_the_dot_product_extension(opencl, tmp_path):
     """Clang has the extension's own declarations, and a stand-in runs its meaning."""
     m = Model("int8")
     m.dense(m.conv(m.input((1, 5, 3, 8)), 12, 3), 7, depth=180)

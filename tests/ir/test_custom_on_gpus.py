@@ -87,6 +87,9 @@ BODIES = {
     },
     "parallel": in_loop(lambda b: b.parallel("i", WIDTH)),
     "unrolled": in_loop(lambda b: b.unrolled("i", WIDTH)),
+    "unrolled to a variable": in_loop(
+        lambda b: b.unrolled("i", ir.minimum(b.variable("n", WIDTH).value, WIDTH))
+    ),
     "launches": by_blocks_and_threads,
     **{scope: spare_in(scope) for scope in ("global", "shared", "local", "warp")},
     "callee": in_callee(spare_in("global")),

@@ -5,8 +5,8 @@ import operator
 import numpy as np
 import pytest
 
-from ir.harness import function, interpreted, rebuilt
 import snugnet
+from ir.harness import function, interpreted, rebuilt
 from snugnet import CustomOperator, ir
 from support import needs
 from support.models import Model

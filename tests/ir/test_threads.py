@@ -4,12 +4,14 @@ import os
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from ir.harness import arrays, assert_same_arrays, function, interpreted, rebuilt, sanitized
-from ir.kernels import KERNELS, blocks, integers, random_kernel, tiled_matmul
+from ir.kernels import KERNELS, blocks, integers, random_kernel, threads, tiled_matmul
+from ir.random_programs import random_program
 from ir.test_float16 import assert_results, float16_cases, mapping
 from snugnet import ir
 from snugnet.ir.call_graph import entry_of
@@ -93,6 +95,23 @@ def test_random_kernels_on_a_gpu(gpu):
     ir.build(b.result, target=gpu)(*(x for _, arguments in cases for x in arguments))
     for (code, arguments), wanted in zip(cases, expected, strict=True):
         assert_same_arrays(arrays(arguments), wanted, code.name)
+
+
+@pytest.mark.sweep
+def test_random_programs_as_the_work_of_one_thread(gpu):
+    """They have every type, operator and frame."""
+    given, expected = [], []
+    with function() as b:
+        for code, arguments in map(random_program, range(100, 100 + RANDOM_KERNELS // 2)):
+            with suppress(ir.IRError):  # A few overflow.
+                expected += interpreted(code, arguments)
+                given += arguments
+                own = [like(b, *pair) for pair in zip(arguments, code.explicit, strict=True)]
+                with threads(b, 1):
+                    b.call(code, *own)
+    ir.build(b.result, target=gpu)(*given)
+    assert expected
+    assert_same_arrays(arrays(given), expected)
 
 
 @pytest.mark.sweep

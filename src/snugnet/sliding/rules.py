@@ -46,7 +46,7 @@ TimeAxes = Mapping[int, int]
 
 
 def slide_of(node: Node, axes: TimeAxes) -> Slide | None:
-    # The interpreter, which finds what a history starts as, has no float16.
+    # The interpreter, which finds what a history starts as, takes such a tensor only as bits.
     if not axes or any(tensor.dtype.name == "float16" for tensor in (*node.inputs, node.output)):
         return None
     slide = _rule(node.operator, node, axes)

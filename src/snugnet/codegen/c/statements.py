@@ -264,7 +264,7 @@ class BodyPrinter:
         return f"return {int(self._gives_status)};"
 
     def _loop(self, loop: For) -> list[str]:
-        show, pragma, stop = self._expression, _pragma(loop), loop.stop
+        show, pragma, stop = self._expression, self._loop_pragma(loop), loop.stop
         with self._block():
             # C would evaluate the bound each time, and a pragma wants a plain one.
             before = []
@@ -283,6 +283,9 @@ class BodyPrinter:
             head = f"for ({declaration} = {first}; {show(loop.var < stop)}; {step})"
             lines = [*pragma, *_braced(head, self._body(loop.body))]
         return _braced("", [*before, *lines]) if before else lines
+
+    def _loop_pragma(self, loop: For) -> list[str]:
+        return _pragma(loop)
 
     def _on_both_cores(self, share: Function) -> list[str]:
         with self._block():

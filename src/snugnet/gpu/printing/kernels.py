@@ -123,13 +123,15 @@ class _Body(BodyPrinter):
             return [show.vector(form, value.dtype, address=at, value=show(value))]
         return super()._statement(statement)
 
-    def _loop(self, loop: For) -> list[str]:
+    def _loop_pragma(self, loop: For) -> list[str]:
         if loop.kind == "unrolled":
-            lines = super()._loop(loop)
-            return ["#pragma unroll", *(line for line in lines[lines.index("#endif") + 1 :])]
+            return ["#pragma unroll"]
+        count = loop.annotations.get(UNROLL)
+        return [f"#pragma unroll {count}"] if isinstance(count, int) else []
+
+    def _loop(self, loop: For) -> list[str]:
         if loop.thread is None:
-            count = loop.annotations.get(UNROLL)
-            return [*([f"#pragma unroll {count}"] if count else []), *super()._loop(loop)]
+            return super()._loop(loop)
 
         thread = self._unit.threads[loop.thread]
         if is_over_blocks(loop) or EXACT in loop.annotations:

@@ -66,7 +66,9 @@ class _Pair:
         """Those of the nest that are around both."""
 
         buffer, other = (None if x.element is None else x.element.buffer for x in accesses)
-        self._by_axes = buffer is not None and buffer is other and _is_fixed(buffer, inner, function)
+        self._by_axes = (
+            buffer is not None and buffer is other and _is_fixed(buffer, inner, function)
+        )
 
     def may_meet(
         self, directions: Directions, depth: int, matters: Callable[[Directions], bool]
