@@ -121,7 +121,8 @@ class Compilation:
         if isinstance(schedule, PlacedKernels):
             return code
         hooks = LayerHooks(code.name, profiled_parts(schedule) if layer_hooks else ())
-        program = build_program(schedule, self.memories, hooks)
+        natives = None if layer_hooks else code.target.natives
+        program = build_program(schedule, self.memories, hooks, natives=natives)
         return print_program(program, code.name, code.target, Provenance.of(None, options))
 
 

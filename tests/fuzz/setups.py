@@ -50,6 +50,8 @@ class Setup:
     rewrites: int | None = None
     """A seed for turning the graph and recomputing parts of it, whether or not that saves RAM."""
     threads: int = 1
+    step_cycles: int | None = None
+    """The length of a step, if the runs are made again in steps, with some abandoned."""
     saves: bool = False
     """Write the reports too."""
 
@@ -105,6 +107,7 @@ def draw_setup(seed, input_count, only_target=None):
         integer_io=rng.random() < 0.5,
         flash_saved=rng.choice([0] * 12 + [0.1, 0.3, 1]),
         flash_is_dear=random.Random(f"flash {seed}").random() < 0.25,
+        step_cycles=draw_step_cycles(random.Random(f"steps {seed}")),
         rewrites=random.Random(seed).getrandbits(32) if rng.random() < 0.6 else None,
     )
 
@@ -115,6 +118,10 @@ def with_hop(setup, seed, chance):
         return setup
     hop = rng.choice([1, 1, 1, 2, 2, 3, 4, 6, rng.randint(1, 40)])
     return replace(setup, hop=hop, stream_input=False)
+
+
+def draw_step_cycles(rng):
+    return int(2 ** rng.uniform(6, 14)) if rng.random() < 0.4 else None
 
 
 def draw_size(rng):

@@ -20,6 +20,7 @@ from snugnet.ops.elementwise.quantize import dequantized, quantized
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import Options
 from snugnet.pipeline import compile_graph
+from snugnet.runners.own_pools import with_steps
 from snugnet.targets.host import host_target
 from snugnet.targets.host.cpu import CPUS
 from snugnet.targets.names import GPU_TARGETS
@@ -33,9 +34,11 @@ from support.builds import (
     eager_to_share,
     looking_ahead_in_short_sequences,
     sharing_small_layers,
+    steps_of,
 )
 from support.gpu import run_cuda_program, run_under_oclgrind
 from support.rewrites import rewriting_at_random
+from support.steps import repeat_in_steps
 
 _FLAGS = [*WARNINGS, "-Wvla"]
 
@@ -54,7 +57,11 @@ def try_specimen(specimen, setup):
         setup = replace(setup, hop=wholes and wholes.hop_near(setup.hop, is_emulated))
         ends = with_integer_ends(graph).graph
         converts = not setup.hop and any(end.quantization for end in (*ends.inputs, *ends.outputs))
-        with _rewriting(setup), dear_flash() if setup.flash_is_dear else nullcontext():
+        with (
+            _rewriting(setup),
+            dear_flash() if setup.flash_is_dear else nullcontext(),
+            steps_of(setup.step_cycles) if setup.step_cycles else nullcontext(),
+        ):
             setup, compilation = _compiled(
                 graph, replace(setup, integer_io=setup.integer_io and converts)
             )
@@ -78,7 +85,8 @@ def try_specimen(specimen, setup):
         run = run_cuda_program if setup.target == "cuda" else run_under_oclgrind
         outputs = run(compilation.code, samples)
     else:
-        outputs = _run_between_guards(compilation.code, samples, setup.toolchain)
+        code = with_steps(compilation.code) if setup.step_cycles else compilation.code
+        outputs = _run_between_guards(code, samples, setup.toolchain)
     outputs = [
         dequantized(y, end) if own.is_float and not end.is_float else y
         for y, end, own in zip(outputs, program.outputs, graph.outputs, strict=True)
@@ -160,6 +168,9 @@ def _run_between_guards(code, samples, toolchain):
                 assert left == array.tobytes(), f"input {number} was not kept"
         if code.program.signal:
             _start_over(runner, samples[0], runs)
+        if code.program.links_steps:
+            repeat_in_steps(runner, samples, runs, lambda: guards.lend(runner))
+            guards.check(runner)
     return [np.stack(output) for output in zip(*runs, strict=True)]
 
 
@@ -179,8 +190,7 @@ def _push_before_the_reset(guards, runner):
 
 def _runner(guards, toolchain):
     code, flags = guards.code, [*_FLAGS, *toolchain.flags]
-    functions = [function.name for function in (code.program.run, *code.program.accessors)]
-    functions += [pool.function for pool in guards.pools]
+    functions = [*code.program.entries, *(pool.function for pool in guards.pools)]
 
     if emulation := EMULATED.get(toolchain.name):
         compiler = emulation.compiler(code.target) or needs.missing(f"no {toolchain.name}")

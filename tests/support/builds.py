@@ -85,6 +85,11 @@ def dear_flash():
         yield
 
 
+def steps_of(cycles):
+    """A context or a decorator. Few models of a test are long enough for a second step."""
+    return mock.patch("snugnet.codegen.stepping.step.STEP_CYCLES", cycles)
+
+
 def looking_ahead_in_short_sequences():
     """A context or a decorator. Few sequences of a test are long enough to spare the RAM."""
     return mock.patch("snugnet.kernels.recurrent.ahead._SHARE_OF_RAM", 2)

@@ -40,19 +40,27 @@ class ProgramWriter:
         """Constants move to other pools, if they can, to leave the code generous room."""
         memories, limit = self.memories, self.limit
         if limit == NO_LIMIT:
-            return self._in(memories, schedule)
+            return self._in(memories, schedule, steps=True)
 
         size = self.size_of(schedule)
         generous = Footprint(size.constants, for_any_compiler(size.code))
         can_move = memories.code_pool is not None and len(memories.constants) > 1
         try:
-            program = self._in(memories, schedule, generous.code * can_move)
+            program = self._in(memories, schedule, generous.code * can_move, steps=True)
         except DoesNotFitError as error:
             room = min(limit.total, limit.constants + size.code, size.total - 1)
             advice = flash_advice(schedule, self.target, size.total, int(room))
             raise DoesNotFitError(f"{error}\n{advice}") from None
         return replace(program, is_short_of_flash=limit.excess(generous) > 0)
 
-    def _in(self, memories: Memories, schedule: PlacedSchedule, code_bytes: int = 0) -> Program:
-        program = build_program(schedule, memories, self.hooks_of(schedule), code_bytes)
+    def _in(
+        self,
+        memories: Memories,
+        schedule: PlacedSchedule,
+        code_bytes: int = 0,
+        *,
+        steps: bool = False,
+    ) -> Program:
+        natives = self.target.natives if steps else None
+        program = build_program(schedule, memories, self.hooks_of(schedule), code_bytes, natives)
         return replace(program, signal=self.signal, self_test=self.self_test)

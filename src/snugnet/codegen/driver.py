@@ -1,6 +1,7 @@
 """The driver: the public functions, and the only code that knows about pools."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from snugnet.codegen.addresses import Addresses
@@ -9,8 +10,10 @@ from snugnet.codegen.columns import ColumnReader
 from snugnet.codegen.hooks import NO_HOOKS, LayerHooks
 from snugnet.codegen.names import MODEL, NamedNumber
 from snugnet.codegen.other_core import outline_shares
-from snugnet.codegen.program import Program, PushedRows, RunError
+from snugnet.codegen.program import Program, PushedRows, RunError, Stepping
 from snugnet.codegen.state import write_reset, write_update
+from snugnet.codegen.stepping.mark import PAUSED
+from snugnet.codegen.stepping.step import StepWriter, mark_of
 from snugnet.graph.structure import Receive
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder, Expr
@@ -45,10 +48,15 @@ def build_program(
     memories: Memories = ONE_OF_EACH,
     hooks: LayerHooks = NO_HOOKS,
     code_bytes: int = 0,
+    natives: Collection[str] | None = None,
 ) -> Program:
-    """The constants leave `code_bytes` free in the pool that holds the code, if they can."""
+    """The constants leave `code_bytes` free in the pool that holds the code, if they can.
+
+    Given the `natives` of its target, within which nothing can pause, it also runs in steps.
+    """
     limits.POOL_BYTES.check(schedule.ram_bytes, "the model's workspace would take")
-    return _Driver(schedule, Addresses(schedule, memories, code_bytes), hooks).program()
+    driver = _Driver(schedule, Addresses(schedule, memories, code_bytes), hooks)
+    return replace(driver.program(), stepping=None if natives is None else driver.stepping(natives))
 
 
 class _Driver:
@@ -57,6 +65,7 @@ class _Driver:
         self._schedule, self._graph = schedule, schedule.graph
         self._phases = schedule.phases
         self._addresses, self._names = addresses, layer_names(schedule)
+        self._mark = mark_of(schedule)
 
     def program(self) -> Program:
         graph, pushed, first_row = self._graph, None, None
@@ -89,10 +98,19 @@ class _Driver:
             ),
         )
 
+    def stepping(self, natives: Collection[str]) -> Stepping:
+        is_pushed, stepping = self._graph.streams_input, Stepping(round(self._schedule.cycles))
+        if self._mark is not None:
+            writer = StepWriter(self._schedule, self._addresses, self._hooks, natives)
+            run = self._push(in_steps=True) if is_pushed else self._run()
+            stepping = writer.stepping(run, self._mark)
+        return replace(stepping, is_last_row=self._is_last_row() if is_pushed else None)
+
     def _run(self) -> Function:
         b = Builder()
         with b.function("run", linkage="public"):
             self._finish(b, self._phases)
+            b.give(0)
         return b.result
 
     def _finish(self, b: Builder, phases: Sequence[Phase]) -> None:
@@ -101,7 +119,6 @@ class _Driver:
         if self._graph.state:
             b.comment("Keep the state for the next run.")
         write_update(b, self._graph.state, self._addresses)
-        b.give(0)
 
     def _accessors(self, side: str, tensors: Sequence[Tensor]) -> list[Function]:
         functions = []
@@ -122,6 +139,8 @@ class _Driver:
                 b.store(cursor, _ROWS_PUSHED, 0)
             elif not self._graph.state:
                 b.comment("This model keeps nothing from one run to the next.")
+            if self._mark is not None:
+                self._mark.write_removal(b, self._addresses)
         return b.result
 
     def _writer(self, b: Builder, phase: Phase) -> PhaseWriter:
@@ -141,7 +160,15 @@ class _Driver:
             b.give(self._addresses.of_workspace(offset, pointer, among))
         return b.result
 
-    def _push(self) -> Function:
+    def _is_last_row(self) -> Function:
+        b = Builder()
+        with b.function("input_0_is_last_row", linkage="public"):
+            block, pushed, rows, _ = self._arrival(b, self._cursor(b), give_if_lost=0)
+            b.give((block.equals(self._blocks - 1) & (pushed + 1).equals(rows)).cast(INT32))
+        return b.result
+
+    def _push(self, *, in_steps: bool = False) -> Function:
+        """While it computes `in_steps`, the cursor is marked, so that another push fails."""
         b, (first, *later) = Builder(), self._phases
         with b.function("push", linkage="public"):
             cursor = self._cursor(b)
@@ -152,6 +179,8 @@ class _Driver:
 
             b.comment("The block is full. Run the steps that were waiting for it.")
             b.store(cursor, _ROWS_PUSHED, 0)
+            if in_steps:
+                b.store(cursor, _BLOCK, PAUSED)
             if first.arrivals is not None:
                 step = arrival.columns.read(first.arrivals, MODEL.then("arrival"), arrival.block)
                 after = b.bind("after", step.value + 1)
@@ -162,8 +191,12 @@ class _Driver:
                 b.give(0)
 
             b.comment("That was the last row.")
-            b.store(cursor, _BLOCK, 0)
+            if not in_steps:
+                b.store(cursor, _BLOCK, 0)
             self._finish(b, later)
+            if in_steps:
+                b.store(cursor, _BLOCK, 0)
+            b.give(0)
         return b.result
 
     def _cursor(self, b: Builder) -> Buffer:

@@ -50,6 +50,11 @@ class LayerHooks:
     def names(self) -> tuple[str, ...]:
         return tuple(map(_name, self._parts))
 
+    @property
+    def ends(self) -> dict[Function, Function]:
+        """For the hook that starts a layer's time, the one that stops it."""
+        return {self._begin: self._end}
+
     @contextmanager
     def around(self, b: Builder, layer: Layer) -> Iterator[None]:
         if _key(layer) not in self._numbers:

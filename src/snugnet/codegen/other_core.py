@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from snugnet.codegen.names import NamedNumber
 from snugnet.ir.analysis.flow import declared_by
-from snugnet.ir.call_graph import rewrite_body
+from snugnet.ir.call_graph import callees, rewrite_body
 from snugnet.ir.expr import Var
 from snugnet.ir.function import Function
 from snugnet.ir.node import IRNode
-from snugnet.ir.stmt import For, Invoke
+from snugnet.ir.stmt import Body, For, Invoke
 from snugnet.ir.visit import statements, variables
 
 SHARE = "share"
@@ -22,15 +22,19 @@ def outline_shares(run: Function, static: Collection[Var]) -> Function:
     def outline(node: IRNode) -> IRNode:
         if not (isinstance(node, For) and SHARE in node.annotations):
             return node
-        known = {node.var, *static, *(x for s in statements(node.body) for x in declared_by(s))}
-        read = (x for x in variables(*node.body) if not isinstance(x, NamedNumber))
-        parameters = (node.var, *(x for x in read if x not in known))
+        parameters = (node.var, *free_variables(node.body, {node.var, *static}))
 
         summary = "One core's share of the work. Thread 1 is the other core."
         share = Function(str(node.annotations[SHARE]), parameters, node.body, summary=summary)
         return replace(node, body=(Invoke(share, parameters),))
 
     return rewrite_body(run, outline)
+
+
+def free_variables(body: Body, known: Collection[Var]) -> list[Var]:
+    """What a body reads and does not declare, besides the `known`."""
+    declared = {*known, *(x for statement in statements(body) for x in declared_by(statement))}
+    return [x for x in variables(*body) if not isinstance(x, NamedNumber) and x not in declared]
 
 
 def share_of(loop: For) -> Function | None:
@@ -40,5 +44,7 @@ def share_of(loop: For) -> Function | None:
 
 
 def shares_in(run: Function) -> list[Function]:
-    loops = (statement for statement in statements(run.body) if isinstance(statement, For))
+    inlined = (function for function in callees(run) if function.linkage == "inline")
+    bodies = (function.body for function in (run, *inlined))
+    loops = (each for body in bodies for each in statements(body) if isinstance(each, For))
     return list(filter(None, map(share_of, loops)))

@@ -12,11 +12,15 @@ from snugnet.codegen.self_test import SelfTest
 from snugnet.graph.graph import Origin
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer
+from snugnet.ir.expr import Var
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT32
 from snugnet.memory import Pool
 from snugnet.sliding.signal import Signal
 from snugnet.targets.target import Target
+
+MORE = NamedNumber(INT32, "more", -1, heading="")
+"""What a step gives if the run is not done, and what any function gives when it pauses."""
 
 
 class RunError(IntEnum):
@@ -79,6 +83,35 @@ class PushedRows:
 
 
 @dataclass(frozen=True)
+class Stepping:
+    """What a program has for a run in steps. A whole run needs none of it."""
+
+    longest_cycles: int
+    """Of one step, as modelled."""
+    step: Function | None = None
+    """None if a whole run is one step."""
+    progress: Buffer | None = None
+    """What a step leaves for the next: static, or with pools of the caller's its parameter."""
+    constants: tuple[PoolArray, ...] = ()
+    """Of the kernels that only steps call. They lie with the code."""
+    is_last_row: Function | None = None
+
+    @property
+    def functions(self) -> list[Function]:
+        return [function for function in (self.step, self.is_last_row) if function]
+
+    @property
+    def variables(self) -> list[Var]:
+        """Those that its functions read besides the pools."""
+        buffers = (self.progress, *(array.buffer for array in self.constants))
+        return [buffer.data for buffer in buffers if buffer is not None]
+
+    @property
+    def progress_words(self) -> int:
+        return 0 if self.progress is None else self.progress.count
+
+
+@dataclass(frozen=True)
 class Program:
     pools: tuple[PoolArray, ...]
     run: Function
@@ -99,6 +132,16 @@ class Program:
     """With a hop: the window whose newest rows the input is."""
     is_short_of_flash: bool = False
     """The code may not fit if a compiler unrolls its loops."""
+    stepping: Stepping | None = None
+    """A program that is only built to be sized, or to have its layers timed, has none."""
+    links_steps: bool = False
+    """Whether runners build the functions for steps too."""
+
+    @property
+    def entries(self) -> list[str]:
+        """The names of the public functions that a runner may call."""
+        stepped = ["step", *["input_0_is_last_row"] * bool(self.pushed)] * self.links_steps
+        return [self.run.name, *(function.name for function in self.accessors), *stepped]
 
     @property
     def hooked_layers(self) -> int:

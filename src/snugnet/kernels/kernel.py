@@ -245,6 +245,8 @@ class RowKernel:
     """How often a call reads all of the kernel's constants."""
     divisions: Callable[[], Iterable["RowKernel"]] = tuple
     """The ways for two cores to share a call, other than by rows, that the driver knows."""
+    finer: Callable[[int, float], Iterable["RowKernel"]] = lambda rows, cycles: ()
+    """For calls of at most some rows: forms whose routines return within about so many cycles."""
     may_overtake: bool = False
     """Whether calls of some sizes are faster than the first kernel's, and with no more scratch."""
     saves_flash: bool = False

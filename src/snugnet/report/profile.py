@@ -12,6 +12,7 @@ from snugnet.codegen.hooks import Hooked, OtherCore, profiled_parts
 from snugnet.codegen.program import CompiledCode
 from snugnet.pipeline import Compilation, Progress
 from snugnet.report.floors import fewest_instructions
+from snugnet.report.steps import measure_steps
 from snugnet.report.summary import summarize
 from snugnet.runners import runner_class, start_runner
 from snugnet.runners.arrays import checked_runs
@@ -52,13 +53,15 @@ def profile_build(
     plain, hooked = (compilation.code_to_profile(layer_hooks=hooks) for hooks in (False, True))
     profile = runner_class(code.target).profile(plain, hooked, [array[0] for array in runs])
 
-    build, method, two_cores = summarize(compilation), profile.method, {}
+    build, method, two_cores, steps = summarize(compilation), profile.method, {}, {}
     if isinstance(schedule, PlacedSchedule):
         parts = profiled_parts(schedule)
         costs = dict(zip(parts, profile.layers, strict=True))
         calls = dict(zip(parts, profile.calls, strict=True))
         measured = _Measured(costs, calls, code.target)
         layers = measured.rows(schedule, build["layers"], 1)
+        progress("Measuring the steps")
+        steps = measure_steps(plain, [array[0] for array in runs])
         two_cores = measured.busier_core(profile.whole, schedule.pieces)
         if code.target.has_other_core:
             method += _TWO_CORES.format(cycles=code.target.hand_over_cycles)
@@ -71,6 +74,7 @@ def profile_build(
         "method": method,
         **_figures(profile.whole, sum(layer["multiplies"] for layer in layers)),
         **two_cores,
+        **steps,
         **(
             _along_signal(plain, runs[0])
             if compilation.signal and profile.whole.instructions

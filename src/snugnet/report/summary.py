@@ -3,12 +3,15 @@
 from dataclasses import asdict
 from typing import Any
 
+from snugnet.codegen.c.code_bound import step_code_bound
 from snugnet.codegen.program import CpuCode, PoolArray
 from snugnet.codegen.stack import other_core_stack_bound, stack_bound
+from snugnet.codegen.stepping.prices import push_cycles
 from snugnet.gpu.kernels import FusedKernel
 from snugnet.gpu.placement import PlacedKernels
 from snugnet.gpu.program import ARENA, GpuProgram, Launch
 from snugnet.graph.tensor import Tensor, describe_type
+from snugnet.ir.types import INT32
 from snugnet.pipeline import Compilation
 from snugnet.schedule.memories import Memories
 from snugnet.schedule.peak import Peak
@@ -19,8 +22,8 @@ FORMAT = 1
 _KEYS = """
     format name target ram_bytes stack_bytes other_core_stack_bytes constant_bytes
     estimated_code_bytes flash_bytes auxiliary_bytes kernels multiplies extra_multiplies
-    dropped_multiplies unread_multiplies steps inputs pushed_rows window outputs pools layers peak
-    avoidable_flash_wait flash_slowdown
+    dropped_multiplies unread_multiplies steps stepping inputs pushed_rows window outputs pools
+    layers peak avoidable_flash_wait flash_slowdown
 """
 """In the order of the file. A few are only a CPU's or a GPU's."""
 _GPU_STACK_BYTES = 4096
@@ -100,10 +103,26 @@ def _of_cpu(code: CpuCode, schedule: PlacedSchedule, memories: Memories) -> dict
         "multiplies": schedule.multiplies,
         "extra_multiplies": schedule.extra_multiplies,
         "steps": len(schedule.steps),
+        "stepping": _stepping(code, schedule),
         "pushed_rows": program.pushed and asdict(program.pushed),
         "pools": [_pool(pool, memories) for pool in program.pools],
         "layers": _layers(schedule),
         "peak": _peak(schedule.peak),
+    }
+
+
+def _stepping(code: CpuCode, schedule: PlacedSchedule) -> dict[str, Any]:
+    program, stepping = code.program, code.program.stepping
+    assert stepping is not None
+    *earlier, last = push_cycles(schedule) if program.pushed else [0]
+    other = max(earlier, default=0)
+    pushes = {"longest_push_cycles": max(other, last), "longest_other_push_cycles": other}
+    return {
+        "longest_step_cycles": stepping.longest_cycles,
+        **(pushes if program.pushed else {}),
+        "ram_bytes": stepping.progress_words * INT32.bytes,
+        "stack_bytes": stack_bound(stepping.step or program.run, code.target.frame),
+        "estimated_code_bytes": step_code_bound(program, stepping, code.target),
     }
 
 

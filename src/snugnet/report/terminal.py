@@ -136,6 +136,13 @@ def show_profile(report: dict[str, Any]) -> None:
         for row in rows
     ]
     print_table(console, cells, *((">" if form else "<") + title for _, title, form in columns))
+    if steps := report.get("steps"):
+        console.print(f"\nIn {counted(steps['count'], 'step')}, the longest takes {_time(steps)}.")
+    if pushes := report.get("pushes"):
+        console.print(
+            f"The last push takes {_time(pushes, 'last')}, and "
+            f"any other at most {_time(pushes, 'longest_other')}."
+        )
     if hops := report.get("hops"):
         unit = "cycles" if "port" in report else "instructions"
         console.print(
@@ -144,6 +151,12 @@ def show_profile(report: dict[str, Any]) -> None:
             f"and the worst {hops[f'most_{unit}']:,}."
         )
     _show_kernel_notes(console, report)
+
+
+def _time(figures: dict[str, Any], which: str = "longest") -> str:
+    if (instructions := figures.get(f"{which}_instructions")) is not None:
+        return f"{instructions:,} instructions"
+    return f"{figures[f'{which}_microseconds']:,.1f} microseconds"
 
 
 def _nested(layers: Sequence[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -347,7 +360,20 @@ def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[st
         code_bytes = report["estimated_code_bytes"]
         rows.append(("Code", f"{code_bytes:,}", "bytes at most, as estimated for GCC -O2"))
         rows.append(("Flash", f"{report['flash_bytes']:,}", "bytes in all, by that estimate"))
-    return rows
+    return [*rows, *_stepping_rows(report["stepping"])]
+
+
+def _stepping_rows(stepping: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    added = (
+        f"{stepping['ram_bytes']:,} bytes of RAM and {stepping['estimated_code_bytes']:,} of code"
+    )
+    note = f"cycles, modelled. Running in steps adds up to {added}"
+    yield "Longest step", f"{stepping['longest_step_cycles']:,}", note
+    if "longest_push_cycles" in stepping:
+        note = (
+            f"cycles, modelled, and {stepping['longest_other_push_cycles']:,} before the last row"
+        )
+        yield "Longest push", f"{stepping['longest_push_cycles']:,}", note
 
 
 def _boundary_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:

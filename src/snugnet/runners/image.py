@@ -39,7 +39,7 @@ def link(
     code: CpuCode, folder: Path, compiler: Compiler, layout: str, arguments: Sequence[str]
 ) -> Image:
     """The folder holds the sources, and `layout` names a linker script among the support files."""
-    functions = [f"{code.name}_{f.name}" for f in (code.program.run, *code.program.accessors)]
+    functions = [f"{code.name}_{entry}" for entry in code.program.entries]
     script = (SUPPORT / layout).read_text(encoding="utf-8")
     (folder / "image.ld").write_text(f"EXTERN({' '.join(functions)})\n{script}", "utf-8")
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from snugnet.codegen.c.spelling import result_name
+from snugnet.codegen.c.stepping import without_step_macro
 from snugnet.codegen.program import CpuCode
 
 _HOOKS, _GLUE, _CORES = "layer-hooks.c", "own-pools.c", "other-core.c"
@@ -25,8 +26,16 @@ def with_other_core(code: CpuCode, source: str) -> CpuCode:
     return replace(code, files={**code.files, _CORES: source})
 
 
+def with_steps(code: CpuCode) -> CpuCode:
+    """Otherwise a runner leaves them out, as the linker does in firmware that makes whole runs."""
+    return replace(code, program=replace(code.program, links_steps=True))
+
+
 def self_contained(code: CpuCode) -> CpuCode:
     program, files = code.program, dict(code.files)
+    if not program.links_steps:
+        leaving_out = f"#define {without_step_macro(code.name)}\n"
+        files = {name: leaving_out * (name == f"{code.name}.c") + x for name, x in files.items()}
     if any(pool.section for pool in program.pools):
         unplaced = f"#define {code.name.upper()}_SECTION(name)\n"
         files = {name: unplaced * name.endswith(".c") + text for name, text in files.items()}
@@ -55,7 +64,15 @@ def _glue(code: CpuCode) -> str:
             lines.append(f"static {array};")
 
     lines.append(f"static const {prefix}_pools pools = {{{', '.join(members)}}};")
-    for function in (code.program.run, *code.program.accessors):
+    functions = [code.program.run, *code.program.accessors]
+    if code.program.links_steps and code.program.stepping and code.program.stepping.is_last_row:
+        functions.append(code.program.stepping.is_last_row)
+    for function in functions:
         name, gives = f"{prefix}_{function.name}", "return " * (function.result is not None)
         lines.append(f"{result_name(function.result)} {name}(void) {{ {gives}{name}_in(&pools); }}")
+    if code.program.links_steps:
+        lines += [
+            f"static int32_t progress[{prefix.upper()}_PROGRESS_WORDS];",
+            f"int {prefix}_step(void) {{ return {prefix}_step_in(&pools, progress); }}",
+        ]
     return "\n".join(lines) + "\n"

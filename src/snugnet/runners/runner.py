@@ -1,7 +1,8 @@
 """What every runner does, and how a CPU's does it: through the build's public functions."""
 
+import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,29 +49,37 @@ class CpuRunner(Runner):
         for number, array in enumerate(inputs):
             self.write(self.call(f"input_{number}"), array.tobytes())
 
-    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+    def calls_of_a_run(self, inputs: Arrays) -> Iterator[str]:
+        """Write the inputs, or each row in turn, and give the function that is then due."""
         pushed = self.code.program.pushed
         if pushed is None:
             self.fill_inputs(inputs)
-            self._expect_success("run")
-        else:
-            rows = inputs[0].swapaxes(1, 2) if pushed.is_planar else inputs[0]
-            for row in rows.reshape(pushed.rows, -1):
-                self.write(self.call("input_0_row"), row.tobytes())
-                self._expect_success("push")
+            yield "run"
+            return
+        rows = inputs[0].swapaxes(1, 2) if pushed.is_planar else inputs[0]
+        for row in rows.reshape(pushed.rows, -1):
+            self.write(self.call("input_0_row"), row.tobytes())
+            yield "push"
 
+    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+        for function in self.calls_of_a_run(inputs):
+            if self.status_of(function):
+                raise InputError(
+                    f"{self.code.name}_{function} failed: for these inputs, "
+                    "an assertion in a custom operator does not hold"
+                )
+        return self.read_outputs()
+
+    def read_outputs(self) -> list[NDArray[Any]]:
         outputs = []
         for number, tensor in enumerate(self.code.program.outputs):
             content = bytearray(self.read(self.call(f"output_{number}"), tensor.bytes))
             outputs.append(np.frombuffer(content, tensor.dtype).reshape(tensor.shape))
         return outputs
 
-    def _expect_success(self, function: str) -> None:
-        if self.call(function) & 0xFFFFFFFF:
-            raise InputError(
-                f"{self.code.name}_{function} failed: for these inputs, "
-                "an assertion in a custom operator does not hold"
-            )
+    def status_of(self, function: str) -> int:
+        """Call a function that returns an `int`."""
+        return ctypes.c_int32(self.call(function)).value
 
     @abstractmethod
     def call(self, function: str) -> int:

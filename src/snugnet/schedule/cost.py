@@ -10,8 +10,16 @@ _MULTIPLIES_PER_LOAD = 3
 """A kernel's register tile uses each loaded element about this often."""
 
 
+def call_cycles(node: Node, kernel: RowKernel, rows: int) -> float:
+    return _driver_cycles(node) + kernel.cycles(rows)
+
+
+def _driver_cycles(node: Node) -> int:
+    return _CYCLES_PER_STEP + _CYCLES_PER_TAP * taps_of(node)
+
+
 def layer_cycles(node: Node, kernel: RowKernel, rows_per_turn: int) -> float:
-    per_step = _CYCLES_PER_STEP + _CYCLES_PER_TAP * taps_of(node)
+    per_step = _driver_cycles(node)
 
     def turn(rows: int) -> float:
         singles = _steps_in_turn(node, rows) - 1

@@ -48,6 +48,8 @@ class LoweredKernel:
     """Each thread calls the function. The copies of a scratch are equal parts of it."""
     is_in_place: bool = False
     """The function counts on finding its first input in its output."""
+    alignments: frozenset[tuple[Tensor, int]] = frozenset()
+    """Those of the rows, on which it counts too."""
 
     @cached_property
     def scratch(self) -> list[Scratch]:
@@ -88,6 +90,11 @@ class KernelWriter:
             return self._lower(layer, frozenset(counts[layer]), known, layer.node in in_place)
 
         return {layer: lower(layer) for layer in counts}
+
+
+def lowered_like(planned: LoweredKernel, layer: Layer, counts: frozenset[int]) -> LoweredKernel:
+    """A layer's kernel, written for the places that were `planned` for another."""
+    return _lower(layer, counts, planned.alignments, planned.is_in_place)
 
 
 def distinct_constants(layer: Layer) -> frozenset[bytes]:
@@ -134,4 +141,4 @@ def _lower(
 
     function = prune_unused(function)
     arguments = tuple(meanings[var] for var in function.parameters)
-    return LoweredKernel(function, arguments, sharing, is_in_place)
+    return LoweredKernel(function, arguments, sharing, is_in_place, alignments)

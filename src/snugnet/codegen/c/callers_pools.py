@@ -10,6 +10,7 @@ from snugnet.codegen.c.unit import UnitPrinter
 from snugnet.codegen.program import PoolArray, Program, RunError
 from snugnet.ir.expr import Var
 from snugnet.ir.function import Function
+from snugnet.ir.types import Pointer
 
 _LINE_LENGTH = 96
 
@@ -60,18 +61,22 @@ def opening_lines(
     """A public function returns early on bad pools, and otherwise unpacks the pools in `read`."""
     pools = {name: pool for name, pool in program.callers_pools.items() if pool.buffer.data in read}
     null, misaligned, wrong = _faults(pools).values()
-    if function is program.run:
+    if function.name in (program.run.name, "step"):
         status = f"{unit.prefix}_status"
         lines = [
             f"const int {status} = {unit.prefix}_check_pools(pools);",
             f"if ({status}) return {status};",
         ]
+        missing = [f"!{parameter.name}" for parameter in function.parameters]
+        lines += _leave_if(missing, f"return {RunError.NULL_POOL.macro(unit.prefix)};")
     elif not pools:
         return ["(void)pools;"]
-    elif function.result is None:
-        lines = _leave_if([*null, *misaligned, *wrong], "return;")
-    else:
+    elif isinstance(function.result, Pointer):
         lines = _leave_if(null, "return 0;")
+    else:
+        lines = _leave_if(
+            [*null, *misaligned, *wrong], "return 0;" if function.result else "return;"
+        )
 
     for member, pool in pools.items():
         var = pool.buffer.data

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from snugnet.codegen.c.body_size import BodySizer
 from snugnet.codegen.c.library_bound import library_parts
 from snugnet.codegen.c.unit import UnitPrinter
-from snugnet.codegen.program import Program
+from snugnet.codegen.program import Program, Stepping
 from snugnet.ir.call_graph import callees
 from snugnet.ir.expr import Var
 from snugnet.ir.function import Function, Native
@@ -38,6 +38,15 @@ def code_bound(program: Program, target: Target) -> int:
         tensors = len(test.inputs) + len(test.outputs) + len(program.pools)
         size += _SELF_TEST + _SELF_TEST_PER_TENSOR * tensors + test.stored_bytes
     return size
+
+
+def step_code_bound(program: Program, stepping: Stepping, target: Target) -> int:
+    """What a run in steps adds, where a whole run is linked too."""
+    sizer = CodeSizer(target, [*(pool.buffer.data for pool in program.pools), *stepping.variables])
+    shared = sizer.parts(program.run)
+    own = (size for name, size in sizer.parts(*stepping.functions).items() if name not in shared)
+    constants = sum(array.used_bytes for array in stepping.constants)
+    return (_RUNTIME if stepping.functions else 2 * _FUNCTION) + sum(own) + constants
 
 
 def for_any_compiler(bound: int) -> int:

@@ -12,8 +12,9 @@ from snugnet.codegen.c.header import accessors_of, header_text, helper_names
 from snugnet.codegen.c.linker import LinkerFragment
 from snugnet.codegen.c.self_test import self_test_sections
 from snugnet.codegen.c.spelling import string_literal
+from snugnet.codegen.c.stepping import guarded_steps
 from snugnet.codegen.c.unit import UnitPrinter
-from snugnet.codegen.program import CompiledCode, CpuCode, PoolArray, Program
+from snugnet.codegen.program import CompiledCode, CpuCode, PoolArray, Program, Stepping
 from snugnet.codegen.provenance import Provenance
 from snugnet.ir.call_graph import call_order
 from snugnet.ir.expr import Var
@@ -39,9 +40,10 @@ class _Printer:
         """For each custom operator's C file, a symbol that the file defines and the run reads."""
 
         public = (program.run, *program.accessors)
+        stepping = program.stepping or Stepping(0)
         self._unit = unit = UnitPrinter(
             prefix,
-            [pool.buffer.data for pool in self._pools],
+            [*(pool.buffer.data for pool in self._pools), *stepping.variables],
             target.natives,
             public_names=[*(function.name for function in public), *helper_names(program)],
             members=program.callers_pools,
@@ -49,6 +51,10 @@ class _Printer:
         )
         self._fragment = LinkerFragment(program.pools, unit)
         for function in public:
+            unit.function_name(function)
+        self._of_a_run = len(unit.definitions)
+        """The definitions after so many are only for steps."""
+        for function in stepping.functions:
             unit.function_name(function)
         _list_users(unit, program)
 
@@ -68,7 +74,7 @@ class _Printer:
             [
                 self._header(BuildId(prefix)),
                 *self._storage(),
-                *unit.definitions,
+                *self._definitions(),
                 *unit.sources.values(),
                 *self_test,
                 *(_array(unit, pool, name) for pool, name in self._constants.items()),
@@ -104,6 +110,7 @@ class _Printer:
                 name: unit.claim_name(f"{unit.prefix}_custom_{number}")
                 for number, name in enumerate(unit.sources)
             }
+        if function.name in (program.run.name, "step"):
             lines += [f"(void)*(const volatile char *)&{x};" for x in self._source_marks.values()]
             lines += self._fragment.demands()
         return lines
@@ -132,8 +139,17 @@ class _Printer:
         opening = [*build.opening(self._accessors, shared), *build_checks(self._unit, self._target)]
         check = [check_function(self._program, self._prefix)] if self._program.callers_pools else []
         is_small = self._program.is_short_of_flash
-        text = code_text(self._unit, [BANNER, *opening], self._storage(), is_small=is_small)
+        text = code_text(
+            self._unit, [BANNER, *opening], self._storage(), self._definitions(), is_small=is_small
+        )
         return joined(text.rstrip(), *check, build.forwarders(self._accessors))
+
+    def _definitions(self) -> list[str]:
+        program, unit, definitions = self._program, self._unit, self._unit.definitions
+        if program.stepping is None:
+            return definitions
+        guarded = guarded_steps(program, program.stepping, unit, definitions[self._of_a_run :])
+        return [*definitions[: self._of_a_run], *guarded]
 
     def _constants_text(self, build: BuildId) -> str:
         unit, pools = self._unit, self._constants
@@ -193,9 +209,14 @@ def constants_file(prefix: str) -> str:
 
 
 def code_text(
-    unit: UnitPrinter, opening: list[str], storage: list[str], *, is_small: bool = False
+    unit: UnitPrinter,
+    opening: list[str],
+    storage: list[str],
+    definitions: list[str] | None = None,
+    *,
+    is_small: bool = False,
 ) -> str:
-    """A file of all that a unit has printed, after what that needs."""
+    """A file of all that a unit has printed, or those `definitions`, after what that needs."""
     return joined(
         *opening,
         preamble.WIDE_INT_ONLY,
@@ -206,7 +227,7 @@ def code_text(
         "\n".join(unit.types.typedefs.values()),
         "\n".join(storage),
         preamble.SMALL_WITH_CLANG * is_small,
-        *unit.definitions,
+        *(definitions or unit.definitions),
         preamble.END_OF_SMALL * is_small,
     )
 

@@ -9,6 +9,7 @@ from snugnet.codegen.c.identifiers import comment_text
 from snugnet.codegen.c.other_core import HOOK_NAMES, hooks_section
 from snugnet.codegen.c.self_test import self_test_declaration
 from snugnet.codegen.c.spelling import float_literal, result_name, scalar_name, string_literal
+from snugnet.codegen.c.stepping import step_sections
 from snugnet.codegen.program import PoolArray, Program, RunError
 from snugnet.codegen.provenance import Provenance
 from snugnet.codegen.stack import other_core_stack_bound
@@ -23,7 +24,7 @@ _ERRORS = {
     RunError.NULL_POOL: "A pool of the caller's is NULL.",
     RunError.MISALIGNED_POOL: "A pool of the caller's lacks its _ALIGNMENT.",
     RunError.WRONG_CONSTANTS: "A constant pool of the caller's is not this build's.",
-    RunError.NOT_RESET: "A row was pushed before the first reset.",
+    RunError.NOT_RESET: "A row was pushed before the first reset, or between steps.",
 }
 
 _HOOKS = """\
@@ -95,7 +96,7 @@ def header_text(
         run = f"/* {note} */\nint {prefix}_push{call};"
 
     reset = f"/* Call once first. It resets any state. */\nvoid {prefix}_reset{call};"
-    sections += [reset, run]
+    sections += [reset, run, *step_sections(program, prefix, target, call)]
     if program.self_test is not None:
         sections.append(self_test_declaration(prefix, call))
     if program.layer_names:
@@ -123,6 +124,7 @@ def helper_names(program: Program) -> list[str]:
     """What the files may declare besides the program's functions, without the prefix."""
     return [
         *("layer_begin", "layer_end", "self_test", "check_pools", "status"),
+        *("step", "input_0_is_last_row"),
         *HOOK_NAMES,
         *(f"input_{number}_quantize" for number in range(len(program.inputs))),
         *(f"output_{number}_dequantize" for number in range(len(program.outputs))),

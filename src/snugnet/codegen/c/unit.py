@@ -158,7 +158,7 @@ class UnitPrinter:
         portable = indented(printer.lines())
         if function.linkage == "public":
             if self._members:
-                parameters = [f"const {self.prefix}_pools *pools"]
+                parameters = [f"const {self.prefix}_pools *pools", *parameters]
             if opening := self._opening(self, function, printer.names_read):
                 portable = [*indented(opening), "", *portable]
         natives = function.natives or self._natives.get(function.name, ())

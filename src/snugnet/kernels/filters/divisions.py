@@ -17,6 +17,7 @@ from snugnet.kernels.filters.driver import (
     tiled,
     write_flat_tile,
 )
+from snugnet.kernels.filters.finer import finer_filters
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileCall
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import TWO_CORES, Declined, RowFrame, RowKernel
@@ -30,13 +31,17 @@ _Driver = Callable[[FilterFactory, Node], RowKernel | None]
 
 
 def with_divisions(driver: _Driver, factory: FilterFactory, node: Node) -> RowKernel | None:
-    kernel = driver(factory, node)
-    return kernel and replace(kernel, divisions=partial(_divisions, factory, node))
+    kernel, problem = driver(factory, node), pose_filter(node)
+    if kernel is None or problem is None:
+        return None
+    return replace(
+        kernel,
+        divisions=partial(_divisions, factory, problem),
+        finer=partial(finer_filters, factory, problem),
+    )
 
 
-def _divisions(factory: FilterFactory, node: Node) -> Iterator[RowKernel]:
-    problem = pose_filter(node)
-    assert problem is not None
+def _divisions(factory: FilterFactory, problem: FilterProblem) -> Iterator[RowKernel]:
     micro = factory(problem)
 
     if micro.is_flat and problem.rows * problem.width > 1:

@@ -17,7 +17,7 @@ from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileSite
 class GroupedMicroKernel(FilterMicroKernel):
     """So `kernels.narrow` can write one group's weights to scratch before they are read."""
 
-    takes_expanded_weights = True
+    takes_expanded_weights = takes_shared_inputs = True
     constant_alignment = 1
     """Beyond what their types need."""
     expanded: Mapping[str, Expr] = {}

@@ -89,6 +89,8 @@ class FilterMicroKernel(ABC):
     saved_bytes: int = 0
     """The constants' bytes that it saves, at some cost in cycles."""
     takes_expanded_weights: bool = False
+    takes_shared_inputs: bool = False
+    """Whether it heeds a problem's `shares_inputs`."""
 
     def __init__(self, problem: FilterProblem) -> None:
         require(self.takes_expanded_weights or not problem.is_expanded, "its weights are codes")

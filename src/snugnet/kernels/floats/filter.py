@@ -75,7 +75,7 @@ class TileChooser:
 class FpuFilter(FilterMicroKernel):
     """The assembly loops over register tiles itself, so the driver's tiles are whole runs."""
 
-    name, unrolls_edges = "fpu", False
+    name, unrolls_edges, takes_shared_inputs = "fpu", False, True
 
     def __init__(
         self, problem: FilterProblem, kind: type[Tiles], form: FpuWeights, multiplier: int = 0
@@ -168,7 +168,9 @@ class FpuFilter(FilterMicroKernel):
         """Compute one group's channels, from a pixel of the site on."""
         problem, word = self.problem, 0
         channel = pixel * problem.channels + group * problem.group_channels
-        offset = site.offset + pixel * problem.pitch + group * problem.depth
+        offset = site.offset + pixel * problem.pitch
+        if not problem.shares_inputs:
+            offset += group * problem.depth
         for part in parts:
             inputs = [site.rows.data, offset]
             if self._geometry.is_direct:

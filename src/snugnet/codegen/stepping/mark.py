@@ -1,0 +1,66 @@
+"""The word of the workspace by which a reset tells a paused run that it is abandoned.
+
+A reset that wrote to the steps' own variables would keep those in every image. So a pause saves
+this word and leaves a mark there instead, and only a run that finds its mark goes on.
+"""
+
+from typing import NamedTuple
+
+from snugnet.codegen.addresses import Addresses
+from snugnet.codegen.names import MODEL
+from snugnet.graph.regions import Span
+from snugnet.ir import Buffer, Builder
+from snugnet.ir.types import INT32, Pointer
+from snugnet.schedule.placed import PlacedSchedule
+from snugnet.schedule.workspace import CURSOR
+
+PAUSED = MODEL.then("paused").number(-0x005A3C19, "marks a run between two steps")
+"""As a float it is no number, and as a streamed input's block it is out of range."""
+
+
+class Mark(NamedTuple):
+    offset: int
+    is_in_state: bool
+    """Then a reset overwrites it anyway."""
+
+    def word(self, b: Builder, addresses: Addresses) -> Buffer:
+        offset = MODEL.then("mark").offset(self.offset, INT32.bytes)
+        return b.view("mark", addresses.of_workspace(offset, Pointer(INT32)), [])
+
+    def write_removal(self, b: Builder, addresses: Addresses) -> None:
+        """It writes nothing else, since another model may be using a pool of the caller's."""
+        if not self.is_in_state:
+            b.comment("Abandon a run that is between two steps.")
+            word = self.word(b, addresses)
+            with b.when(word.value.equals(PAUSED)):
+                b.assign(word, 0)
+
+
+def find_mark(schedule: PlacedSchedule) -> Mark | None:
+    """In the state, or else where no input or output lies. None if the workspace has no word."""
+    graph, workspace = schedule.graph, schedule.workspace
+    if graph.streams_input:
+        return Mark(workspace.offsets[CURSOR], is_in_state=True)
+
+    def first_word(start: int, size: int) -> list[int]:
+        bank = max((x for x in workspace.banks if x.start <= start), key=lambda x: x.start)
+        offset = start + (bank.start - start) % INT32.bytes
+        return [offset] if offset + INT32.bytes <= min(start + size, bank.stop) else []
+
+    for state in graph.state:
+        if PAUSED.value.to_bytes(4, "little", signed=True) not in state.pattern * 4:
+            for offset in first_word(workspace.row_offset(state.current, 0), state.current.bytes):
+                return Mark(offset, is_in_state=True)
+
+    def bytes_of(item: Span) -> range:
+        return range(start := workspace.offsets[item], start + item.stop - item.start)
+
+    blocks = [item for item in workspace.requests if isinstance(item, Span)]
+    edges = [bytes_of(block) for block in blocks if block in workspace.edges]
+    starts = [*(bytes_of(block).start for block in blocks), *(edge.stop for edge in edges)]
+    words = [offset for start in starts for offset in first_word(start, 2 * INT32.bytes)]
+
+    def meets_an_edge(offset: int) -> bool:
+        return any(edge.start - INT32.bytes < offset < edge.stop for edge in edges)
+
+    return Mark(min(words, key=meets_an_edge), is_in_state=False) if words else None

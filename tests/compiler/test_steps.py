@@ -1,0 +1,302 @@
+"""A run in steps gives what a whole run gives, in short calls, and costs a whole run nothing."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import snugnet
+from snugnet.codegen.program import RunError
+from snugnet.codegen.stepping.step import STEP_CYCLES
+from snugnet.report.steps import measure_steps
+from snugnet.report.summary import summarize
+from snugnet.runners.host import HostRunner
+from snugnet.runners.image import read_image
+from snugnet.runners.own_pools import with_hooks, with_steps
+from snugnet.runners.toolchain import temporary_files
+from support import needs
+from support.builds import (
+    STRICT_C99,
+    WARNINGS,
+    check,
+    compile_model,
+    eager_to_share,
+    emulator,
+    steps_of,
+)
+from support.models import Model, small_network
+from support.steps import repeat_in_steps, run_in_steps, steps_of_a_run
+from support.subgraphs import Nesting
+
+CODING = {"scale": 0.04, "zero_point": -9}
+M4 = ["-mcpu=cortex-m4", "-mfloat-abi=hard", "-O2"]
+
+_TWO_INSTANCES = """
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include "net.h"
+
+static void fill(const net_pools *pools, int seed)
+{
+    srand((unsigned)seed);
+    for (int i = 0; i < NET_INPUT_0_BYTES; i++) net_input_0_in(pools)[i] = (int8_t)rand();
+}
+
+int main(void)
+{
+    static int32_t progress[2][NET_PROGRESS_WORDS];
+    const size_t size = NET_POOL_ARENA_BYTES;
+    const net_pools pools[] = {{malloc(size), NULL}, {malloc(size), NULL}}, missing = {NULL, NULL};
+    int8_t expected[2][NET_OUTPUT_0_BYTES];
+    int status[] = {NET_MORE, NET_MORE}, steps = 0;
+
+    for (int i = 0; i < 2; i++) {
+        fill(&pools[i], i + 1);
+        assert(net_run_in(&pools[i]) == 0);
+        memcpy(expected[i], net_output_0_in(&pools[i]), NET_OUTPUT_0_BYTES);
+        fill(&pools[i], i + 1);
+    }
+    assert(memcmp(expected[0], expected[1], NET_OUTPUT_0_BYTES));
+
+    /* The first instance gets two steps for each of the second's. */
+    for (; status[0] || status[1]; steps++) {
+        const int i = steps % 3 == 2;
+        assert(net_step_in(&missing, progress[i]) == NET_ERROR_NULL_POOL);
+        assert(net_step_in(&pools[i], NULL) == NET_ERROR_NULL_POOL);
+        if (status[i]) status[i] = net_step_in(&pools[i], progress[i]);
+    }
+    for (int i = 0; i < 2; i++) {
+        assert(!memcmp(expected[i], net_output_0_in(&pools[i]), NET_OUTPUT_0_BYTES));
+        free(pools[i].arena);
+    }
+    return steps < 20;
+}
+"""
+
+_OPEN_LAYERS = """
+#include "net.h"
+static int open, faults;
+void net_layer_begin(int32_t layer) { faults += open != 0; open = layer + 1; }
+void net_layer_end(int32_t layer) { faults += open != layer + 1; open = 0; }
+int net_faults(void) { return faults + open; }
+"""
+
+
+def checked(runner, samples):
+    runs = [runner.run(list(map(np.asarray, each))) for each in zip(*samples, strict=True)]
+    repeat_in_steps(runner, samples, runs)
+
+
+def in_steps(model, target, cycles, **options):
+    with steps_of(cycles):
+        return with_steps(compile_model(model.content(), target, **options).code)
+
+
+def counting_loop():
+    """Only its input says how many trips it makes."""
+    m = Nesting()
+    x, trips = m.input((1, 4, 4, 4), **CODING), m.plain_input((), "int32")
+
+    def number(s, value):
+        return s.plain((), "int32", data=np.array(value, np.int32))
+
+    def goes_on(s, left, x):
+        return [s.apply("GREATER", [left, number(s, 0)], s.plain((), "bool"))]
+
+    def trip(s, left, x):
+        less = s.apply("SUB", [left, number(s, 1)], s.like(left), "SubOptions")
+        return [less, s.conv(x, 4, **CODING)]
+
+    m.while_([trips, x], goes_on, trip)
+    return m
+
+
+def test_a_small_model_is_one_step():
+    m = Model()
+    m.dense(m.input((1, 8)), 4)
+    compilation = compile_model(m.content(), "generic")
+    runner, inputs = HostRunner(with_steps(compilation.code)), [m.samples(1)[0][0]]
+    expected = runner.run(inputs)
+
+    outputs, pauses = run_in_steps(runner, inputs)
+    assert (outputs[0].tobytes(), pauses) == (expected[0].tobytes(), 0)
+    stepping = summarize(compilation)["stepping"]
+    assert (stepping["ram_bytes"], stepping["longest_step_cycles"] < 1000) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "options", [{"optimize": "speed"}, {"stream_input": True}, {"hop": 2}], ids=str
+)
+def test_steps_give_the_bytes_of_a_run_also_after_one_was_abandoned(options):
+    m = Model()
+    x = m.conv(m.input((1, 24, 4, 2)), 4, padding="valid", activation="relu")
+    m.dense(m.depthwise(x, (9, 1), padding="valid"), 3, depth=14 * 2 * 4)
+    code = in_steps(m, "generic", 200, **options)
+    samples = [m.values((5, *code.program.inputs[0].shape), "int8")]
+
+    runner = HostRunner(code)
+    checked(runner, samples)
+    assert run_in_steps(runner, [samples[0][0]])[1] > 4
+
+
+def test_a_reset_at_any_pause_starts_the_run_anew():
+    m = small_network()
+    runner, (samples,) = HostRunner(in_steps(m, "generic", 4000)), m.samples(2)
+    (expected,), pauses = run_in_steps(runner, [samples[0]])
+    assert pauses > 8
+
+    for stop in range(1, pauses + 1):
+        list(islice(steps_of_a_run(runner, [samples[1]]), stop))
+        runner.reset()
+        (output,), again = run_in_steps(runner, [samples[0]])
+        assert (output.tobytes(), again) == (expected.tobytes(), pauses)
+
+
+def test_a_reset_outside_a_run_keeps_the_inputs_and_outputs():
+    """They are all of this workspace, so the mark has no word to itself."""
+    m = Model()
+    m.relu(m.input((1, 16, 16, 4)), scale=0.1, zero_point=-128)
+    code = in_steps(m, "generic", 300)
+    assert code.program.ram_bytes == 16 * 16 * 4
+    runner, samples = HostRunner(code), m.samples(2)
+    checked(runner, samples)
+
+    (output,), pauses = run_in_steps(runner, [samples[0][0]])
+    runner.reset()
+    assert pauses > 0
+    assert runner.read_outputs()[0].tobytes() == output.tobytes()
+
+
+def test_a_long_loop_pauses_and_the_hooks_close_at_each_pause():
+    m = counting_loop()
+    runner = HostRunner(with_hooks(in_steps(m, "generic", 2000, layer_hooks=True), _OPEN_LAYERS))
+    x = m.values((1, 4, 4, 4), "int8")
+
+    def pauses(trips):
+        inputs = [x, np.array(trips, np.int32)]
+        expected = [output.tobytes() for output in runner.run(inputs)]
+        faults = [runner.status_of("faults") for _ in steps_of_a_run(runner, inputs)]
+        assert not any([*faults, runner.status_of("faults")])
+        assert [output.tobytes() for output in runner.read_outputs()] == expected
+        return len(faults)
+
+    assert pauses(0) < 2 < 100 < pauses(100)
+
+
+def test_a_push_between_steps_is_refused():
+    m = small_network()
+    runner = HostRunner(in_steps(m, "generic", 500, stream_input=True))
+    for _ in steps_of_a_run(runner, [m.samples(1)[0][0]]):
+        assert runner.status_of("input_0_is_last_row") == 0
+        assert runner.status_of("push") == RunError.NOT_RESET
+    assert runner.status_of("push") == 0
+
+
+@pytest.mark.parametrize("compiler", [["cc", *STRICT_C99], ["c++", "-xc++"]], ids=["c", "c++"])
+def test_two_instances_in_the_callers_pools_take_turns(tmp_path, compiler):
+    (tmp_path / "board.toml").write_text('[[workspace]]\nname = "arena"\nowner = "caller"\n')
+    path = small_network().save(tmp_path / "net.tflite")
+    with steps_of(2000):
+        snugnet.compile(path, board=tmp_path / "board.toml").save(tmp_path)
+    (tmp_path / "main.c").write_text(_TWO_INSTANCES)
+    needs.program(compiler[0])
+    check([*compiler, *WARNINGS, "main.c", "net.c", "net-constants.c"], tmp_path)
+    check(["./a.out"], tmp_path)
+
+
+def test_both_cores_pause_within_their_shares():
+    m = Model()
+    m.conv(m.input((1, 8, 8, 8)), 16, 1)
+    code = in_steps(m, eager_to_share("generic"), 1000, optimize="speed")
+    assert "net_other_core_start" in code.files["net.c"].partition("WITHOUT_STEP")[2]
+    runner, samples = HostRunner(code), m.samples(2)
+    checked(runner, samples)
+    assert run_in_steps(runner, [samples[0][0]])[1] > 8
+
+
+def wide_dense(dtype):
+    m = Model(dtype)
+    m.dense(m.input((1, 512)), 768 if dtype == "int8" else 512)
+    return m
+
+
+def large_pointwise(dtype):
+    m = Model(dtype)
+    m.conv(m.input((1, 12, 12, 48)), 64, 1)
+    return m
+
+
+def large_addition(dtype):
+    m = Model(dtype)
+    m.add(m.input((1, 64, 64, 16)), m.input((1, 64, 64, 16)))
+    return m
+
+
+@pytest.mark.parametrize(
+    ("model", "dtype", "target"),
+    [
+        (wide_dense, "int8", "cortex-m4"),
+        pytest.param(wide_dense, "float32", "cortex-m4", marks=pytest.mark.sweep),
+        pytest.param(wide_dense, "int8", "cortex-m0plus", marks=pytest.mark.sweep),
+        pytest.param(large_pointwise, "float32", "cortex-m4", marks=pytest.mark.sweep),
+        pytest.param(large_addition, "int8", "cortex-m4", marks=pytest.mark.sweep),
+    ],
+)
+def test_one_long_call_of_assembly_is_divided(model, dtype, target):
+    m = model(dtype)
+    compilation = compile_model(m.content(), target, optimize="speed")
+    runner, inputs = emulator(with_steps(compilation.code)), [x[0] for x in m.samples(1)]
+    (expected,) = runner.run(inputs)
+    whole, counts = runner.last_instructions, [runner.last_instructions]
+    counts += [runner.last_instructions for _ in steps_of_a_run(runner, inputs)]
+    counts.append(runner.last_instructions)
+
+    assert runner.read_outputs()[0].tobytes() == expected.tobytes()
+    modelled = summarize(compilation)["stepping"]["longest_step_cycles"]
+    assert max(np.diff(counts)) <= 1.25 * modelled <= 2.5 * STEP_CYCLES < whole
+    assert counts[-1] - whole < 1.1 * whole
+
+
+@pytest.mark.sweep
+def test_the_reports_give_the_pushes_and_the_steps():
+    needs.package("snugnet.runners.unicorn")
+    m = Model()
+    x = m.conv(m.input((1, 16, 16, 3)), 8, stride=2)
+    m.dense(m.dense(m.reshape(m.transpose(x, (0, 2, 1, 3)), (1, 512)), 400), 400)
+    compilation = compile_model(m.content(), "cortex-m4", stream_input=True)
+    modelled = summarize(compilation)["stepping"]
+    measured = measure_steps(compilation.code, [m.samples(1)[0][0]])
+
+    steps, pushes = measured["steps"], measured["pushes"]
+    assert pushes["longest_other_instructions"] < steps["longest_instructions"]
+    assert 2 * steps["longest_instructions"] < pushes["last_instructions"] < steps["instructions"]
+    for cycles, instructions in [
+        (modelled["longest_step_cycles"], steps["longest_instructions"]),
+        (modelled["longest_push_cycles"], pushes["last_instructions"]),
+        (modelled["longest_other_push_cycles"], pushes["longest_other_instructions"]),
+    ]:
+        assert 0.8 < cycles / instructions < 2.5
+
+
+def test_the_linker_drops_all_of_it_from_firmware_that_makes_whole_runs():
+    gcc, m = needs.program("arm-none-eabi-gcc"), wide_dense("int8")
+    code = compile_model(m.content(), "cortex-m4").code
+    kept = [f"-Wl,-u,net_{name}" for name in code.program.entries]
+    dropping = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections,-e,net_run"]
+
+    with temporary_files(code.files) as folder:
+        check([gcc, *M4, *dropping, "-c", "net-constants.c"], folder)
+
+        def image(*flags):
+            sources = ["net.c", "net-constants.o", "-nostartfiles"]
+            check([gcc, *M4, *dropping, *kept, *flags, *sources], folder)
+            sections = read_image(folder / "a.out").sections
+            return {x.name: x.content for x in sections}, sum(len(x.content) for x in sections)
+
+        whole, without, stepped = image(), image("-DNET_WITHOUT_STEP"), image("-Wl,-u,net_step")
+
+    assert whole == without
+    assert len(whole[0][".bss"]) == code.program.ram_bytes
+    added = summarize(compile_model(m.content(), "cortex-m4"))["stepping"]
+    assert 0 < stepped[1] - whole[1] <= added["estimated_code_bytes"] + added["ram_bytes"]
