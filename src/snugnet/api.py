@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,8 +11,9 @@ from typing import Any, Unpack
 from numpy.typing import ArrayLike, NDArray
 
 from snugnet.checking.comparison import check
-from snugnet.codegen.c.saving import save_generated
 from snugnet.options import BuildOptions, takes_options
+from snugnet.packages.files import package_files
+from snugnet.packages.saving import save_build
 from snugnet.pipeline import Compilation, Job
 from snugnet.report.html import render_html
 from snugnet.report.profile import profile_build
@@ -45,17 +47,21 @@ class Build:
 
     @compiler_lock()
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the header, the C files and the reports, and return their paths."""
+        """Write the header, the C files and the reports, or the package, and return their paths."""
         folder = expect.path("the folder", folder)
         code, report = self._compilation.code, self.report
+        options, files = self._compilation.options, self._compilation.files
+        if options.package:
+            whole = replace(code, files=files)
+            files = package_files(options.package, whole, options.board, report["flash_bytes"])
         texts = {
-            **self._compilation.files,
+            **files,
             f"{code.name}.json": json.dumps(report, indent=2) + "\n",
             f"{code.name}.html": render_html(self._compilation, report),
         }
         for name in texts:
             refuse_to_overwrite(Path(folder, name), self._sources)
-        return save_generated(folder, code.name, texts)
+        return save_build(folder, code.name, texts, is_package=bool(options.package))
 
     def run(self, *arrays: ArrayLike) -> list[NDArray[Any]]:
         """Build the C if need be, run it on one array for each input, and return the outputs.

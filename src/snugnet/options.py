@@ -17,6 +17,7 @@ from snugnet.support.sizes import parse_size
 from snugnet.support.text import quoted, suggestion
 
 GOALS = ("balanced", "ram", "speed")
+PACKAGES = ("arduino", "platformio", "esp-idf", "zephyr", "cmsis")
 _MOST_THREADS = 256
 
 Shapes = str | Iterable[str] | Mapping[str, Sequence[int]]
@@ -44,6 +45,8 @@ class BuildOptions(TypedDict, total=False):
     self_test: Add a C function that runs a stored input and compares the outputs.
     layer_hooks: The C calls two functions of yours around each layer.
     serial: Add the program with which a chip answers `check` and `profile` on a `port`.
+    package: Save as a package, with a self-test and an example: "arduino", "platformio",
+        "esp-idf", "zephyr" or "cmsis".
     plugin: Python files to run first, which register custom operators.
     """
 
@@ -65,6 +68,7 @@ class BuildOptions(TypedDict, total=False):
     self_test: bool | None
     layer_hooks: bool | None
     serial: bool | None
+    package: str | None
     plugin: FileName | Iterable[FileName] | None
 
 
@@ -109,6 +113,7 @@ class Options:
     """Only a refusal's hints turn this off, since each would take a long search of its own."""
     serial: bool = field(default=False, repr=False)
     """It adds files and changes none, so it is not a part of the build's provenance."""
+    package: str | None = None
 
     def goal_on(self, usual: str) -> str:
         """`usual` is the target's goal. A limit alone asks for the fastest build within it."""
@@ -156,7 +161,8 @@ class Options:
             hop=_hop(given.get("hop")),
             state=_texts("state", given.get("state", ()), "1:0"),
             threads=_threads(given.get("threads", 1)),
-            self_test=flag("self_test"),
+            self_test=flag("self_test") or "package" in given,
+            package=_package(given.get("package")),
             layer_hooks=flag("layer_hooks"),
             serial=flag("serial"),
         )
@@ -167,6 +173,16 @@ def _goal(optimize: object) -> str | None:
     if goal is not None and goal not in GOALS:
         raise InputError(f"cannot optimize for {quoted(goal)}. Use {', '.join(GOALS)}.")
     return goal
+
+
+def _package(package: object) -> str | None:
+    if package is None:
+        return None
+    given = expect.text("package", package)
+    for kind in PACKAGES:
+        if re.sub(r"[\s_-]", "", given).lower() == kind.replace("-", ""):
+            return kind
+    raise InputError(f"there is no kind of package {quoted(given)}. {suggestion(given, PACKAGES)}")
 
 
 def _board(board: object, pools: object) -> Board | None:

@@ -30,6 +30,7 @@ from snugnet.importers.sketch_file import read_sketch
 from snugnet.importers.sketched import SketchedModel
 from snugnet.ops.integer_ends import with_integer_ends
 from snugnet.options import BuildOptions, Options
+from snugnet.packages.kinds import check_sections, check_target
 from snugnet.preparation import (
     PreparedModel,
     prepare,
@@ -187,6 +188,8 @@ class Job:
         graph, options = model.require_graph(), self.options
         target = find_target(self.target_name, options.threads)
         name = default_prefix(self.file.stem) if self.name is None else check_prefix(self.name)
+        if options.package:
+            check_target(options.package, target.name)
 
         fuses, auxiliary = True, 0
         if isinstance(self.model, SketchedModel) and target.gpu_dialect:
@@ -206,6 +209,8 @@ class Job:
         )
         if isinstance(result.schedule, PlacedSchedule):
             _check_flash(result, result.schedule)
+        if options.package:
+            check_sections(options.package, result.code.program)
         return result
 
 

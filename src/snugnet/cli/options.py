@@ -139,6 +139,11 @@ def model_options(command: _Command) -> _Command:
         click.option("--self-test", is_flag=True, help="Add a function that checks a stored run."),
         click.option("--layer-hooks", is_flag=True, help="Call your functions around each layer."),
         click.option("--serial", is_flag=True, help="Add the program that answers --port."),
+        click.option(
+            "--package",
+            metavar="KIND",
+            help="Write an arduino, platformio, esp-idf, zephyr or cmsis package, with an example.",
+        ),
         plugin_option,
         json_option,
     ]

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from snugnet.graph.tensor import describe_type
+from snugnet.packages.stamps import is_edited
 from snugnet.runners.measurements import CodeSize, RunCost
 from snugnet.support.text import brief, counted, printable
 
@@ -67,8 +68,18 @@ def show_build(
             f"With --integer-io it takes {integer_ram:,} bytes of RAM."
         )
     if files:
-        names = ", ".join(path.name for path in files)
-        console.print(f"\nWrote {names} in {printable(str(files[0].parent))}", soft_wrap=True)
+        _show_files(console, files)
+
+
+def _show_files(console: Console, files: Sequence[Path]) -> None:
+    folder = min((path.parent for path in files), key=lambda parent: len(parent.parts))
+    names = {path.relative_to(folder).as_posix(): is_edited(path) for path in files}
+    written = ", ".join(name for name, is_kept in names.items() if not is_kept)
+    console.print(f"\nWrote {written} in {printable(str(folder))}", soft_wrap=True)
+
+    if kept := ", ".join(name for name, is_kept in names.items() if is_kept):
+        remedy = "To get one that suits this build, delete it and compile again."
+        console.print(f"Kept what you have edited: {kept}. {remedy}", soft_wrap=True)
 
 
 def show_inspection(report: dict[str, Any]) -> None:

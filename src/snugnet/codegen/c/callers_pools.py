@@ -27,10 +27,19 @@ _CHECK = """\
 int {prefix}_check_pools(const {prefix}_pools *pools);"""
 
 
+def pool_macros(program: Program, prefix: str) -> dict[PoolArray, str]:
+    """What the names of each pool's macros start with."""
+    names = Namespace()
+    return {
+        pool: names.claim_as_spelled(word(f"{prefix}_pool_{pool.name}").upper())
+        for pool in program.callers_pools.values()
+    }
+
+
 def pools_sections(program: Program, prefix: str) -> list[str]:
-    macros, members, names = [], [], Namespace()
+    macros, members, starts = [], [], pool_macros(program, prefix)
     for member, pool in program.callers_pools.items():
-        macro = names.claim_as_spelled(word(f"{prefix}_pool_{pool.name}").upper())
+        macro = starts[pool]
         macros += [
             f"#define {macro}_BYTES {pool.used_bytes}",
             f"#define {macro}_ALIGNMENT {pool.alignment}",

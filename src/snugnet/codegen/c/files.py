@@ -122,7 +122,10 @@ class _Printer:
     def _storage(self) -> list[str]:
         unit, pools = self._unit, self._pools
         has_sections = any(pool.section for pool in pools)
+        sections = (pool.section or "" for pool in pools if not pool.is_callers)
+        has_psram = any(section.startswith(preamble.PSRAM_SECTION) for section in sections)
         return [
+            *([preamble.NEEDS_PSRAM + "\n"] if has_psram else []),
             *self._fragment.demand_macro(),
             *([preamble.SECTION.format(M=unit.macro) + "\n"] if has_sections else []),
             *(

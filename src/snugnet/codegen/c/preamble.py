@@ -26,6 +26,17 @@ SECTION = """\
 #endif
 #endif"""
 
+PSRAM_SECTION = ".ext_ram.bss"
+
+NEEDS_PSRAM = """\
+#if defined(ESP_PLATFORM) && !defined(__ZEPHYR__)
+#include "sdkconfig.h"
+#ifndef CONFIG_SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY
+#error "A pool is in PSRAM. Set CONFIG_SPIRAM and CONFIG_SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY. \\
+Arduino cannot, so there give the pool owner = 'caller' in a board file, and allocate it."
+#endif
+#endif"""
+
 ATTRIBUTES = """\
 #if defined(__GNUC__) || defined(__clang__)
 #define {M}_MAY_ALIAS __attribute__((may_alias))

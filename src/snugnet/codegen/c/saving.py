@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from snugnet.support.errors import InputError
@@ -17,8 +17,8 @@ _OWN_START = re.compile(
 )
 _START_BYTES = 1024
 
-_OPTIONAL = r"\.(c|cl|cu|ld)|-self-test\.c|-serial\.[ch]|-custom-\d+\.c"
-"""The ends of the names of the files that only some builds have."""
+_ENDS = r"\.(h|c|cl|cu|ld|json|html)|-constants\.c|-self-test\.c|-serial\.[ch]|-custom-\d+\.c"
+"""The ends of the names of the files that a build may have."""
 
 _WINDOWS_DEVICE = re.compile(r"aux|con|nul|prn|(com|lpt)\d", re.IGNORECASE)
 """Such a name means the device in every folder, and with any extension."""
@@ -29,31 +29,41 @@ _UNFINISHED = b"""\
 """
 
 
-def save_generated(folder: Path, prefix: str, texts: Mapping[str, str]) -> list[Path]:
-    """Every C build reads the first file, so an #error there stops a build of mixed files."""
+def save_generated(
+    folder: Path, prefix: str, texts: Mapping[str, str], earlier: Collection[Path] = ()
+) -> list[Path]:
+    """Every C build reads the first file, so an #error there stops a build of mixed files.
+
+    `earlier` names further files of snugnet's, which are replaced or else removed.
+    """
     if sys.platform == "win32" and _WINDOWS_DEVICE.fullmatch(prefix):
         raise InputError(f"Windows takes {prefix}.c for a device. Choose another --name.")
 
     contents = {folder / name: text.encode() for name, text in texts.items()}
     real = Path(os.path.realpath(folder))
     for name in texts:
-        if _has_content(real / name) and not _is_own(real / name):
+        if _has_content(real / name) and not _is_own(real / name) and folder / name not in earlier:
             raise InputError(
                 f"{folder / name}: snugnet did not write this file, so it will not replace it. "
                 "Choose another folder or --name."
             )
 
     # A source that only an earlier build had would still be compiled with the rest.
-    names = sorted(glob.glob(f"{prefix}*", root_dir=real))  # noqa: PTH207 (it never raises)
-    stale = [
-        real / name
-        for name in names
-        if re.fullmatch(f"{prefix}({_OPTIONAL})", name)
-        and name not in texts
-        and _is_own(real / name)
-    ]
+    old = {real / path.relative_to(folder) for path in earlier} | {*generated_files(real, prefix)}
+    stale = [path for path in sorted(old) if not any(_is_same(path, real / x) for x in texts)]
     write_files(contents, stale, meanwhile=(next(iter(contents)), _UNFINISHED))
     return list(contents)
+
+
+def generated_files(folder: Path, prefix: str) -> list[Path]:
+    names = sorted(glob.glob(f"{prefix}*", root_dir=folder))  # noqa: PTH207 (it never raises)
+    paths = (folder / name for name in names if re.fullmatch(f"{prefix}({_ENDS})", name))
+    return list(filter(_is_own, paths))
+
+
+def _is_same(old: Path, new: Path) -> bool:
+    """Windows and macOS take net.c for Net.c."""
+    return str(old).lower() == str(new).lower() and new.exists() and old.samefile(new)
 
 
 def _has_content(path: Path) -> bool:

@@ -1,0 +1,1 @@
+"""A build as a package that Arduino, PlatformIO, ESP-IDF, Zephyr or a CMSIS tool imports."""
