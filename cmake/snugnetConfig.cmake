@@ -6,8 +6,10 @@
 # model may be a .py file that defines a sketch. It is compiled again when it, a file that it reads,
 # the board file, a plugin, a file in DEPENDS or snugnet changes.
 #
-# That happens while CMake configures, because the model decides which files there are, and because
-# SDKs read headers and linker scripts before any rule of the build has run.
+# Without CPU, the core is that of the build, and a BOARD for another core is refused.
+#
+# Compiling happens while CMake configures, because the model decides which files there are, and
+# because SDKs read headers and linker scripts before any rule of the build has run.
 
 if(CMAKE_VERSION VERSION_LESS 3.18)
     message(FATAL_ERROR "snugnet needs CMake 3.18 or later.")
@@ -27,12 +29,20 @@ if(NOT SNUGNET_EXECUTABLE)
     return()
 endif()
 
+include("${CMAKE_CURRENT_LIST_DIR}/snugnetCore.cmake")
+
 function(snugnet_add_model target model)
     cmake_parse_arguments(PARSE_ARGV 2 arg "" "NAME;CPU;BOARD" "PLUGINS;OPTIONS;DEPENDS")
     if(DEFINED arg_UNPARSED_ARGUMENTS)
         message(FATAL_ERROR "snugnet_add_model does not know '${arg_UNPARSED_ARGUMENTS}'. "
             "Use NAME, CPU, BOARD, PLUGINS or DEPENDS, and put other flags after OPTIONS.")
     endif()
+
+    if(NOT TARGET "${target}")
+        message(FATAL_ERROR "There is no target '${target}' to add a model to. Make it first, "
+            "with add_executable, add_library or idf_component_register.")
+    endif()
+    _snugnet_suit_the_build(${target})
 
     # A whole path, and a value that is joined to its flag, cannot be taken for a flag or a keyword.
     if(NOT IS_ABSOLUTE "${model}")
@@ -73,6 +83,14 @@ function(snugnet_add_model target model)
     set_property(DIRECTORY APPEND PROPERTY SNUGNET_FOLDERS "${folder}")
 
     _snugnet_compile("${folder}" "${arguments}" "${inputs}")
+
+    # An interface library builds nothing. ESP-IDF makes one of a component without sources.
+    get_target_property(type ${target} TYPE)
+    if(type STREQUAL "INTERFACE_LIBRARY")
+        add_library(${target}_${label} STATIC)
+        set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${target}_${label})
+        set(target ${target}_${label})
+    endif()
     _snugnet_add_sources(${target} "${folder}")
     set(SNUGNET_MODEL_DIR "${folder}" PARENT_SCOPE)
 endfunction()
@@ -167,6 +185,10 @@ function(_snugnet_add_sources target folder)
     # The reported stack and speed are those of -O2.
     set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS -O2)
 
+    if(DEFINED ZEPHYR_BASE AND CONFIG_CPU_CORTEX_M AND CONFIG_CPU_HAS_FPU AND NOT CONFIG_FPU)
+        _snugnet_ask_for_fpu("${sources}")
+    endif()
+
     # The linker looks for what a script INCLUDEs in the folders named before that script.
     target_link_options(${target} BEFORE PUBLIC "-L${folder}")
 
@@ -176,4 +198,15 @@ function(_snugnet_add_sources target folder)
         set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES m)
         set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES m)
     endif()
+endfunction()
+
+# Zephyr has read its settings by now, and without this one it turns off Helium too.
+function(_snugnet_ask_for_fpu sources)
+    list(FILTER sources EXCLUDE REGEX "-constants\\.c$")
+    foreach(source IN LISTS sources)
+        file(STRINGS "${source}" guards REGEX "__ARM_FP|__ARM_FEATURE_MVE" LIMIT_COUNT 1)
+        if(NOT guards STREQUAL "")
+            message(WARNING "The fast kernels of ${source} need CONFIG_FPU=y in prj.conf.")
+        endif()
+    endforeach()
 endfunction()

@@ -17,6 +17,8 @@ $pip install "$(echo wheels/*.whl)[sim]"
 test -f env/share/cmake/snugnet/snugnetConfig.cmake
 env/bin/python -c "import numpy; numpy.save('x.npy', numpy.zeros((1, 8, 8, 1), 'int8'))"
 env/bin/snugnet compile digits.tflite -o from-wheel --json >/dev/null
+env/bin/snugnet compile digits.tflite -o module --package zephyr --json >/dev/null
+test -f module/zephyr/module.yml
 
 # With nothing else on the PATH, the emulator must work with pip's packages alone.
 PATH="$scratch/env/bin" snugnet run digits.tflite --target cortex-m4 --input x.npy -o y.npz

@@ -140,6 +140,18 @@ def test_the_fragment_saves_flash_and_leaves_a_vendors_section_alone(tmp_path):
     assert (ours.sh_size, ours.sh_type) == (build.report["pools"][0]["used_bytes"], "SHT_NOBITS")
 
 
+def test_the_fragment_does_not_link_without_its_regions(tmp_path):
+    path = small_network().save(tmp_path / "net.tflite")
+    snugnet.compile(path, board="stm32h7").save(tmp_path)
+    (tmp_path / "chip.ld").write_text(
+        "MEMORY { ROM : ORIGIN = 0x8000000, LENGTH = 1M }\nINCLUDE net.ld\n"
+        "SECTIONS { .text : { *(.text*) } > ROM }\n"
+    )
+    gcc = [needs.program("arm-none-eabi-gcc"), "-mcpu=cortex-m7", "-nostartfiles", "-Tchip.ld"]
+    with pytest.raises(AssertionError, match=r"net\.ld needs the region RAM_D1"):
+        check([*gcc, "net.c", "net-constants.c"], tmp_path)
+
+
 def every_kind_of_layer():
     """In int8, int16 and float, with a loop and with state."""
     m = Nesting()

@@ -20,6 +20,7 @@ class ExampleKit:
 
     platform: str
     platformio: str
+    """These two are empty if PlatformIO's own platforms have no Arduino core for the chip."""
     zephyr: str
     idf_target: str = ""
 
@@ -32,8 +33,7 @@ _KITS = {
     "cortex-m4": _STM32F4,
     "cortex-m7": ExampleKit("ststm32", "nucleo_h743zi", "nucleo_h743zi"),
     "cortex-m33": ExampleKit("ststm32", "nucleo_u575zi_q", "nucleo_u575zi_q"),
-    # PlatformIO's own platforms have no board with this core.
-    "cortex-m55": ExampleKit("ststm32", "nucleo_u575zi_q", "mps3/corstone300/an547"),
+    "cortex-m55": ExampleKit("", "", "mps3/corstone300/an547"),
     "rv32imc": ExampleKit("espressif32", "esp32-c3-devkitm-1", "esp32c3_devkitm", "esp32c3"),
     "esp32": ExampleKit("espressif32", "esp32dev", "esp32_devkitc_wroom/esp32/procpu", "esp32"),
     "esp32-s3": ExampleKit(
@@ -42,9 +42,8 @@ _KITS = {
 }
 _KITS_OF_BOARDS = {
     "nrf52840": ExampleKit("nordicnrf52", "nrf52840_dk", "nrf52840dk/nrf52840"),
-    # PlatformIO's own platforms have no Arduino core for these two chips.
-    "rp2350": ExampleKit("ststm32", "nucleo_u575zi_q", "rpi_pico2/rp2350a/m33"),
-    "esp32-c6": ExampleKit("espressif32", "esp32-c3-devkitm-1", "esp32c6_devkitc", "esp32c6"),
+    "rp2350": ExampleKit("", "", "rpi_pico2/rp2350a/m33"),
+    "esp32-c6": ExampleKit("", "", "esp32c6_devkitc", "esp32c6"),
 }
 
 _PLACED_BY_ZEPHYR = re.compile(r"[^.]|\.(bss|data|rodata|text|noinit|ext_ram)\b|\.(ccm|dtcm)_")

@@ -36,6 +36,11 @@ ASSERT(!DEFINED({plain}) || DEFINED({own}),
        "{prefix}.ld is from another build than {prefix}.c. Use the files of one snugnet compile.")\
 """
 
+# GNU ld only warns of a region that it does not know, and makes it an endless one at address 0.
+_HAS_REGION = """\
+ASSERT(LENGTH({region}) < 0xffffffff,
+       "{prefix}.ld needs the region {region}. Add it to MEMORY, or give it with REGION_ALIAS.")"""
+
 _DEMAND = """\
 /* A linker puts a section that has no rule wherever it likes. So firmware demands symbols that come
  * with the rules. A PC, a toolchain that reads no GNU script, and your own macro need none. */
@@ -111,7 +116,10 @@ class LinkerFragment:
         script = _BOOT_ADVICE * has_constants + "SECTIONS\n{\n" + "\n\n".join(sections) + "\n}"
         advice = _ADVICE.format(region=next(iter(self._regions.values())))
         proofs = ["\n".join([_PROOFS, *(f"{x} = 1;" for x in self._proofs)])] * bool(self._proofs)
-        return "\n\n".join([banner, advice, script, *proofs, check]) + "\n"
+        regions = (
+            _HAS_REGION.format(region=x, prefix=build.prefix) for x in self._regions.values()
+        )
+        return "\n\n".join([banner, advice, script, *regions, *proofs, check]) + "\n"
 
 
 def _section(pool: PoolArray) -> str:
