@@ -34,14 +34,18 @@ EXAMPLES = {
 MOCKS = {
     "Arduino.h": """
         #include <stdio.h>
+        #include <stdlib.h>
         static struct {
             void begin(long) {}
+            void write(int byte) { putchar(byte); }
+            int read() { puts("listening"); exit(0); }
             void print(const char *text) { printf("%s", text); }
             void print(long number) { printf("%ld", number); }
             template <class T> void println(T value) { print(value); print("\\n"); }
         } Serial;
         static unsigned long micros() { static unsigned long now = -10; return now += 7; }
-        static void delay(long) {}
+        inline void delay(long) {}
+        inline void yield() {}
         void setup(), loop();
         int main() { setup(); loop(); }
     """,
@@ -56,6 +60,13 @@ MOCKS = {
         #define printk printf
         #define k_cyc_to_us_floor64(cycles) ((cycles) / 10)
         static uint32_t k_cycle_get_32(void) { static uint32_t now = -100; return now += 70; }
+    """,
+    "zephyr/drivers/uart.h": """
+        #include <stdlib.h>
+        #define DEVICE_DT_GET(node) NULL
+        #define uart_poll_out(device, byte) putchar(byte)
+        #define uart_err_check(device) (void)device
+        #define uart_poll_in(device, byte) (puts("listening"), exit(0), *(byte) = 0)
     """,
     "RTE_Components.h": '#define CMSIS_device_header "device.h"',
     "device.h": """
@@ -125,6 +136,14 @@ def test_the_example_provides_all_that_a_build_asks_of_its_caller(package, board
     build.save(tmp_path / "net")
     printed = run_example(package, tmp_path / "net", tmp_path / "mocks")
     assert printed == "digits: the self-test passed\ndigits: a run took 7 us, and returned 0\n"
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("package", ["arduino", "zephyr"])
+def test_with_the_serial_program_the_example_goes_on_to_serve_it(package, tmp_path):
+    built(package, serial=True, layer_hooks=True).save(tmp_path / "net")
+    printed = run_example(package, tmp_path / "net", tmp_path / "mocks")
+    assert printed.startswith("net: the self-test passed") and printed.endswith("\nlistening\n")
 
 
 @pytest.mark.sweep

@@ -6,7 +6,6 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from snugnet.boards import Board
-from snugnet.codegen.c.files import constants_file
 from snugnet.codegen.program import CpuCode
 from snugnet.packages.kinds import KINDS
 from snugnet.packages.settings import PackageSettings
@@ -26,10 +25,9 @@ def package_files(
     package: str, code: CpuCode, board: Board | None, flash_bytes: int
 ) -> dict[str, str]:
     """The header comes first, as in the build's own files."""
-    files = {}
+    settings, files = PackageSettings(code, board, flash_bytes), {}
     for name, text in code.files.items():
-        is_code = name.endswith(".c") and name != constants_file(code.name)
-        if is_code and not KINDS[package].sets_flags:
+        if name in settings.kernel_sources and not KINDS[package].sets_flags:
             banner, _, rest = text.partition("\n")
             text = f"{banner}\n\n{_AT_O2.format(M=code.name.upper())}\n{rest}"
         files[f"{SOURCES}/{name}"] = text
@@ -42,7 +40,7 @@ def package_files(
         keep_trailing_newline=True,
     )
     context = {
-        "build": PackageSettings(code, board, flash_bytes),
+        "build": settings,
         "name": code.name,
         "macro": code.name.upper(),
         "stamp": blank_stamp(code.name),

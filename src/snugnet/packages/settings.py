@@ -85,8 +85,17 @@ class PackageSettings:
         return [name for name in self.code.files if name.endswith(".c")]
 
     @property
+    def kernel_sources(self) -> list[str]:
+        pattern = rf"{self.code.name}(-custom-\d+)?\.c"
+        return [name for name in self.sources if re.fullmatch(pattern, name)]
+
+    @property
     def has_fragment(self) -> bool:
         return f"{self.code.name}.ld" in self.code.files
+
+    @property
+    def has_serial(self) -> bool:
+        return f"{self.code.name}-serial.c" in self.code.files
 
     @property
     def kit(self) -> ExampleKit:
@@ -114,9 +123,7 @@ class PackageSettings:
         return self._code_has(r"<math\.h>")
 
     def _code_has(self, pattern: str) -> bool:
-        name = self.code.name
-        others = (f"{name}-constants.c", f"{name}-self-test.c")
-        return any(re.search(pattern, self.code.files[x]) for x in self.sources if x not in others)
+        return any(re.search(pattern, self.code.files[name]) for name in self.kernel_sources)
 
     @property
     def callers_pools(self) -> list[tuple[PoolArray, str, str]]:
