@@ -127,26 +127,6 @@ function(_snugnet_core_of_flags target)
     set(evidence "its flags have ${named}" PARENT_SCOPE)
 endfunction()
 
-# Sets `boards_core` to the target that a board names, if it does. snugnet reports a bad board.
-function(_snugnet_read_board board)
-    set(setting "[\"']?[Tt][Aa][Rr][Gg][Ee][Tt][\"']?[ \t]*=[ \t]*[\"'] *([A-Za-z0-9_+-]+)")
-    get_filename_component(path "${board}" ABSOLUTE)
-    if(EXISTS "${path}" AND NOT IS_DIRECTORY "${path}")
-        file(STRINGS "${path}" text REGEX "^[ \t]*${setting}" LIMIT_COUNT 1)
-    else()
-        execute_process(COMMAND "${SNUGNET_EXECUTABLE}" boards -- "${board}"
-            OUTPUT_VARIABLE text ERROR_QUIET)
-    endif()
-
-    set(name "")
-    if(text MATCHES "(^|\n)[ \t]*${setting}")
-        string(TOLOWER "${CMAKE_MATCH_2}" name)
-        string(REPLACE "_" "-" name "${name}")
-        string(REPLACE "+" "plus" name "${name}")
-    endif()
-    set(boards_core "${name}" PARENT_SCOPE)
-endfunction()
-
 # Completes the caller's arg_CPU and arg_BOARD from the build. A target that the user gave stands.
 function(_snugnet_suit_the_build target)
     if(DEFINED arg_CPU OR arg_OPTIONS MATCHES "(^|;)--(target|board)([=;])")
@@ -165,7 +145,10 @@ function(_snugnet_suit_the_build target)
             set(arg_BOARD "${chip}" PARENT_SCOPE)
         endif()
     elseif(NOT plain STREQUAL chip)
-        _snugnet_read_board("${arg_BOARD}")
+        # Compiling reports a bad board.
+        execute_process(COMMAND "${SNUGNET_EXECUTABLE}" boards "--target-of=${arg_BOARD}"
+            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+            OUTPUT_VARIABLE boards_core OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
         if(boards_core STREQUAL "generic")
             return()
         elseif(NOT boards_core STREQUAL "" AND NOT boards_core STREQUAL core)

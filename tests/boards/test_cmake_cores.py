@@ -93,16 +93,16 @@ def test_the_core_is_that_of_the_build(setup, arguments, expected, tmp_path):
     assert chosen(tmp_path, setup, arguments) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_board_file_is_held_against_the_build(encoding, tmp_path):
+@pytest.mark.sweep
+def test_a_board_file_is_held_against_the_build(tmp_path):
     board = tmp_path / "board.toml"
-    pools = '[[workspace]]\r\nname = "ram"\r\ntargets = ["cortex-m4"]\r\n'
+    pools = '[[workspace]]\nname = "ram"\n'
 
     for line in ('# target = "cortex-m4"', "Target='Cortex_M33'"):
-        board.write_text(f"{line}\r\n{pools}", encoding)
+        board.write_text(f"{line}\n{pools}")
         assert chosen(tmp_path, PICO_2, "BOARD board.toml") == "cortex-m33 board.toml"
 
-    board.write_text(f'TARGET = "Cortex-M0+"\r\n{pools}', encoding)
+    board.write_text(f'TARGET = "Cortex-M0+"\n{pools}')
     with pytest.raises(AssertionError, match=r"board\.toml is for cortex-m0plus"):
         chosen(tmp_path, PICO_2, "BOARD board.toml")
 

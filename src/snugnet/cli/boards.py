@@ -5,10 +5,18 @@ import click
 
 @click.command("boards")
 @click.argument("name", required=False)
-def boards_command(name: str | None) -> None:
+@click.option("--target-of", metavar="BOARD", help="Print the target of a board or a file, if any.")
+def boards_command(name: str | None, target_of: str | None) -> None:
     """List the bundled boards, or print the file of one to start from."""
-    from snugnet.boards import read_board
+    from snugnet.boards import find_board, read_board
     from snugnet.boards.bundled import bundled_board, bundled_boards
+
+    if target_of is not None:
+        from snugnet.targets.registry import target_name
+
+        if target := find_board(target_of).target:
+            click.echo(target_name(target))
+        return
 
     if name is not None:
         click.echo(bundled_board(name).read_text(encoding="utf-8"), nl=False)
