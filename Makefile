@@ -13,7 +13,7 @@ FIRMWARE := build/firmware
 COMPILED := $(shell grep -rlE --include='*.py' --include='*.pxd' '^c?import cython' src)
 
 .PHONY: demo firmware test sweeps lint bench check-install docs conformance example lock clean
-.PHONY: fuzz fuzz-graphs fuzz-files faults
+.PHONY: fuzz fuzz-graphs fuzz-files faults test-windows
 
 demo: .venv/base
 	$(BIN)/snugnet compile examples/digits/digits.tflite -o $(DEMO)
@@ -45,6 +45,11 @@ bench: .venv/dev
 
 check-install: .venv/base
 	PYTHON="$(CURDIR)/$(BIN)/python" sh tools/check_install.sh
+
+test-windows: .venv/dev
+	$(INSTALL) uv
+	PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/tools" \
+		$(BIN)/python tools/check_windows.py
 
 docs: .venv/dev
 	$(BIN)/python tools/operator_table.py

@@ -1,13 +1,51 @@
-"""Compiles the planner's inner loops. Without a C compiler they stay Python, and are slower."""
+"""Compiles the planner's inner loops, with zig from PyPI if this machine has no C compiler.
+
+If that fails too, they stay Python, and are slower.
+"""
 
 import sys
+import sysconfig
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, errors, setup
+from setuptools.command.build_ext import build_ext, customize_compiler, new_compiler
 
 PACKING = Path("src/snugnet/memory/packing")
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0"]
+
+ZIG = "ziglang>=0.14; platform_machine in 'x86_64 AMD64 aarch64 arm64 ARM64'"
+ZIG_LINKING = {
+    "darwin": ["-undefined", "dynamic_lookup"],
+    "win32": [f"-L{sys.base_prefix}/libs", f"-lpython{sysconfig.get_config_var('VERSION')}"],
+}
+
+
+def has_compiler():
+    compiler = new_compiler()
+    customize_compiler(compiler)
+    with TemporaryDirectory() as folder:
+        source = Path(folder, "probe.c")
+        source.write_text("#include <stdio.h>\n")
+        try:
+            compiler.compile([str(source)], folder)
+        except (errors.CCompilerError, errors.BaseError):
+            return False
+    return True
+
+
+class BuildWithZig(build_ext):
+    def build_extension(self, extension):
+        module = Path(self.get_ext_fullpath(extension.name))
+        module.parent.mkdir(parents=True, exist_ok=True)
+
+        # Zig would otherwise tune for this very CPU, and a wheel may go elsewhere.
+        command = [sys.executable, "-m", "ziglang", "cc", "-shared", "-mcpu=baseline", "-O2", "-s"]
+        command += [f"-I{folder}" for folder in self.include_dirs]
+        command += [*extension.sources, *ZIG_LINKING.get(sys.platform, []), "-o", str(module)]
+        self.spawn(command)
+
 
 extensions = cythonize(
     [
@@ -30,4 +68,9 @@ extensions = cythonize(
 for extension in extensions:
     extension.optional = True  # cythonize drops this if it is set earlier.
 
-setup(ext_modules=extensions, options={"build_ext": {"parallel": True}})
+with_zig = {"setup_requires": [ZIG], "cmdclass": {"build_ext": BuildWithZig}}
+setup(
+    ext_modules=extensions,
+    options={"build_ext": {"parallel": True}},
+    **({} if has_compiler() else with_zig),
+)

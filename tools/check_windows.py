@@ -1,0 +1,193 @@
+"""Runs snugnet with a Windows Python under Wine, and compares what it writes with this machine's.
+
+It needs wine, micromamba and uv on the PATH, and keeps what it installs in its folder.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from xmlrpc.server import SimpleXMLRPCServer
+
+import numpy as np
+
+from fuzz.differential import drawn
+from snugnet.support.programs import ZIG_CC
+from support.commands import snapshot
+
+ROOT = Path(__file__).resolve().parents[1]
+TARGETS = ("host", "cortex-m4", "esp32-s3")
+RESOLUTIONS = ("lowest-direct", "highest")
+"""The first takes NumPy 1.26, whose default integer has 32 bits on Windows."""
+
+OTHER_COMMANDS = [
+    "inspect ../in/digits.tflite",
+    "pin ../in/digits.tflite -o pinned.tflite",
+    "plan ../in/trace.csv -o plan.csv --plot plan.svg",
+    "compile ../in/digits.tflite -o self-test --self-test",
+    "run ../in/digits.tflite --input ../in/x.npy -o größe/y.npz --target host",
+    "profile ../in/digits.tflite --target host",
+    *(f"check ../in/digits.tflite --target {name}" for name in ("generic", "cortex-m4", "rv32imc")),
+]
+
+# One process runs all the commands, since each start takes Wine many seconds.
+COMMANDS_SCRIPT = """
+import sys
+from click.testing import CliRunner
+from snugnet.cli import main
+
+failed = False
+for line in sys.argv[1:]:
+    result = CliRunner().invoke(main, line.split())
+    print("FAILED" if result.exit_code else "ok    ", ascii(line), flush=True)
+    if result.exit_code:
+        print(ascii(result.exception), result.output[-1000:], flush=True)
+        failed = True
+sys.exit(failed)
+"""
+
+# Zig's Windows build locks its cache in a way that Wine lacks. So this machine's zig does its work.
+ZIG_STAND_IN = """
+import os, sys
+from xmlrpc.client import ServerProxy
+
+code, out, errors = ServerProxy(os.environ["ZIG_SERVER"]).build(os.getcwd(), sys.argv[2:])
+print(out, end="")
+print(errors, end="", file=sys.stderr)
+sys.exit(code)
+"""
+
+
+def windows_path(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+def build_with_zig(folder, arguments):
+    """Windows is the target unless the arguments name another."""
+    folder, *arguments = (re.sub("[Zz]:", "", x).replace("\\", "/") for x in [folder, *arguments])
+    target = [] if "-target" in arguments else ["-target", "x86_64-windows-gnu"]
+    done = subprocess.run(
+        [*ZIG_CC, *target, *arguments], cwd=folder, input="", capture_output=True, text=True
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
+class Wine:
+    def __init__(self, folder):
+        self._folder = folder
+        server = SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False)
+        server.register_function(build_with_zig, "build")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+        self._variables = os.environ | {
+            "WINEPREFIX": str(folder / "prefix"),
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": "ucrtbase=n,b",  # Wine's own lacks functions that NumPy 2 calls.
+            "TMPDIR": windows_path(folder / "temp"),
+            "ZIG_SERVER": f"http://127.0.0.1:{server.server_address[1]}",
+        }
+
+    def install(self):
+        folder = self._folder
+        for name in ("temp", "stand-in/ziglang"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "stand-in/ziglang/__init__.py").touch()
+        (folder / "stand-in/ziglang/__main__.py").write_text(ZIG_STAND_IN)
+
+        if not (folder / "python").exists():
+            create = (
+                "micromamba create -y -q --platform win-64 -c conda-forge python=3.11 -p"
+            )
+            subprocess.run([*create.split(), folder / "python"], check=True)
+        subprocess.run(["wine", "winecfg", "-v", "win10"], env=self._variables, check=True)
+
+        pip = "uv pip install -q --python-platform windows --python-version 3.11".split()  # noqa: SIM905
+        for resolution in RESOLUTIONS:
+            wanted = ["-r", ROOT / "pyproject.toml", "--extra", "sim", "--extra", "check"]
+            place = ["--resolution", resolution, "--target", folder / resolution]
+            subprocess.run([*pip, *wanted, *place], check=True)
+        subprocess.run([*pip, "setuptools", "--target", folder / "highest"], check=True)
+
+    def build_project(self):
+        """As pip would on a machine without a C compiler."""
+        project = self._folder / "project"
+        ignored = shutil.ignore_patterns("__pycache__", "*.so", "*.egg-info")
+        shutil.copytree(ROOT / "src", project / "src", ignore=ignored, dirs_exist_ok=True)
+        for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+            shutil.copy2(ROOT / name, project)
+
+        if not self.run("highest", project, "setup.py", "-q", "egg_info", "build_ext", "--inplace"):
+            raise SystemExit("setup.py failed")
+        if not any(project.glob("src/**/sweeps*.pyd")):
+            raise SystemExit("zig did not build the planner")
+
+    def run(self, resolution, folder, *arguments):
+        path = [self._folder / name for name in ("project/src", "stand-in", resolution)]
+        variables = self._variables | {"PYTHONPATH": ";".join(map(windows_path, path))}
+        command = ["wine", self._folder / "python/python.exe", *arguments]
+        return succeeds(command, folder, variables)
+
+
+def succeeds(command, folder, variables=None):
+    """Python under Wine cannot start unless its standard streams are pipes or a terminal."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
+        for line in process.stdout:
+            print(f"{folder.name}: {line.decode(errors='replace').rstrip()}", flush=True)
+    return process.returncode == 0
+
+
+def write_inputs(folder, models):
+    """Returns the names of the models to compile: those given, or else ten random graphs."""
+    shutil.copy(ROOT / "examples/digits/digits.tflite", folder)
+    np.save(folder / "x.npy", np.arange(64, dtype=np.int8).reshape(1, 8, 8, 1))
+    rows = [f"語{n},{n % 7},{n % 7 + 1 + n % 3},{16 + n * 37 % 90}" for n in range(12)]
+    (folder / "trace.csv").write_text("\r\n".join(["id,lower,upper,size", *rows]), "utf-8")
+
+    contents = {model.name: model.read_bytes() for model in models}
+    for seed in range(0 if models else 10):
+        specimen, _ = drawn(("tflite", "onnx")[seed % 2], seed)
+        contents[f"random{seed}{specimen.suffix}"] = specimen.content
+    for name, content in contents.items():
+        (folder / name).write_bytes(content)
+    return list(contents)
+
+
+def emptied(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="in place of the random graphs")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build/windows")
+    arguments = parser.parse_args()
+
+    wine = Wine(arguments.folder.resolve())
+    wine.install()
+    wine.build_project()
+
+    results = emptied(arguments.folder.resolve() / "results")
+    names = write_inputs(emptied(results / "in"), arguments.models)
+    compiles = [f"compile ../in/{x} --target {y} -o {y}/{x}" for x in names for y in TARGETS]
+    script = ["-c", COMMANDS_SCRIPT, *OTHER_COMMANDS, *compiles]
+
+    is_right = succeeds([sys.executable, *script], emptied(results / "linux"))
+    expected = snapshot(results / "linux")
+    for resolution in RESOLUTIONS:
+        is_right &= wine.run(resolution, emptied(results / resolution), *script)
+        written = snapshot(results / resolution)
+        others = sorted(x for x in {*written, *expected} if written.get(x) != expected.get(x))
+        print(f"{resolution}: {len(others)} of {len(expected)} files differ", *others, sep="\n  ")
+        is_right &= not others
+    raise SystemExit(not is_right)
+
+
+if __name__ == "__main__":
+    main()
