@@ -5,11 +5,11 @@ It needs wine, micromamba and uv on the PATH, and keeps what it installs in its 
 
 import argparse
 import os
-import re
 import shutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from xmlrpc.server import SimpleXMLRPCServer
 
@@ -66,9 +66,12 @@ def windows_path(path):
     return "Z:" + str(path).replace("/", "\\")
 
 
-def build_with_zig(folder, arguments):
+def build_with_zig(drive_c, folder, arguments):
     """Windows is the target unless the arguments name another."""
-    folder, *arguments = (re.sub("[Zz]:", "", x).replace("\\", "/") for x in [folder, *arguments])
+    folder, *arguments = (
+        word.replace("\\", "/").replace("Z:/", "/").replace("C:/", f"{drive_c}/")
+        for word in [folder, *arguments]
+    )
     target = [] if "-target" in arguments else ["-target", "x86_64-windows-gnu"]
     done = subprocess.run(
         [*ZIG_CC, *target, *arguments], cwd=folder, input="", capture_output=True, text=True
@@ -80,28 +83,24 @@ class Wine:
     def __init__(self, folder):
         self._folder = folder
         server = SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False)
-        server.register_function(build_with_zig, "build")
+        server.register_function(partial(build_with_zig, folder / "prefix/drive_c"), "build")
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
         self._variables = os.environ | {
             "WINEPREFIX": str(folder / "prefix"),
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "ucrtbase=n,b",  # Wine's own lacks functions that NumPy 2 calls.
-            "TMPDIR": windows_path(folder / "temp"),
             "ZIG_SERVER": f"http://127.0.0.1:{server.server_address[1]}",
         }
 
     def install(self):
         folder = self._folder
-        for name in ("temp", "stand-in/ziglang"):
-            (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "stand-in/ziglang").mkdir(parents=True, exist_ok=True)
         (folder / "stand-in/ziglang/__init__.py").touch()
         (folder / "stand-in/ziglang/__main__.py").write_text(ZIG_STAND_IN)
 
         if not (folder / "python").exists():
-            create = (
-                "micromamba create -y -q --platform win-64 -c conda-forge python=3.11 -p"
-            )
+            create = "micromamba create -y -q --platform win-64 -c conda-forge python=3.11 -p"
             subprocess.run([*create.split(), folder / "python"], check=True)
         subprocess.run(["wine", "winecfg", "-v", "win10"], env=self._variables, check=True)
 
