@@ -12,8 +12,10 @@ cp clone/examples/digits/digits.tflite .
 "${PYTHON:-python3}" -m venv env
 pip="env/bin/python -m pip --quiet --disable-pip-version-check"
 
-$pip wheel --no-deps --wheel-dir wheels ./clone
+# With no C compiler on the PATH, zig must build the planner.
+PATH="$scratch/env/bin" $pip wheel --no-deps --wheel-dir wheels ./clone
 $pip install "$(echo wheels/*.whl)[sim]"
+env/bin/python -c "from snugnet.memory.packing.sweeps import IS_COMPILED; assert IS_COMPILED"
 test -f env/share/cmake/snugnet/snugnetConfig.cmake
 env/bin/python -c "import numpy; numpy.save('x.npy', numpy.zeros((1, 8, 8, 1), 'int8'))"
 env/bin/snugnet compile digits.tflite -o from-wheel --json >/dev/null

@@ -18,6 +18,7 @@ import numpy as np
 from fuzz.differential import drawn
 from snugnet.support.programs import ZIG_CC
 from support.commands import snapshot
+from support.models import small_network
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = ("host", "cortex-m4", "esp32-s3")
@@ -30,6 +31,7 @@ OTHER_COMMANDS = [
     "plan ../in/trace.csv -o plan.csv --plot plan.svg",
     "compile ../in/digits.tflite -o self-test --self-test",
     "run ../in/digits.tflite --input ../in/x.npy -o größe/y.npz --target host",
+    "quantize ../in/float.tflite --input ../in/samples.npy -o quantized.tflite",
     "profile ../in/digits.tflite --target host",
     *(f"check ../in/digits.tflite --target {name}" for name in ("generic", "cortex-m4", "rv32imc")),
 ]
@@ -119,7 +121,8 @@ class Wine:
         for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
             shutil.copy2(ROOT / name, project)
 
-        if not self.run("highest", project, "setup.py", "-q", "egg_info", "build_ext", "--inplace"):
+        build = ("-Wignore", "setup.py", "-q", "egg_info", "build_ext", "--inplace")
+        if not self.run("highest", project, *build):
             raise SystemExit("setup.py failed")
         if not any(project.glob("src/**/sweeps*.pyd")):
             raise SystemExit("zig did not build the planner")
@@ -144,6 +147,9 @@ def write_inputs(folder, models):
     """Returns the names of the models to compile: those given, or else ten random graphs."""
     shutil.copy(ROOT / "examples/digits/digits.tflite", folder)
     np.save(folder / "x.npy", np.arange(64, dtype=np.int8).reshape(1, 8, 8, 1))
+    network = small_network("float32")
+    network.save(folder / "float.tflite")
+    np.save(folder / "samples.npy", network.samples(24)[0])
     rows = [f"語{n},{n % 7},{n % 7 + 1 + n % 3},{16 + n * 37 % 90}" for n in range(12)]
     (folder / "trace.csv").write_text("\r\n".join(["id,lower,upper,size", *rows]), "utf-8")
 

@@ -13,7 +13,8 @@ def required(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise ToolError(
             f"quantizing this model needs the package '{error.name}'. "
-            'In snugnet\'s folder, run: pip install ".[quantize]"'
+            'In snugnet\'s folder, run: pip install ".[quantize]". '
+            "For an Intel Mac, see docs/installing.md."
         ) from None
 
 
