@@ -16,9 +16,13 @@ PACKING = Path("src/snugnet/memory/packing")
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0"]
 
 ZIG = "ziglang>=0.14; platform_machine in 'x86_64 AMD64 aarch64 arm64 ARM64'"
-ZIG_LINKING = {
+ZIG_FLAGS = {
     "darwin": ["-undefined", "dynamic_lookup"],
-    "win32": [f"-L{sys.base_prefix}/libs", f"-lpython{sysconfig.get_config_var('VERSION')}"],
+    "win32": [
+        "-DMS_WIN64",  # Python's headers work this out only for MSVC.
+        f"-L{sys.base_prefix}/libs",
+        f"-lpython{sysconfig.get_config_var('VERSION')}",
+    ],
 }
 
 
@@ -43,7 +47,7 @@ class BuildWithZig(build_ext):
         # Zig would otherwise tune for this very CPU, and a wheel may go elsewhere.
         command = [sys.executable, "-m", "ziglang", "cc", "-shared", "-mcpu=baseline", "-O2", "-s"]
         command += [f"-I{folder}" for folder in self.include_dirs]
-        command += [*extension.sources, *ZIG_LINKING.get(sys.platform, []), "-o", str(module)]
+        command += [*extension.sources, *ZIG_FLAGS.get(sys.platform, []), "-o", str(module)]
         self.spawn(command)
 
 

@@ -9,8 +9,10 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from socketserver import ThreadingMixIn
 from xmlrpc.server import SimpleXMLRPCServer
 
 import numpy as np
@@ -81,10 +83,14 @@ def build_with_zig(drive_c, folder, arguments):
     return done.returncode, done.stdout, done.stderr
 
 
+class ZigServer(ThreadingMixIn, SimpleXMLRPCServer):
+    daemon_threads = True
+
+
 class Wine:
     def __init__(self, folder):
         self._folder = folder
-        server = SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False)
+        server = ZigServer(("127.0.0.1", 0), logRequests=False)
         server.register_function(partial(build_with_zig, folder / "prefix/drive_c"), "build")
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
@@ -183,10 +189,13 @@ def main():
     compiles = [f"compile ../in/{x} --target {y} -o {y}/{x}" for x in names for y in TARGETS]
     script = ["-c", COMMANDS_SCRIPT, *OTHER_COMMANDS, *compiles]
 
-    is_right = succeeds([sys.executable, *script], emptied(results / "linux"))
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(wine.run, x, emptied(results / x), *script) for x in RESOLUTIONS]
+        runs += [pool.submit(succeeds, [sys.executable, *script], emptied(results / "linux"))]
+    is_right = all(run.result() for run in runs)
+
     expected = snapshot(results / "linux")
     for resolution in RESOLUTIONS:
-        is_right &= wine.run(resolution, emptied(results / resolution), *script)
         written = snapshot(results / resolution)
         others = sorted(x for x in {*written, *expected} if written.get(x) != expected.get(x))
         print(f"{resolution}: {len(others)} of {len(expected)} files differ", *others, sep="\n  ")
