@@ -119,7 +119,7 @@ def read_new_form(attributes: Attributes) -> FileTrees:
     if len(sets) - (not sets[-1].size) != len(askers):
         raise DamageError(f"its membership_values are not the sets of {len(askers):,} nodes")
     return FileTrees(
-        *(roots, range(len(modes)), modes.astype(int).tolist(), features, values, takes_nan),
+        *(roots, range(len(modes)), modes.astype(np.int64).tolist(), features, values, takes_nan),
         *(if_true, if_false, np.arange(len(targets)), np.array(targets, np.int64), weights),
         dict(zip(askers.tolist(), sets, strict=False)),
     )
