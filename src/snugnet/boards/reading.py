@@ -32,7 +32,9 @@ _POOL_KEYS = (
     *_NUMBER_KEYS,
 )
 _FIELDS = {"size": "size_bytes"}
-_BOARD_KEYS = ("target", *_TENANTS, "cache_line", "flash_cache", "flash_cycles_per_byte")
+_CLOCK = "clock_frequency_hz"
+_BOARD_KEYS = ("target", _CLOCK, *_TENANTS, "cache_line", "flash_cache", "flash_cycles_per_byte")
+_HERTZ = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
 _LARGEST_ALIGNMENT = 65536
 _LARGEST_FLASH_FIGURE = 1 << 30
 
@@ -53,6 +55,8 @@ class Board:
     """The bytes of the cache that constants come through, if the target's figure does not hold."""
     flash_cycles_per_byte: float | None = None
     """What a miss of that cache costs, likewise."""
+    clock_frequency_hz: float | None = None
+    """The core's, for times in reports."""
     without_dma: tuple[str, ...] = ()
     """The pools that may hold no input or output."""
     needing_fragment: tuple[str, ...] = ()
@@ -142,6 +146,7 @@ def _board(path: Path, lines: BoardLines) -> Board:
         cache_line=_cache_line(top),
         flash_cache=_flash_cache(top),
         flash_cycles_per_byte=_flash_cycles(top),
+        clock_frequency_hz=_clock(top),
         without_dma=tuple(pool.name for pool in tables if not tables[pool].switch("dma", True)),
         needing_fragment=tuple(pool.name for pool in tables if _needs_fragment(tables[pool])),
         places={
@@ -255,6 +260,14 @@ def _flash_cycles(top: _Table) -> float | None:
     return float(cycles)
 
 
+def _clock(top: _Table) -> float | None:
+    if (hertz := _frequency(top.settings.get(_CLOCK))) is None:
+        return None
+    if type(hertz) not in (int, float) or not 1e4 <= hertz <= 1e11:
+        top.refuse_value(_CLOCK, 'Give the core\'s clock in hertz, or as text such as "168 MHz".')
+    return float(hertz)
+
+
 def _remedy(key: str, known: Collection[str]) -> str:
     if key == "target":
         return "Move it above the first pool, or list who can reach this pool as 'targets'."
@@ -275,6 +288,8 @@ def _converted(key: str, value: Any) -> Any:
         return {_target(target): _size(burst) for target, burst in value.items()}
     if key in ("size", "alignment", "burst_bytes"):
         return _size(value)
+    if key == _CLOCK:
+        return _frequency(value)
     if key in _NUMBER_KEYS:
         return _number(value)
     if key == "targets":
@@ -304,6 +319,13 @@ def _number(value: Any) -> Any:
         return float(value) if isinstance(value, str) else value
     except ValueError:
         return value
+
+
+def _frequency(value: Any) -> Any:
+    if isinstance(value, str) and (given := re.fullmatch(r"(.*?)([kmg]?)hz\s*", value.lower())):
+        number = _number(given[1])
+        return number * _HERTZ[given[2]] if isinstance(number, float) else value
+    return _number(value)
 
 
 def _text(key: str, value: Any) -> str:

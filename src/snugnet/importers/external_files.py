@@ -18,8 +18,8 @@ class ExternalFiles:
     def read(self, tensor: str, name: str, offset: int, length: int | None) -> bytes:
         """A tensor's bytes from the file `name`. Without a length, they reach to its end."""
         if not isinstance(self._model, Path):
-            cause = "its weights are in other files. Give the model's path instead."
-            raise InputError(f"{self._model}: {cause}")
+            remedy = "Give the model's path instead."
+            raise InputError(f"{self._model}: its weights are in other files. {remedy}")
         try:
             path = _confined(self._model.parent, name)
             size = path.stat().st_size

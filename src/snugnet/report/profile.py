@@ -14,6 +14,7 @@ from snugnet.pipeline import Compilation, Progress
 from snugnet.report.floors import fewest_instructions
 from snugnet.report.steps import measure_steps
 from snugnet.report.summary import summarize
+from snugnet.report.timing import Timing
 from snugnet.runners import runner_class, start_runner
 from snugnet.runners.arrays import checked_runs
 from snugnet.runners.chip.port import SerialPort
@@ -69,8 +70,15 @@ def profile_build(
         pairs = zip(build["layers"], profile.layers, strict=True)
         layers = [_row(layer, 1, _figures(cost, layer["multiplies"])) for layer, cost in pairs]
 
+    time = {}
+    if timing := Timing.of(compilation):
+        _add_milliseconds(layers, timing)
+        cycles = two_cores.get("busier_core_cycles", profile.whole.cycles)
+        time["modelled_time"] = timing.described(cycles)
+
     return {
         **{key: build[key] for key in _FROM_SUMMARY},
+        **time,
         "method": method,
         **_figures(profile.whole, sum(layer["multiplies"] for layer in layers)),
         **two_cores,
@@ -82,6 +90,14 @@ def profile_build(
         ),
         "layers": layers,
     }
+
+
+def _add_milliseconds(rows: Sequence[_Row], timing: Timing) -> None:
+    for row in rows:
+        if (cycles := row.get("busier_core_cycles", row["cycles"])) is not None:
+            row["modelled_milliseconds"] = timing.milliseconds(cycles)
+        for subgraph in row.get("subgraphs", ()):
+            _add_milliseconds(subgraph, timing)
 
 
 def _on_chip(compilation: Compilation, port: SerialPort, runs: Sequence[NDArray[Any]]) -> _Row:

@@ -13,6 +13,7 @@ from snugnet.gpu.program import ARENA, GpuProgram, Launch
 from snugnet.graph.tensor import Tensor, describe_type
 from snugnet.ir.types import INT32
 from snugnet.pipeline import Compilation
+from snugnet.report.timing import Timing
 from snugnet.schedule.memories import Memories
 from snugnet.schedule.peak import Peak
 from snugnet.schedule.placed import ControlKernel, PlacedSchedule, extra_multiplies
@@ -23,7 +24,7 @@ _KEYS = """
     format name target ram_bytes stack_bytes other_core_stack_bytes constant_bytes
     estimated_code_bytes flash_bytes auxiliary_bytes kernels multiplies extra_multiplies
     dropped_multiplies unread_multiplies steps stepping inputs pushed_rows window outputs pools
-    layers peak avoidable_flash_wait flash_slowdown
+    layers peak avoidable_flash_wait flash_slowdown modelled_time
 """
 """In the order of the file. A few are only a CPU's or a GPU's."""
 _GPU_STACK_BYTES = 4096
@@ -37,6 +38,8 @@ def summarize(compilation: Compilation) -> dict[str, Any]:
     else:
         report = _of_cpu(code, schedule, compilation.memories) | _flash_wait(compilation, schedule)
         report |= _flash(compilation, schedule)
+        if timing := Timing.of(compilation):
+            report["modelled_time"] = timing.described()
 
     report |= {
         "format": FORMAT,

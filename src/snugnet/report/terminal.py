@@ -12,6 +12,7 @@ from rich.text import Text
 
 from snugnet.graph.tensor import describe_type
 from snugnet.packages.stamps import is_edited
+from snugnet.report.timing import at_clock, in_milliseconds
 from snugnet.runners.measurements import CodeSize, RunCost
 from snugnet.support.text import brief, counted, printable
 
@@ -28,6 +29,7 @@ _PROFILE_COLUMNS = (
     ("multiplies", "Multiplies", ","),
     ("instructions", "Instructions", ","),
     ("cycles", "Cycles", ","),
+    ("modelled_milliseconds", "Modelled ms", ",.3f"),
     ("microseconds", "Microseconds", ",.1f"),
     ("busier_core_instructions", "Busier core's instructions", ","),
     ("busier_core_cycles", "Its cycles", ","),
@@ -147,6 +149,8 @@ def show_profile(report: dict[str, Any]) -> None:
         for row in rows
     ]
     print_table(console, cells, *((">" if form else "<") + title for _, title, form in columns))
+    if time := report.get("modelled_time"):
+        console.print(f"\nA run takes {in_milliseconds(time['milliseconds'])} {at_clock(time)}.")
     if steps := report.get("steps"):
         console.print(f"\nIn {counted(steps['count'], 'step')}, the longest takes {_time(steps)}.")
     if pushes := report.get("pushes"):
@@ -371,6 +375,8 @@ def _memory_rows(report: dict[str, Any], code: CodeSize | None) -> list[tuple[st
         code_bytes = report["estimated_code_bytes"]
         rows.append(("Code", f"{code_bytes:,}", "bytes at most, as estimated for GCC -O2"))
         rows.append(("Flash", f"{report['flash_bytes']:,}", "bytes in all, by that estimate"))
+    if time := report.get("modelled_time"):
+        rows.append(("Time", in_milliseconds(time["milliseconds"]), at_clock(time)))
     return [*rows, *_stepping_rows(report["stepping"])]
 
 

@@ -13,6 +13,7 @@ from snugnet.graph.tensor import describe_type
 from snugnet.pipeline import Compilation
 from snugnet.report.html.cpu import describe_cpu
 from snugnet.report.html.gpu import describe_gpu
+from snugnet.report.timing import at_clock, in_milliseconds
 from snugnet.support.text import counted, printable
 
 
@@ -38,6 +39,7 @@ def _environment() -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(counted=counted, number="{:,.0f}".format, share=_share)
+    environment.filters.update(in_milliseconds=in_milliseconds, at_clock=at_clock)
     environment.globals.update(describe_type=describe_type, verbatim=_verbatim)
     return environment
 
