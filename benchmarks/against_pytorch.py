@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from snugnet.gpu.program import GpuCode
-from snugnet.pipeline import Job
+from snugnet.job import Job
 from snugnet.runners.cuda import CudaRunner
 from torch_networks import NETWORKS, network
 

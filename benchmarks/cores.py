@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 import peers
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.report.profile import profile_build
 from snugnet.runners import runner_class
 from snugnet.runners.samples import generated_inputs

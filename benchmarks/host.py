@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 import peers
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners.host import HostRunner
 from snugnet.runners.samples import generated_inputs
 from snugnet.targets.host.cpu import detect_cpu

@@ -12,8 +12,8 @@ import peers
 from host import race
 from snugnet import InputError
 from snugnet.graph.tensor import Tensor
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners import start_runner
 from snugnet.targets.host.cpu import detect_cpu
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from models import random_input
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners.host import HostRunner
 from snugnet.targets.host.cpu import detect_cpu
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from models import CPU, random_input
-from snugnet.pipeline import Job
+from snugnet.job import Job
 from snugnet.runners import start_runner
 
 

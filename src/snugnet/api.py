@@ -11,10 +11,11 @@ from typing import Any, Unpack
 from numpy.typing import ArrayLike, NDArray
 
 from snugnet.checking.comparison import check
+from snugnet.job import Job
 from snugnet.options import BuildOptions, takes_options
 from snugnet.packages.files import package_files
 from snugnet.packages.saving import save_build
-from snugnet.pipeline import Compilation, Job
+from snugnet.pipeline import Compilation
 from snugnet.report.html import render_html
 from snugnet.report.profile import profile_build
 from snugnet.report.summary import summarize

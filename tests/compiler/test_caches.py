@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from support.builds import run_on_target
 from support.onnx_graphs import OnnxGraph, assert_matches_runtime, operator_names, runtime_outputs
 from support.ownership import run_watched

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import snugnet
-from snugnet.pipeline import Job
+from snugnet.job import Job
 from snugnet.report.summary import summarize
 from support import needs
 from support.builds import run_on_target

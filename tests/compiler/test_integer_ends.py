@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import snugnet
+from snugnet.job import Job
 from snugnet.ops.elementwise.quantize import dequantized, quantized
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners.arrays import checked_runs
 from support.builds import PORTABLE, compile_model, run_on_target
 from support.commands import command

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from snugnet import InternalError, pipeline
+from snugnet.job import Job
 from snugnet.options import Options
 from support.onnx_graphs import OnnxGraph
 from support.ownership import OwnershipError, run_watched
@@ -48,7 +49,7 @@ def patch_before_the_last_read(g):
 def test_a_wrong_answer_about_lifetimes(tmp_path, monkeypatch, build, question, answer, state):
     g = OnnxGraph()
     path = g.save(tmp_path / "net.onnx", *build(g))
-    job = pipeline.Job(path, "cortex-m4", "net", Options(state=state))
+    job = Job(path, "cortex-m4", "net", Options(state=state))
     right = job.compile()
     samples = [np.ones((2, *tensor.shape), np.float32) for tensor in right.code.program.inputs]
     run_watched(right, samples)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import snugnet
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners import self_test
 from support.builds import STRICT_C99, WARNINGS, check, emulator
 from support.models import Model, small_network

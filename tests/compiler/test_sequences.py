@@ -6,6 +6,7 @@ import pytest
 
 from snugnet import InternalError, pipeline
 from snugnet.graph.control import Loop
+from snugnet.job import Job
 from snugnet.schedule import steps
 from support.builds import assert_matches_micro, compile_model
 from support.onnx_graphs import OnnxGraph, assert_matches_runtime, runtime_outputs
@@ -187,7 +188,7 @@ def forgetting_carries(monkeypatch):
 @pytest.mark.usefixtures("forgetting_carries")
 def test_the_replay_and_the_watcher_catch_a_lost_carry(tmp_path, monkeypatch):
     path = saved(tmp_path, _SCAN)
-    job = pipeline.Job(path, "cortex-m4", "net")
+    job = Job(path, "cortex-m4", "net")
     with pytest.raises(InternalError, match="the plan loses part of"):
         job.compile()
     monkeypatch.setattr(pipeline, "replay", lambda schedule: None)

@@ -5,8 +5,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import snugnet
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners import start_runner
 from support.builds import assert_matches_micro, compile_model, run_on_target
 from support.models import Model

@@ -6,8 +6,8 @@ from functools import cache
 
 import pytest
 
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners import toolchain
 from snugnet.runners.arrays import run_all
 from snugnet.runners.code_size import linked_code_bytes, measure_code

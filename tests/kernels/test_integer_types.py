@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from compiler.test_weights import rounded_to_int4
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job, compile_graph
+from snugnet.pipeline import compile_graph
 from snugnet.targets.platform import Platform
 from snugnet.targets.registry import find_target
 from support.builds import (

@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper, parser
 
 import snugnet
-from snugnet.pipeline import Job
+from snugnet.job import Job
 from support.builds import run_program
 from support.onnx_graphs import OnnxGraph
 

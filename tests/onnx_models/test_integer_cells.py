@@ -5,10 +5,10 @@ import pytest
 from onnx import helper
 
 from snugnet.importers.onnx.operators.recurrent_integers import INTEGER_CELLS
+from snugnet.job import Job
 from snugnet.ops.recurrent.fine_cells import FineCell
 from snugnet.ops.recurrent.rows import RecurrentRows
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from support.builds import run_on_target
 from support.onnx_graphs import OnnxGraph, runtime_outputs
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from support import needs
 from support.builds import filter_kernels, run_on_target
 from support.onnx_graphs import OnnxGraph, assert_matches_runtime, runtime, runtime_outputs

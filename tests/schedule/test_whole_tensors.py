@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from snugnet.importers import import_model
+from snugnet.job import Job
 from snugnet.ops.movement.axis_orders import Permutation
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.preparation import prepare, rewrites_of, streamable
 from snugnet.report.summary import summarize
 from snugnet.sliding.signal import signal_of

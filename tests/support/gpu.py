@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners.toolchain import temporary_files
 from support import needs
 from support.builds import WARNINGS, check

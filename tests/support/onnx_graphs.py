@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from support import needs
 from support.builds import run_on_target
 

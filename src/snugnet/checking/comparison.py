@@ -19,7 +19,8 @@ from snugnet.checking.labels import checked_labels, count_right
 from snugnet.checking.layers import LayerFindings, compare_layers
 from snugnet.codegen.program import CompiledCode
 from snugnet.importers.sketched import SketchedModel
-from snugnet.pipeline import Compilation, Job, Progress
+from snugnet.job import Job
+from snugnet.pipeline import Compilation, Progress
 from snugnet.runners.arrays import checked_runs
 from snugnet.runners.chip.port import SerialPort
 from snugnet.support.errors import InputError, SnugnetError

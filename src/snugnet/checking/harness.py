@@ -18,8 +18,9 @@ from snugnet.codegen.program import CompiledCode
 from snugnet.graph.graph import Graph
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
+from snugnet.job import Job
 from snugnet.ops.elementwise.quantize import dequantized, quantized
-from snugnet.pipeline import Compilation, Job, Progress
+from snugnet.pipeline import Compilation, Progress
 from snugnet.runners import start_runner
 from snugnet.runners.arrays import run_all
 from snugnet.runners.runner import Runner

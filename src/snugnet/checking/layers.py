@@ -20,7 +20,7 @@ from snugnet.checking.frameworks.request import Arrays
 from snugnet.checking.harness import Harness, Runs
 from snugnet.checking.reference import NoAnswerError, title_of
 from snugnet.codegen.program import CompiledCode
-from snugnet.pipeline import Job
+from snugnet.job import Job
 from snugnet.support.errors import InputError, ToolError
 from snugnet.support.text import counted
 

@@ -9,7 +9,7 @@ import click
 from snugnet.targets.names import DEFAULT_TARGET, TARGET_NAMES
 
 if TYPE_CHECKING:
-    from snugnet.pipeline import Job
+    from snugnet.job import Job
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _PLUGINS = "snugnet.support.plugins"
@@ -153,7 +153,7 @@ def model_options(command: _Command) -> _Command:
 
 
 def job_from(model: Path, **keywords: Any) -> "Job":
-    from snugnet.pipeline import Job
+    from snugnet.job import Job
 
     return Job.of(model, **keywords)
 

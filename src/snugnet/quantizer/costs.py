@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from snugnet.pipeline import Compilation, Job, compile_graph
+from snugnet.job import Job
+from snugnet.pipeline import Compilation, compile_graph
 from snugnet.quantizer.network import Array
 from snugnet.runners import runner_class, start_runner
 from snugnet.runners.arrays import run_all

@@ -14,8 +14,9 @@ from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
 from snugnet.importers import is_onnx, source_files
 from snugnet.importers.sketched import SketchedModel
+from snugnet.job import Job
 from snugnet.options import Shapes, checked_size
-from snugnet.pipeline import Job, Progress
+from snugnet.pipeline import Progress
 from snugnet.quantizer.budget import Budgeted, FlashSearch
 from snugnet.quantizer.costs import Builds, cost_of
 from snugnet.quantizer.equalizing import equalize

@@ -5,7 +5,8 @@ from typing import Any
 from snugnet.codegen.c.code_bound import code_bound
 from snugnet.codegen.driver import build_program
 from snugnet.importers.model import ImportedModel, ListedTensor
-from snugnet.pipeline import Compilation, Job, Progress
+from snugnet.job import Job
+from snugnet.pipeline import Compilation, Progress
 from snugnet.report.summary import summarize
 from snugnet.schedule.placed import PlacedSchedule
 from snugnet.support import limits

@@ -13,7 +13,7 @@ from snugnet.api import Build
 from snugnet.gpu.placement import PlacedKernels
 from snugnet.graph.passes.feed_back import resolve_pair
 from snugnet.graph.tensor import Tensor, describe_type
-from snugnet.pipeline import Job
+from snugnet.job import Job
 from snugnet.runners.gpu import GpuRunner
 from snugnet.sketch.kernels import Kernel, list_kernels
 from snugnet.sketch.placement import final_memory

@@ -12,8 +12,8 @@ from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Origin, State
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.sketched import SketchedModel
+from snugnet.job import Job
 from snugnet.options import BuildOptions, takes_options
-from snugnet.pipeline import Job
 from snugnet.sketch import checks, listing, scales
 from snugnet.sketch.build import SketchBuild
 from snugnet.sketch.builder import stored, with_one_scale
