@@ -108,8 +108,9 @@ class Compilation:
         if isinstance(schedule, PlacedKernels):
             return code
         hooks = LayerHooks(code.name, profiled_parts(schedule) if layer_hooks else ())
-        natives = None if layer_hooks else code.target.natives
-        program = build_program(schedule, self.memories, hooks, natives=natives)
+        program = build_program(
+            schedule, self.memories, hooks, 0, code.target, steps=not layer_hooks
+        )
         return print_program(program, code.name, code.target, Provenance.of(None, options))
 
 

@@ -8,6 +8,7 @@ import pytest
 import snugnet
 from snugnet.codegen.program import RunError
 from snugnet.codegen.stepping.step import STEP_CYCLES
+from snugnet.ops.linear.dense_with_panel import DenseWithPanel
 from snugnet.report.steps import measure_steps
 from snugnet.report.summary import summarize
 from snugnet.runners.host import HostRunner
@@ -221,6 +222,13 @@ def wide_dense(dtype):
     return m
 
 
+def dense_over_its_input(dtype):
+    """Its panel takes the input's place, since that saves RAM."""
+    m = Model(dtype)
+    m.dense(m.input((1, 1024)), 320)
+    return m
+
+
 def large_pointwise(dtype):
     m = Model(dtype)
     m.conv(m.input((1, 12, 12, 48)), 64, 1)
@@ -238,6 +246,7 @@ def large_addition(dtype):
     [
         (wide_dense, "int8", "cortex-m4"),
         pytest.param(wide_dense, "float32", "cortex-m4", marks=pytest.mark.sweep),
+        pytest.param(dense_over_its_input, "int8", "cortex-m4", marks=pytest.mark.sweep),
         pytest.param(wide_dense, "int8", "cortex-m0plus", marks=pytest.mark.sweep),
         pytest.param(large_pointwise, "float32", "cortex-m4", marks=pytest.mark.sweep),
         pytest.param(large_addition, "int8", "cortex-m4", marks=pytest.mark.sweep),
@@ -245,7 +254,11 @@ def large_addition(dtype):
 )
 def test_one_long_call_of_assembly_is_divided(model, dtype, target):
     m = model(dtype)
-    compilation = compile_model(m.content(), target, optimize="speed")
+    goal = "balanced" if model is dense_over_its_input else "speed"
+    compilation = compile_model(m.content(), target, optimize=goal)
+    operator = compilation.schedule.layers[0].node.operator
+    assert isinstance(operator, DenseWithPanel) or goal == "speed"
+
     runner, inputs = emulator(with_steps(compilation.code)), [x[0] for x in m.samples(1)]
     (expected,) = runner.run(inputs)
     whole, counts = runner.last_instructions, [runner.last_instructions]
@@ -256,6 +269,18 @@ def test_one_long_call_of_assembly_is_divided(model, dtype, target):
     modelled = summarize(compilation)["stepping"]["longest_step_cycles"]
     assert max(np.diff(counts)) <= 1.25 * modelled <= 2.5 * STEP_CYCLES < whole
     assert counts[-1] - whole < 1.1 * whole
+
+
+@pytest.mark.sweep
+def test_floats_in_software_count_toward_a_steps_length():
+    """With an FPU, this would be one step."""
+    needs.package("snugnet.runners.unicorn")
+    m = Model("float32")
+    m.dense(m.input((1, 64)), 64)
+    compilation = compile_model(m.content(), "cortex-m0plus")
+    steps = measure_steps(compilation.code, [m.samples(1)[0][0]])["steps"]
+    assert compilation.schedule.cycles < STEP_CYCLES
+    assert steps["longest_instructions"] < 2 * STEP_CYCLES < steps["instructions"] / 2
 
 
 @pytest.mark.sweep

@@ -61,6 +61,6 @@ class ProgramWriter:
         *,
         steps: bool = False,
     ) -> Program:
-        natives = self.target.natives if steps else None
-        program = build_program(schedule, memories, self.hooks_of(schedule), code_bytes, natives)
+        hooks = self.hooks_of(schedule)
+        program = build_program(schedule, memories, hooks, code_bytes, self.target, steps=steps)
         return replace(program, signal=self.signal, self_test=self.self_test)

@@ -1,7 +1,8 @@
 """The driver: the public functions, and the only code that knows about pools."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from snugnet.codegen.addresses import Addresses
@@ -13,7 +14,7 @@ from snugnet.codegen.other_core import outline_shares
 from snugnet.codegen.program import Program, PushedRows, RunError, Stepping
 from snugnet.codegen.state import write_reset, write_update
 from snugnet.codegen.stepping.mark import PAUSED
-from snugnet.codegen.stepping.step import StepWriter, mark_of
+from snugnet.codegen.stepping.step import StepWriter
 from snugnet.graph.structure import Receive
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder, Expr
@@ -28,6 +29,7 @@ from snugnet.schedule.step_table import Phase
 from snugnet.schedule.steps import Layer
 from snugnet.schedule.workspace import CURSOR
 from snugnet.support import limits
+from snugnet.targets.target import Target
 
 _BLOCK = MODEL.then("cursor_block").number(0)
 _ROWS_PUSHED = MODEL.then("cursor_rows_pushed").number(1)
@@ -48,24 +50,32 @@ def build_program(
     memories: Memories = ONE_OF_EACH,
     hooks: LayerHooks = NO_HOOKS,
     code_bytes: int = 0,
-    natives: Collection[str] | None = None,
+    target: Target | None = None,
+    *,
+    steps: bool = False,
 ) -> Program:
     """The constants leave `code_bytes` free in the pool that holds the code, if they can.
 
-    Given the `natives` of its target, within which nothing can pause, it also runs in steps.
+    With `steps` it can run in those too, whose length depends on the `target`.
     """
     limits.POOL_BYTES.check(schedule.ram_bytes, "the model's workspace would take")
-    driver = _Driver(schedule, Addresses(schedule, memories, code_bytes), hooks)
-    return replace(driver.program(), stepping=None if natives is None else driver.stepping(natives))
+    driver = _Driver(schedule, Addresses(schedule, memories, code_bytes), hooks, target)
+    return replace(driver.program(), stepping=driver.stepping() if steps else None)
 
 
 class _Driver:
-    def __init__(self, schedule: PlacedSchedule, addresses: Addresses, hooks: LayerHooks) -> None:
+    def __init__(
+        self,
+        schedule: PlacedSchedule,
+        addresses: Addresses,
+        hooks: LayerHooks,
+        target: Target | None,
+    ) -> None:
         self._hooks = hooks
         self._schedule, self._graph = schedule, schedule.graph
         self._phases = schedule.phases
         self._addresses, self._names = addresses, layer_names(schedule)
-        self._mark = mark_of(schedule)
+        self._steps = StepWriter(schedule, addresses, target)
 
     def program(self) -> Program:
         graph, pushed, first_row = self._graph, None, None
@@ -98,13 +108,11 @@ class _Driver:
             ),
         )
 
-    def stepping(self, natives: Collection[str]) -> Stepping:
-        is_pushed, stepping = self._graph.streams_input, Stepping(round(self._schedule.cycles))
-        if self._mark is not None:
-            writer = StepWriter(self._schedule, self._addresses, self._hooks, natives)
-            run = self._push(in_steps=True) if is_pushed else self._run()
-            stepping = writer.stepping(run, self._mark)
-        return replace(stepping, is_last_row=self._is_last_row() if is_pushed else None)
+    def stepping(self) -> Stepping:
+        if not self._graph.streams_input:
+            return self._steps.stepping(self._run, self._hooks)
+        stepping = self._steps.stepping(partial(self._push, in_steps=True), self._hooks)
+        return replace(stepping, is_last_row=self._is_last_row())
 
     def _run(self) -> Function:
         b = Builder()
@@ -139,8 +147,8 @@ class _Driver:
                 b.store(cursor, _ROWS_PUSHED, 0)
             elif not self._graph.state:
                 b.comment("This model keeps nothing from one run to the next.")
-            if self._mark is not None:
-                self._mark.write_removal(b, self._addresses)
+            if self._steps.mark is not None:
+                self._steps.mark.write_removal(b, self._addresses)
         return b.result
 
     def _writer(self, b: Builder, phase: Phase) -> PhaseWriter:

@@ -88,6 +88,8 @@ class Stepping:
 
     longest_cycles: int
     """Of one step, as modelled."""
+    push_cycles: tuple[int, ...] = ()
+    """Of the push that fills each block of a streamed input."""
     step: Function | None = None
     """None if a whole run is one step."""
     progress: Buffer | None = None

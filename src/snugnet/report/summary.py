@@ -6,7 +6,6 @@ from typing import Any
 from snugnet.codegen.c.code_bound import step_code_bound
 from snugnet.codegen.program import CpuCode, PoolArray
 from snugnet.codegen.stack import other_core_stack_bound, stack_bound
-from snugnet.codegen.stepping.prices import push_cycles
 from snugnet.gpu.kernels import FusedKernel
 from snugnet.gpu.placement import PlacedKernels
 from snugnet.gpu.program import ARENA, GpuProgram, Launch
@@ -106,7 +105,7 @@ def _of_cpu(code: CpuCode, schedule: PlacedSchedule, memories: Memories) -> dict
         "multiplies": schedule.multiplies,
         "extra_multiplies": schedule.extra_multiplies,
         "steps": len(schedule.steps),
-        "stepping": _stepping(code, schedule),
+        "stepping": _stepping(code),
         "pushed_rows": program.pushed and asdict(program.pushed),
         "pools": [_pool(pool, memories) for pool in program.pools],
         "layers": _layers(schedule),
@@ -114,10 +113,10 @@ def _of_cpu(code: CpuCode, schedule: PlacedSchedule, memories: Memories) -> dict
     }
 
 
-def _stepping(code: CpuCode, schedule: PlacedSchedule) -> dict[str, Any]:
+def _stepping(code: CpuCode) -> dict[str, Any]:
     program, stepping = code.program, code.program.stepping
     assert stepping is not None
-    *earlier, last = push_cycles(schedule) if program.pushed else [0]
+    *earlier, last = stepping.push_cycles or [0]
     other = max(earlier, default=0)
     pushes = {"longest_push_cycles": max(other, last), "longest_other_push_cycles": other}
     return {

@@ -7,7 +7,7 @@ adds its modelled cycles to `spent`, and pauses first if they would pass the bud
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
 from operator import and_
@@ -38,7 +38,6 @@ from snugnet.ir.stmt import (
 from snugnet.ir.types import INT32, DType, Pointer
 from snugnet.ir.visit import named_bodies, statements
 
-_UNKNOWN_TRIPS = 8
 _MOST_KEPT_WORDS, _MOST_UNROLLED = 64, 4
 _LEEWAY, _LEAST_GAIN = 2, 0.8
 _PARTS_OF_A_STEP = 16
@@ -71,12 +70,10 @@ class Pacing:
     """For a call that starts a clock, the one that must stop it at a pause."""
     static: Collection[Var]
     finer_calls: Callable[[Invoke, float], Iterable[Invoke]]
-    typical: OperationCounter = field(
-        default_factory=lambda: OperationCounter(_UNKNOWN_TRIPS, is_worst=False)
-    )
-    worst: OperationCounter = field(
-        default_factory=lambda: OperationCounter(_UNKNOWN_TRIPS, is_worst=True)
-    )
+    typical: OperationCounter
+    """A call's price is spread over this count of its operations."""
+    worst: OperationCounter
+    """Each part is charged by this one."""
 
 
 class Pacer:
@@ -155,6 +152,7 @@ class Pacer:
 
     def _kept(self, statement: Stmt, word: int) -> tuple[Body, _Paced, Body, int]:
         """What points into `place`, what fills it once, what reads it, and the next free word."""
+        value: Expr | None
         if isinstance(statement, Bind):
             var, value = statement.var, statement.value
             buffer = Buffer.declare(f"kept_{var.name}", Pointer(var.type), [])
@@ -167,7 +165,7 @@ class Pacer:
         size = known_value(buffer.elem_offset + buffer.footprint)
         if not isinstance(element, DType) or element.bytes > INT32.bytes or size is None:
             raise IndivisibleError
-        words = -(-max(size, 1) * element.bytes // INT32.bytes)
+        words = -(-max(int(size), 1) * element.bytes // INT32.bytes)
         if words > _MOST_KEPT_WORDS or (not reading and buffer.data_alignment > INT32.bytes):
             raise IndivisibleError
 
@@ -258,7 +256,11 @@ class Pacer:
         pacer = Pacer(self._pacing, self._work, self._scale, self._constant(constants, constants))
         share = pacer.resumable(Function("share", given, loop.body, linkage="inline"))
 
-        size, threads, spent = 1 + share.words, known_value(loop.stop) or 0, Var(INT32, "spent")
+        size, threads, spent = (
+            1 + share.words,
+            int(known_value(loop.stop) or 0),
+            Var(INT32, "spent"),
+        )
         own, flags = first + loop.var * size, range(first, first + threads * size, size)
         call = Invoke(share.function, (*given, self._place.address(own + 1), const(0)), spent)
         attempt = call, self._set(own, (spent >= 0).cast(INT32))

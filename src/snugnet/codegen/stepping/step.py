@@ -1,8 +1,7 @@
 """The public function `step`, which starts a run or goes on with one."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from snugnet.codegen.addresses import Addresses
 from snugnet.codegen.hooks import LayerHooks
@@ -10,13 +9,14 @@ from snugnet.codegen.names import MODEL
 from snugnet.codegen.other_core import free_variables, outline_shares
 from snugnet.codegen.program import MORE, Stepping
 from snugnet.codegen.stepping.mark import PAUSED, Mark, find_mark
-from snugnet.codegen.stepping.prices import CallPrices, run_cycles
+from snugnet.codegen.stepping.prices import CallPrices
 from snugnet.codegen.stepping.resumable import Pacer, Pacing
 from snugnet.codegen.stepping.work import OperationCounter
 from snugnet.ir import Buffer, Builder
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT32, Pointer
 from snugnet.schedule.placed import PlacedSchedule
+from snugnet.targets.target import Target
 
 STEP_CYCLES = 100_000
 """A step ends before its modelled cycles would pass this."""
@@ -27,29 +27,34 @@ _PLACE = MODEL.then("progress_place").number(2)
 """The words of the progress: a flag, what the mark covers, and where the run is."""
 
 
-def mark_of(schedule: PlacedSchedule) -> Mark | None:
-    """None if a whole run is one step."""
-    return find_mark(schedule) if run_cycles(schedule) > STEP_CYCLES else None
-
-
-@dataclass(frozen=True)
 class StepWriter:
-    schedule: PlacedSchedule
-    addresses: Addresses
-    hooks: LayerHooks
-    natives: Collection[str]
+    def __init__(
+        self, schedule: PlacedSchedule, addresses: Addresses, target: Target | None
+    ) -> None:
+        self._addresses, self._is_pushed = addresses, schedule.graph.streams_input
+        self._natives = target.natives if target else {}
+        self._prices = CallPrices(schedule, target)
+        self.mark = find_mark(schedule) if self._prices.run_exceeds(STEP_CYCLES) else None
+        """None if a whole run is one step."""
 
-    def stepping(self, run: Function, mark: Mark) -> Stepping:
-        """The `run` of a streamed input marks the cursor itself, for as long as it computes."""
-        pools = self.addresses.pools
+    def stepping(self, write_run: Callable[[], Function], hooks: LayerHooks) -> Stepping:
+        """The run of a streamed input marks the cursor itself, for as long as it computes."""
+        prices, pools = self._prices, self._addresses.pools
+        pushes = tuple(prices.push_cycles()) if self._is_pushed else ()
+        if self.mark is None:
+            return Stepping(round(min(prices.run_cycles, STEP_CYCLES)), pushes)
+
+        run = write_run()
         static = [pool.buffer.data for pool in pools if not pool.is_callers]
         given = tuple(free_variables(run.body, static))
         whole = Function(run.name, given, run.body, INT32, "inline", f"The whole {run.name}.")
 
-        prices = CallPrices(self.schedule)
-        counter = OperationCounter(math.inf, is_worst=True, prices=prices)
+        counter = OperationCounter(is_worst=True, unknown_trips=math.inf, prices=prices)
+        typical, worst = (OperationCounter(prices.float_cycles, x) for x in (False, True))
         pacer = Pacer(
-            Pacing(STEP_CYCLES, self.natives, self.hooks.ends, static, prices.finer_calls),
+            Pacing(
+                STEP_CYCLES, self._natives, hooks.ends, static, prices.finer_calls, typical, worst
+            ),
             counter.work(whole, (None,) * len(given)),
             scale=1,
             constants=[pool.buffer.data for pool in pools if pool.image is not None],
@@ -62,13 +67,13 @@ class StepWriter:
         with b.function("step", linkage="public"):
             if len(static) < len(pools):
                 b.argument(progress)
-            self._write(b, part, progress, mark)
+            self._write(b, part, progress, self.mark)
 
-        longest = min(max(longest, STEP_CYCLES), run_cycles(self.schedule))
-        return Stepping(round(longest), b.result, progress, prices.own_constants(part))
+        longest = min(max(longest, STEP_CYCLES), prices.run_cycles)
+        return Stepping(round(longest), pushes, b.result, progress, prices.own_constants(part))
 
     def _write(self, b: Builder, part: Function, progress: Buffer, mark: Mark) -> None:
-        word, is_pushed = mark.word(b, self.addresses), self.schedule.graph.streams_input
+        word, is_pushed = mark.word(b, self._addresses), self._is_pushed
         with b.when(progress[_IS_PAUSED].equals(0) | (word.value != PAUSED)):
             b.comment("Start anew.")
             with b.serial("word", progress.count, start=_PLACE.value) as number:

@@ -13,6 +13,8 @@ from snugnet.ir.stmt import Bind, Body, For, If, Invoke, Stmt, Store, Switch, Wh
 from snugnet.ir.types import DType
 from snugnet.ir.visit import bodies, operands, walk
 
+_FLOATS_IN_LIBM = 20
+
 Arguments = tuple[int | None, ...]
 """The integers among a call's arguments, where they are known."""
 
@@ -29,10 +31,12 @@ Prices = Callable[[Function, Arguments], Price | None]
 
 @dataclass(frozen=True, eq=False)
 class OperationCounter:
-    unknown_trips: float
-    """What a loop is taken to make if the data decides it."""
-    is_worst: bool
+    float_operations: float = 0
+    """What arithmetic on floats counts beyond other operations."""
+    is_worst: bool = False
     """Whether every branch counts as taken, even one that the arguments rule out."""
+    unknown_trips: float = 8
+    """What a loop is taken to make if the data decides it."""
     prices: Prices = lambda function, arguments: None
     """For the calls that are not counted."""
     _counted: dict[tuple[Function, Arguments], "Work"] = field(default_factory=dict)
@@ -89,7 +93,12 @@ class Work:
         return sum(map(self._body, bodies(statement)))
 
     def _operations(self, node: object) -> float:
-        return self._call(node) if isinstance(node, Call) else isinstance(node, Binary | Load)
+        if isinstance(node, Call):
+            is_libm = node.function.linkage == "external" and _is_float(node)
+            return self._call(node) + is_libm * _FLOATS_IN_LIBM * self.counter.float_operations
+        if isinstance(node, Binary | Cast) and any(map(_is_float, (node, *node.children()))):
+            return 1 + self.counter.float_operations
+        return isinstance(node, Binary | Load)
 
     def _call(self, call: Call | Invoke) -> float:
         arguments = self.arguments(call.arguments)
@@ -119,3 +128,7 @@ class Work:
                     with suppress(UndefinedError):
                         return int(apply(value.symbol, value.left.dtype, left, right))
         return None
+
+
+def _is_float(node: object) -> bool:
+    return isinstance(node, Expr) and isinstance(node.type, DType) and node.type.kind == "float"

@@ -34,14 +34,16 @@ def finer_filters(
     if micro.is_flat and pixels <= wanted:
         yield cut(micro)
     elif problem.groups == 1 and micro.takes_shared_inputs:
-        for groups in _group_counts(problem.channels, problem.channels * wanted / pixels):
+        for groups in group_counts(problem.channels, problem.channels * wanted / pixels):
             with suppress(Declined):
                 yield cut(factory(replace(problem, groups=groups, shares_inputs=True)))
     if micro.is_flat and max(wanted, 1) < pixels:
         yield _in_tiles(micro, max(int(wanted), 1))
 
 
-def _group_counts(channels: int, ideal_size: float) -> list[int]:
+def group_counts(channels: int, ideal_size: float) -> list[int]:
+    """Of equal groups that have about so many channels."""
+
     def nearest(multiple: int) -> int:
         sizes = (size for size in range(multiple, channels, multiple) if not channels % size)
         return min(sizes, key=lambda n: max(n / ideal_size, ideal_size / n), default=channels)

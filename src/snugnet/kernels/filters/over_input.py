@@ -1,11 +1,14 @@
 """The kernel of a dense layer whose panel lies in its output, and may cover its input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 from snugnet.graph.graph import Node
 from snugnet.ir.expr import const
 from snugnet.kernels.copying import WORD_BYTES
 from snugnet.kernels.filters.driver import pose_filter, tiled
+from snugnet.kernels.filters.finer import group_counts
 from snugnet.kernels.filters.gemm import GemmMicroKernel
 from snugnet.kernels.filters.micro_kernel import FilterMicroKernel, TileCall, TileSite
 from snugnet.kernels.filters.problem import FilterProblem
@@ -31,6 +34,17 @@ def over_input_kernel(matmul_for: MatmulFor, node: Node) -> RowKernel | None:
         return None
     micro = _micro_kernel(matmul_for, operator.dense)
 
+    def in_groups(rows: int, cycles: float) -> Iterator[RowKernel]:
+        """The first group's panel serves all, so the input is still read only once."""
+        channels = micro.problem.channels
+        for groups in group_counts(channels, channels * cycles / tiled(micro).cycles(rows)):
+            with suppress(Declined):
+                yield _over_input(_micro_kernel(matmul_for, operator.dense, groups), node, operator)
+
+    return replace(_over_input(micro, node, operator), finer=in_groups)
+
+
+def _over_input(micro: GemmMicroKernel, node: Node, operator: DenseWithPanel) -> RowKernel:
     def write(frame: RowFrame) -> None:
         b, problem = frame.builder, micro.problem
         bound = micro.for_call(TileCall(1, frame.alignment(node.inputs[0]), WORD_BYTES))
@@ -49,14 +63,15 @@ def over_input_kernel(matmul_for: MatmulFor, node: Node) -> RowKernel | None:
     return RowKernel(micro.name, write, tiled(micro).cycles)
 
 
-def _micro_kernel(matmul_for: MatmulFor, node: Node) -> GemmMicroKernel:
+def _micro_kernel(matmul_for: MatmulFor, node: Node, groups: int = 1) -> GemmMicroKernel:
     problem = pose_filter(node)
     if problem is None or node.inputs[0].shape[:3] != (1, 1, 1):
         raise Declined("it is no dense layer")
     is_lone = problem.taps == problem.groups == 1 and node.output.count == problem.channels
     require(is_lone and not problem.columns.is_padded, "it is no dense layer")
 
-    micro = matmul_for(problem).for_call(TileCall(1, WORD_BYTES, WORD_BYTES))
+    posed = replace(problem, groups=groups, shares_inputs=groups > 1)
+    micro = matmul_for(posed).for_call(TileCall(1, WORD_BYTES, WORD_BYTES))
     if not (isinstance(micro, GemmMicroKernel) and micro.widens_in_order):
         raise Declined("its kernel does not widen its input in order")
     return micro
