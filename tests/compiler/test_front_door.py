@@ -7,6 +7,8 @@ import onnx
 import pytest
 
 import snugnet
+import snugnet.sketch
+from snugnet import ir
 from snugnet.cli.compile import compile_command
 from snugnet.memory import ConstantEntry, ConstantPool, Pool, Request, WorkspacePool, plan
 from snugnet.options import BuildOptions
@@ -57,6 +59,52 @@ def test_none_is_the_default_of_every_option():
     requests = [Request("a", 8, lifetime=(0, 2)), Request("b", 4, lifetime=(1, 3))]
     planned = plan(requests, None, algorithm=None, time_limit=None, effort=None)
     assert planned.placements == plan(requests).placements
+
+
+def test_none_is_the_default_of_operators_pools_and_the_ir():
+    def ranked(*axis, **options):
+        sketch = snugnet.Sketch()
+        x = sketch.clamp(sketch.tensor((2, 3), *axis), *axis)
+        assert sketch.validate("top_k", x, 1, **options)
+        sketch.output(sketch.top_k(x, 1, **options)[0])
+        return sketch.build().run(np.float32([[1, 5, 2], [7, -3, 4]]))[0].tolist()
+
+    assert ranked(None, axis=None, largest=None) == ranked() == [[5], [7]]
+    assert WorkspacePool("a", alignment=None, owner=None, targets=None) == WorkspacePool("a")
+    assert Request("a", 8, lifetime=(0, 1), alignment=None, gaps=None).alignment == 1
+
+    b, ones = ir.Builder(), np.zeros(3, "float32")
+    with b.function("f", linkage=None):
+        y = b.output("y", "float32", [3], strides=None)
+        with b.serial("i", 3, start=None) as i:
+            b.store(y, i, 1.0)
+    ir.build(b.result, target=None, pools=None)(ones)
+    assert ones.all()
+
+
+def public_calls():
+    """Errors, functions and memories are results, which no caller makes."""
+    for module in (snugnet, snugnet.memory, snugnet.sketch, ir):
+        for name in set(module.__all__) - {"ShortfallError", "Function", "Memory"}:
+            if inspect.isfunction(value := getattr(module, name)):
+                yield value
+            elif inspect.isclass(value):
+                for key, method in inspect.getmembers(value, inspect.isfunction):
+                    if key == "__init__" or not key.startswith("_"):
+                        yield method
+
+
+def test_no_public_call_with_a_default_refuses_none():
+    def is_defaulting(call):
+        return call.__code__.co_name == "defaulting"
+
+    def has_default(call):
+        parameters = inspect.signature(call).parameters.values()
+        return any(x.default is not None and x.default is not x.empty for x in parameters)
+
+    calls = [inspect.unwrap(x, stop=is_defaulting) for x in public_calls() if has_default(x)]
+    assert len(calls) > 50
+    assert [call.__qualname__ for call in calls if not is_defaulting(call)] == []
 
 
 def test_a_misspelt_option_is_named():

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from snugnet.support.defaults import none_is_default
 
+
+@none_is_default
 @dataclass(frozen=True)
 class Window:
     """Output position `i` reads `size` taps, the first at `i * stride - before`.

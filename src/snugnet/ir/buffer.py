@@ -43,6 +43,7 @@ from snugnet.ir.types import (
     check_lanes,
     expect,
 )
+from snugnet.support.defaults import none_is_default
 from snugnet.support.text import quoted
 
 Index = Operand | Sequence[Operand]
@@ -64,6 +65,7 @@ class LayoutKeywords(TypedDict, total=False):
     scope: str
 
 
+@none_is_default
 class Buffer(IRNode):
     """Elements behind the pointer `data`. Extents, strides and the offset may be expressions.
 

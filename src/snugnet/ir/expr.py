@@ -29,6 +29,7 @@ from snugnet.ir.types import (
     as_type,
     check_lanes,
 )
+from snugnet.support.defaults import none_is_default
 
 if TYPE_CHECKING:
     from snugnet.ir.buffer import Buffer
@@ -253,6 +254,7 @@ class Call(Expr):
     arguments: tuple[Expr, ...]
 
 
+@none_is_default
 def var(name: str, dtype: TypeLike = INT32) -> Var:
     """A new variable, such as a size that a buffer's shape leaves to the caller."""
     return Var(as_dtype(dtype), name)

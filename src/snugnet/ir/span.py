@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 _MACHINERY = (
     "snugnet.support.arguments",
+    "snugnet.support.defaults",
     "snugnet.ir.",
     "snugnet.ops.custom.",
     "snugnet.runners.function",

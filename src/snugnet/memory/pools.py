@@ -8,10 +8,12 @@ from typing import Any, Literal, Self
 
 from snugnet.memory.request import LARGEST_NUMBER
 from snugnet.support.arguments import expect
+from snugnet.support.defaults import none_is_default
 from snugnet.support.errors import InputError
 from snugnet.support.text import quoted
 
 
+@none_is_default
 @dataclass(frozen=True, kw_only=True)
 class PoolProperties:
     """What is known about a memory, as a bundle that several pools can share.
@@ -100,6 +102,7 @@ def _plain(value: object) -> object:
     return int(value) if isinstance(value, Integral) else float(value)
 
 
+@none_is_default
 @dataclass(frozen=True)
 class Pool(PoolProperties):
     """One contiguous memory. Equality covers everything but `targets`.
@@ -136,6 +139,7 @@ class Pool(PoolProperties):
         return target is None or not self.targets or target in self.targets
 
 
+@none_is_default
 @dataclass(frozen=True)
 class WorkspacePool(Pool):
     """Memory that its targets read and write."""
@@ -150,6 +154,7 @@ class ConstantEntry:
     data: bytes = field(repr=False)
 
 
+@none_is_default
 @dataclass(frozen=True)
 class ConstantPool(Pool):
     """Memory that its targets only read. The pools of a plan have their `entries` filled in."""

@@ -9,6 +9,7 @@ from operator import index
 from typing import Any, NoReturn
 
 from snugnet.support.arguments import expect
+from snugnet.support.defaults import none_is_default
 from snugnet.support.errors import InputError
 from snugnet.support.text import quoted
 
@@ -43,6 +44,7 @@ class Gap:
         return f"{self.lower}-{self.upper}{window}"
 
 
+@none_is_default
 @dataclass(frozen=True, slots=True)
 class Request:
     """A buffer that needs a place.
@@ -97,7 +99,7 @@ class Request:
             if isinstance(value, str) and name not in ("target", "data"):
                 self._refuse(f"has one string as its {name}. Give a list.")
             try:
-                object.__setattr__(self, name, absent if value is None else freeze(name, value))
+                object.__setattr__(self, name, freeze(name, value))
             except InputError as error:
                 raise InputError(f"buffer {quoted(self.name)}: {error}") from None
 

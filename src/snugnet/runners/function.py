@@ -25,6 +25,7 @@ from snugnet.memory import Pool
 from snugnet.runners.c_values import c_type, c_value
 from snugnet.runners.gpu_function import BuiltGpuFunction
 from snugnet.runners.toolchain import host_library
+from snugnet.support.defaults import none_is_default
 from snugnet.support.locking import compiler_lock
 from snugnet.support.text import printable, quoted
 
@@ -45,6 +46,7 @@ def build(
 ) -> "BuiltModule": ...
 
 
+@none_is_default
 @compiler_lock()
 def build(
     function: Function | Module, *, target: str = "host", pools: Sequence[Pool] = ()

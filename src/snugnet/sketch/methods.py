@@ -28,6 +28,7 @@ from snugnet.sketch.operators import (
 )
 from snugnet.sketch.record import Recording
 from snugnet.sketch.tensors import SketchTensor
+from snugnet.support.defaults import none_is_default
 from snugnet.support.errors import InputError
 
 _P = ParamSpec("_P")
@@ -56,7 +57,8 @@ def _method(
 
 def _method(operator: Callable[..., Results], name: str = "") -> Callable[..., Any]:
     """The method has the function's name, unless another is given."""
-    OPERATORS[name := name or operator.__name__] = operator
+    name, operator = name or operator.__name__, none_is_default(operator)
+    OPERATORS[name] = operator
 
     @wraps(operator)
     def method(self: "Operators", /, *arguments: Any, **attributes: Any) -> Any:

@@ -22,6 +22,7 @@ from snugnet.sketch.methods import Operators
 from snugnet.sketch.record import Recording
 from snugnet.sketch.scales import ResultScale
 from snugnet.sketch.tensors import Kind, Memory, SketchTensor
+from snugnet.support.defaults import none_is_default
 from snugnet.support.errors import InputError
 from snugnet.support.locking import compiler_lock
 from snugnet.targets.names import DEFAULT_TARGET
@@ -46,6 +47,7 @@ class Sketch(Operators):
         """By id, as the tensors were made. A build tells what became of them."""
         return {tensor.id: self._record.memory(tensor) for tensor in self._record.values}
 
+    @none_is_default
     def tensor(
         self,
         shape: Sequence[int],
@@ -78,6 +80,7 @@ class Sketch(Operators):
         value = Tensor.constant(self._name(name, "constant"), data, quantization)
         return self._declare("constant", value, "constant")
 
+    @none_is_default
     def state(
         self,
         shape: Sequence[int],

@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from snugnet.graph.tensor import Shape, Tensor, describe_type
 from snugnet.sketch import checks, scales
+from snugnet.support.defaults import none_is_default
 from snugnet.support.errors import InputError
 from snugnet.support.text import quoted
 
 Kind = Literal["user", "constant", "state", "auxiliary", "virtual"]
 
 
+@none_is_default
 class Description:
     """A shape, outermost axis first, and a type. With a scale, integers stand for real numbers."""
 
