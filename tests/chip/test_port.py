@@ -99,6 +99,21 @@ def test_qemu_gives_exact_outputs_on_a_line_that_loses_and_damages_bytes(tmp_pat
     assert "had to be sent again" in caplog.text
 
 
+def test_qemu_without_the_program_is_given_up(tmp_path, impatient):
+    build = summing(target="cortex-m4")
+    silent = plugged(firmware(build, tmp_path, "-DWITHOUT_PROGRAM"))
+    with silent as cable, pytest.raises(snugnet.ToolError, match=r"sent nothing .* --serial"):
+        build.check(SAMPLES, port=cable.port)
+
+
+@pytest.mark.sweep
+def test_qemu_that_falls_silent_in_a_run_is_given_up(tmp_path):
+    build = summing(target="cortex-m4")
+    hanging = plugged(firmware(build, tmp_path, "-Wl,--wrap=net_run"))
+    with hanging as cable, pytest.raises(snugnet.ToolError, match="began a run, and has not"):
+        build.check(SAMPLES, port=cable.port)
+
+
 def test_state_survives_a_noisy_line(adder):
     with plugged(adder[1]) as cable:
         cable.to_board, cable.to_host = noisy(3, 0.003), noisy(4, 0.003)
@@ -202,8 +217,8 @@ def test_another_build_is_told_by_what_differs(adder):
     with plugged(adder[1]) as cable, pytest.raises(snugnet.ToolError) as raised:
         summing(layer_hooks=True, target="host").check(port=cable.port)
     assert str(raised.value).splitlines()[1:3] == [
-        "  --target: generic on the board, host here",
-        "  --layer-hooks: none on the board, given here",
+        "  only on the board: --target generic",
+        "  only here: --target host, --layer-hooks",
     ]
 
 
@@ -215,6 +230,22 @@ def dying_in_a_run(cable):
         return content.split(b"\n")[0] + b"\n"
 
     cable.to_host = listen
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_a_first_run_that_ends_unheard_is_asked_about(adder, impatient, restarts):
+    """A watchdog may restart a board that then prints nothing."""
+
+    def recover(request):
+        cable.to_host = bytes
+        if restarts:
+            cable.restart()
+        return request
+
+    with plugged(adder[1]) as cable:
+        dying_in_a_run(cable)
+        cable.to_board = at_runs({1}, recover)
+        assert assert_sums(adder[0], cable).restarts == restarts
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,6 +83,27 @@ def test_all_that_the_file_reads_is_listed_and_never_overwritten(folder):
         ("compile", "my pipeline.py", "-o", "out", "--list-sources", "net.tflite"),
     ):
         assert "this is also an input" in command(*words).stderr
+
+
+def test_a_file_that_changes_folder_moves_no_output(folder, monkeypatch):
+    moving = "import os\nos.chdir(os.path.dirname(__file__))\n"
+    (folder / "my pipeline.py").write_text(moving + SOURCE)
+    (elsewhere := folder / "elsewhere").mkdir()
+    for place, path in ((folder, "my pipeline.py"), (elsewhere, "../my pipeline.py")):
+        monkeypatch.chdir(place)
+        report("compile", path, "--target", "generic", "-o", "out", "--list-sources", "list.txt")
+        assert (place / "out/my_pipeline.h").exists()
+        listed = {Path(line).resolve() for line in (place / "list.txt").read_text().splitlines()}
+        assert {folder / "my pipeline.py", folder / "gain.npy"} <= listed
+
+
+@pytest.mark.parametrize(
+    ("first_line", "encoding"), [("", "utf-8-sig"), ("# coding: cp1252", "cp1252")]
+)
+def test_a_file_is_decoded_as_python_does(tmp_path, first_line, encoding):
+    source = f"{first_line}\n{START}s.output(s.tensor((1, 2), name='größe') + 1)"
+    (path := tmp_path / "saved.py").write_text(source, encoding, newline="\r\n")
+    assert report("inspect", path)["inputs"][0]["name"] == "größe"
 
 
 START = "import snugnet\ns = snugnet.Sketch()\n"

@@ -45,6 +45,12 @@ int net_serial_receive(void)
 
 uint32_t net_serial_cycles(void) { return COUNTER(BOARD_COUNTER); }
 
+/* With the linker's --wrap, a run never ends. */
+int __wrap_net_run(void)
+{
+    for (;;) net_serial_receive();
+}
+
 #else
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,6 +98,9 @@ uint32_t net_serial_cycles(void)
 int main(void)
 {
     set_up();
+#ifdef WITHOUT_PROGRAM
+    for (;;) net_serial_receive();
+#endif
     for (const char *banner = "boot |v1.0| {ok}~\n"; *banner; banner++) {
         net_serial_send((uint8_t)*banner);
     }

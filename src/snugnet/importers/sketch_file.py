@@ -5,7 +5,7 @@ import site
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
@@ -24,13 +24,13 @@ _OPENED: ContextVar[list[Path]] = ContextVar("opened")
 
 def read_sketch(path: Path) -> SketchedModel:
     source = read_file(path)
-    with _as_a_script(path) as read:
-        try:
+    try:
+        with _as_a_script(path) as read:
             variables = vars(run_as_module(path, source))
-        except (Exception, SystemExit) as error:
-            if isinstance(error, InternalError):
-                raise
-            raise InputError(_described(error, path)) from error
+    except InternalError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(_described(error, path)) from error
 
     try:
         model = _only_sketch(variables).as_model()
@@ -74,7 +74,7 @@ def _described(error: BaseException, path: Path) -> str:
 def _as_a_script(path: Path) -> Iterator[list[Path]]:
     """The file may import its neighbours. Afterwards the list holds the user's files that it read.
 
-    What it prints goes to stderr, where it cannot spoil `--json`.
+    What it prints goes to stderr, where it cannot spoil `--json`. A change of folder ends with it.
     """
     _watch_opening()
     read: list[Path] = []
@@ -83,7 +83,7 @@ def _as_a_script(path: Path) -> Iterator[list[Path]]:
     sys.path.insert(0, str(folder))
     sys.argv, watch = [str(path)], _OPENED.set(read)
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), chdir(os.curdir):
             yield read
     finally:
         _OPENED.reset(watch)
@@ -96,7 +96,7 @@ def _as_a_script(path: Path) -> Iterator[list[Path]]:
             if file and _is_users(Path(file)):
                 read.append(Path(file).absolute())
                 is_neighbour = Path(file).resolve().is_relative_to(folder)
-                if is_neighbour and Path(file) != path:
+                if is_neighbour and Path(file) != path.absolute():
                     del sys.modules[name]
         read[:] = [file for file in read if _is_users(file) and file.suffix != ".pyc"]
 

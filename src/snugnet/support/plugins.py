@@ -33,7 +33,7 @@ def _load(path: Path) -> None:
 
 def run_as_module(path: Path, source: bytes) -> ModuleType:
     module = ModuleType(f"_snugnet_plugin_{path.stem}")
-    module.__file__ = str(path)
+    module.__file__ = str(path.absolute())
     sys.modules[module.__name__] = module  # Dataclasses look their module up there.
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return module

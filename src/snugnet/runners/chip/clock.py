@@ -14,6 +14,8 @@ _LONG_ENOUGH = 0.8
 _SHORTEST_PERIOD_SECONDS = 0.05
 _SAMPLES, _MOST_ATTEMPTS = 2, 16
 
+TOO_NOISY = "the line loses too many bytes to time anything. Check the wires, or lower --baud."
+
 
 @dataclass(frozen=True)
 class ChipClock:
@@ -33,7 +35,8 @@ class ChipClock:
                 timed = link.timed(request, WAIT_SECONDS, PATIENCE_SECONDS)
                 if timed.result:
                     raise port.failure(_described(CounterFault(timed.result), prefix, bits))
-                samples += [timed] * (not timed.is_repeated)
+                if not timed.is_repeated:
+                    samples.append(timed)
                 if len(samples) == _SAMPLES:
                     return min(samples, key=lambda sample: sample.seconds)
             raise port.failure(TOO_NOISY)
@@ -59,9 +62,6 @@ class ChipClock:
         expected = (timed.seconds - self.latency) * self.hertz
         wraps = max(round((expected - timed.cycles) / self.period), 0)
         return None if wraps and timed.is_repeated else timed.cycles + wraps * self.period
-
-
-TOO_NOISY = "the line loses too many bytes to time anything. Check the wires, or lower --baud."
 
 
 def _described(fault: CounterFault, prefix: str, bits: int) -> str:

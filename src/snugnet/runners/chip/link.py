@@ -102,6 +102,7 @@ class SerialLink:
         start = time.perf_counter()
         while True:
             sent, heard.attempts = request(), heard.attempts + 1
+            waited = time.perf_counter() - start
             try:
                 payload = self._attempt(sent, heard, usual, longest)
             except OSError as error:
@@ -112,10 +113,12 @@ class SerialLink:
                 self._chunk = min(self._chunk + self._chunk // 4 + 1, self._largest_chunk)
                 return payload, heard
 
-            self.repeats += self._has_answered
+            if self._has_answered:
+                self.repeats += 1
             if sent.size:
                 self._chunk = max(min(self._chunk, sent.size) // 2, min(sent.size, _SMALLEST_CHUNK))
-            waited = time.perf_counter() - start
+
+            # One attempt follows the wait, since a reply may be lost whole, or in a restart.
             if waited > max(PATIENCE_SECONDS, longest):
                 raise self._failure(heard, waited)
 

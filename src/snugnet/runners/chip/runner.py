@@ -10,14 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.codegen.c.serial.files import tensor_places
-from snugnet.codegen.c.serial.protocol import (
-    GREETING,
-    VERSION,
-    Command,
-    Spot,
-    facts_in,
-    identity_of,
-)
+from snugnet.codegen.c.serial.protocol import GREETING, VERSION, Command, Spot, identity_of
 from snugnet.codegen.program import CpuCode, RunError
 from snugnet.runners.chip.clock import TOO_NOISY, ChipClock
 from snugnet.runners.chip.frames import ChipRequest
@@ -82,7 +75,8 @@ class ChipRunner(CpuRunner):
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         outputs = self._surviving(lambda: self._run_once(inputs))
-        self._history += [inputs] * self._has_state
+        if self._has_state:
+            self._history.append(inputs)
         return outputs
 
     def call(self, function: str) -> int:
@@ -182,23 +176,22 @@ class ChipRunner(CpuRunner):
         _, self._counter_bits, pools_error, build_id, identity_bytes = GREETING.unpack(greeting)
         if build_id != int(self.code.build_id, 16):
             theirs = self.read(Spot.IDENTITY, identity_bytes).decode(errors="replace")
-            raise self.port.failure(
-                _other_build(facts_in(theirs), facts_in(identity_of(self.code)))
-            )
+            raise self.port.failure(_other_build(theirs.splitlines(), identity_of(self.code)))
         if pools_error:
             macro = RunError(pools_error).macro(name)
             raise self.port.failure(f"the pools that {name}_serial_poll_in gets give {macro}.")
 
 
-def _other_build(theirs: dict[str, str], ours: dict[str, str]) -> str:
-    differences = [
-        printable(f"{key}: {theirs.get(key, 'none')} on the board, {ours.get(key, 'none')} here")
-        for key in ours | theirs
-        if theirs.get(key) != ours.get(key)
+def _other_build(theirs: list[str], ours: list[str]) -> str:
+    lines = [
+        f"  only {where}: {printable(', '.join(own))}"
+        for where, facts, others in (("on the board", theirs, ours), ("here", ours, theirs))
+        if (own := [fact for fact in facts if fact not in others])
     ]
-    lines = differences or ["The options are the same, so the sketch or a plugin has changed."]
-    return (
-        "the board holds another build:"
-        + "".join(f"\n  {line}" for line in lines)
-        + "\nGive the model and the options that it was compiled with, or flash it again."
+    return "\n".join(
+        [
+            "the board holds another build.",
+            *(lines or ["The options are the same, so a sketch, a plugin or snugnet has changed."]),
+            "Give the model and the options that it was compiled with, or flash it again.",
+        ]
     )

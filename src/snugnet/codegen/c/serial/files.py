@@ -31,7 +31,7 @@ def serial_files(code: CpuCode) -> dict[str, str]:
         "NET": prefix.upper(),
         "include_header": BuildId(prefix, code.build_id).include_header(),
         "protocol": protocol,
-        "identity": string_literal(protocol.identity_of(code)),
+        "identity": string_literal("\n".join(protocol.identity_of(code))),
         "places": tensor_places(program),
         "run": "push" if program.pushed else "run",
         "has_layers": bool(program.layer_names),

@@ -55,22 +55,22 @@ class Spot(IntEnum):
     IDENTITY, LAYER_CYCLES, FIRST_TENSOR = range(3)
 
 
-def identity_of(code: CpuCode) -> str:
+def identity_of(code: CpuCode) -> list[str]:
     """What a build was made from, in few bytes. It tells the user why two builds' ids differ."""
     made = code.provenance
-    facts = {
-        "snugnet": made.snugnet_version,
-        "model": (made.model_sha256 or "a sketch")[:8],
-        "--name": code.name,
-        "--target": code.target.name,
-    }
-    for option, value in made.options.items():
-        text = "given" if value is True else json.dumps(value).strip('"')
-        is_short = len(text) <= _LONGEST_VALUE
-        flag = "--shape" if option == "shapes" else f"--{option.replace('_', '-')}"
-        facts[flag] = text if is_short else f"{zlib.crc32(text.encode()):08x}"
-    return "; ".join(f"{key} {text}" for key, text in facts.items())
+    return [
+        f"snugnet {made.snugnet_version}",
+        f"the model with SHA-256 {made.model_sha256[:8]}..." if made.model_sha256 else "a sketch",
+        f"--name {code.name}",
+        f"--target {code.target.name}",
+        *(_as_flag(option, value) for option, value in made.options.items()),
+    ]
 
 
-def facts_in(identity: str) -> dict[str, str]:
-    return {key: text for key, _, text in (fact.partition(" ") for fact in identity.split("; "))}
+def _as_flag(option: str, value: object) -> str:
+    flag = "--shape" if option == "shapes" else f"--{option.replace('_', '-')}"
+    if value is True:
+        return flag
+    text = json.dumps(value).strip('"')
+    is_short = len(text) <= _LONGEST_VALUE
+    return f"{flag} {text}" if is_short else f"{flag} (checksum {zlib.crc32(text.encode()):08x})"
