@@ -4,17 +4,22 @@ import json
 import runpy
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pytest
 
 import snugnet
 from snugnet import CustomOperator, InputError, UnsupportedError, Window, ir
+from snugnet.codegen.program import MORE, RunError
 from snugnet.ops.custom.definition import find_custom
+from snugnet.runners.host import HostRunner
+from snugnet.runners.own_pools import with_steps
 from support import needs
-from support.builds import compile_model, kernel_names, run_on_target
+from support.builds import compile_model, kernel_names, run_on_target, steps_of
 from support.models import Model
 from support.needs import ROOT
+from support.steps import run_in_steps
 
 EXAMPLE = ROOT / "examples" / "custom_operator.py"
 
@@ -113,6 +118,17 @@ def test_a_body_may_use_any_frame_and_fail(tmp_path):
     build = snugnet.compile(m.save(tmp_path / "net.tflite"))
     with pytest.raises(InputError, match="an assertion in a custom operator"):
         build.run(np.full((3, 6), np.nan, "float32"))
+
+
+def test_a_step_fails_as_a_run_does_and_the_next_starts_anew():
+    m = model_of("Reversed", (3, 6))
+    with steps_of(20):
+        runner = HostRunner(with_steps(compile_model(m.content(), "generic").code))
+    x = m.samples(1)[0][0]
+    runner.fill_inputs([np.where([[0], [0], [1]], np.nan, x).astype("float32")])
+    statuses = list(islice(iter(lambda: runner.status_of("step"), RunError.ASSERTION), 100))
+    assert set(statuses) == {MORE.value}
+    np.testing.assert_array_equal(run_in_steps(runner, [x])[0][0], runner.run([x])[0])
 
 
 def _negate_in_c():

@@ -17,6 +17,7 @@ import numpy as np
 from snugnet.codegen.hooks import profiled_parts
 from snugnet.graph.control import Branch, Loop
 from snugnet.graph.structure import is_layout
+from snugnet.ir.types import INT32
 from snugnet.runners import toolchain
 from snugnet.runners.profiling import with_marked_layers
 from snugnet.runners.xtensa.runner import XtensaRunner
@@ -137,7 +138,11 @@ class _Watcher:
         watch = self.watch_xtensa if isinstance(runner, XtensaRunner) else self.watch_unicorn
         watch(kernels, range(self.base, self.base + size))
 
+        # A reset reads one word, whoever's it is, to see whether a run has paused.
+        self.read_by_reset = []
         runner.reset()
+        assert sum(self.read_by_reset) <= INT32.bytes
+        self.read_by_reset = None
 
         write = runner.write
         runner.write = lambda at, data: (write(at, data), self.claim(at, len(data), CALLER))
@@ -195,7 +200,9 @@ class _Watcher:
             self.claim(address, size, self.numbers.get(self.node, CALLER))
 
     def load(self, address, size):
-        if address in self.cursor:
+        if self.read_by_reset is not None:
+            self.read_by_reset.append(size)
+        if address in self.cursor or self.read_by_reset:
             return
         node, start = self.node, address - self.base
         read = range(start, min(start + size, len(self.owner)))

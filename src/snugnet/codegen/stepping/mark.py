@@ -18,7 +18,7 @@ PAUSED = MODEL.then("paused").number(-0x005A3C19, "marks a run between two steps
 """As a float it is no number, and as a streamed input's block it is out of range."""
 
 
-class Mark(NamedTuple):
+class PauseMark(NamedTuple):
     offset: int
     is_in_state: bool
     """Then a reset overwrites it anyway."""
@@ -36,11 +36,11 @@ class Mark(NamedTuple):
                 b.assign(word, 0)
 
 
-def find_mark(schedule: PlacedSchedule) -> Mark | None:
+def find_mark(schedule: PlacedSchedule) -> PauseMark | None:
     """In the state, or else where no input or output lies. None if the workspace has no word."""
     graph, workspace = schedule.graph, schedule.workspace
     if graph.streams_input:
-        return Mark(workspace.offsets[CURSOR], is_in_state=True)
+        return PauseMark(workspace.offsets[CURSOR], is_in_state=True)
 
     def first_word(start: int, size: int) -> list[int]:
         bank = max((x for x in workspace.banks if x.start <= start), key=lambda x: x.start)
@@ -50,7 +50,7 @@ def find_mark(schedule: PlacedSchedule) -> Mark | None:
     for state in graph.state:
         if PAUSED.value.to_bytes(4, "little", signed=True) not in state.pattern * 4:
             for offset in first_word(workspace.row_offset(state.current, 0), state.current.bytes):
-                return Mark(offset, is_in_state=True)
+                return PauseMark(offset, is_in_state=True)
 
     def bytes_of(item: Span) -> range:
         return range(start := workspace.offsets[item], start + item.stop - item.start)
@@ -63,4 +63,4 @@ def find_mark(schedule: PlacedSchedule) -> Mark | None:
     def meets_an_edge(offset: int) -> bool:
         return any(edge.start - INT32.bytes < offset < edge.stop for edge in edges)
 
-    return Mark(min(words, key=meets_an_edge), is_in_state=False) if words else None
+    return PauseMark(min(words, key=meets_an_edge), is_in_state=False) if words else None

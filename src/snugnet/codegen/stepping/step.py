@@ -8,7 +8,7 @@ from snugnet.codegen.hooks import LayerHooks
 from snugnet.codegen.names import MODEL
 from snugnet.codegen.other_core import free_variables, outline_shares
 from snugnet.codegen.program import MORE, Stepping
-from snugnet.codegen.stepping.mark import PAUSED, Mark, find_mark
+from snugnet.codegen.stepping.mark import PAUSED, PauseMark, find_mark
 from snugnet.codegen.stepping.prices import CallPrices
 from snugnet.codegen.stepping.resumable import Pacer, Pacing
 from snugnet.codegen.stepping.work import OperationCounter
@@ -72,7 +72,7 @@ class StepWriter:
         longest = min(max(longest, STEP_CYCLES), prices.run_cycles)
         return Stepping(round(longest), pushes, b.result, progress, prices.own_constants(part))
 
-    def _write(self, b: Builder, part: Function, progress: Buffer, mark: Mark) -> None:
+    def _write(self, b: Builder, part: Function, progress: Buffer, mark: PauseMark) -> None:
         word, is_pushed = mark.word(b, self._addresses), self._is_pushed
         with b.when(progress[_IS_PAUSED].equals(0) | (word.value != PAUSED)):
             b.comment("Start anew.")
