@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from snugnet.graph.tensor import Tensor
 from snugnet.support.errors import InputError
-from snugnet.support.text import counted
+from snugnet.support.text import brief, counted, suggestion
 
 
 def checked_labels(labels: ArrayLike, runs: int, scores: Tensor) -> NDArray[np.int64]:
-    """The labels are numbers of classes, or one row of scores for each run."""
+    """The labels are the numbers or names of classes, or one row of scores for each run."""
     remedy = "Give the number of a class for each."
     try:
         array = np.asarray(labels)
@@ -20,6 +20,8 @@ def checked_labels(labels: ArrayLike, runs: int, scores: Tensor) -> NDArray[np.i
         raise InputError(f"the labels of the runs are ragged. {remedy}") from None
 
     found = f"the labels are {array.dtype}{list(array.shape)}"
+    if array.dtype.kind == "U" and scores.labels:
+        array = _numbered(array, scores.labels)
     if array.dtype.kind not in "iufb":
         raise InputError(f"{found}, but the runs need numbers. {remedy}")
     if array.size == 0 or len(np.atleast_1d(array)) != runs:
@@ -38,6 +40,13 @@ def checked_labels(labels: ArrayLike, runs: int, scores: Tensor) -> NDArray[np.i
             *(count - 1, counted(strays, "label")),
         )
     return np.asarray(classes, np.int64)
+
+
+def _numbered(texts: NDArray[np.str_], known: tuple[str, ...]) -> NDArray[np.int64]:
+    if strays := set(texts.ravel().tolist()) - set(known):
+        stray = min(strays)
+        raise InputError(f"the model has no class {brief(stray)}. {suggestion(stray, known)}")
+    return np.array([known.index(text) for text in texts.ravel()], np.int64).reshape(texts.shape)
 
 
 def count_right(output: NDArray[Any], scores: Tensor, labels: NDArray[np.int64]) -> int:

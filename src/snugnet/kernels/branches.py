@@ -12,7 +12,7 @@ import numpy as np
 from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Function
 from snugnet.ir.types import INT32
-from snugnet.kernels.kernel import RowFrame, RowKernel, require
+from snugnet.kernels.kernel import EXTRA_BYTES, RowFrame, RowKernel, require
 from snugnet.ops.trees.ensemble import TreeEnsemble
 from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 
@@ -20,6 +20,8 @@ _MOST_SPLITS = 26_000
 """This bounds the time that snugnet and the C compiler take."""
 _SPLITS_OF_FUNCTION = 400
 """Jumps and constants stay within the reach of short instructions on every core."""
+_EXTRA_BYTES_PER_SPLIT = 9
+"""Here every constant takes a whole word, and most jumps are long."""
 _MOST_LEVELS = 32
 _CYCLES_PER_LEVEL, _CYCLES_PER_KEY = 6, 8
 
@@ -86,6 +88,7 @@ def _adding(forest: Forest, trees: Sequence[Tree]) -> Function:
                 descend(tree, leaves, split.low)
 
     with b.function("trees", linkage="private"):
+        b.attributes({EXTRA_BYTES: _EXTRA_BYTES_PER_SPLIT * sum(len(t.splits) for t in trees)})
         keys = b.input("keys", INT32, [len(forest.slots)])
         totals = b.output("totals", INT32, [forest.width])
         running = [b.variable("total", totals[target]) for target in range(forest.width)]

@@ -23,6 +23,9 @@ _GAP_BYTES = 512
 _Problem = TypeVar("_Problem")
 _Micro = TypeVar("_Micro")
 
+EXTRA_BYTES = "extra bytes"
+"""An attribute of a function: the code that it takes beyond what its statements typically do."""
+
 
 class Declined(Exception):
     """A kernel cannot take a layer of its kind. `inspect` shows the reason to the user."""

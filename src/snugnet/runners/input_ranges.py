@@ -1,4 +1,4 @@
-"""The values that a model expects in an input, going by the quantizer or table that reads it."""
+"""The values that a model expects in an input, going by what reads it."""
 
 from dataclasses import dataclass, replace
 
@@ -20,6 +20,9 @@ from snugnet.ops.movement.scatter import ScatterElements, ScatterPoints
 from snugnet.ops.movement.slice import Slice
 from snugnet.ops.movement.splice import Splice
 from snugnet.ops.movement.transpose import Interleave, Transpose
+from snugnet.ops.trees.ensemble import TreeEnsemble
+from snugnet.ops.trees.forest import Forest
+from snugnet.ops.trees.keys import floats_of
 
 _MOVES = (Concatenate, Copy, Interleave, Pad, Remap, Slice, Splice, Transpose)
 _NEED_POSITIVE = ("DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "BitShift", "Div", "Mod", "Pow")
@@ -33,6 +36,8 @@ class InputRange:
     high: float
     is_strict: bool = False
     """The model is defined only for whole numbers in the range."""
+    by_feature: tuple[tuple[float, float], ...] = ()
+    """A narrower range for each position of the last axis."""
 
 
 def input_ranges(graph: Graph) -> dict[Tensor, InputRange]:
@@ -52,6 +57,8 @@ def _wanted_by(node: Node, result: InputRange | None) -> list[tuple[Tensor, Inpu
         return [(indices, InputRange(0, extent - 1, is_strict=True))]
     if node.origin.name in _NEED_POSITIVE and len(node.inputs) == 2 and not node.output.is_float:
         return [(node.inputs[1], InputRange(1, 7, is_strict=True))]
+    if isinstance(operator, TreeEnsemble):
+        return [(node.inputs[0], _around_thresholds(operator.forest, node.inputs[0].shape[-1]))]
     if operator.name == "quantize" and (coded := _quantizer_range(node)):
         return [(node.inputs[0], coded)]
 
@@ -60,6 +67,22 @@ def _wanted_by(node: Node, result: InputRange | None) -> list[tuple[Tensor, Inpu
     if is_layout(node) or isinstance(operator, _MOVES) or node.origin.name.lower() == "cast":
         return [(tensor, result) for tensor in node.inputs]
     return _before_scaling(node, result)
+
+
+def _around_thresholds(forest: Forest, features: int) -> InputRange:
+    """Values outside its thresholds would all reach the same few leaves."""
+    keys: list[list[int]] = [[] for _ in range(features)]
+    for tree in forest.trees:
+        for split in tree.splits:
+            keys[split.feature].append(split.threshold)
+
+    ranges = []
+    for thresholds in map(floats_of, keys):
+        usual = thresholds[np.abs(thresholds) < _LARGEST]
+        low, high = (float(usual.min()), float(usual.max())) if usual.size else (0, 0)
+        margin = (high - low) / 4 or max(abs(low), 1)
+        ranges.append((low - margin, high + margin))
+    return InputRange(float(np.min(ranges)), float(np.max(ranges)), by_feature=tuple(ranges))
 
 
 def _indexed_extent(node: Node) -> int | None:
@@ -113,7 +136,7 @@ def _before_scaling(node: Node, result: InputRange) -> list[tuple[Tensor, InputR
         case _:
             return []
     low, high = sorted((end - offset) / (factor or 1) for end in (result.low, result.high))
-    return [(sources[0], replace(result, low=low, high=high))]
+    return [(sources[0], replace(result, low=low, high=high, by_feature=()))]
 
 
 def _stricter(one: InputRange, other: InputRange) -> InputRange:

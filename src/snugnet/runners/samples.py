@@ -44,7 +44,10 @@ def _sample(tensor: Tensor, known: InputRange | None, style: _Style) -> NDArray[
     if tensor.dtype.kind == "b":
         return np.asarray(style.rng.random(tensor.shape) < 0.5)
 
-    low, high = _bounds(tensor, known, style)
+    is_by_feature = known and tensor.is_float and (len(known.by_feature),) == tensor.shape[-1:]
+    low, high = (
+        np.transpose(known.by_feature) if known and is_by_feature else _bounds(tensor, known, style)
+    )
     values = low + (_field(tensor.shape, style) + 1) / 2 * (high - low)
     is_whole = not tensor.is_float or (known is not None and known.is_strict)
     return np.asarray(np.rint(values) if is_whole else values).astype(tensor.dtype)

@@ -15,6 +15,7 @@ from snugnet.codegen.program import Program, Stepping
 from snugnet.ir.call_graph import callees
 from snugnet.ir.expr import Var
 from snugnet.ir.function import Function, Native
+from snugnet.kernels.kernel import EXTRA_BYTES
 from snugnet.targets.target import Target
 
 _FUNCTION = 8
@@ -79,7 +80,8 @@ class CodeSizer:
     def _size(self, function: Function) -> int:
         if routines := self._assembly(function):
             return self._costs.routine + max(map(self._routine_size, routines))
-        return math.ceil(self._costs.c_margin * (_FUNCTION + self._bodies.size(function)))
+        typical = _FUNCTION + self._bodies.size(function) + function.attributes.get(EXTRA_BYTES, 0)
+        return math.ceil(self._costs.c_margin * typical)
 
     def _routine_size(self, routine: Native) -> int:
         lines = (line.partition("//")[0].strip() for line in routine.lines)

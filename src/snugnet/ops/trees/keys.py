@@ -4,6 +4,8 @@ A key is a float's magnitude bits with the float's sign, so both zeros have the 
 two keys, one below all others and one above, and each split reads the one that sends it its way.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,10 +26,17 @@ def keys_around(numbers: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArra
     return keys - (nearest >= numbers), keys - (nearest > numbers)
 
 
-def keys_of(b: Builder, value: Expr) -> tuple[Expr, Expr]:
+def floats_of(keys: Sequence[int]) -> NDArray[np.float32]:
+    array = np.array(keys, np.int32)
+    return np.copysign(
+        np.minimum(np.abs(array), INFINITY).view(np.float32), array, dtype=np.float32
+    )
+
+
+def keys_of(b: Builder, value: Expr, rounded: Callable[[Expr], Expr]) -> tuple[Expr, Expr]:
     """The key that is low for a NaN, and the key that is high for it."""
     bits = b.bind("bits", bits_of(value).cast(INT32))
     magnitude = b.bind("magnitude", bits & _MAGNITUDE)
     key = b.bind("key", select(bits < 0, -magnitude, magnitude))
     is_nan = magnitude > INFINITY
-    return select(is_nan, -_MAGNITUDE - 1, key), select(is_nan, _MAGNITUDE, key)
+    return select(is_nan, -_MAGNITUDE - 1, rounded(key)), select(is_nan, _MAGNITUDE, rounded(key))
