@@ -5,6 +5,11 @@ from collections import defaultdict
 import numpy as np
 from onnx import helper, numpy_helper
 
+from snugnet.options import Options
+from snugnet.pipeline import Job
+from support.builds import run_on_target
+from support.onnx_graphs import runtime
+
 ML = "ai.onnx.ml"
 ORDERS = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT"]
 MODES = [*ORDERS, "BRANCH_EQ", "BRANCH_NEQ"]
@@ -130,3 +135,27 @@ def named_forest(rng, labels, trees=3):
         classlabels_strings=labels,
         **attributes,
     )
+
+
+def saved(folder, model):
+    (path := folder / "model.onnx").write_bytes(model.SerializeToString())
+    return path
+
+
+def runtime_results(model, samples):
+    options = runtime().SessionOptions()
+    options.intra_op_num_threads = 1  # Threads would add the trees in another order.
+    session = runtime().InferenceSession(model.SerializeToString(), options)
+    dtype = helper.tensor_dtype_to_np_dtype(model.graph.input[0].type.tensor_type.elem_type)
+    runs = [session.run(None, {"x": sample.astype(dtype)}) for sample in samples]
+    return [np.stack(output) for output in zip(*runs, strict=True)]
+
+
+def assert_agrees(folder, model, samples, target="generic", tolerance=1e-5, relative=1e-5):
+    """Compare with onnxruntime. Returns the compilation and its outputs."""
+    compilation = Job(saved(folder, model), target, "net", Options()).compile()
+    outputs = run_on_target(compilation.code, [samples])
+    for actual, expected in zip(outputs, runtime_results(model, samples), strict=True):
+        assert (actual.shape, actual.dtype.kind) == (expected.shape, expected.dtype.kind)
+        np.testing.assert_allclose(actual, expected, relative, tolerance)
+    return compilation, outputs

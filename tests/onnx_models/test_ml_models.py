@@ -1,0 +1,104 @@
+"""Linear models, support vector machines and the operators on features, against onnxruntime."""
+
+import numpy as np
+import pytest
+
+import snugnet
+from support.ml_models import assert_agrees, machine, ml_model, reals, saved
+
+SAMPLES = np.random.default_rng(1).normal(0, 1, (40, 1, 4)).astype("float32")
+LABELS = [5, -3, 9, 0]
+
+
+@pytest.mark.parametrize(
+    ("scores", "transform"),
+    [(1, "NONE"), (1, "LOGISTIC"), (2, "LOGISTIC"), (3, "SOFTMAX"), (3, "SOFTMAX_ZERO")],
+)
+def test_linear_classifiers(tmp_path, scores, transform):
+    rng = np.random.default_rng(0)
+    coefficients = np.reshape(reals(rng, scores, 4), (scores, 4))
+    coefficients[2:] = 0
+    model = ml_model(
+        *("LinearClassifier", [None, 4]),
+        coefficients=coefficients.ravel(),
+        intercepts=[0.5, -0.2, 0.0][:scores],
+        classlabels_ints=LABELS[: max(scores, 2)],
+        post_transform=transform,
+    )
+    assert_agrees(tmp_path, model, SAMPLES)
+
+
+def test_probit(tmp_path):
+    model = ml_model("LinearRegressor", [1, 1], coefficients=[1.0], post_transform="PROBIT")
+    assert_agrees(tmp_path, model, np.float32([0.001, 0.2, 0.5, 0.7, 0.999]).reshape(-1, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "classes", "has_chances"),
+    [("RBF", 2, False), ("POLY", 2, True), ("SIGMOID", 3, False), ("LINEAR", 4, True)],
+)
+def test_support_vector_classifiers(tmp_path, kernel, classes, has_chances):
+    rng = np.random.default_rng(0)
+    attributes = machine(rng, 4, kernel, classes)
+    if has_chances:
+        attributes |= {f"prob_{n}": reals(rng, len(attributes["rho"])) for n in "ab"}
+    model = ml_model("SVMClassifier", [1, 4], classlabels_ints=LABELS[:classes], **attributes)
+    assert_agrees(tmp_path, model, SAMPLES)
+
+
+def test_a_support_vector_classifier_without_vectors(tmp_path):
+    weights = {"coefficients": reals(np.random.default_rng(0), 2, 4), "rho": [0.1]}
+    model = ml_model(
+        "SVMClassifier", [1, 4], classlabels_ints=[3, 4], kernel_params=[0.0] * 3, **weights
+    )
+    assert_agrees(tmp_path, model, SAMPLES)
+
+
+@pytest.mark.parametrize(("spread", "one_class"), [(1, 1), (1, 0), (300, 0)])
+def test_a_radial_kernel_keeps_its_precision_far_from_zero(tmp_path, spread, one_class):
+    attributes = machine(np.random.default_rng(0), 4, "RBF")
+    vectors = np.reshape(attributes["support_vectors"], (-1, 1, 4)) * spread + 1000
+    attributes |= {
+        "support_vectors": vectors.ravel(),
+        "coefficients": [1.0] * len(vectors),
+        "rho": [-0.5],
+    }
+    model = ml_model("SVMRegressor", [1, 4], one_class=one_class, **attributes)
+    samples = (np.resize(vectors, SAMPLES.shape) + SAMPLES).astype("float32")
+    _, (results,) = assert_agrees(tmp_path, model, samples)
+    assert len(np.unique(results)) > 1
+
+
+FEATURES = {
+    "Scaler": {"offset": [1.0, 2.0, 3.0, 4.0], "scale": [0.5, 2.0, -1.0, 3.0]},
+    "Normalizer": {"norm": "L2"},
+    "Binarizer": {"threshold": 1.0},
+    "Imputer": {"imputed_value_floats": [1.0, 2.0, 3.0, 4.0], "replaced_value_float": np.nan},
+    "LabelEncoder": {"keys_floats": [1.0, -2.0, np.nan], "values_int64s": [10, 20, 30]},
+    "OneHotEncoder": {"cats_int64s": [2, -1, 0]},
+    "FeatureVectorizer": {"inputdimensions": [6]},
+}
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_operators_on_features(tmp_path, name):
+    samples = np.rint(SAMPLES * 3) / 2
+    samples[0] = 0
+    if name in ("Imputer", "LabelEncoder"):
+        samples[1:5, 0] = np.where(np.eye(4), np.nan, 1)
+    assert_agrees(tmp_path, ml_model(name, [1, 4], **FEATURES[name]), samples)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "message"),
+    [
+        ("LinearRegressor", {"coefficients": [1.0] * 5}, "it has 5 coefficients, and not 1 x 4"),
+        ("LinearRegressor", {"coefficients": [1.0] * 4, "post_transform": "X"}, "post_transform"),
+        ("Scaler", {"offset": [1.0, 2.0]}, "it has 2 of offset"),
+        ("OneHotEncoder", {"cats_strings": ["a"]}, "it encodes text"),
+        ("DictVectorizer", {"int64_vocabulary": [1]}, "DictVectorizer"),
+    ],
+)
+def test_what_does_not_fit_is_refused_by_name(tmp_path, name, attributes, message):
+    with pytest.raises(snugnet.UnsupportedError, match=message):
+        snugnet.compile(saved(tmp_path, ml_model(name, [1, 4], **attributes)))
