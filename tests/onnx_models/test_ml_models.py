@@ -7,7 +7,7 @@ import snugnet
 from support.ml_models import assert_agrees, machine, ml_model, reals, saved
 
 SAMPLES = np.random.default_rng(1).normal(0, 1, (40, 1, 4)).astype("float32")
-LABELS = [5, -3, 9, 0]
+LABELS = [5, -3, 9, 0, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,13 @@ def test_probit(tmp_path):
 
 @pytest.mark.parametrize(
     ("kernel", "classes", "has_chances"),
-    [("RBF", 2, False), ("POLY", 2, True), ("SIGMOID", 3, False), ("LINEAR", 4, True)],
+    [
+        ("RBF", 2, False),
+        ("POLY", 2, True),
+        ("SIGMOID", 3, False),
+        ("LINEAR", 4, True),
+        ("RBF", 6, False),
+    ],
 )
 def test_support_vector_classifiers(tmp_path, kernel, classes, has_chances):
     rng = np.random.default_rng(0)

@@ -68,30 +68,45 @@ def samples_near(values, runs=60, features=5):
 
 
 @pytest.mark.parametrize(
-    "thresholds",
+    ("thresholds", "modes"),
     [
-        np.append(EDGES, np.float32(np.nan)),
-        np.array([0.1, -0.1, 1 + 2**-30, 1 - 2**-30, 1e-50, -1e-50, 1e300, -1e300, 2.0]),
+        (np.append(EDGES, np.float32(np.nan)), MODES),
+        (np.float32([0.5, 1, 7.5, 15]), ["BRANCH_LEQ", "BRANCH_GT"]),
+        (np.float32([-3.5, 0, 2]), ["BRANCH_LT", "BRANCH_GTE"]),
+        (np.float32([0, 0.5, 16_000.5]), ["BRANCH_LEQ"]),
+        (np.array([0.1, -0.1, 1 + 2**-30, 1 - 2**-30, 1e-50, -1e-50, 1e300, -1e300, 2.0]), MODES),
     ],
-    ids=["floats", "doubles"],
+    ids=["floats", "small", "signed", "whole", "doubles"],
 )
-def test_every_mode_takes_the_runtimes_side_of_every_threshold(tmp_path, thresholds):
-    trees = stumps(thresholds, MODES)
+def test_every_mode_takes_the_runtimes_side_of_every_threshold(tmp_path, thresholds, modes):
+    """Thresholds of one mode that have few bits are stored in fewer."""
+    trees = stumps(thresholds, modes)
     model = ml_model("TreeEnsembleRegressor", [1, 1], thresholds.dtype, **trees)
-    assert_agrees(tmp_path, model, near(thresholds).reshape(-1, 1, 1), tolerance=0)
+    assert_agrees(tmp_path, model, near([*thresholds, *EDGES]).reshape(-1, 1, 1), tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_new_form_with_sets(tmp_path, dtype):
     rng = np.random.default_rng(0)
-    values = [1.5, 2, 3, 4, 5, -7, 1000]
+    values = [1, 2, 3, 4, 5, -7, 1000]
     trees = ml_models.new_trees(rng, 5, values, 3, trees=8, modes=[*range(7), 6, 6], dtype=dtype)
-    assert_agrees(tmp_path, ml_model("TreeEnsemble", [1, 5], dtype, **trees), samples_near(values))
+    assert_agrees(
+        tmp_path, ml_model("TreeEnsemble", [1, 5], dtype, **trees), np.rint(samples_near(values))
+    )
+
+
+def test_a_member_of_a_set_is_matched_exactly(tmp_path):
+    """onnxruntime would cut off the feature's fraction."""
+    trees = ml_models.new_trees(np.random.default_rng(0), 1, [3], 1, 1, 1, [ml_models.MEMBER])
+    trees["nodes_missing_value_tracks_true"] = [0]
+    build = snugnet.compile(saved(tmp_path, ml_model("TreeEnsemble", [1, 1], **trees)))
+    member, other = numpy_helper.to_array(trees["leaf_weights"])
+    assert build.run(near([3]).reshape(-1, 1, 1))[0].ravel().tolist() == [member, *[other] * 4]
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
 @pytest.mark.parametrize(
-    ("classes", "values"), [(2, EDGES), (3, np.arange(-300, 300) + 0.5), (12, [-1.5, 0, 0.1])]
+    ("classes", "values"), [(2, EDGES), (3, np.arange(-300, 300) + 0.5), (12, [-1.5, 0, 3])]
 )
 def test_forests_as_branches_and_as_tables(tmp_path, classes, values, is_packed):
     model, samples = forest(classes, 33, values, depth=3), samples_near(values)

@@ -60,7 +60,8 @@ def new_trees(rng, features, values, targets, trees=3, depth=3, modes=range(7), 
             kinds.append(rng.choice(modes))
             splits.append(rng.choice(values))
             if kinds[-1] == MEMBER:
-                sets += [*rng.choice(values, rng.integers(1, 5)), np.nan]
+                # onnxruntime takes only whole members.
+                sets += [*np.rint(rng.choice(values, rng.integers(1, 5))), np.nan]
             lists["nodes_featureids"].append(int(rng.integers(features)))
             lists["nodes_missing_value_tracks_true"].append(int(rng.integers(2)))
             for side in ("true", "false"):

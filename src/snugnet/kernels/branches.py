@@ -18,8 +18,8 @@ from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 
 _MOST_SPLITS = 26_000
 """This bounds the time that snugnet and the C compiler take."""
-_SPLITS_OF_FUNCTION = 400
-"""Jumps and constants stay within the reach of short instructions on every core."""
+_SPLITS_PER_TOTAL, _MOST_OF_FUNCTION = 100, 1500
+"""A function loads and stores each total, but its jumps and constants must stay within reach."""
 _EXTRA_BYTES_PER_SPLIT = 9
 """Here every constant takes a whole word, and most jumps are long."""
 _MOST_LEVELS = 32
@@ -43,7 +43,7 @@ def branches_kernel(node: Node) -> RowKernel | None:
             with b.serial("target", totals.count) as target:
                 b.store(totals, target, 0)
             for number, group in enumerate(forest.groups):
-                for trees in _batches(group):
+                for trees in _batches(group, width):
                     b.call(_adding(forest, trees), keys.data, totals.address([number * width]))
             with b.serial("target", totals.count) as target:
                 b.store(frame.output, (row, target), ensemble.score(totals[target]))
@@ -61,11 +61,12 @@ def _unfolds(tree: Tree) -> bool:
     return len(set(children)) == len(children) and levels[-1] <= _MOST_LEVELS
 
 
-def _batches(trees: Sequence[Tree]) -> list[list[Tree]]:
+def _batches(trees: Sequence[Tree], width: int) -> list[list[Tree]]:
     before = accumulate((len(tree.splits) for tree in trees), initial=0)
+    most = min(_SPLITS_PER_TOTAL * (width + 3), _MOST_OF_FUNCTION)
     batches = defaultdict(list)
     for tree, splits in zip(trees, before, strict=False):
-        batches[splits // _SPLITS_OF_FUNCTION].append(tree)
+        batches[splits // most].append(tree)
     return list(batches.values())
 
 
@@ -81,7 +82,8 @@ def _adding(forest: Forest, trees: Sequence[Tree]) -> Function:
             return
 
         split = tree.splits[child]
-        with b.if_(keys[forest.slots[split.feature, split.is_nan_high]] > split.threshold):
+        key = keys[forest.slots[split.feature, split.is_nan_high]]
+        with b.if_(key > forest.scale.threshold(split.threshold)):
             with b.then():
                 descend(tree, leaves, split.high)
             with b.otherwise():

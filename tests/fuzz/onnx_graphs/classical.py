@@ -74,8 +74,10 @@ def old_ensemble(g, name):
 
 def new_ensemble(g, name):
     _has_no(g, "TreeEnsembleClassifier", "TreeEnsembleRegressor")
-    x = _exact(g)
-    trees = ml_models.new_trees(g.numbers, x.shape[1], _values(x), g.between(1, 3), g.between(1, 5))
+    has_sets = g.chance(0.5)  # For those, onnxruntime cuts off a feature's fraction.
+    x = g.node("Round", _exact(g)) if has_sets else _exact(g)
+    form = {"trees": g.between(1, 5), "modes": range(ml_models.MEMBER + has_sets)}
+    trees = ml_models.new_trees(g.numbers, x.shape[1], _values(x), g.between(1, 3), **form)
     return g.node(name, x, aggregate_function=g.between(0, 3), **trees)
 
 

@@ -15,7 +15,6 @@ from snugnet.ir.expr import Operand, const
 from snugnet.ir.types import FLOAT32, INT32
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.trees.forest import Forest
-from snugnet.ops.trees.keys import keys_of
 from snugnet.ops.trees.tables import LeafTables, SplitTables, entry, for_each_target, narrowest
 
 
@@ -47,7 +46,7 @@ class TreeEnsemble(RowWise):
         with b.serial("i", len(features)) as i:
             skips_some = features[-1] >= len(features)
             feature = entry(b, "features", narrowest(features), i) if skips_some else i
-            both = keys_of(b, read(feature), rounded)
+            both = self.forest.scale.keys(b, read(feature), rounded)
             for number, is_high in enumerate(sides):
                 b.store(keys, i * len(sides) + number, both[is_high])
         return keys

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.ops.trees.keys import KeyScale
+
 _MOST_ERROR = 1e-5
 """Of a sum in integers, relative to the least sum that has a term from each tree."""
 _WHOLE_SHARE = 0xFF00
@@ -16,7 +18,7 @@ _FEWEST_SHARES = 32
 """With fewer trees, the rounding of each 16-bit share would show in a rare class."""
 
 
-class Split(NamedTuple):
+class TreeSplit(NamedTuple):
     """A child is the number of an earlier split, or the complement of the number of a leaf."""
 
     feature: int
@@ -28,7 +30,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    splits: Sequence[Split]
+    splits: Sequence[TreeSplit]
     """The root comes last. Several splits may have the same child."""
     leaves: NDArray[np.float32]
     """A row for each leaf, with a weight for each target of the tree's group."""
@@ -63,6 +65,10 @@ class Forest:
         """Where each feature's key lies among a row's keys, by the side that it sends a NaN."""
         keys = ((feature, side) for feature in self.features for side in self.nan_sides)
         return {key: slot for slot, key in enumerate(keys)}
+
+    @cached_property
+    def scale(self) -> KeyScale:
+        return KeyScale.of(np.array([split.threshold for t in self.trees for split in t.splits]))
 
     @cached_property
     def unit(self) -> float | None:

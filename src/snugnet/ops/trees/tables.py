@@ -71,9 +71,11 @@ class SplitTables:
         self._lows, self._highs = (side.copy() for side in sides)
 
         slots = narrowest([forest.slots[split.feature, split.is_nan_high] for split in splits])
-        thresholds = np.array([split.threshold for split in splits], np.int32)
-        self._is_merged = slots.itemsize == 1 and not (thresholds & _BYTE).any()
-        """Thresholds between whole numbers leave their low byte free for the key's slot."""
+        thresholds = narrowest([forest.scale.threshold(split.threshold) for split in splits])
+        self._is_merged = (slots.itemsize, thresholds.itemsize) == (1, 4) and not (
+            thresholds & _BYTE
+        ).any()
+        """Thresholds between large whole numbers leave their low byte free for the key's slot."""
         columns = (thresholds | slots,) if self._is_merged else (thresholds, slots)
         self._questions = _Records(*columns)
 

@@ -4,6 +4,7 @@ Where the standard is vague, as it is about two classes with one score, this fol
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,9 +28,15 @@ _WINITZKI = 0.147
 
 def ml_rules(**rules: tuple[Callable[[OnnxOp], Imported], str]) -> dict[str, OnnxRule]:
     """The rules check their own shapes. An infinite weight spreads, as it does in a run."""
-    quietly = np.errstate(all="ignore")
+
+    def run(convert: Callable[[OnnxOp], Imported], op: OnnxOp) -> Imported:
+        if op.schema is None:
+            raise MalformedError(f"version {op.opset} of {DOMAIN} does not have this operator")
+        with np.errstate(all="ignore"):
+            return convert(op)
+
     return {
-        f"{DOMAIN}::{name}": OnnxRule(quietly(convert), note, is_checked=False)
+        f"{DOMAIN}::{name}": OnnxRule(partial(run, convert), note, is_checked=False)
         for name, (convert, note) in rules.items()
     }
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.importers.refusals import DamageError, MalformedError
-from snugnet.ops.trees.forest import Forest, Split, Tree
+from snugnet.ops.trees.forest import Forest, Tree, TreeSplit
 from snugnet.ops.trees.keys import INFINITY, keys_around
 from snugnet.support import limits
 from snugnet.support.text import brief
@@ -182,16 +182,16 @@ def forest_of(
 
 def _ordered_tree(
     file: FileTrees, tree: int, root: int, features: int
-) -> tuple[list[Split], list[int]]:
+) -> tuple[list[TreeSplit], list[int]]:
     """The splits with each after its children, and the file's leaves that these number."""
-    splits: list[Split] = []
+    splits: list[TreeSplit] = []
     leaves: dict[int, int] = {}
     written: dict[int, int] = {}
 
     def child(place: int) -> int:
         return written[place] if place >= 0 else ~leaves.setdefault(~place, len(leaves))
 
-    def add(split: Split) -> int:
+    def add(split: TreeSplit) -> int:
         splits.append(split)
         return len(splits) - 1
 
@@ -202,7 +202,7 @@ def _ordered_tree(
                 f"but the input has {features:,}"
             )
         written[at] = _add_node(file, at, child(file.if_true[at]), child(file.if_false[at]), add)
-    return splits or [Split(0, True, 0, child(root), child(root))], list(leaves)
+    return splits or [TreeSplit(0, True, 0, child(root), child(root))], list(leaves)
 
 
 def _children_first(file: FileTrees, tree: int, root: int) -> Iterator[int]:
@@ -221,7 +221,7 @@ def _children_first(file: FileTrees, tree: int, root: int) -> Iterator[int]:
 
 
 def _add_node(
-    file: FileTrees, at: int, if_true: int, if_false: int, add: Callable[[Split], int]
+    file: FileTrees, at: int, if_true: int, if_false: int, add: Callable[[TreeSplit], int]
 ) -> int:
     mode, feature, takes_nan = file.modes[at], file.features[at], bool(file.takes_nan[at])
     if mode <= _GT:
@@ -230,7 +230,7 @@ def _add_node(
         if math.isnan(file.values[at]):
             threshold = INFINITY if is_true_high else -INFINITY - 1  # Nothing compares with a NaN.
         low, high = (if_false, if_true) if is_true_high else (if_true, if_false)
-        return add(Split(feature, takes_nan == is_true_high, threshold, low, high))
+        return add(TreeSplit(feature, takes_nan == is_true_high, threshold, low, high))
 
     # The answer changes at each bound. A NaN lies above infinity, and is unequal to everything.
     values = file.members.get(at, file.values[at : at + 1])
@@ -245,17 +245,19 @@ def _add_node(
             return answers[first % 2]
         middle = (first + last) // 2
         low, high = search(first, middle), search(middle + 1, last)
-        return add(Split(feature, True, ordered[middle], low, high))
+        return add(TreeSplit(feature, True, ordered[middle], low, high))
 
-    return search(0, len(ordered)) if ordered else add(Split(feature, True, 0, *answers[:1] * 2))
+    return (
+        search(0, len(ordered)) if ordered else add(TreeSplit(feature, True, 0, *answers[:1] * 2))
+    )
 
 
-def _with_distinct_leaves(ordered: Sequence[Split], weights: NDArray[np.float32]) -> Tree:
+def _with_distinct_leaves(ordered: Sequence[TreeSplit], weights: NDArray[np.float32]) -> Tree:
     numbers: dict[bytes, int] = {}
     leaves = [numbers.setdefault(row.tobytes(), len(numbers)) for row in weights]
 
     def child(number: int) -> int:
         return number if number >= 0 else ~leaves[~number]
 
-    splits = [Split(*split[:3], child(split.low), child(split.high)) for split in ordered]
+    splits = [TreeSplit(*split[:3], child(split.low), child(split.high)) for split in ordered]
     return Tree(splits, np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1))

@@ -1,6 +1,6 @@
 """Import rules for linear models and support vector machines, as dense layers."""
 
-from itertools import combinations
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ Matrix = NDArray[np.float64]
 _LARGEST_EXPANDED = 32
 """An exponent's terms up to this size may cancel, and leave the kernel good to some 1e-5."""
 _LEAST_CHANCE = 1e-7
-_MOST_MULTIPLIED = 8
+_MOST_MULTIPLIED, _MOST_DENSE = 8, 4
 
 
 def linear_regressor(op: OnnxOp) -> Value:
@@ -77,22 +77,14 @@ def svm_classifier(op: OnnxOp) -> Imported:
         raise MalformedError(f"its vectors_per_class do not suit {count:,} classes")
     limits.SVM_CLASSES.check(count, "it has", "Train a linear model or a forest")
 
-    pairs, ends = list(combinations(range(count), 2)), np.cumsum([0, *sizes])
-    vectors = matrix(op, "support_vectors", sum(sizes), source.shape[1])
-    coefficients = matrix(op, "coefficients", count - 1, len(vectors))
-    limits.CONSTANT_BYTES.check(4 * len(pairs) * len(vectors), "its decisions' weights take")
-    weights, votes = np.zeros((len(pairs), len(vectors))), np.zeros((count, len(pairs)))
-    for pair, (i, j) in enumerate(pairs):
-        weights[pair, ends[i] : ends[i + 1]] = coefficients[j - 1, ends[i] : ends[i + 1]]
-        weights[pair, ends[j] : ends[j + 1]] = coefficients[i, ends[j] : ends[j + 1]]
-        votes[[i, j], pair] = 1, -1
-    decisions = _decisions(op, source, vectors, weights, matrix(op, "rho", 1, len(pairs))[0])
+    decisions = _pair_decisions(op, source, sizes)
 
     if count == 2:
         label = class_by_cut(op, decisions, 0, classes[::-1])
     else:
         wins = op.net.formula("wins", lambda x: select(x > 0.0, 1.0, 0.0), [decisions], FLOAT)
-        label = best_class(op, dense(op, wins, votes, np.arange(count)), classes)
+        first, second = np.eye(count)[_pairs(count)]
+        label = best_class(op, dense(op, wins, (first - second).T, np.arange(count)), classes)
 
     if op.attributes.get("prob_a"):
         return [label, transformed(op, _probabilities(op, decisions, count))]
@@ -122,25 +114,56 @@ def _probabilities(op: OnnxOp, decisions: Value, classes: int) -> Value:
     return Value.of(op.net.add(CouplePairs(classes), op.net.numbers(chances)))
 
 
-def _decisions(op: OnnxOp, source: Value, vectors: Matrix, weights: Matrix, bias: Matrix) -> Value:
-    kind = op.attributes["kernel_type"]
-    if kind == "LINEAR":
-        return dense(op, source, weights @ vectors, bias)
+def _pairs(classes: int) -> NDArray[np.int64]:
+    """The first class of each pair, and the second."""
+    return np.array(np.triu_indices(classes, 1))
 
+
+def _pair_decisions(op: OnnxOp, source: Value, sizes: list[int]) -> Value:
+    """A vector has a coefficient against each class but its own."""
+    count, (first, second) = len(sizes), _pairs(len(sizes))
+    vectors = matrix(op, "support_vectors", sum(sizes), source.shape[1])
+    coefficients = matrix(op, "coefficients", count - 1, len(vectors))
+    bias, ends = matrix(op, "rho", 1, len(first))[0], np.cumsum([0, *sizes])
+
+    if count <= _MOST_DENSE or op.attributes["kernel_type"] == "LINEAR" or 0 in sizes:
+        limits.CONSTANT_BYTES.check(8 * len(first) * len(vectors), "its decisions' weights take")
+        owners = np.repeat(np.arange(count), sizes)
+        weights = np.where(owners == first[:, None], coefficients[second - 1], 0)
+        weights += np.where(owners == second[:, None], coefficients[first], 0)
+        return _decisions(op, source, vectors, weights, bias)
+
+    # With many classes, most of those weights would be zeros.
+    kernel, parts = _kernel(op, source, vectors), []
+    for start, end in pairwise(ends):
+        own = op.call("Slice", kernel, integers(start), integers(end), integers(1))
+        parts.append(dense(op, own, coefficients[:, start:end]))
+    sums = op.call("Concat", *parts, axis=1)
+    places = (first * (count - 1) + second - 1, second * (count - 1) + first)
+    both = op.call("Add", *(op.call("Gather", sums, each, axis=1) for each in places))
+    return op.call("Add", both, floats(bias))
+
+
+def _decisions(op: OnnxOp, source: Value, vectors: Matrix, weights: Matrix, bias: Matrix) -> Value:
+    if op.attributes["kernel_type"] == "LINEAR":
+        return dense(op, source, weights @ vectors, bias)
+    return dense(op, _kernel(op, source, vectors), weights, bias)
+
+
+def _kernel(op: OnnxOp, source: Value, vectors: Matrix) -> Value:
+    kind = op.attributes["kernel_type"]
     gamma, offset, degree = matrix(op, "kernel_params", 1, 3)[0]
     if kind == "RBF":
-        return dense(op, op.call("Exp", _exponents(op, source, vectors, gamma)), weights, bias)
+        return op.call("Exp", _exponents(op, source, vectors, gamma))
     if kind not in ("POLY", "SIGMOID"):
         raise MalformedError(f"there is no kernel_type {brief(kind)}")
 
     products = dense(op, source, gamma * vectors, np.full(len(vectors), offset))
     if kind == "SIGMOID":
-        kernel = op.call("Tanh", products)
-    elif degree in range(1, _MOST_MULTIPLIED + 1):
-        kernel = op.net.formula("power", lambda x: x ** int(degree), [products], FLOAT)
-    else:
-        kernel = op.call("Pow", products, floats(degree))
-    return dense(op, kernel, weights, bias)
+        return op.call("Tanh", products)
+    if degree in range(1, _MOST_MULTIPLIED + 1):
+        return op.net.formula("power", lambda x: x ** int(degree), [products], FLOAT)
+    return op.call("Pow", products, floats(degree))
 
 
 def _exponents(op: OnnxOp, source: Value, vectors: Matrix, gamma: float) -> Value:

@@ -22,7 +22,7 @@ from snugnet.importers.onnx.ml.trees import (
     read_old_form,
     reals,
 )
-from snugnet.importers.onnx.operation import Imported, OnnxOp
+from snugnet.importers.onnx.operation import Imported, OnnxOp, integers
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError
@@ -74,8 +74,7 @@ def classifier(op: OnnxOp) -> Imported:
     label = class_by_cut(op, score, _half(file) if is_positive else 0, classes)
     if len(bases) < 2:
         return [label, both_scores(op, score, is_share=is_positive)]
-    rest = op.call("Add", op.call("Mul", score, floats([1, 0])), floats([0, bases[1]]))
-    return [label, transformed(op, rest)]
+    return [label, transformed(op, op.call("Pad", score, integers(0, 0, 0, 1)))]
 
 
 def _half(file: FileTrees) -> float:
