@@ -20,6 +20,8 @@ _BADLY_PACKED = 1.03
 _SAMPLE_RATIO = 1.6
 _MOST_TRIALS_OF_RECOMPUTING = 2
 """Such graphs have many more steps, so they take longer to place."""
+_MOST_RIVAL_LAYERS = 1600
+"""For all rivals together. Placing is most of a very deep model's compile time."""
 _WORTH_RECOMPUTING = 0.98
 """The share of the RAM that a schedule must go under, to make up for computing anything twice."""
 
@@ -205,7 +207,7 @@ class Chooser:
         if best.ram_bytes > ranked[0].live_bytes * _BADLY_PACKED + BALANCED_BYTES:
             own = next(variant for variant in variants if variant.has(ranked[0]))
             rivals.insert(0, own.search.roomier(ranked[0]))
-        for candidate in rivals:
+        for candidate in rivals[: max(_MOST_RIVAL_LAYERS // max(len(best.kernels), 1), 1)]:
             if score(candidate.live_bytes, candidate.cycles) < score(best.ram_bytes, best.cycles):
                 best = min(best, self.place(candidate), key=lambda p: score(p.ram_bytes, p.cycles))
         return best
