@@ -37,6 +37,8 @@ class _Narrowed:
         return _Narrowed(member) if is_function and name not in _GIVE_POSITIONS else member
 
     def __call__(self, *arguments, **options):
+        if self._original is np.ldexp and _asks_for_64_bits(arguments[1]):
+            raise TypeError("the exponent of ldexp is a C long")
         result = self._original(*arguments, **options)
         is_wide = isinstance(result, np.ndarray | np.generic) and result.dtype == np.int64
         if is_wide and not _asks_for_64_bits([*arguments, *options.values()]):

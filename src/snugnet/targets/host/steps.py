@@ -39,7 +39,7 @@ def _search(constants: IntegerFilter) -> FloatScaling | None:
     multipliers, shifts, zero = constants.multipliers, constants.shifts, constants.output_zero_point
     rising = least_sums(multipliers, shifts, np.arange(1, constants.high - zero + 1))
     falling = 1 - least_sums(multipliers, shifts, -np.arange(zero - constants.low))
-    nearest = np.ldexp(multipliers.astype(np.float64), -31 - shifts).astype(np.float32)
+    nearest = np.ldexp(1.0 * multipliers, -31 - shifts.astype(np.int32)).astype(np.float32)
 
     found, pending = np.zeros((3, len(shifts)), np.float32), np.arange(len(shifts))
     for nudge in _NUDGES:

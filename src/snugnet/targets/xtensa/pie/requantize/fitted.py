@@ -199,7 +199,8 @@ class _Steps:
 
 def _fit_layer(constants: IntegerFilter, steps: _Steps, headroom: int) -> Requantization | None:
     # The largest multiplier fills its two limbs.
-    factors = np.ldexp(1.0 * constants.multipliers, -31 - constants.shifts - headroom)
+    shifts = constants.shifts.astype(np.int32)  # The exponent of ldexp is a C long.
+    factors = np.ldexp(1.0 * constants.multipliers, -31 - shifts - headroom)
     shift = min(int(np.log2(_LARGEST_WORD / factors.max())), _GREATEST_SHIFT)
     if shift < _LEAST_SHIFT:
         return None
@@ -207,7 +208,7 @@ def _fit_layer(constants: IntegerFilter, steps: _Steps, headroom: int) -> Requan
 
     rounds_negatives = not constants.ignores_negatives
     has_ties = rounds_negatives & (constants.shifts > 0)
-    losses = np.rint(np.ldexp(has_ties * 1.0, shift - 32 - constants.shifts)).astype(np.int64)
+    losses = np.rint(np.ldexp(has_ties * 1.0, shift - 32 - shifts)).astype(np.int64)
     zeros = np.rint(np.ldexp(-1.0 * constants.folded_bias(), headroom - LIMB_BITS))
     zeros = np.clip(zeros, -_SIGN, _SIGN - 1).astype(np.int64)
 
