@@ -7,6 +7,7 @@ from onnx import helper
 
 import snugnet
 from snugnet import CustomOperator, InputError, Window, ir
+from support import needs
 from support.builds import compile_model, run_on_target
 from support.models import Model
 from support.onnx_graphs import OnnxGraph
@@ -148,3 +149,48 @@ def test_a_sketch_gets_the_outputs_as_a_tuple():
         sketch.output(result)
     x = np.random.default_rng(0).normal(size=(1, 3, 2, 4)).astype("float32")
     assert_equal(sketch.build().run(x), peaks(x))
+
+
+class Packed(CustomOperator):
+    """Steps of the output's own scale, their number, and the first input negated."""
+
+    def output_shape(self):
+        return (self.inputs[0].shape, (), (1,))[self.output_number]
+
+    def output_type(self):
+        return ("int8", "int64", "float32")[self.output_number]
+
+    def row(self, b, inputs, position, steps, count, negated):
+        values = inputs[0].whole().flatten()
+        with b.serial("i", values.count) as i:
+            b.store(steps.flatten(), i, (values[i] / self.outputs[0].scale).cast("int8"))
+        b.store(count, 0, ir.const(-(2**40), "int64") + values.count)
+        b.store(negated, 0, -values[0])
+
+
+def packed(target):
+    sketch, x = snugnet.Sketch(target), np.float32(np.arange(1024) % 99 - 50).reshape(1, 32, 32) / 4
+    results = sketch.custom(Packed, sketch.tensor(x.shape), outputs=3, scale=0.25)
+    assert [result.scale for result in results] == [0.25, None, None]
+    for result in results:
+        sketch.output(result)
+
+    build = sketch.build()
+    assert_equal(build.run(x), [np.int8(x * 4), np.int64(1024 - 2**40), np.float32([12.5])])
+    return build
+
+
+def test_a_wide_output_does_not_widen_the_others():
+    assert packed("generic").report["ram_bytes"] < 1024 * (4 + 2) + 256
+
+
+@pytest.mark.sweep
+def test_outputs_of_several_widths_on_opencl():
+    needs.package("pyopencl")
+    packed("opencl")
+
+
+def test_a_scale_that_no_output_can_have_is_refused():
+    sketch = snugnet.Sketch()
+    with pytest.raises(InputError, match="have a scale, and not float32"):
+        sketch.custom(Sides, sketch.tensor((1, 2, 3, 4)), outputs=2, scale=0.5)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.graph.builder import GraphBuilder
-from snugnet.graph.tensor import Shape, Tensor
+from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.ops.custom.check import check_custom
 from snugnet.ops.custom.definition import CustomOperator, shape_by_rule, type_by_rule
@@ -26,6 +26,8 @@ class Declared:
     is_typed: bool = False
     extents: Shape | None = None
     """A free one is -1."""
+    coding: Callable[[np.dtype[Any]], Quantization | None] = lambda dtype: None
+    """The scale for a type that the rule gives in place of the assumed one."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ def _settled(g: GraphBuilder, definition: CustomOperator, declared: Declared) ->
         raise InputError(f"its type rule gives {dtype}{which}, but the model has {assumed.dtype}")
 
     g.check_result(shape, dtype)
-    return Tensor(g.name, shape, dtype, assumed.quantization if dtype == assumed.dtype else None)
+    coding = assumed.quantization if dtype == assumed.dtype else declared.coding(dtype)
+    return Tensor(g.name, shape, dtype, coding)
 
 
 def _fits(shape: Shape, extents: Shape) -> bool:

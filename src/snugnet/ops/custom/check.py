@@ -19,7 +19,7 @@ from snugnet.ir.visit import operands, statements, variables
 from snugnet.ops.custom.definition import CustomOperator
 from snugnet.ops.custom.inputs import IndexToken
 from snugnet.ops.custom.operator import Custom
-from snugnet.support.errors import InputError, InternalError
+from snugnet.support.errors import InputError
 
 _DEMAND = "declared"
 _TRIED_LANES = 4
@@ -87,10 +87,7 @@ class _TrialSite:
     builder: Builder
     index: tuple[Expr, ...]
     sources: list[Buffer]
-
-    @property
-    def line(self) -> Buffer:
-        raise InternalError("a custom operator does not write its output itself")
+    line: Buffer
 
     def whole(self, operand: int) -> Buffer:
         return self.sources[operand]
@@ -124,9 +121,9 @@ def _traced(node: Node, operator: Custom, lanes: int) -> Function:
         *leading, channels = output.shape or (1,)
         line = b.output("output", DType.of(output.dtype), [channels])
         with b.grid(**dict(zip(_axis_names(len(leading)), leading, strict=True))) as index:
-            element = operator.trace(node, _TrialSite(b, index, sources), demand)
-            with b.serial("channel", channels - lanes + 1) as first:
-                b.store(line, ramp(first, lanes), as_expr(element(ramp(first, lanes))))
+            if element := operator.trace(node, _TrialSite(b, index, sources, line), demand):
+                with b.serial("channel", channels - lanes + 1) as first:
+                    b.store(line, ramp(first, lanes), as_expr(element(ramp(first, lanes))))
     return b.result
 
 
@@ -151,7 +148,7 @@ def _check_body(node: Node, operator: Custom, lanes: int) -> None:
     if operator.is_elementwise:
         _check_position_unused(function)
     if operator.definition.writes_rows():
-        _check_row_used(function)
+        _check_rows_used(function, len(operator.definition.outputs))
     visit_statements(function.body, facts, visit)
     check_bounds(function)
 
@@ -169,11 +166,11 @@ def _check_position_unused(function: Function) -> None:
             )
 
 
-def _check_row_used(function: Function) -> None:
-    """The row is the first storage of a trial. It is allocated, cleared, and at last copied out."""
+def _check_rows_used(function: Function, outputs: int) -> None:
+    """The rows are a trial's first storage. Each is allocated, cleared, and at last copied out."""
     steps = list(statements(function.body))
-    row = next(step for step in steps if isinstance(step, Allocate))
-    if sum(row.buffer.data in variables(*operands(step)) for step in steps) <= 3:
+    rows = [step.buffer.data for step in steps if isinstance(step, Allocate)][:outputs]
+    if all(sum(row in variables(*operands(step)) for step in steps) <= 3 for row in rows):
         raise IRError("`row` never writes its `output`, and what it returns is ignored")
 
 

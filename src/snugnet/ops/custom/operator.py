@@ -53,10 +53,10 @@ class Custom(Operator):
     def is_channelwise(self, node: Node) -> bool:
         return self.definition.channelwise
 
-    def define(self, node: Node, site: Site) -> Element:
+    def define(self, node: Node, site: Site) -> Element | None:
         return self.trace(node, site, lambda condition, fault: None)
 
-    def trace(self, node: Node, site: Site, demand: Demand) -> Element:
+    def trace(self, node: Node, site: Site, demand: Demand) -> Element | None:
         inputs = [
             SiteInput(site, operand, tensor, access.window if access else None, demand)
             for operand, (tensor, access) in enumerate(zip(node.inputs, self.accesses, strict=True))
@@ -79,7 +79,7 @@ class Custom(Operator):
         value = self.definition.element(site.builder, offered, index)
         return as_expr(value, DType.of(node.output.dtype))
 
-    def _row(self, node: Node, site: Site, inputs: list[SiteInput]) -> Element:
+    def _row(self, node: Node, site: Site, inputs: list[SiteInput]) -> Element | None:
         output = self.definition.output
         row = cleared_row(site.builder, output, output.row_shape)
         self.definition.row(site.builder, inputs, site.index, row)
