@@ -19,6 +19,7 @@ from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.passes.separate_joins import separate_joins
 from snugnet.graph.passes.stream_input import stream_input
 from snugnet.graph.passes.time_as_rows import long_filters_as_one_row, time_as_rows
+from snugnet.graph.structure import is_layout
 from snugnet.graph.tensor import Shape
 from snugnet.kernels.filters.over_input import overlapping_panel_bytes
 from snugnet.ops.attention.heads import by_heads
@@ -89,7 +90,7 @@ class PreparedModel:
     def variants(self, target: Target) -> list[Graph]:
         """Windows share untrimmed rows. With the trimmed model too, no hop is slower than it."""
         if self.signal is None:
-            return [fuse_pixel_work(_fused(self.trimmed, target))]
+            return [_with_pixel_passes(self.trimmed, target)]
         sharing = sharing_rows(_fused(self.untrimmed, target), self.signal)
         if self.trimmed is self.untrimmed:
             return sharing
@@ -120,7 +121,7 @@ def prepare(source: Graph, target: Target, options: Options, *, folds: bool) -> 
     signal = None if options.hop is None else signal_of(graph, options.hop)
     if signal:
         graph = _simplified(taking_rows(graph, signal))
-    elif folds and (sampled := sample_first(graph)) is not graph:
+    elif folds and (sampled := _sampled_first(graph, target)) is not graph:
         whole = graph = _simplified(sampled)
 
     if not target.gpu_dialect:
@@ -217,6 +218,26 @@ def _measure(target: Target, node: Node) -> tuple[float, frozenset[bytes]]:
 def _fused(graph: Graph, target: Target) -> Graph:
     graph = in_subgraphs(graph, partial(_fused, target=target))
     return fuse_elementwise(graph, prefers_vectors=target.prefers_vectors)
+
+
+def _with_pixel_passes(graph: Graph, target: Target) -> Graph:
+    return fuse_pixel_work(_fused(graph, target), partial(_cycles, target))
+
+
+def _sampled_first(graph: Graph, target: Target) -> Graph:
+    """On a CPU, picking pixels may cost more than the vectors of work that it saves."""
+
+    def cycles(layers: Graph) -> float:
+        if target.gpu_dialect:
+            return 0
+        return _cycles(target, _with_pixel_passes(_simplified(layers), target))
+
+    return sample_first(graph, cycles)
+
+
+def _cycles(target: Target, graph: Graph) -> float:
+    layers = (node for node in graph.nodes if not is_layout(node))
+    return sum(target.kernels.kernels_for(node)[0].cycles(node.output.rows) for node in layers)
 
 
 def _trimmed(graph: Graph, options: Options) -> Graph:

@@ -86,6 +86,13 @@ def test_any_work_on_each_pixel_runs_only_on_those_that_are_read(method, side):
     np.testing.assert_allclose(build.run(image)[0], expected, atol=1e-5)
 
 
+def test_layers_stay_apart_where_vectors_are_faster_than_one_pass():
+    sketch = Sketch("cortex-m55")
+    image = sketch.tensor((1, 32, 32, 4), "int8", scale=0.02)
+    sketch.output(sketch.relu(sketch.flip(image, 2)))
+    assert [name for name, _ in layers_of(sketch.build())] == ["slice", "relu"]
+
+
 def test_pixels_are_converted_once_before_they_are_enlarged():
     sketch = Sketch()
     sketch.output(sketch.resize(sketch.pixels(frame_of(sketch, 6, 6)[0], "yuyv"), 24, "nearest"))

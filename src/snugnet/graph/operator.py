@@ -187,6 +187,10 @@ class Operator(ABC):
     def multiplies(self, node: Node) -> int:
         return 0
 
+    def portable_cycles(self, node: Node) -> float | None:
+        """An estimate, for a definition whose work does not follow from its tensors' sizes."""
+        return None
+
     def is_depthwise(self, node: Node) -> bool:
         """Whether the node is a filter whose output channels each read their own input channel."""
         return False

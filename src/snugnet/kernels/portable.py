@@ -15,7 +15,7 @@ _CYCLES_PER_MULTIPLY, _CYCLES_PER_READ, _CYCLES_PER_RESULT = 6, 4, 12
 
 def portable_kernel(node: Node, lanes: int = 1) -> RowKernel:
     """With several lanes, a channelwise operator computes that many channels at once."""
-    cycles = (
+    cycles = node.operator.portable_cycles(node) or (
         _CYCLES_PER_MULTIPLY * node.operator.multiplies(node)
         + _CYCLES_PER_READ * sum(tensor.count for tensor in node.inputs)
         + _CYCLES_PER_RESULT * node.output.count

@@ -12,9 +12,11 @@ from itertools import islice
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.structure import is_layout
 from snugnet.ops.elementwise.broadcasting import Elementwise
-from snugnet.ops.image.one_pass import PixelPass
+from snugnet.ops.image.one_pass import PixelPass, computes
 from snugnet.ops.image.pixels import (
+    Cycles,
     Picks,
+    Replacement,
     Wiring,
     is_image,
     is_same_for_all_pixels,
@@ -31,11 +33,11 @@ _MOST_REPEATS = 1.75
 """How often a link may compute each of its elements. Not storing them saves about as much."""
 
 
-def fuse_pixel_work(graph: Graph) -> Graph:
-    return with_groups_replaced(graph, _as_one_pass)
+def fuse_pixel_work(graph: Graph, cycles: Cycles) -> Graph:
+    return with_groups_replaced(graph, _as_one_pass, cycles)
 
 
-def _as_one_pass(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] | None:
+def _as_one_pass(wiring: Wiring, last: Node) -> Replacement | None:
     if not _can_link(last):
         return None
     for group in reversed(list(islice(wiring.groups_ending_in(last, _can_link), _MOST_LINKS))):
@@ -43,7 +45,7 @@ def _as_one_pass(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] | 
         if others or source.dtype.itemsize > 1 or not _is_worth_it(group):
             continue
         if _repeats_little(operator := PixelPass("pixel_pass", group)):
-            return group, [_fused(operator)]
+            return Replacement(group, [_fused(operator)])
     return None
 
 
@@ -61,10 +63,6 @@ def _can_link(node: Node) -> bool:
     return bool(selection_of(node) or taps_of(node))
 
 
-def _computes(node: Node) -> bool:
-    return isinstance(node.operator, Elementwise) or taps_of(node) is not None
-
-
 def _scatters(node: Node) -> bool:
     """Whether a node reads single pixels or channels."""
     if (taken := selection_of(node)) is None:
@@ -76,7 +74,7 @@ def _scatters(node: Node) -> bool:
 
 def _is_worth_it(group: Sequence[Node]) -> bool:
     layers = [node for node in group if not is_layout(node)]
-    return len(layers) > 1 and any(map(_computes, layers)) and any(map(_scatters, layers))
+    return len(layers) > 1 and any(map(computes, layers)) and any(map(_scatters, layers))
 
 
 def _repeats_little(operator: PixelPass) -> bool:
@@ -88,7 +86,7 @@ def _repeats_little(operator: PixelPass) -> bool:
         operator.links[-1].output,
     )
     pixels = output.count // output.shape[3]
-    computed = (link.output for link in operator.links if _computes(link))
+    computed = (link.output for link in operator.links if computes(link))
     return all(samples[image] * pixels <= _MOST_REPEATS * image.count for image in computed)
 
 

@@ -25,6 +25,7 @@ from snugnet.ops.window.resize import WHOLE_SHARE, blend_between, rounded_blend
 
 _DOWN, _ACROSS = 1, 2
 """The axes of an image."""
+_CYCLES_PER_SAMPLE = 4
 
 
 class Sample(NamedTuple):
@@ -89,10 +90,20 @@ class PixelPass(Operator):
             return RowAccess(Window(before=-first[0]))
         return RowAccess(Window(1 + len(others)), sources=tuple(zip(first, *others, strict=True)))
 
+    def portable_cycles(self, node: Node) -> float:
+        """A sample that is only moved costs nothing."""
+        links = (self.writers.get(sample.image) for sample in self.operands)
+        samples = sum(link is None or computes(link) for link in links)
+        return _CYCLES_PER_SAMPLE * samples * node.output.count / node.output.shape[3]
+
     def define(self, node: Node, site: Site) -> None:
         values, line = list(map(_PixelWriter(self, site).value, self.results)), site.line
         for channel, value in enumerate(values):
             site.builder.store(line, channel, value)
+
+
+def computes(link: Node) -> bool:
+    return isinstance(link.operator, Elementwise) or taps_of(link) is not None
 
 
 def _operands(link: Node, sample: Sample) -> Iterator[Sample]:

@@ -185,12 +185,24 @@ def sources_of(group: Sequence[Node]) -> list[Tensor]:
     return list(dict.fromkeys(tensor for tensor in read if tensor not in inner))
 
 
+class Replacement(NamedTuple):
+    group: list[Node]
+    nodes: list[Node]
+
+
+Cycles = Callable[[Graph], float]
+"""How long a core takes for some layers."""
+
+
 def with_groups_replaced(
-    graph: Graph, replacing: Callable[[Wiring, Node], tuple[list[Node], list[Node]] | None]
+    graph: Graph, offer: Callable[[Wiring, Node], Replacement | None], cycles: Cycles
 ) -> Graph:
-    """From the last node backward, `replacing` may give a group that ends there, and new nodes."""
+    """From the last node backward, take each offer for a group that ends there, unless slower."""
     wiring, changes = Wiring(graph), dict[Node, list[Node]]()
-    for node in reversed(graph.nodes):
-        if node not in changes and is_image(node.output) and (found := replacing(wiring, node)):
-            changes |= {member: [member] for member in found[0]} | {node: found[1]}
+    for last in reversed(graph.nodes):
+        if last in changes or not is_image(last.output) or not (found := offer(wiring, last)):
+            continue
+        old, new = (Graph(tuple(each), tuple(sources_of(each)), (last.output,)) for each in found)
+        if cycles(new) <= cycles(old):
+            changes |= {member: [member] for member in found.group} | {last: found.nodes}
     return remove_unused(graph.rewritten(changes.get)) if changes else graph

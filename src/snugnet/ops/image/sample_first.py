@@ -16,8 +16,10 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.ops.image.pixels import (
     BlendPixels,
+    Cycles,
     Picks,
     Positions,
+    Replacement,
     Taps,
     Wiring,
     is_image,
@@ -34,11 +36,11 @@ _MOST_WORK = 0.8
 """Of what there was. A smaller saving may not pay for picking from wider pixels."""
 
 
-def sample_first(graph: Graph) -> Graph:
-    return with_groups_replaced(graph, _sampled_first)
+def sample_first(graph: Graph, cycles: Cycles) -> Graph:
+    return with_groups_replaced(graph, _sampled_first, cycles)
 
 
-def _sampled_first(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] | None:
+def _sampled_first(wiring: Wiring, last: Node) -> Replacement | None:
     taps = taps_of(last)
     if not (taps or selection_of(last)):
         return None
@@ -60,7 +62,7 @@ def _sampled_first(wiring: Wiring, last: Node) -> tuple[list[Node], list[Node]] 
 
     if not 0 < _work(g.nodes) <= _MOST_WORK * _work(group):
         return None
-    return group, g.finish([result], [output])
+    return Replacement(group, g.finish([result], [output]))
 
 
 def _pixels(image: Tensor) -> int:
