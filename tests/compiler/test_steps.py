@@ -1,12 +1,14 @@
 """A run in steps gives what a whole run gives, in short calls, and costs a whole run nothing."""
 
 from itertools import islice
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import snugnet
 from snugnet.codegen.program import RunError
+from snugnet.codegen.stepping import prices
 from snugnet.codegen.stepping.step import STEP_CYCLES
 from snugnet.ops.linear.dense_with_panel import DenseWithPanel
 from snugnet.report.steps import measure_steps
@@ -185,6 +187,18 @@ def test_a_long_loop_pauses_and_the_hooks_close_at_each_pause():
     assert pauses(0) < 2 < 100 < pauses(100)
 
 
+def test_short_pushes_are_one_step_each():
+    with steps_of(10**9):
+        compilation = compile_model(small_network().content(), "generic", stream_input=True)
+    cycles = summarize(compilation)["stepping"]["longest_push_cycles"]
+    assert cycles + 1 < compilation.schedule.cycles
+
+    with steps_of(cycles + 1):
+        compilation = compile_model(small_network().content(), "generic", stream_input=True)
+    stepping = summarize(compilation)["stepping"]
+    assert (stepping["longest_step_cycles"], stepping["ram_bytes"]) == (cycles, 0)
+
+
 def test_a_push_between_steps_is_refused():
     m = small_network()
     runner = HostRunner(in_steps(m, "generic", 500, stream_input=True))
@@ -269,6 +283,28 @@ def test_one_long_call_of_assembly_is_divided(model, dtype, target):
     modelled = summarize(compilation)["stepping"]["longest_step_cycles"]
     assert max(np.diff(counts)) <= 1.25 * modelled <= 2.5 * STEP_CYCLES < whole
     assert counts[-1] - whole < 1.1 * whole
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("target", "dtype"),
+    [
+        *((target, "int8") for target in ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55")),
+        *((target, "int8") for target in ("rv32imc", "esp32", "esp32-s3")),
+        *((target, "float32") for target in ("cortex-m4", "cortex-m55", "esp32-s3")),
+    ],
+)
+def test_every_cores_filters_take_groups_and_smaller_tiles(target, dtype):
+    m = Model(dtype)
+    x = m.conv(m.conv(m.input((1, 5, 6, 4)), 32, activation="relu"), 64, 1, activation="relu")
+    m.dense(m.pool("average", x, (5, 6)), 96)
+    with mock.patch.object(prices, "lowered_like", wraps=prices.lowered_like) as writing_again:
+        code = in_steps(m, target, 500, optimize="speed")
+    assert writing_again.called
+
+    runner, inputs = emulator(code), [m.samples(1)[0][0]]
+    (expected,) = runner.run(inputs)
+    assert run_in_steps(runner, inputs)[0][0].tobytes() == expected.tobytes()
 
 
 @pytest.mark.sweep

@@ -46,18 +46,22 @@ class CallPrices:
 
     def run_exceeds(self, cycles: float) -> bool:
         """It counts no operations where the scheduler's figure decides."""
-        return self._schedule.cycles > cycles or self.run_cycles > cycles
+        is_whole = not self._schedule.graph.streams_input
+        return (is_whole and self._schedule.cycles > cycles) or self.run_cycles > cycles
 
     @cached_property
     def run_cycles(self) -> float:
-        """Infinite if only the data ends one of its loops."""
+        """Or those of the longest push. Infinite if only the data ends one of the loops."""
         graphs = self._schedule.with_subgraphs()
         loops = (layer.node.operator for each in graphs for layer in each.layers)
         if any(isinstance(x, Loop) and not (x.most_trips or x.counted_trips) for x in loops):
             return math.inf
+        if self._schedule.graph.streams_input:
+            return max(self.push_cycles)
         return self._schedule.cycles + self._soft_run(self._schedule)
 
-    def push_cycles(self) -> list[int]:
+    @cached_property
+    def push_cycles(self) -> tuple[int, ...]:
         """Of the push that fills each block of a streamed input. The others compute nothing."""
         schedule = self._schedule
         pushes: list[float] = []
@@ -67,7 +71,7 @@ class CallPrices:
             else:
                 pushes[-1] += call_cycles(step.layer.node, step.layer.kernel, step.count)
                 pushes[-1] += self._soft_step(schedule, step)
-        return list(map(round, pushes))
+        return tuple(map(round, pushes))
 
     def finer_calls(self, call: Invoke, cycles: float) -> Iterator[Invoke]:
         """Calls that give the same, and aim at parts of so many cycles."""

@@ -40,7 +40,7 @@ class StepWriter:
     def stepping(self, write_run: Callable[[], Function], hooks: LayerHooks) -> Stepping:
         """The run of a streamed input marks the cursor itself, for as long as it computes."""
         prices, pools = self._prices, self._addresses.pools
-        pushes = tuple(prices.push_cycles()) if self._is_pushed else ()
+        pushes = prices.push_cycles if self._is_pushed else ()
         if self.mark is None:
             return Stepping(round(min(prices.run_cycles, STEP_CYCLES)), pushes)
 
