@@ -77,7 +77,14 @@ class Prepared(BackendRep):
             # NonMaxSuppression gives all the places that it has, and how many are in use.
             selected, (count,) = outputs
             return [selected[:count]]
-        return outputs
+        return list(map(_as_declared, outputs, model.graph.output))
+
+
+def _as_declared(array, info):
+    """An output of any kind of float is float32 in the build."""
+    if array.dtype != np.float32 or not info.type.tensor_type.elem_type:
+        return array
+    return array.astype(onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
 
 
 _NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")

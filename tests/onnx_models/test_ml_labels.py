@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import snugnet
 from support.builds import WARNINGS, check
@@ -72,6 +72,17 @@ def test_checking_takes_labels_by_name(tmp_path, make):
     assert report["right"] == report["reference_right"] == 29
     with pytest.raises(snugnet.InputError, match="Did you mean 'walk'"):
         build.check(SAMPLES, labels=["wakl"] * 30)
+
+
+@pytest.mark.sweep
+def test_a_quantized_copy_keeps_the_labels(tmp_path):
+    model = with_picked_label()
+    weights = np.random.default_rng(0).normal(size=(4, 4)).astype("float32")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "weights"))
+    model.graph.node[0].output[0] = "scaled"
+    model.graph.node.insert(1, helper.make_node("MatMul", ["scaled", "weights"], ["y"]))
+    snugnet.quantize(saved(tmp_path, model), SAMPLES, output=tmp_path / "int8.onnx")
+    assert snugnet.compile(tmp_path / "int8.onnx").report["outputs"][0]["labels"] == LABELS
 
 
 def test_computing_with_text_is_refused(tmp_path):

@@ -1,11 +1,10 @@
 """A model of `ai.onnx.ml` in the types that its build has, for the frameworks to run."""
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from snugnet.importers.onnx.graphs import subgraphs
+from snugnet.checking.formats.onnx_rewriting import in_float32
 from snugnet.importers.onnx.ml.labels import number_labels
 from snugnet.importers.onnx.ml.scores import DOMAIN
-from snugnet.importers.onnx.types import in_working_type
 
 _KERNEL_ROUNDING = 2**-22
 
@@ -35,29 +34,10 @@ def with_plain_results(model: ModelProto) -> ModelProto:
         info.ClearField("type")
     del model.graph.value_info[:]
 
-    if not any(map(_has_double_attribute, model.graph.node)):
-        _narrow(model.graph)
-    return model
+    return model if any(map(_has_double_attribute, model.graph.node)) else in_float32(model)
 
 
 def _has_double_attribute(node: NodeProto) -> bool:
     """Such as thresholds, whose rounding is to be checked too."""
     types = (given.t.data_type for given in node.attribute)
     return node.domain == DOMAIN and TensorProto.DOUBLE in types
-
-
-def _narrow(graph: GraphProto) -> None:
-    attributes = [given for node in graph.node for given in node.attribute]
-    for tensor in (*graph.initializer, *(given.t for given in attributes)):
-        if tensor.data_type == TensorProto.DOUBLE:
-            array = in_working_type(numpy_helper.to_array(tensor))
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-    for info in (*graph.input, *graph.output, *graph.value_info):
-        if info.type.tensor_type.elem_type == TensorProto.DOUBLE:
-            info.type.tensor_type.elem_type = TensorProto.FLOAT
-    for given in attributes:
-        if (given.name, given.i) == ("to", TensorProto.DOUBLE):
-            given.i = TensorProto.FLOAT
-    for node in graph.node:
-        for inner in subgraphs(node):
-            _narrow(inner)

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
 
-from snugnet.importers.onnx.graphs import names_read
+from snugnet.importers.onnx.graphs import graphs_within, names_read
+from snugnet.importers.onnx.types import array_of, in_working_type
 
+_OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _OWN = "snugnet:check"
 """The prefix of the names that are made up here."""
 
@@ -42,6 +44,22 @@ def _axes_to_append(node: NodeProto, ranks: Mapping[str, int]) -> range:
         return range(0)
     first, second = (ranks.get(name, 0) for name in node.input[:2])
     return range(second, first - axis)
+
+
+def in_float32(model: ModelProto) -> ModelProto:
+    for graph in graphs_within(model.graph):
+        attributes = [given for node in graph.node for given in node.attribute]
+        for tensor in (*graph.initializer, *(given.t for given in attributes)):
+            if tensor.data_type in _OTHER_FLOATS:
+                data = in_working_type(array_of(tensor))
+                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
+        for given in attributes:
+            if given.name in ("to", "dtype") and given.i in _OTHER_FLOATS:
+                given.i = TensorProto.FLOAT
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            if info.type.tensor_type.elem_type in _OTHER_FLOATS:
+                info.type.tensor_type.elem_type = TensorProto.FLOAT
+    return model
 
 
 def showing(model: ModelProto, names: Sequence[str]) -> ModelProto:

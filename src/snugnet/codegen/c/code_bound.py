@@ -7,6 +7,7 @@ instruction, and C by its constructs.
 import math
 import re
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from snugnet.codegen.c.body_size import BodySizer
 from snugnet.codegen.c.library_bound import library_parts
@@ -80,7 +81,8 @@ class CodeSizer:
     def _size(self, function: Function) -> int:
         if routines := self._assembly(function):
             return self._costs.routine + max(map(self._routine_size, routines))
-        typical = _FUNCTION + self._bodies.size(function) + function.attributes.get(EXTRA_BYTES, 0)
+        extra = cast(int, function.attributes.get(EXTRA_BYTES, 0))
+        typical = _FUNCTION + self._bodies.size(function) + extra
         return math.ceil(self._costs.c_margin * typical)
 
     def _routine_size(self, routine: Native) -> int:

@@ -55,7 +55,7 @@ def export_output(info: ValueInfoProto, item: Item | None, net: Network) -> Tens
 
 
 def labelled(output: Tensor, labels: tuple[str, ...], net: Network) -> Tensor:
-    if not labels:
+    if not labels or output.is_float:
         return output
     result = replace(output, labels=labels)
     return result if output.data is not None else net.view(output, result)

@@ -17,7 +17,7 @@ from snugnet.importers.onnx.graphs import (
     note_readers,
     read_initializers,
 )
-from snugnet.importers.onnx.ml.labels import Labels, number_labels
+from snugnet.importers.onnx.ml.labels import Labels, labels_of, number_labels
 from snugnet.importers.onnx.scope import OnnxScope, domain_of
 from snugnet.importers.onnx.types import type_name
 from snugnet.importers.onnx.value import Value
@@ -31,7 +31,8 @@ _FREE_SHAPES = "if a free axis of an input is the cause, give it a size that fit
 
 
 def convert(path: ModelFile, model: ModelProto, shapes: GivenShapes) -> ImportedModel:
-    labels = number_labels(model)
+    number_labels(model)
+    labels = labels_of(model)
 
     # Older exporters list the initializers among the inputs.
     graph = model.graph
@@ -140,7 +141,7 @@ class _Converter:
                 try:
                     item = self._walker.counts.as_output(self._scope.item(info.name))
                     output = boundary.export_output(info, item, net)
-                    outputs.append(boundary.labelled(output, labels.get(info.name, ()), net))
+                    outputs.append(boundary.labelled(output, labels[info.name], net))
                 except NotSupportedError as error:
                     self._refuse(len(self._graph.node), str(error), [])
         return tuple(outputs)

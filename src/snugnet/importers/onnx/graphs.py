@@ -35,6 +35,13 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
+def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from graphs_within(inner)
+
+
 def names_read(node: NodeProto) -> Iterator[str]:
     """A node's inputs, and the names that its subgraphs capture."""
     yield from filter(None, node.input)

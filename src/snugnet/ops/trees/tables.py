@@ -21,7 +21,7 @@ _MOST_UNROLLED = 4
 
 def narrowest(integers: ArrayLike) -> Column:
     array = np.asarray(integers)
-    ranges = map(np.iinfo, ("uint8", "int8", "uint16", "int16", "int32"))
+    ranges = (np.iinfo(name) for name in ("uint8", "int8", "uint16", "int16", "int32"))
     fitting = (each for each in ranges if each.min <= array.min() and array.max() <= each.max)
     return array.astype(next(fitting).dtype)
 

@@ -12,7 +12,12 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.importers.batches import Spans
 from snugnet.importers.onnx import library
 from snugnet.importers.onnx.boundary import input_value
-from snugnet.importers.onnx.graphs import in_working_order, names_read, read_initializers, subgraphs
+from snugnet.importers.onnx.graphs import (
+    graphs_within,
+    in_working_order,
+    names_read,
+    read_initializers,
+)
 from snugnet.importers.onnx.scope import OnnxScope, domain_of
 from snugnet.importers.onnx.types import type_code
 from snugnet.importers.onnx.value import Value
@@ -105,13 +110,6 @@ def kind_of(node: NodeProto) -> str:
 def operand(node: NodeProto, position: int) -> str:
     """Empty if it is left out."""
     return node.input[position] if position < len(node.input) else ""
-
-
-def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for node in graph.node:
-        for inner in subgraphs(node):
-            yield from graphs_within(inner)
 
 
 def flatten(model: ModelProto, shapes: Mapping[str, Shape]) -> FlatGraph:

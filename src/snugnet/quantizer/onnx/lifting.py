@@ -4,24 +4,22 @@ import numpy as np
 from onnx import (
     ModelProto,
     NodeProto,
-    TensorProto,
     helper,
     inliner,
-    numpy_helper,
     version_converter,
 )
 
-from snugnet.checking.formats.onnx_rewriting import with_float_lstms
+from snugnet.checking.formats.onnx_ml import with_plain_results
+from snugnet.checking.formats.onnx_rewriting import in_float32, with_float_lstms
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.onnx.file import read_onnx
+from snugnet.importers.onnx.graphs import graphs_within
 from snugnet.importers.onnx.scope import domain_of
-from snugnet.importers.onnx.types import array_of, in_working_type
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.onnx.flat import (
     FlatGraph,
     attributes_of,
     flatten,
-    graphs_within,
     kind_of,
     operand,
 )
@@ -32,18 +30,17 @@ from snugnet.support.text import printable
 OPSET = 21
 """The first in which `QuantizeLinear` and `DequantizeLinear` take int16 and int4."""
 
-_OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _OF_STATIC_QUANTIZATION = ("QuantizeLinear", "QLinear", "QGemm")
 _FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 
 
 def float_graph(imported: ImportedModel) -> FlatGraph:
     shapes = {tensor.name: tensor.shape for tensor in imported.inputs}
-    model = with_float_lstms(read_onnx(imported.path)[0])
+    model = with_float_lstms(with_plain_results(read_onnx(imported.path)[0]))
     if model.functions:
         model = inliner.inline_local_functions(model, convert_version=True)
 
-    flat = flatten(_in_float32(model), shapes)
+    flat = flatten(in_float32(model), shapes)
     _undo_dynamic_quantization(flat)
     kinds = (node.op_type for node in flat.needed(flat.outputs))
     if any(kind.startswith((*_OF_STATIC_QUANTIZATION, *_FLOAT_FORMS)) for kind in kinds):
@@ -57,22 +54,6 @@ def float_graph(imported: ImportedModel) -> FlatGraph:
             f"{imported.path}: the onnx package cannot bring this model to opset {OPSET}: "
             f"{cause}. Export it with that opset."
         ) from None
-
-
-def _in_float32(model: ModelProto) -> ModelProto:
-    for graph in graphs_within(model.graph):
-        attributes = [given for node in graph.node for given in node.attribute]
-        for tensor in (*graph.initializer, *(given.t for given in attributes)):
-            if tensor.data_type in _OTHER_FLOATS:
-                data = in_working_type(array_of(tensor))
-                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
-        for given in attributes:
-            if given.name in ("to", "dtype") and given.i in _OTHER_FLOATS:
-                given.i = TensorProto.FLOAT
-        for info in (*graph.input, *graph.output, *graph.value_info):
-            if info.type.tensor_type.elem_type in _OTHER_FLOATS:
-                info.type.tensor_type.elem_type = TensorProto.FLOAT
-    return model
 
 
 def _undo_dynamic_quantization(flat: FlatGraph) -> None:

@@ -1,6 +1,7 @@
 """Replace a classifier's labels of text by numbers, before anything else reads the model."""
 
 from collections.abc import Iterable
+from itertools import count, takewhile
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -11,6 +12,7 @@ from snugnet.support.text import brief, printable
 
 Labels = dict[str, tuple[str, ...]]
 
+_KEY = "snugnet.label."
 _MOVES = (
     *("ArrayFeatureExtractor", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice"),
     *("Squeeze", "Transpose", "Unsqueeze"),
@@ -23,14 +25,14 @@ _AS_NUMBERS = {
 }
 
 
-def number_labels(model: ModelProto) -> Labels:
-    """Change the model, and give the text of each number for the outputs that were text.
+def number_labels(model: ModelProto) -> None:
+    """The names go into the model's metadata, so that a quantized copy keeps them.
 
     All labels of a model are numbered together, so a lone classifier's keep their order.
     """
     graph = model.graph
     if not any(node.domain == DOMAIN for node in graph.node):
-        return {}
+        return
     numbers: dict[bytes, int] = {}
 
     def numbered(labels: Iterable[bytes]) -> list[int]:
@@ -58,8 +60,21 @@ def number_labels(model: ModelProto) -> Labels:
         if info.name in texts and info.type.tensor_type.elem_type == TensorProto.STRING:
             info.type.tensor_type.elem_type = TensorProto.INT64
 
-    labels_of = tuple(label.decode(errors="replace") for label in numbers)
-    return {info.name: labels_of for info in graph.output if info.name in texts}
+    for info in graph.output:
+        for number, label in enumerate(numbers if info.name in texts else ()):
+            text = label.decode(errors="replace")
+            model.metadata_props.add(key=f"{_KEY}{number}:{info.name}", value=text)
+
+
+def labels_of(model: ModelProto) -> Labels:
+    """By output, the text of each number."""
+    noted = {entry.key: entry.value for entry in model.metadata_props}
+
+    def of_output(name: str) -> tuple[str, ...]:
+        keys = takewhile(noted.__contains__, (f"{_KEY}{number}:{name}" for number in count()))
+        return tuple(noted[key] for key in keys)
+
+    return {info.name: of_output(info.name) for info in model.graph.output}
 
 
 def _pass_on(node: NodeProto, texts: set[str]) -> None:
