@@ -9,8 +9,8 @@ from onnx import numpy_helper
 
 import snugnet
 from snugnet.importers import import_model
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from snugnet.runners.samples import generated_inputs
 from snugnet.support import limits
 from support import gpu, ml_models

@@ -5,8 +5,8 @@ from collections import defaultdict
 import numpy as np
 from onnx import helper, numpy_helper
 
+from snugnet.job import Job
 from snugnet.options import Options
-from snugnet.pipeline import Job
 from support.builds import run_on_target
 from support.onnx_graphs import runtime
 
