@@ -7,6 +7,7 @@ import pytest
 from onnx import helper
 
 import snugnet
+from support import needs
 from support.onnx_graphs import OnnxGraph, runtime_outputs
 
 BOXES, CLASSES = 24, 3
@@ -83,6 +84,59 @@ def test_gathers_of_the_selected_boxes_follow_the_count(tmp_path):
     assert {ours[1] for ours, _ in counts} >= {0, 4}
 
 
+def filtered(g, mask, *tensors):
+    """As PyTorch exports `tensor[mask]`."""
+    return [g.add("GatherND", x, g.add("Transpose", g.add("NonZero", mask))) for x in tensors]
+
+
+def masked_detector():
+    """The boxes and scores that pass a mask, and which of those `nms` keeps."""
+    g = OnnxGraph()
+    boxes = g.add("Squeeze", g.input((1, BOXES, 4), name="boxes"), [0])
+    scores = g.input((1, CLASSES, BOXES), name="scores")
+    scores = g.add("ReduceMax", scores, axes=[0, 1], keepdims=0)
+    boxes, scores = filtered(g, g.add("Greater", scores, np.float32(0.32)), boxes, scores)
+
+    batches = g.add("Unsqueeze", boxes, [0]), g.add("Unsqueeze", scores, [0, 1])
+    selected = g.add("NonMaxSuppression", *batches, [2**63 - 1], np.float32([0.2]))
+    return g, boxes, scores, g.add("Gather", selected, np.int64(2), axis=1)
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["generic", *(pytest.param(t, marks=pytest.mark.sweep) for t in ("cortex-m4", "opencl"))],
+)
+def test_a_mask_before_the_selection_and_padding_after_it(tmp_path, target):
+    if target == "opencl":
+        needs.package("pyopencl")
+    g, boxes, scores, keep = masked_detector()
+    first = g.add("Slice", keep, [0], [9])
+    shape = g.add("Concat", g.add("Shape", first), [4], axis=0)
+    shape = g.add("Where", g.add("Equal", shape, [-1]), [1], shape)
+    column = g.add("Unsqueeze", g.add("Gather", scores, first), [1])
+    rows = g.add("Add", g.add("Gather", boxes, first), g.add("Expand", column, shape))
+
+    missing = g.add("Sub", [9], g.add("Min", g.add("Shape", keep), [9]))
+    padded = g.add("Pad", rows, g.add("Concat", [0, 0], missing, [0], axis=0), np.float32(-1))
+    before = g.add("Gather", boxes, g.add("Sub", keep, np.int64(1)))
+
+    counts = assert_matches(g.save(tmp_path / "m.onnx", before, padded, missing), samples(), target)
+    assert all(ours == [shape[0]] for ours, shape in counts)
+    assert min(counts)[0] == [0] and max(counts)[0] > [9]
+
+
+def test_a_mask_and_a_sort_after_the_selection(tmp_path):
+    g, selected = detector()
+    scores = g.add("GatherND", "scores", selected)
+    (kept,) = filtered(g, g.add("Less", scores, np.float32(0.9)), g.add("Neg", scores))
+    most = g.add("Min", g.add("Shape", kept), [11])
+    g.nodes.append(helper.make_node("TopK", [kept, most], ["sorted", "order"]))
+    points = g.add("NonZero", g.add("Transpose", selected))
+
+    counts = assert_matches(g.save(tmp_path / "m.onnx", "sorted", "order", points), samples())
+    assert all(ours[0] == shape[0] for ours, shape in counts)
+
+
 def squeezed_if(g, x, condition):
     """As PyTorch's older exporter squeezes an axis whose extent it does not know."""
     branches = {
@@ -148,6 +202,8 @@ def test_check_compares_counted_outputs_end_to_end_and_by_layer(tmp_path):
         lambda g, x: g.add("Slice", x, [0], [-1]),
         lambda g, x: g.add("Add", x, np.ones((15, 1), "i8")),
         lambda g, x: g.add("Squeeze", x),
+        lambda g, x: g.add("Expand", x, [15, 3]),
+        lambda g, x: g.add("Pad", x, [0, 0, 1, 0]),
     ],
 )
 def test_work_along_the_selected_boxes_is_refused_by_name(tmp_path, follow):

@@ -138,7 +138,7 @@ class RandomDetector(RandomCamera):
 
 
 class RandomSelection(RandomCamera):
-    """ONNX's NonMaxSuppression, of floats or of quantized values, against onnxruntime."""
+    """ONNX's NonMaxSuppression of floats or of quantized values, perhaps after a mask."""
 
     def draw(self):
         items, classes, count = self.pick(1, 1, 2), self.number(1, 3), self.number(1, 30)
@@ -147,6 +147,9 @@ class RandomSelection(RandomCamera):
 
         head = g.input(self.input.shape, dtype)
         head = g.add("DequantizeLinear", head, np.float32(1), np.int8(0)) if dtype == "i1" else head
+        if self.pick(True, False):
+            mask = g.add("Greater", g.add("ReduceSum", head, [0, 1], keepdims=0), np.float32(45))
+            head = g.add("Gather", head, g.add("Squeeze", g.add("NonZero", mask), [0]), axis=2)
         boxes = g.add("Transpose", g.add("Slice", head, [0], [4], [1]), perm=[0, 2, 1])
         limits = [[self.pick(1, 4, 2**63 - 1)], np.float32([self.pick(0, 0.25, 0.5, 1)])]
         limits += self.pick([], [np.float32([self.pick(8, 12.5, 16)])])

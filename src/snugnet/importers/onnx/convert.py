@@ -151,7 +151,8 @@ class _Converter:
         counts, net = self._walker.counts, self._walker.net
         items = {info.name: self._scope.items.get(info.name) for info in self._graph.output}
         shapes = filter(None, map(counts.shape, items.values()))
-        given, added = {shape.count for shape in shapes if shape.is_count.size == 1}, {}
+        given = {shape.count for shape in shapes if shape.is_count.ravel().tolist() == [True]}
+        added = {}
 
         for name, item in items.items():
             if (counted := counts.counted(item)) and counted.count not in given:

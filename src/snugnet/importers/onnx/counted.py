@@ -12,22 +12,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.importers.onnx.counted_shapes import on_shapes, shape_of
 from snugnet.importers.onnx.counts import Counted, CountedShape
 from snugnet.importers.onnx.graphs import names_read, subgraphs
 from snugnet.importers.onnx.operation import OnnxOp
 from snugnet.importers.onnx.scope import Item
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import NotSupportedError
+from snugnet.ir.expr import Expr, select
 
 _ELEMENTWISE = """
     Abs Add And Cast Ceil Clip Div Equal Exp Floor Greater GreaterOrEqual Identity Less LessOrEqual
     Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sqrt Sub Sum Tanh
     Where Xor
 """
-_MOVES_OF_SHAPES = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+_TAKE_COUNTS = ("NonMaxSuppression", "NonZero")
+"""Their own rules read the counts of their inputs."""
 _REFUSAL = (
-    "its result would depend on how many boxes NonMaxSuppression selects, other than by having a "
-    "place for each. End the exported model before it"
+    "its result would depend on how many boxes are selected, other than by having a place for "
+    "each. End the exported model before it"
 )
 
 Results = list[Item | None]
@@ -41,24 +44,29 @@ def apply_with_counts(op: OnnxOp) -> Results:
     if not any(map(counts.is_marked, op.items)):
         return op.interpreter.apply(op)
 
-    first = counts.counted(op.items[0])
+    first = None if op.node.domain else counts.counted(op.items[0])
     if name == "Shape" and first:
-        taken = slice(op.attributes.get("start"), op.attributes.get("end"))
-        return _as_shape(op, np.arange(op.input().rank)[taken] == first.axis, first.count)
-    if name in _MOVES_OF_SHAPES and (moved := _moved_shape(op)):
-        return moved
-    if not (name == "Reshape" and first):
+        return [shape_of(op, first)]
+    if extents := on_shapes(op):
+        return [extents]
+    if name == "Pad" and first:
+        return _padded_to_a_length(op, first)
+    if name == "TopK" and first and op.axis() == first.axis:
+        return _ranked(op, first)
+    if not (name in ("Expand", "Reshape") and first):
         op = replace(op, items=list(map(counts.at_run_time, op.items)))
 
     found = {n: counted for n, item in enumerate(op.items) if (counted := counts.counted(item))}
-    if not found:
+    if not found or (name in _TAKE_COUNTS and not op.node.domain):
         return op.interpreter.apply(op)
     if op.node.domain or name not in _RULES:
         raise NotSupportedError(_REFUSAL)
+    if name in ("Gather", "GatherND") and len(found) == 2:
+        op = _picking_among_used(op, found.pop(0))
     results = op.interpreter.apply(op)
     if (counted := _RULES[name](op, found, results[0])) is None:
         raise NotSupportedError(_REFUSAL)
-    return [counts.marked(each, counted) if isinstance(each, Value) else each for each in results]
+    return _marked(op, results, counted)
 
 
 def _control(op: OnnxOp) -> Results:
@@ -73,30 +81,56 @@ def _control(op: OnnxOp) -> Results:
     return results
 
 
-def _moved_shape(op: OnnxOp) -> Results | None:
-    """The same move, on flags in place of the extents, tells where the count goes."""
-    counts, moved = op.interpreter.counts, len(op.items) if op.node.op_type == "Concat" else 1
-    shapes = list(map(counts.shape, op.items[:moved]))
-    sources = {shape.count for shape in shapes if shape}
-    if len(sources) != 1 or any(map(counts.is_marked, op.items[moved:])):
-        return None
-    if not op.reads_only_constants:
-        return None
+def _padded_to_a_length(op: OnnxOp, counted: Counted) -> Results:
+    """The padding takes the unused places too, so the result needs no count."""
+    counts, fill = op.interpreter.counts, op.constant(2)
+    amounts, axes = counts.shape(op.optional_input(1)), op.integers(3) or range(op.input().rank)
+    if amounts is None or amounts.count is not counted.count or op.attributes["mode"] != "constant":
+        raise NotSupportedError(_REFUSAL)
 
-    flags = [
-        Value.constant(shape.is_count if shape else np.zeros(value.shape, bool))
-        for value, shape in zip(op.present_inputs, shapes, strict=False)
-    ]
-    (is_count,) = op.interpreter.apply(replace(op, items=[*flags, *op.items[moved:]]))
-    assert isinstance(is_count, Value) and is_count.data is not None
-    return _as_shape(op, is_count.data, *sources)
+    is_axis = np.array([op.axis(axis) == counted.axis for axis in axes])
+    shrinks = amounts.slope.tolist() == [0] * len(axes) + [-int(each) for each in is_axis]
+    if not shrinks or any(map(counts.is_marked, op.items[2:])):
+        raise NotSupportedError(_REFUSAL)
+    filled = counts.filled(op.input(), fill.item() if fill is not None and fill.size else 0)
+    return op.interpreter.apply(replace(op, items=[filled, *op.items[1:]]))
 
 
-def _as_shape(op: OnnxOp, is_count: NDArray[Any], count: Value) -> Results:
-    (value,) = op.interpreter.apply(op)
-    assert isinstance(value, Value)
-    mark = CountedShape(is_count, count)
-    return [op.interpreter.counts.marked(value, mark) if is_count.any() else value]
+def _ranked(op: OnnxOp, counted: Counted) -> Results:
+    """A sort of all the scores in use, or of so many of them. The unused places rank last."""
+    counts = op.interpreter.counts
+    taken = counts.shape(op.optional_input(1))
+    if not (taken and taken.is_count.all() and counts.is_within(taken.count, counted.count)):
+        raise NotSupportedError(_REFUSAL)
+    if not op.input().is_float:
+        raise NotSupportedError(_REFUSAL)
+
+    filled = counts.filled(op.input(), -math.inf if op.attributes.get("largest", 1) else math.inf)
+    results = op.interpreter.apply(replace(op, items=[filled, *op.items[1:]]))
+    return _marked(op, results, replace(counted, count=taken.count))
+
+
+def _marked(op: OnnxOp, results: Results, counted: Counted) -> Results:
+    counts = op.interpreter.counts
+    return [counts.marked(each, counted) if isinstance(each, Value) else each for each in results]
+
+
+def _picking_among_used(op: OnnxOp, counted: Counted) -> OnnxOp:
+    """Counted indices into a counted axis. A negative one goes back from the count."""
+    indices = op.input(1)
+    if op.node.op_type == "Gather":
+        is_along = np.array(op.axis() == counted.axis)
+    else:
+        is_along = np.arange(indices.shape[-1]) + op.attributes.get("batch_dims", 0) == counted.axis
+    if not is_along.any():
+        raise NotSupportedError(_REFUSAL)
+
+    def from_start(index: Expr, is_counted: Expr, count: Expr) -> Expr:
+        return select(is_counted & (index < 0), index + count.cast(index.dtype), index)
+
+    operands = [indices, Value.constant(is_along), op.net.reshaped(counted.count, ())]
+    positions = op.net.formula("position", from_start, operands, indices.dtype)
+    return replace(op, items=[op.input(), positions])
 
 
 # Each rule gets the counted inputs by their positions, and the first result. It says how that is
@@ -180,16 +214,31 @@ def _slice(op: OnnxOp, found: Found, result: Value) -> Counted | None:
     stops, steps = op.integers(2, "ends") or [], op.integers(4) or [1] * len(starts)
     if starts[at] != 0 or stops[at] < 1 or steps[at] != 1:
         return None
-    if capacity == op.input().shape[counted.axis]:
-        return counted
     return replace(counted, count=op.interpreter.counts.at_most(counted.count, capacity))
+
+
+def _expand(op: OnnxOp, found: Found, result: Value) -> Counted | None:
+    """The new shape has the count for the axis, or 1, or does not reach it."""
+    counted, asked = found[0], np.array(op.integers(1))
+    shape, from_end = op.interpreter.counts.shape(op.input(1)), op.input().rank - counted.axis
+    is_axis = np.arange(len(asked), 0, -1) == from_end
+    if shape:
+        is_kept = shape.count is counted.count and _has_count_at(shape, is_axis)
+    else:
+        is_kept = bool((asked[is_axis] == 1).all())
+    return replace(counted, axis=result.rank - from_end) if is_kept else None
+
+
+def _has_count_at(shape: CountedShape, places: NDArray[np.bool_]) -> bool:
+    """And no other extent depends on it."""
+    return np.array_equal(shape.is_count, places) and np.array_equal(shape.slope, places)
 
 
 def _reshape(op: OnnxOp, found: Found, result: Value) -> Counted | None:
     """The new shape names the axis by the count, by the 0 that copies an extent, or by -1."""
     counted, asked = found[0], np.array(op.integers(1))
     shape = op.interpreter.counts.shape(op.input(1))
-    if shape and shape.count is not counted.count:
+    if shape and not (shape.count is counted.count and _has_count_at(shape, shape.is_count)):
         return None
     copies = (asked == 0) & (np.arange(len(asked)) == counted.axis)
     axes = np.flatnonzero(shape.is_count if shape else copies if copies.any() else asked == -1)
@@ -211,6 +260,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(
         [f"Reduce{kind}" for kind in ("Max", "Mean", "Min", "Prod", "Sum")], _reduction
     ),
+    "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
     "GatherND": _gather_points,

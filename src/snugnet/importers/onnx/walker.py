@@ -40,6 +40,8 @@ class Walker:
         self.net = Network(Origin(-1, "input"))
         self.counts = Counts(self.net)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        nodes = (node for body in (model.graph, *model.functions) for node in body.node)
+        self._selects_boxes = any(node.op_type == "NonMaxSuppression" for node in nodes)
         self._depth = 0
         self.growth, self.spans = Growth(), spans
 
@@ -200,6 +202,8 @@ class Walker:
         return None if _custom(node) else self._functions.get(key)
 
     def _rule(self, node: NodeProto) -> OnnxRule | None:
+        if _rule_name(node) == "NonZero" and not self._selects_boxes:
+            return None  # Elsewhere, users do not expect outputs with a capacity and a count.
         return _custom(node) or RULES.get(_rule_name(node))
 
 

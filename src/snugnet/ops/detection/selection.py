@@ -1,5 +1,6 @@
-"""Non-maximum suppression as ONNX defines it, which gives the positions of the boxes that stay."""
+"""ONNX's suppression and masks. They give the positions of the boxes that stay, and a count."""
 
+import math
 from collections.abc import Sequence
 
 from snugnet.graph.graph import Node
@@ -7,8 +8,8 @@ from snugnet.graph.operator import Operator, Site
 from snugnet.graph.shapes import MisfitError
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir import Expr
-from snugnet.ir.expr import const, maximum, minimum
-from snugnet.ir.types import INT32, INT64
+from snugnet.ir.expr import maximum, minimum
+from snugnet.ir.types import BOOL, INT32, INT64
 from snugnet.ops.detection.boxes import CORNERS, around_centre
 from snugnet.ops.detection.contest import Contest
 from snugnet.ops.elementwise.quantize import real
@@ -20,15 +21,16 @@ FIELDS = 3
 class SelectBoxes(Operator):
     """The inputs are boxes of [item, box, 4] and scores of [item, class, box], float or quantized.
 
-    Three of one element follow: the most boxes of a class, the greatest overlap, and optionally
-    the score to exceed. The output holds `capacity` selections, unused ones zero, and their count.
+    Four of one element follow: how many boxes are in use, the most to select of a class, the
+    greatest overlap, and optionally the score to exceed. The output holds `capacity` selections,
+    unused ones zero, and their count.
     """
 
     name = "select_boxes"
     gives = "int64"
 
     most_per_class: int
-    """A bound on the third input."""
+    """A bound on the fourth input."""
     is_centred: bool
     """A box is its centre and its size, and not two opposite corners."""
 
@@ -44,7 +46,8 @@ class SelectBoxes(Operator):
     def define(self, node: Node, site: Site) -> None:
         b, boxes, scores, output = site.builder, site.whole(0), site.whole(1), site.line
         items, classes, candidates = node.inputs[1].shape
-        limit, greatest_overlap, *least = (site.whole(n)[0] for n in range(2, len(node.inputs)))
+        settings = (site.whole(n)[0] for n in range(2, len(node.inputs)))
+        in_use, limit, greatest_overlap, *least = settings
         most = b.bind("most", minimum(maximum(limit, 0), self.most_per_class).cast(INT32))
 
         def corners(box: Expr) -> list[Expr]:
@@ -60,7 +63,8 @@ class SelectBoxes(Operator):
             return scores[item, label, box]
 
         def enters(box: Expr) -> Expr:
-            return real(score(box), node.inputs[1]) > least[0] if least else const(True)
+            is_used = box < in_use.cast(INT32)
+            return is_used & (real(score(box), node.inputs[1]) > least[0]) if least else is_used
 
         with b.serial("i", node.output.count) as i:
             b.store(output, i, 0)
@@ -73,5 +77,28 @@ class SelectBoxes(Operator):
             contest.close_overlapping(winner, corners, greatest_overlap)
             for at, field in enumerate((item, label, winner)):
                 b.store(output, count.value * FIELDS + at, field.cast(INT64))
+            b.assign(count, count.value + 1)
+        b.store(output, node.output.count - 1, count.value.cast(INT64))
+
+
+class TruePositions(Operator):
+    """For each axis, where the elements that are not zero lie. Zeros follow, and last the count."""
+
+    name = "true_positions"
+    gives = "int64"
+
+    def output_shape(self, inputs: Sequence[Tensor]) -> Shape:
+        return (len(inputs[0].shape) * inputs[0].count + 1,)
+
+    def define(self, node: Node, site: Site) -> None:
+        b, mask, output, (source,) = site.builder, site.whole(0).flatten(), site.line, node.inputs
+        with b.serial("i", node.output.count) as i:
+            b.store(output, i, 0)
+
+        count = b.variable("count", 0)
+        with b.serial("i", source.count) as i, b.when(mask[i].cast(BOOL)):
+            for axis, extent in enumerate(source.shape):
+                position = i / math.prod(source.shape[axis + 1 :]) % extent
+                b.store(output, count.value + axis * source.count, position.cast(INT64))
             b.assign(count, count.value + 1)
         b.store(output, node.output.count - 1, count.value.cast(INT64))
