@@ -219,6 +219,7 @@ def test_pools_build_what_their_board_file_does(tmp_path):
         ({"pools": [WorkspacePool("a", section='x")')]}, "no name for a linker"),
         ({"pools": [ConstantPool("a", entries=[ConstantEntry("w", 0, b"1")])]}, "has entries"),
         ({"pools": [WorkspacePool("a")], "ram": 100}, "takes the place of"),
+        ({"pools": [WorkspacePool("a")], "target": "cuda"}, "`pools`, is not for cuda"),
         ({"shape": "x=1x2"}, "A sketch fixes its own shapes"),
     ],
 )

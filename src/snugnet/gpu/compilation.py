@@ -39,9 +39,8 @@ def compile_kernels(
     """The graph either has state, or its last `auxiliary` outputs stay in the arena."""
     for option in ("board", "flash", "layer_hooks", "self_test", "stream_input"):
         if getattr(options, option) is not getattr(Options, option):
-            raise InputError(
-                f"--{option.replace('_', '-')} is not for {target.name}. Leave it out."
-            )
+            flag = "--board, or `pools`," if option == "board" else f"--{option.replace('_', '-')}"
+            raise InputError(f"{flag} is not for {target.name}. Leave it out.")
 
     # State becomes the last inputs and outputs, and the host code copies it back after a run.
     # Like any input, it then has a buffer of just its size, and cannot be extended in place.
