@@ -66,3 +66,12 @@ def test_the_summary_the_page_and_the_profile_call_it_modelled(tmp_path):
 def test_three_digits_are_shown():
     shown = list(map(in_milliseconds, (0.000123456, 0.5, 10.04, 99.96, 12345.6)))
     assert shown == ["0.000123", "0.5", "10", "100", "12,346"]
+
+
+def test_floats_without_an_fpu_take_far_longer(tmp_path):
+    board, model = board_with(tmp_path, "clock_frequency_hz = 1e6"), small_network("float32")
+    m3, m4 = (
+        snugnet.compile(model.content(), board=board, target=core).report["modelled_time"]
+        for core in ("cortex-m3", "cortex-m4")
+    )
+    assert m3["milliseconds"] > 10 * m4["milliseconds"]

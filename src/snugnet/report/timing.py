@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from snugnet.codegen.stepping.prices import CallPrices
 from snugnet.pipeline import Compilation
 from snugnet.schedule.placed import PlacedSchedule
 
@@ -31,7 +32,8 @@ class Timing:
         for_pools = schedule.workspace.waiting_cycles * hertz / (pools or hertz)
         flash = target.flash_cache
         for_flash = schedule.fetched_bytes * flash.cycles_per_byte if flash else 0
-        return Timing(hertz, for_pools + for_flash, schedule.own_cycles + for_pools)
+        cycles = schedule.own_cycles + CallPrices(schedule, target).soft_float_cycles
+        return Timing(hertz, for_pools + for_flash, cycles + for_pools)
 
     def milliseconds(self, cycles: float) -> float:
         return float(f"{1000 * cycles / self.hertz:.{_DIGITS}g}")

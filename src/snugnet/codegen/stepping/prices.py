@@ -58,7 +58,12 @@ class CallPrices:
             return math.inf
         if self._schedule.graph.streams_input:
             return max(self.push_cycles)
-        return self._schedule.cycles + self._soft_run(self._schedule)
+        return self._schedule.cycles + self.soft_float_cycles
+
+    @cached_property
+    def soft_float_cycles(self) -> float:
+        """What a whole run takes beyond the scheduler's figure."""
+        return self._soft_run(self._schedule)
 
     @cached_property
     def push_cycles(self) -> tuple[int, ...]:
