@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -172,6 +173,21 @@ def test_too_many_blocks_are_refused_at_the_call():
             b.store(y, i, 1)
     with pytest.raises(ir.IRError, match=r"65,536 blocks on blockIdx.y, but cuda allows 65,535"):
         ir.build(b.result, target="cuda")(np.zeros(2**16, "int8"))
+
+
+def test_an_opencl_kernel_tells_the_driver_what_a_gpu_needs_to_know():
+    source = ir.build(tiled_matmul(32), target="opencl").source
+    assert "reqd_work_group_size(32, 32, 1)" in source
+    assert source.count("__local ") == source.count("__local __attribute__((aligned(16)))") == 2
+
+
+@pytest.mark.sweep
+def test_a_block_beyond_the_device_is_named():
+    needs.package("pyopencl")
+    command = [sys.executable, needs.ROOT / "examples" / "tiled_matmul.py", "opencl"]
+    small = os.environ | {"POCL_MAX_WORK_GROUP_SIZE": "32"}
+    errors = subprocess.run(command, env=small, capture_output=True, text=True, check=False).stderr
+    assert "a block has [16, 16, 1] threads" in errors and "32 in all" in errors
 
 
 @pytest.mark.sweep

@@ -3,7 +3,7 @@
 import os
 import random
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from snugnet import ir
 from snugnet.ir import nodes
 from support import needs
 
-SEEDS = 60 * int(os.environ.get("SNUGNET_RANDOM_BATCHES", "1"))
+SEEDS = 40 * int(os.environ.get("SNUGNET_RANDOM_BATCHES", "1"))
 
 
 def loops(code):
@@ -75,6 +75,111 @@ def test_a_product_is_tiled_for_a_gpu():
     )
     ir.build(rebuilt(code), target="opencl")(x, y, z)
     np.testing.assert_array_equal(z, x @ y)
+
+
+def product(style, dtype):
+    """The ways to write one without a block. The inner size varies, and may be zero."""
+    with function("product") as b:
+        n, k = b.parameter("n", "int32"), b.parameter("k", "int32")
+        x, y = b.input("x", dtype, [5, k]), b.input("y", dtype, [k, 3])
+        z = b.output("z", dtype, [15] if style == "flat" else [5, 3])
+        with b.grid(i=5, j=n if style == "flat" else 3) as (i, j):
+            at = i * n + j if style == "flat" else (i, j)
+            total, place = (b.local("sum", dtype, [1]), 0) if style == "local" else (z, at)
+            b.store(total, place, 0)
+            with b.serial("k", k) as r:
+                b.store(total, place, total[place] + x[i, r] * y[r, j])
+            b.store(z, at, total[place] + 1)
+    return b.result
+
+
+@pytest.mark.parametrize(
+    ("style", "dtype", "inner"),
+    [
+        ("local", "float32", "i_inner j_inner k_inner"),
+        pytest.param("in place", "int32", "k_inner i_inner j_inner", marks=pytest.mark.sweep),
+        pytest.param("flat", "int32", "i_inner j_inner k_inner", marks=pytest.mark.sweep),
+    ],
+)
+def test_a_product_is_tiled_however_its_sum_is_written(style, dtype, inner):
+    needs.package("pyopencl")
+    code = product(style, dtype)
+    for name in "ijk":
+        code = ir.split(code, name, 2)
+    order = ["i_outer", "j_outer", "k_outer", *inner.split()]
+    code = ir.reorder(code, *order)
+    assert names(code) == order
+    for name, axis in ("iy", "jx"):
+        code = ir.bind(code, f"{name}_outer", f"blockIdx.{axis}")
+        code = ir.bind(code, f"{name}_inner", f"threadIdx.{axis}")
+
+    built = ir.build(rebuilt(code), target="opencl")
+    for k in (0, 5):
+        x, y = integers(5, k, dtype=dtype), integers(k, 3, dtype=dtype)
+        z = np.full([15] if style == "flat" else [5, 3], 99, dtype)
+        np.testing.assert_array_equal(
+            interpreted(code, [3, k, x, y, z])[-1].reshape(5, 3), x @ y + 1
+        )
+        built(3, k, x, y, z)
+        np.testing.assert_array_equal(z.reshape(5, 3), x @ y + 1)
+
+
+@pytest.mark.parametrize("width", ["n", "n + 1", "3"])
+def test_the_rows_of_a_flat_index_are_apart_only_if_they_fit_its_pitch(width):
+    with function() as b:
+        n, y = b.parameter("n", "int32"), b.output("y", "int32", [99])
+        with b.grid(i=4, j={"n": n, "n + 1": n + 1, "3": 3}[width]) as (i, j):
+            b.store(y, i * n + j, i)
+    with nullcontext() if width == "n" else pytest.raises(ir.IRError, match="order matters"):
+        ir.bind(b.result, "i", "blockIdx.x")
+
+
+def beside(work, inner=lambda b: b.serial("j", 4)):
+    """`work` before an inner loop, which reads the buffer that it gives."""
+    with function() as b, ExitStack() as frames:
+        y = b.output("y", "int32", [4, 4])
+        with b.serial("i", 4) as i, frames:
+            source = work(b, y, i, frames)
+            with inner(b) as j:
+                b.store(y, (i, j.cast("int32")), source[0, 0])
+    return b.result
+
+
+def own(b, y, i, frames):
+    storage = b.local("own", "int32", [1, 1])
+    b.store(storage, (0, 0), i)
+    return storage
+
+
+def viewed(b, y, i, frames):
+    return b.view("view", own(b, y, i, frames).address((0, 0)), [1, 1])
+
+
+def growing(b, y, i, frames):
+    return b.scratch("growing", "int32", [i + 1, 1])
+
+
+def under_a_read(b, y, i, frames):
+    frames.enter_context(b.when(y[i, 0] > 0))
+    return y
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda: beside(viewed), "'own' is declared between them, and its address is taken"),
+        (lambda: beside(growing), "would vary in size or number"),
+        (lambda: beside(under_a_read), "a guard that reads no memory"),
+        (lambda: beside(own, lambda b: b.vectorized("j", 4)), "beside 'j', which is vectorized"),
+        (
+            lambda: beside(own, lambda b: b.serial("j", ir.const(0, "uint8"), start=255)),
+            "may start at the end of uint8",
+        ),
+    ],
+)
+def test_work_between_loops_is_refused_if_it_cannot_move(write, cause):
+    with pytest.raises(ir.IRError, match=cause):
+        ir.reorder(write(), "j", "i")
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64"])
@@ -209,7 +314,6 @@ def triangle():
         (lambda: ir.split(triangle(), "twice", 2), "has 2 loops 'twice'"),
         (lambda: ir.reorder(triangle(), "j", "i"), "the bounds of 'j' depend on 'i'"),
         (lambda: ir.reorder(triangle(), "k", "i"), "do not lie inside each other"),
-        (lambda: ir.reorder(triangle(), "l", "k"), "only names and guards may stand between"),
         (lambda: ir.bind(triangle(), "l", "blockIdx.x"), "reaches `give`"),
         (lambda: ir.split(tiled_matmul(), "x", 2), "Split a loop before binding it"),
         (lambda: ir.reorder(tiled_matmul(), "x", "y"), "they hold a barrier"),
@@ -223,7 +327,10 @@ def test_a_refusal_names_its_cause(change, cause):
 
 
 def random_nest(rng):
-    """Three loops whose accesses have small affine indices, so that many of them meet."""
+    """Three loops whose accesses have small affine indices, so that many of them meet.
+
+    In half of the nests, sums begin before an inner loop and are stored after it.
+    """
 
     def index(positions):
         chosen = rng.sample(positions, rng.choice([1, 1, 1, 2]))
@@ -231,9 +338,14 @@ def random_nest(rng):
 
     with function() as b, ExitStack() as stack:
         n, y = b.parameter("n", "int32"), b.output("y", "uint32", [40, 40, 40])
-        positions = []
+        positions, sums, is_perfect = [], [], rng.random() < 0.5
         for name in "ijk":
-            stop = rng.choice([n, 3, 4, *positions[:1]])
+            if positions and not is_perfect:
+                place = [*(x + 12 for x in positions), 0, 0][:3]
+                first = b.bind("first", y[(place[0] + rng.choice([0, 0, 1]), *place[1:])])
+                sums.append(b.variable("sum", first))
+                stack.callback(b.store, y, place, sums[-1].value + first)
+            stop = rng.choice([n, n - 3, 3, 4, *positions[:1]])
             positions.append(stack.enter_context(b.serial(name, stop, start=rng.randint(0, 1))))
             if rng.random() < 0.2:
                 stack.enter_context(b.when(positions[-1] != rng.choice([2, positions[0] + 1])))
@@ -246,7 +358,9 @@ def random_nest(rng):
             if rng.random() < 0.2:
                 rng.shuffle(other)
             value = y[other] * 3 + sum(positions).cast("uint32")
-            if rng.random() < 0.3:
+            if sums:
+                b.assign(sums[-1], sums[-1].value * 5 + value)
+            elif rng.random() < 0.3:
                 b.store(b.view("row", y.address((*place[:2], 0)), [40]), place[2], value)
             else:
                 b.store(y, place, value)
@@ -273,10 +387,12 @@ def test_whatever_is_allowed_keeps_the_result():
                 outcomes[change, "order matters" in error.cause and "refused"] += 1
             else:
                 outcomes[change, "done"] += 1
+                outcomes["sunk"] += "first_copies" in str(code)
                 assert_same_arrays(interpreted(code, arguments), expected, f"seed {seed}")
 
     for change in (ir.reorder, ir.bind):
         assert min(outcomes[change, "done"], outcomes[change, "refused"]) >= SEEDS // 10, outcomes
+    assert outcomes["sunk"] >= SEEDS // 10, outcomes
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -16,6 +16,8 @@ class Dialect:
     threads: Mapping[str, ThreadIndex]
     kernel: str
     """Takes the threads of a block."""
+    block_shape: str
+    """Takes those on each axis. An OpenCL driver may otherwise compile for only 256 threads."""
     has_all_threads: bool
     """Whether a block always gets the threads that its launch asks for."""
     stages_products: bool
@@ -88,12 +90,13 @@ OPENCL = Dialect(
     name="opencl",
     threads=OPENCL_THREADS,
     kernel="__kernel ",
+    block_shape="__attribute__((reqd_work_group_size({}, {}, {}))) ",
     has_all_threads=False,
     stages_products=True,
     warp=1,
     function="static inline ",
     pointers={"global": "__global ", "shared": "__local "},
-    shared="__local ",
+    shared="__local __attribute__((aligned(16))) ",
     shared_bytes=32 * 1024,
     most_blocks=(2**31 - 1,) * 3,
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
@@ -199,6 +202,7 @@ CUDA = Dialect(
     name="cuda",
     threads=CUDA_THREADS,
     kernel="static __global__ __launch_bounds__({threads}) ",
+    block_shape="",
     has_all_threads=True,
     stages_products=False,
     warp=32,

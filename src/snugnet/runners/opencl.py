@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.gpu.functions.launches import LaunchShape
 from snugnet.gpu.printing.function_files import GpuFunctionCode
 from snugnet.gpu.program import ARENA, CONSTANTS, DeviceBuffer, GpuCode
 from snugnet.graph.tensor import Tensor
@@ -141,15 +142,8 @@ class OpenClLauncher:
     @_while("preparing the kernels")
     def __init__(self, code: GpuFunctionCode) -> None:
         self._lowered, self._queue = code.lowered, open_queue()
-        built, device = _built(self._queue, code.source), self._queue.device
+        built = _built(self._queue, code.source)
         self._kernels = [cl.Kernel(built, symbol) for symbol in code.symbols]
-        for kernel, shape in zip(self._kernels, code.lowered.shapes, strict=True):
-            most, widest = _most_threads(kernel, device), device.max_work_item_sizes[:3]
-            if math.prod(shape.threads) > most or any(map(operator.gt, shape.threads, widest)):
-                raise ToolError(
-                    f"{shape.span}: a block has {list(shape.threads)} threads, but "
-                    f"{device.name.strip()} allows this kernel {widest}, and {most:,} in all."
-                )
 
     @_while("running")
     def __call__(self, values: Sequence[Transfer | int | float], sizes: Sequence[int]) -> None:
@@ -166,10 +160,24 @@ class OpenClLauncher:
             total = tuple(map(operator.mul, sizes[3 * number :], shape.threads))
             if all(total):
                 kernel.set_args(*arguments)
-                cl.enqueue_nd_range_kernel(queue, kernel, total, shape.threads)
+                self._launch(kernel, total, shape)
         for transfer in (x for x in transfers if x.is_written):
             cl.enqueue_copy(queue, transfer.content, buffers[transfer])
         queue.finish()
+
+    def _launch(self, kernel: Any, total: tuple[int, ...], shape: LaunchShape) -> None:
+        """A driver may run larger blocks than it reports, so its limits only explain a failure."""
+        try:
+            cl.enqueue_nd_range_kernel(self._queue, kernel, total, shape.threads)
+        except cl.Error:
+            device = self._queue.device
+            most, widest = _most_threads(kernel, device), device.max_work_item_sizes[:3]
+            if math.prod(shape.threads) > most or any(map(operator.gt, shape.threads, widest)):
+                raise ToolError(
+                    f"{shape.span}: a block has {list(shape.threads)} threads, but "
+                    f"{device.name.strip()} allows this kernel {widest}, and {most:,} in all."
+                ) from None
+            raise
 
     def _buffer(self, size: int, content: NDArray[np.uint8] | bytes | None) -> Any:
         buffer = _allocated(self._queue, "buffer", size)

@@ -14,7 +14,7 @@ from snugnet.gpu.functions.rules import (
     is_shared,
     misplaced_shared,
 )
-from snugnet.gpu.grid import BLOCK_THREADS
+from snugnet.gpu.grid import BLOCK_SHAPE, BLOCK_THREADS
 from snugnet.gpu.one_thread import with_own_scratch, with_serial_loops
 from snugnet.ir.analysis.accesses import memory_accesses
 from snugnet.ir.analysis.verify import verify
@@ -80,7 +80,10 @@ def lower_function(function: Function, dialect: Dialect) -> DeviceFunction:
             parameters,
             (*shape.shared, *body),
             summary=entry.summary,
-            attributes={BLOCK_THREADS: max(math.prod(shape.threads), 1)},
+            attributes={
+                BLOCK_THREADS: max(math.prod(shape.threads), 1),
+                BLOCK_SHAPE: tuple(max(count, 1) for count in shape.threads),
+            },
         )
         for shape, body in zip(host.shapes, _launches(placed.function.body, ()), strict=True)
     ]

@@ -37,7 +37,8 @@ def with_waits(launch: For, *, reads_early: bool) -> For:
     launch = replace(launch, body=waiting(launch.body, is_last=True))
     for barrier, cause in divergent_barriers((launch,)):
         raise IRError(
-            f"all threads of the block must wait for this loop over threads, but {cause}",
+            f"all threads of the block must wait for this loop over threads, but {cause}. "
+            "Put the loops over threads directly inside each other",
             barrier.span,
         )
     return launch

@@ -20,7 +20,7 @@ from snugnet.ir.types import Pointer
 _HOST_NAMES = ("arguments", "failure", "launch_all", "memory", "queue", "sizes", "stream")
 """What the body of `NAME_run` refers to."""
 _REQUIREMENTS = {
-    "opencl": "Build it as C99 and link it with -lOpenCL. It needs a device with OpenCL 1.2.",
+    "opencl": "Build it as C99, with -lOpenCL. It needs OpenCL 1.2 and an in-order queue.",
     "cuda": "Build the .cu file with nvcc.",
 }
 _ABOUT_RUN = (

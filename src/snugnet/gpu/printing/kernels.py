@@ -8,7 +8,7 @@ from snugnet.codegen.c.spelling import TypeNames, scalar_name
 from snugnet.codegen.c.statements import BodyPrinter, indented
 from snugnet.codegen.c.unit import UnitPrinter
 from snugnet.gpu.dialects import OPENCL, OPENCL_SCALARS, Dialect
-from snugnet.gpu.grid import BLOCK_THREADS, DIVIDES_EVENLY, EXACT, UNROLL
+from snugnet.gpu.grid import BLOCK_SHAPE, BLOCK_THREADS, DIVIDES_EVENLY, EXACT, UNROLL
 from snugnet.ir import intrinsics
 from snugnet.ir.buffer import Buffer
 from snugnet.ir.expr import COMPARISONS, Binary, Broadcast, Cast, Expr, Load, Ramp, known_value
@@ -193,4 +193,6 @@ class _Unit(UnitPrinter):
     def _storage(self, function: Function) -> str:
         if function not in self._kernels:
             return self._dialect.function
-        return self._dialect.kernel.format(threads=function.attributes[BLOCK_THREADS])
+        head = self._dialect.kernel.format(threads=function.attributes[BLOCK_THREADS])
+        shape = function.attributes.get(BLOCK_SHAPE)
+        return head + self._dialect.block_shape.format(*shape) if isinstance(shape, tuple) else head

@@ -8,7 +8,7 @@ range analysis or a GCD test proves that the accesses lie apart. Parameters do n
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 from snugnet.ir.analysis.accesses import MemoryAccess, Waypoint, memory_accesses, pointer_step
 from snugnet.ir.analysis.flow import declared_by, entry_facts
@@ -73,7 +73,10 @@ class _Pair:
     def may_meet(
         self, directions: Directions, depth: int, matters: Callable[[Directions], bool]
     ) -> bool:
-        if (len(directions) == depth and not matters(directions)) or self._is_apart(directions):
+        endings = product((1, -1, 0), repeat=max(depth - len(directions), 0))
+        if len(directions) <= depth and not any(matters(directions + end) for end in endings):
+            return False
+        if self._is_apart(directions):
             return False
         if len(directions) == len(self._loops):
             return True
@@ -165,7 +168,7 @@ def _is_fixed(buffer: Buffer, inner: set[Var], function: Function) -> bool:
 
 def _are_apart(first: _Span, second: _Span, facts: Facts) -> bool:
     distance = (second[0] - first[0]).without_aliases()
-    if facts.is_nonnegative(distance - first[1]) or facts.is_nonnegative(-distance - second[1]):
+    if _is_nonnegative(distance - first[1], facts) or _is_nonnegative(-distance - second[1], facts):
         return True
 
     period = math.gcd(*(int(factor) for atoms, factor in distance.terms.items() if atoms))
@@ -173,3 +176,18 @@ def _are_apart(first: _Span, second: _Span, facts: Facts) -> bool:
     if not period or lengths[0] is None or lengths[1] is None:
         return False
     return lengths[0] <= distance.terms.get((), 0) % period <= period - lengths[1]
+
+
+def _is_nonnegative(value: Polynomial, facts: Facts) -> bool:
+    """Also for a flat index with a variable pitch, `row * pitch + column`, in different rows."""
+    if facts.is_nonnegative(value):
+        return True
+    for atom in {atom for atoms in value.terms if len(atoms) > 1 for atom in atoms}:
+        pitch = Polynomial.of(atom)
+        rows, column = value.divided(pitch)
+        row = math.gcd(*map(int, rows.terms.values()))
+        # A column within one row to either side also shows that the pitch is not negative.
+        margins = rows - row, pitch * row + column, pitch * row - column
+        if all(_is_nonnegative(margin, facts) for margin in margins):
+            return True
+    return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from snugnet.ir.analysis.dependence import Directions, find_dependence
 from snugnet.ir.analysis.flow import declared_by
@@ -11,10 +12,11 @@ from snugnet.ir.call_graph import call_order, rewrite_body
 from snugnet.ir.expr import Binary, Expr, Var, const, converted, known_value
 from snugnet.ir.function import Function
 from snugnet.ir.passes.lower_frames import without_frames
-from snugnet.ir.stmt import Bind, Body, Comment, For, If, Invoke, LoopKind, Return, Scope, Stmt
+from snugnet.ir.stmt import Bind, Body, For, If, Invoke, LoopKind, Return, Scope, Stmt
 from snugnet.ir.threads import checked_thread, has_barrier, is_over_threads
+from snugnet.ir.transforms.sinking import is_guard, is_name, sunk_into
 from snugnet.ir.types import INT32, INT64, IRError, expect
-from snugnet.ir.visit import operands, reads_memory, statements, variables, walk, with_ancestors
+from snugnet.ir.visit import bodies, reads_memory, statements, variables, walk, with_ancestors
 from snugnet.support.text import quoted
 
 LoopName = str | Expr | For
@@ -76,27 +78,45 @@ def reorder(function: Function, *loops: LoopName) -> Function:
         raise IRError("reorder takes two or more loops, each once")
     refusal = f"{_listed(named)} cannot be put in that order"
 
-    outermost = next(step for step in statements(function.body) if step in named)
-    steps = _nest(outermost, named, refusal)
-    old = [step for step in steps if isinstance(step, For)]
+    *_, (innermost, around) = (pair for pair in with_ancestors(function.body) if pair[0] in named)
+    nest = [step for step in (*around, innermost) if isinstance(step, For)]
+    if not set(named) <= set(nest):
+        raise IRError(f"{refusal}: they do not lie inside each other")
     wanted = iter(named)
-    new = [next(wanted) if loop in named else loop for loop in old]
-    if new == old:
+    return _in_order(function, [(next(wanted) if x in named else x).var for x in nest], refusal)
+
+
+def _in_order(function: Function, order: Sequence[Var], refusal: str) -> Function:
+    """Each round sorts the loops that are perfectly nested, or else makes those one more."""
+    new = [_find(function, var) for var in order]
+    old = [step for step in statements(function.body) if isinstance(step, For) and step in new]
+    moved = [depth for depth, loop in enumerate(old) if loop is not new[depth]]
+    if not moved:
         return function
-    if has_barrier(outermost.body):
+    old, new = (loops[moved[0] : moved[-1] + 1] for loops in (old, new))
+    if has_barrier(old[0].body):
         raise IRError(f"{refusal}: they hold a barrier")
-    _check_bounds_move(steps, new, refusal)
+    _check_bounds_move(old[0], new, refusal)
 
-    def is_reversed(directions: Directions) -> bool:
-        moving = {loop: way for loop, way in zip(old, directions, strict=True) if way}
-        before, after = (next((x for x in order if x in moving), None) for order in (old, new))
-        if before is None or after is None or before.is_concurrent:
-            return False
-        # A concurrent loop that moves outward may come to carry what another loop did.
-        return moving[before] != moving[after] or after.is_concurrent
+    steps = _perfect_nest(old)
+    perfect = [step for step in steps if isinstance(step, For)]
+    if (wanted := [loop for loop in new if loop in perfect]) == perfect:
+        changed = sunk_into(old[len(perfect)], perfect, refusal)
+    else:
+        reverses = partial(_reverses, perfect, wanted)
+        _check_independent(function, old[0], len(perfect), reverses, refusal)
+        changed = _rebuilt(steps, wanted)
+    return _in_order(_replaced(function, old[0], changed), order, refusal)
 
-    _check_independent(function, outermost, len(old), is_reversed, refusal)
-    return _replaced(function, outermost, _rebuilt(steps, new))
+
+def _reverses(old: Sequence[For], new: Sequence[For], directions: Directions) -> bool:
+    """Whether two iterations that lie so apart may change their order."""
+    moving = {loop: way for loop, way in zip(old, directions, strict=True) if way}
+    before, after = (next((x for x in order if x in moving), None) for order in (old, new))
+    if before is None or after is None or before.is_concurrent:
+        return False
+    # A concurrent loop that moves outward may come to carry what another loop did.
+    return moving[before] != moving[after] or after.is_concurrent
 
 
 def bind(function: Function, loop: LoopName, thread: str) -> Function:
@@ -165,36 +185,30 @@ def _check_independent(
         )
 
 
-def _nest(outermost: For, named: Sequence[For], refusal: str) -> list[Stmt]:
-    """The loops down to the last of those named, with the names and guards between them."""
-    steps: list[Stmt] = [outermost]
-    body = outermost.body
-    while missing := [loop for loop in named if loop not in steps]:
-        if not set(missing) <= set(statements(body)):
-            raise IRError(f"{refusal}: they do not lie inside each other")
-
+def _perfect_nest(loops: Sequence[For]) -> list[Stmt]:
+    """The first loops that have only names and guards between them, together with those."""
+    steps: list[Stmt] = [loops[0]]
+    between: list[Stmt] = []
+    body = loops[0].body
+    while steps[-1] is not loops[-1]:
         step, *rest = body
-        match step:
-            case For() | Scope() | If(otherwise=()) if not rest:
-                body = step.body
-            case Bind() | Comment():
-                body = tuple(rest)
-            case _:
-                culprit = rest[0] if rest and missing[0] in set(statements((step,))) else step
-                raise IRError(
-                    f"{refusal}: only names and guards may stand between them, "
-                    f"and the statement at {culprit.span} is neither"
-                )
-        if not isinstance(step, For) and any(map(reads_memory, operands(step))):
-            raise IRError(f"{refusal}: the statement between them at {step.span} reads memory")
-        if not isinstance(step, Scope):
-            steps.append(step)
+        if is_name(step):
+            between.append(step)
+            body = tuple(rest)
+        elif rest or not (isinstance(step, For | Scope) or is_guard(step)):
+            break
+        else:
+            body = bodies(step)[0]
+            if isinstance(step, For):
+                steps, between = [*steps, *between, step], []
+            elif isinstance(step, If):
+                between.append(step)
     return steps
 
 
-def _check_bounds_move(steps: Sequence[Stmt], order: Sequence[For], refusal: str) -> None:
+def _check_bounds_move(outermost: For, order: Sequence[For], refusal: str) -> None:
     """A loop's bounds will be computed elsewhere, and perhaps more often or under fewer guards."""
-    in_nest = {var for step in steps for var in declared_by(step)}
+    in_nest = {var for step in statements((outermost,)) for var in declared_by(step)}
     for depth, loop in enumerate(order):
         bounds, name = (loop.start, loop.stop), quoted(loop.var.name)
         unknown = in_nest - {outer.var for outer in order[:depth]}
@@ -208,8 +222,8 @@ def _check_bounds_move(steps: Sequence[Stmt], order: Sequence[For], refusal: str
 
 
 def _may_be_undefined(node: object) -> bool:
-    partial = ("/", "//", "%", "<<", ">>")
-    return isinstance(node, Binary) and node.symbol in partial and known_value(node.right) is None
+    symbols = ("/", "//", "%", "<<", ">>")
+    return isinstance(node, Binary) and node.symbol in symbols and known_value(node.right) is None
 
 
 def _rebuilt(steps: Sequence[Stmt], order: Sequence[For]) -> Stmt:
