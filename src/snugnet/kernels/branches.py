@@ -12,7 +12,7 @@ import numpy as np
 from snugnet.graph.graph import Node
 from snugnet.ir import Builder, Function
 from snugnet.ir.types import INT32
-from snugnet.kernels.kernel import EXTRA_BYTES, RowFrame, RowKernel, require
+from snugnet.kernels.kernel import EXTRA_BYTES, FOR_SIZE, RowFrame, RowKernel, require
 from snugnet.ops.trees.ensemble import TreeEnsemble
 from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 
@@ -21,7 +21,7 @@ _MOST_SPLITS = 26_000
 _SPLITS_PER_TOTAL, _MOST_OF_FUNCTION = 100, 1500
 """A function loads and stores each total, but its jumps and constants must stay within reach."""
 _EXTRA_BYTES_PER_SPLIT = 9
-"""Here every constant takes a whole word, and most jumps are long."""
+"""Here every constant takes a whole word, and many jumps are long."""
 _MOST_LEVELS = 32
 _CYCLES_PER_LEVEL, _CYCLES_PER_KEY = 6, 8
 
@@ -90,7 +90,8 @@ def _adding(forest: Forest, trees: Sequence[Tree]) -> Function:
                 descend(tree, leaves, split.low)
 
     with b.function("trees", linkage="private"):
-        b.attributes({EXTRA_BYTES: _EXTRA_BYTES_PER_SPLIT * sum(len(t.splits) for t in trees)})
+        splits = sum(len(tree.splits) for tree in trees)
+        b.attributes({FOR_SIZE: True, EXTRA_BYTES: _EXTRA_BYTES_PER_SPLIT * splits})
         keys = b.input("keys", INT32, [len(forest.slots)])
         totals = b.output("totals", INT32, [forest.width])
         running = [b.variable("total", totals[target]) for target in range(forest.width)]

@@ -25,6 +25,8 @@ _Micro = TypeVar("_Micro")
 
 EXTRA_BYTES = "extra bytes"
 """An attribute of a function: the code that it takes beyond what its statements typically do."""
+FOR_SIZE = "for size"
+"""An attribute of a function without loops, which the C compiler is to make small."""
 
 
 class Declined(Exception):
