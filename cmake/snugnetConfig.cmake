@@ -6,7 +6,7 @@
 # model may be a .py file that defines a sketch. It is compiled again when it, a file that it reads,
 # the board file, a plugin, a file in DEPENDS or snugnet changes.
 #
-# Without CPU, the core is that of the build, and a BOARD for another core is refused.
+# Without CPU, the core is that of the build, even if BOARD is for another.
 #
 # Compiling happens while CMake configures, because the model decides which files there are, and
 # because SDKs read headers and linker scripts before any rule of the build has run.
@@ -41,6 +41,9 @@ function(snugnet_add_model target model)
     if(NOT TARGET "${target}")
         message(FATAL_ERROR "There is no target '${target}' to add a model to. Make it first, "
             "with add_executable, add_library or idf_component_register.")
+    endif()
+    if(arg_OPTIONS MATCHES "(^|;)--package[=;]")
+        message(FATAL_ERROR "snugnet_add_model takes the place of a package. Leave out --package.")
     endif()
     _snugnet_suit_the_build(${target})
 
@@ -84,10 +87,12 @@ function(snugnet_add_model target model)
 
     _snugnet_compile("${folder}" "${arguments}" "${inputs}")
 
-    # An interface library builds nothing. ESP-IDF makes one of a component without sources.
+    # An interface library builds nothing. ESP-IDF makes one of a component without sources. The
+    # library that builds the model for it needs its flags and folders, as for sdkconfig.h.
     get_target_property(type ${target} TYPE)
     if(type STREQUAL "INTERFACE_LIBRARY")
         add_library(${target}_${label} STATIC)
+        target_link_libraries(${target}_${label} PRIVATE ${target})
         set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${target}_${label})
         set(target ${target}_${label})
     endif()

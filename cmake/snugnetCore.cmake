@@ -1,22 +1,17 @@
 # Finds out which core a build is for, so that a model gets the right kernels unasked.
 
-# Sets `core` to snugnet's target for this build and `evidence` to what says so, and `chip` to the
-# bundled board if the SDK names one. Each is empty if nothing tells, as in a build for a PC.
+# Sets `core` to snugnet's target for this build, and `evidence` to what says so. The core is empty
+# if nothing tells, as in a build for a PC.
 function(_snugnet_find_core target)
     set(core "")
-    set(chip "")
     set(evidence "")
 
     if(ESP_PLATFORM AND IDF_TARGET MATCHES "^esp32(.*)")
         set(evidence "IDF_TARGET is ${IDF_TARGET}")
         _snugnet_espressif_core("${CMAKE_MATCH_1}")
-        if(IDF_TARGET MATCHES "^esp32(s3|c3|c6)?$")
-            set(chip "${IDF_TARGET}")
-        endif()
     elseif(PICO_PLATFORM MATCHES "^(rp2040|rp2350)")
         set(evidence "PICO_PLATFORM is ${PICO_PLATFORM}")
-        set(chip "${CMAKE_MATCH_1}")
-        if(chip STREQUAL "rp2040")
+        if(PICO_PLATFORM MATCHES "^rp2040")
             set(core cortex-m0plus)
         elseif(PICO_PLATFORM MATCHES "riscv")
             set(core rv32imc)
@@ -30,7 +25,6 @@ function(_snugnet_find_core target)
     endif()
 
     set(core "${core}" PARENT_SCOPE)
-    set(chip "${chip}" PARENT_SCOPE)
     set(evidence "${evidence}" PARENT_SCOPE)
 endfunction()
 
@@ -102,7 +96,8 @@ function(_snugnet_core_of_flags target)
 
     get_property(options TARGET ${target} PROPERTY COMPILE_OPTIONS)
     get_property(libraries TARGET ${target} PROPERTY LINK_LIBRARIES)
-    foreach(library IN LISTS libraries)
+    get_property(passed_on TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES)
+    foreach(library IN LISTS libraries passed_on ITEMS ${target})
         if(TARGET "${library}")
             get_property(inherited TARGET "${library}" PROPERTY INTERFACE_COMPILE_OPTIONS)
             list(APPEND options ${inherited})
@@ -127,7 +122,9 @@ function(_snugnet_core_of_flags target)
     set(evidence "its flags have ${named}" PARENT_SCOPE)
 endfunction()
 
-# Completes the caller's arg_CPU and arg_BOARD from the build. A target that the user gave stands.
+# Sets the caller's arg_CPU to the build's core. A target that the user gave stands.
+#
+# No board is chosen unasked: one limits the RAM, may need sections, and spends RAM on slow flash.
 function(_snugnet_suit_the_build target)
     if(DEFINED arg_CPU OR arg_OPTIONS MATCHES "(^|;)--(target|board)([=;])")
         return()
@@ -137,14 +134,7 @@ function(_snugnet_suit_the_build target)
         return()
     endif()
 
-    string(TOLOWER "${arg_BOARD}" plain)
-    string(REGEX REPLACE "[-_ ]" "" plain "${plain}")
-    if(NOT DEFINED arg_BOARD)
-        # A board tells the schedule of the slow flash, but excludes --ram.
-        if(NOT chip STREQUAL "" AND NOT arg_OPTIONS MATCHES "(^|;)--ram[=;]")
-            set(arg_BOARD "${chip}" PARENT_SCOPE)
-        endif()
-    elseif(NOT plain STREQUAL chip)
+    if(DEFINED arg_BOARD)
         # Compiling reports a bad board.
         execute_process(COMMAND "${SNUGNET_EXECUTABLE}" boards "--target-of=${arg_BOARD}"
             WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
@@ -152,9 +142,9 @@ function(_snugnet_suit_the_build target)
         if(boards_core STREQUAL "generic")
             return()
         elseif(NOT boards_core STREQUAL "" AND NOT boards_core STREQUAL core)
-            message(FATAL_ERROR "The board ${arg_BOARD} is for ${boards_core}, but ${target} is "
-                "built for ${core}: ${evidence}. Leave BOARD out, or name the right one. "
-                "To keep this board's memories, add CPU ${core}.")
+            message(WARNING "The board ${arg_BOARD} is for ${boards_core}, but ${target} is built "
+                "for ${core}: ${evidence}. The model gets code for ${core}, in that board's "
+                "memories. Name the right BOARD, or add CPU ${core} if these are right.")
         endif()
     endif()
     set(arg_CPU "${core}" PARENT_SCOPE)

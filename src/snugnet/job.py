@@ -12,7 +12,7 @@ from snugnet.importers.model import ImportedModel
 from snugnet.importers.sketch_file import read_sketch
 from snugnet.importers.sketched import SketchedModel
 from snugnet.options import BuildOptions, Options
-from snugnet.packages.kinds import check_sections, check_target
+from snugnet.packages.kinds import check_name, check_sections, check_target
 from snugnet.pipeline import Compilation, Progress, compile_graph
 from snugnet.runners.code_size import ShortOfFlashError, check_code_fits, check_flash_fits
 from snugnet.schedule.placed import PlacedSchedule
@@ -87,6 +87,7 @@ class Job:
         target = find_target(self.target_name, options.threads)
         name = default_prefix(self.file.stem) if self.name is None else check_prefix(self.name)
         if options.package:
+            check_name(options.package, name)
             check_target(options.package, target.name)
 
         fuses, auxiliary = True, 0

@@ -30,7 +30,7 @@ def flags(text):
 
 
 def chosen(folder, setup, arguments=""):
-    """The flags that the model would be compiled with."""
+    """The flags that the model would be compiled with, and any warning."""
     (folder / "empty.txt").touch()
     (folder / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.18)
@@ -39,6 +39,14 @@ def chosen(folder, setup, arguments=""):
         function(_snugnet_compile folder arguments)
             list(FILTER arguments INCLUDE REGEX "^--(target|board)=")
             file(WRITE "${{CMAKE_BINARY_DIR}}/chosen" "${{arguments}}")
+        endfunction()
+        function(message level)
+            if(level STREQUAL "WARNING")
+                string(JOIN "" text ${{ARGN}})
+                file(WRITE "${{CMAKE_BINARY_DIR}}/warning" "${{text}}")
+            else()
+                _message(${{ARGV}})
+            endif()
         endfunction()
         function(_snugnet_add_sources)
         endfunction()
@@ -49,7 +57,8 @@ def chosen(folder, setup, arguments=""):
         snugnet_add_model(app net.tflite {arguments})
     """)
     check([needs.program("cmake"), "-B", "build", *FINDING], folder)
-    return " ".join(x.partition("=")[2] for x in (folder / "build/chosen").read_text().split(";"))
+    values = [x.partition("=")[2] for x in (folder / "build/chosen").read_text().split(";")]
+    return " ".join([*values, *(x.read_text() for x in folder.glob("build/warning"))])
 
 
 @pytest.mark.parametrize(
@@ -57,16 +66,15 @@ def chosen(folder, setup, arguments=""):
     [
         ("", "", ""),
         ("set(PICO_PLATFORM host)", "BOARD rp2040", "rp2040"),
-        ("set(PICO_PLATFORM rp2040)", "", "cortex-m0plus rp2040"),
-        (PICO_2, "", "cortex-m33 rp2350"),
-        (PICO_2, "OPTIONS --ram 64K", "cortex-m33"),
+        ("set(PICO_PLATFORM rp2040)", "", "cortex-m0plus"),
+        (PICO_2, "", "cortex-m33"),
         (PICO_2, "OPTIONS --target generic", ""),
         (PICO_2, "BOARD rp2040 CPU cortex-m33", "cortex-m33 rp2040"),
-        ("set(PICO_PLATFORM rp2350-riscv)", "BOARD RP2350", "rv32imc RP2350"),
-        (idf("esp32"), "", "esp32 esp32"),
-        (idf("esp32s3"), "BOARD esp32-s3", "esp32-s3 esp32-s3"),
+        ("set(PICO_PLATFORM rp2350-riscv)", "", "rv32imc"),
+        (idf("esp32"), "", "esp32"),
+        (idf("esp32s3"), "BOARD ${IDF_TARGET}", "esp32-s3 esp32s3"),
         (idf("esp32s2"), "", "generic"),
-        (idf("esp32h2"), "BOARD esp32-c6", "rv32imc esp32-c6"),
+        (idf("esp32h2"), "", "rv32imc"),
         (idf("linux"), "", ""),
         (zephyr(), "", ""),
         (zephyr("CPU_CORTEX_M4"), "BOARD nrf52840", "cortex-m4 nrf52840"),
@@ -102,25 +110,38 @@ def test_a_board_file_is_held_against_the_build(tmp_path):
         board.write_text(f"{line}\n{pools}")
         assert chosen(tmp_path, PICO_2, "BOARD board.toml") == "cortex-m33 board.toml"
 
+    board.write_text(f'target = "generic"\n{pools}')
+    assert chosen(tmp_path, PICO_2, "BOARD board.toml") == "board.toml"
+
     board.write_text(f'TARGET = "Cortex-M0+"\n{pools}')
-    with pytest.raises(AssertionError, match=r"board\.toml is for cortex-m0plus"):
-        chosen(tmp_path, PICO_2, "BOARD board.toml")
+    assert "board.toml is for cortex-m0plus" in chosen(tmp_path, PICO_2, "BOARD board.toml")
 
 
-def test_a_bundled_board_of_another_core_is_refused(tmp_path):
-    with pytest.raises(AssertionError, match=r"(?s)rp2040 is for cortex-m0plus.*rp2350-arm-s"):
-        chosen(tmp_path, PICO_2, "BOARD rp2040")
+def test_a_board_of_another_core_gives_its_memories_and_a_warning(tmp_path):
+    result = chosen(tmp_path, PICO_2, "BOARD rp2040")
+    assert result.startswith("cortex-m33 rp2040 The board rp2040 is for cortex-m0plus")
+    assert "PICO_PLATFORM is rp2350-arm-s" in result
+
+
+def test_a_package_is_refused(tmp_path):
+    with pytest.raises(AssertionError, match=r"Leave\s+out\s+--package"):
+        chosen(tmp_path, "", "OPTIONS --package zephyr")
 
 
 @pytest.mark.sweep
 def test_a_component_without_sources_can_hold_a_model(tmp_path):
+    """The code of a pool in PSRAM includes sdkconfig.h, which only the component can find."""
     (tmp_path / "main.c").write_text('#include "net.h"\nint main(void) { return net_run(); }\n')
+    (tmp_path / "board.toml").write_text('[[workspace]]\nname = "ram"\nsection = ".ext_ram.bss"')
+    (tmp_path / "sdkconfig.h").write_text("#define CONFIG_SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY 1")
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.18)
         project(user C)
         find_package(snugnet REQUIRED)
+        add_compile_definitions(ESP_PLATFORM)
         add_library(component INTERFACE)
-        snugnet_add_model(component "{DIGITS.as_posix()}" NAME net)
+        target_include_directories(component INTERFACE .)
+        snugnet_add_model(component "{DIGITS.as_posix()}" NAME net BOARD board.toml)
         add_executable(user main.c)
         target_link_libraries(user component)
     """)

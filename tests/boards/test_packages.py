@@ -262,6 +262,8 @@ def test_an_esp_idf_example_makes_room_for_a_large_model(board, tmp_path):
         ({"package": "cmsis", "target": "esp32"}, "CMSIS does not build for esp32"),
         ({"package": "arduino", "target": "cuda"}, "Arduino does not build for cuda"),
         ({"package": "zephyr", "target": "host"}, "Zephyr does not build for host"),
+        ({"package": "platformio", "name": "library"}, "PlatformIO's own library.json"),
+        ({"package": "arduino", "name": "arduino"}, "Arduino's own Arduino.h"),
         ({"package": "arduino", "board": "stm32h7"}, "needs a rule in the linker script"),
     ],
 )
@@ -297,6 +299,29 @@ def test_a_users_file_in_the_way_is_refused_and_nothing_changes(name, tmp_path):
 
     with pytest.raises(snugnet.InputError, match="snugnet did not write this file"):
         built("esp-idf").save(tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+def test_an_example_that_became_the_users_project_stays(tmp_path):
+    built("zephyr").save(tmp_path / "net")
+    project = shutil.copytree(tmp_path / "net/samples/self_test", tmp_path / "project")
+    own = files_in(project) | {x.relative_to(project).as_posix() for x in built(None).save(project)}
+    assert "CMakeLists.txt" in own and files_in(project) == own
+
+    before = snapshot(project)
+    with pytest.raises(snugnet.InputError, match="snugnet did not write this file"):
+        built(None, name="main").save(project / "src")
+    assert snapshot(project) == before
+
+
+def test_an_edited_manifest_of_another_model_is_refused(tmp_path):
+    built("esp-idf").save(tmp_path)
+    with (tmp_path / "CMakeLists.txt").open("a") as manifest:
+        manifest.write("# mine")
+    before = snapshot(tmp_path)
+
+    with pytest.raises(snugnet.InputError, match="it is for net, not other"):
+        built("esp-idf", name="other").save(tmp_path)
     assert snapshot(tmp_path) == before
 
 

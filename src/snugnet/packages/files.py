@@ -48,7 +48,7 @@ def package_files(
     for template, path in _templates(package, code.name):
         # A template that this build has no use for comes out empty.
         if text := environment.get_template(template).render(context):
-            files[path] = stamped(text)
+            files[path] = stamped(path, text)
     return files
 
 

@@ -18,15 +18,36 @@ class PackageKind:
     """Whether the manifest can give the compiler -O2."""
     takes_linker_rules: bool = True
     """Whether the package, or a script of the user's, can place a section."""
+    taken_names: tuple[str, ...] = ()
+    """The manifest and the example's headers, which a model's files of that name would hide."""
 
 
 KINDS = {
-    "arduino": PackageKind("Arduino", sets_flags=False, takes_linker_rules=False),
-    "platformio": PackageKind("PlatformIO"),
-    "esp-idf": PackageKind("ESP-IDF", families=("riscv", "xtensa"), takes_linker_rules=False),
+    "arduino": PackageKind(
+        "Arduino", sets_flags=False, takes_linker_rules=False, taken_names=("Arduino.h",)
+    ),
+    "platformio": PackageKind("PlatformIO", taken_names=("Arduino.h", "library.json")),
+    "esp-idf": PackageKind(
+        "ESP-IDF",
+        families=("riscv", "xtensa"),
+        takes_linker_rules=False,
+        taken_names=("esp_timer.h", "sdkconfig.h"),
+    ),
     "zephyr": PackageKind("Zephyr"),
-    "cmsis": PackageKind("CMSIS", families=("arm",), sets_flags=False),
+    "cmsis": PackageKind(
+        "CMSIS", families=("arm",), sets_flags=False, taken_names=("RTE_Components.h",)
+    ),
 }
+
+
+def check_name(package: str, prefix: str) -> None:
+    """Windows and macOS take arduino.h for Arduino.h."""
+    kind = KINDS[package]
+    for name in kind.taken_names:
+        if name.lower().startswith(f"{prefix.lower()}."):
+            raise InputError(
+                f"a model named {prefix} would hide {kind.tool}'s own {name}. Give another --name."
+            )
 
 
 def check_target(package: str, target: str) -> None:

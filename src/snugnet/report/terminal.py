@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from snugnet.graph.tensor import describe_type
-from snugnet.packages.stamps import is_edited
+from snugnet.packages.stamps import read_stamp
 from snugnet.report.timing import at_clock, in_milliseconds
 from snugnet.runners.measurements import CodeSize, RunCost
 from snugnet.support.text import brief, counted, printable
@@ -75,11 +75,12 @@ def show_build(
 
 def _show_files(console: Console, files: Sequence[Path]) -> None:
     folder = min((path.parent for path in files), key=lambda parent: len(parent.parts))
-    names = {path.relative_to(folder).as_posix(): is_edited(path) for path in files}
-    written = ", ".join(name for name, is_kept in names.items() if not is_kept)
+    names = [path.relative_to(folder).as_posix() for path in files]
+    edited = [name for name in names if (stamp := read_stamp(folder, name)) and stamp.is_edited]
+    written = ", ".join(name for name in names if name not in edited)
     console.print(f"\nWrote {written} in {printable(str(folder))}", soft_wrap=True)
 
-    if kept := ", ".join(name for name, is_kept in names.items() if is_kept):
+    if kept := ", ".join(edited):
         remedy = "To get one that suits this build, delete it and compile again."
         console.print(f"Kept what you have edited: {kept}. {remedy}", soft_wrap=True)
 
