@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from fuzz.toolchains import PLAIN, Toolchain, draw_toolchain
 from snugnet.boards import Board
 from snugnet.memory import ConstantPool, WorkspacePool
-from snugnet.options import GOALS
+from snugnet.options import GOALS, PACKAGES
 from snugnet.targets.host.cpu import CPUS
 
 TARGETS = {
@@ -54,6 +54,8 @@ class Setup:
     """The length of a step, if the runs are made again in steps, with some abandoned."""
     saves: bool = False
     """Write the reports too."""
+    package: str | None = None
+    """Save as this kind of package, whose example must then compile."""
 
     @property
     def programs(self):
@@ -105,6 +107,7 @@ def draw_setup(seed, input_count, only_target=None):
         threads=rng.choice([1, 2, 3]) if target == "host" else rng.choice([1, 1, 2]),
         saves=rng.random() < 0.1,
         integer_io=rng.random() < 0.5,
+        package=draw_package(random.Random(f"package {seed}"), target),
         flash_saved=rng.choice([0] * 12 + [0.1, 0.3, 1]),
         flash_is_dear=random.Random(f"flash {seed}").random() < 0.25,
         step_cycles=draw_step_cycles(random.Random(f"steps {seed}")),
@@ -118,6 +121,10 @@ def with_hop(setup, seed, chance):
         return setup
     hop = rng.choice([1, 1, 1, 2, 2, 3, 4, 6, rng.randint(1, 40)])
     return replace(setup, hop=hop, stream_input=False)
+
+
+def draw_package(rng, target):
+    return rng.choice(PACKAGES) if target != "host" and rng.random() < 0.1 else None
 
 
 def draw_step_cycles(rng):

@@ -38,6 +38,7 @@ from support.builds import (
 )
 from support.gpu import run_cuda_program, run_under_oclgrind
 from support.rewrites import rewriting_at_random
+from support.sdks import build_example
 from support.steps import repeat_in_steps
 
 _FLAGS = [*WARNINGS, "-Wvla"]
@@ -67,6 +68,8 @@ def try_specimen(specimen, setup):
             )
         if setup.saves:
             _save(compilation, folder)
+        if setup.package:
+            _save_package(compilation, setup.package, Path(folder))
 
     samples, expected, tolerances = specimen.samples, specimen.expected, specimen.tolerances
     if wholes:
@@ -102,6 +105,15 @@ def _save(compilation, folder):
     snugnet.Build(replace(compilation, options=options)).save(folder)
     if is_cpu:
         check(["cc", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "net-serial.c"], folder)
+
+
+def _save_package(compilation, package, folder):
+    """Recording a self-test would take a second build, so macros stand in for it."""
+    options = replace(compilation.options, package=package)
+    snugnet.Build(replace(compilation, options=options)).save(folder)
+
+    stand_ins = ["-Dnet_self_test()=0", "-Dnet_self_test_in(pools)=0"]
+    build_example(package, folder, folder / "mocks", "-fsyntax-only", *stand_ins)
 
 
 def _rewriting(setup):
