@@ -41,7 +41,7 @@ from snugnet.schedule.memories import Memories
 from snugnet.schedule.placed import PlacedSchedule
 from snugnet.schedule.replay import replay
 from snugnet.sliding.signal import Signal
-from snugnet.support.errors import DoesNotFitError, InputError
+from snugnet.support.errors import DoesNotFitError, InputError, ToolError
 from snugnet.targets.registry import GENERIC
 from snugnet.targets.target import Target
 
@@ -185,7 +185,11 @@ def _self_test(graph: Graph, program: Program) -> SelfTest:
     """The expected outputs come from `generic`, on whole tensors and windows, on this machine."""
     options = Options("speed", drops_channels=False, trims_rows=False)
     reference = compile_graph(graph, GENERIC, "reference", options)
-    return record_self_test(program, reference.code, reference.graph)
+    try:
+        return record_self_test(program, reference.code, reference.graph)
+    except ToolError as error:
+        need = "a self-test, which every package has, needs a run of the model on this machine"
+        raise ToolError(f"{need}, but {error}") from None
 
 
 def _hooks(schedule: PlacedSchedule, name: str, options: Options) -> LayerHooks:

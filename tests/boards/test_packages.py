@@ -205,6 +205,12 @@ def test_what_a_tool_cannot_build_is_refused(options, message):
         snugnet.compile(small(), **options)
 
 
+def test_a_package_says_why_it_needs_a_c_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(snugnet.ToolError, match=r"self-test, which every package.*no-such-comp"):
+        snugnet.compile(small(), package="zephyr")
+
+
 def test_a_folder_keeps_nothing_of_an_earlier_build_but_all_of_the_users(tmp_path):
     folder, own = tmp_path / "used", {"LICENSE", "src/net-mine.c", "examples/Mine/Mine.ino"}
     for name in own:

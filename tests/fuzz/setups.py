@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields, replace
 from fuzz.toolchains import PLAIN, Toolchain, draw_toolchain
 from snugnet.boards import Board
 from snugnet.memory import ConstantPool, WorkspacePool
-from snugnet.options import GOALS, PACKAGES
+from snugnet.options import GOALS
+from snugnet.packages.kinds import KINDS
 from snugnet.targets.host.cpu import CPUS
 
 TARGETS = {
@@ -124,7 +125,8 @@ def with_hop(setup, seed, chance):
 
 
 def draw_package(rng, target):
-    return rng.choice(PACKAGES) if target != "host" and rng.random() < 0.1 else None
+    kinds = [name for name, kind in KINDS.items() if target in kind.targets]
+    return rng.choice(kinds) if kinds and rng.random() < 0.1 else None
 
 
 def draw_step_cycles(rng):

@@ -21,6 +21,11 @@ class PackageKind:
     taken_names: tuple[str, ...] = ()
     """The manifest and the example's headers, which a model's files of that name would hide."""
 
+    @property
+    def targets(self) -> list[str]:
+        cores = [name for name, family in FAMILIES.items() if family.startswith(self.families)]
+        return [*cores, DEFAULT_TARGET]
+
 
 KINDS = {
     "arduino": PackageKind(
@@ -52,11 +57,10 @@ def check_name(package: str, prefix: str) -> None:
 
 def check_target(package: str, target: str) -> None:
     kind = KINDS[package]
-    cores = [name for name, family in FAMILIES.items() if family.startswith(kind.families)]
-    if target not in (*cores, DEFAULT_TARGET):
+    if target not in kind.targets:
         raise InputError(
             f"{kind.tool} does not build for {target}. With --package {package}, "
-            f"give a board or a target among {', '.join(cores)} and {DEFAULT_TARGET}."
+            f"give a board or a target among {', '.join(kind.targets)}."
         )
 
 
