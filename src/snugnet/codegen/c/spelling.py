@@ -80,7 +80,12 @@ def float_literal(value: float) -> str:
         return "NAN"
     if math.isinf(value):
         return "INFINITY" if value > 0 else "-INFINITY"
-    return f"{np.float32(value)!s}f"
+
+    # Where `str` turns to an exponent depends on NumPy's version.
+    single = np.float32(value)
+    if single == 0 or 1e-4 <= abs(float(single)) < 1e6:
+        return f"{np.format_float_positional(single, trim='0')}f"
+    return f"{np.format_float_scientific(single, trim='-')}f"
 
 
 def string_literal(text: str) -> str:

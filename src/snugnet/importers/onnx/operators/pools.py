@@ -71,8 +71,8 @@ def _positions_of_largest(op: OnnxOp, windows: Sequence[Window]) -> Value:
     planes = net.reshaped(source, (batch * channels, math.prod(space)))
     best = op.call("ArgMax", op.call("Gather", planes, flat("C"), axis=1), axis=2, keepdims=0)
     numbers = flat("F" if op.attributes.get("storage_order") else "C")
-    chosen = op.call("Add", best, np.arange(0, numbers.size, numbers.shape[1], np.int64))
-    starts = np.arange(0, planes.count, planes.shape[1], np.int64)[:, None]
+    chosen = op.call("Add", best, np.arange(0, numbers.size, numbers.shape[1], dtype=np.int64))
+    starts = np.arange(0, planes.count, planes.shape[1], dtype=np.int64)[:, None]
     positions = op.call("Add", op.call("Gather", numbers.ravel(), chosen), starts)
     return net.reshaped(positions, (batch, channels, *outputs))
 
