@@ -1,6 +1,6 @@
 """A forest as nested branches, whose thresholds and weights are constants in the code.
 
-A split then takes a third of the instructions that it takes in the tables, and over twice the flash.
+A split then takes a third of the instructions that the tables take, and over twice the flash.
 """
 
 from collections import defaultdict
