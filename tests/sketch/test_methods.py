@@ -22,7 +22,7 @@ def test_every_method_is_in_the_manual_and_in_the_random_sketches():
         name for name in OPERATORS if f"`{name}`" not in manual and f"{name}(" not in manual
     ] == []
 
-    elsewhere = ("camera", "custom", "detections", "models")
+    elsewhere = ("camera", "detections")
     own = {
         name for name, function in OPERATORS.items() if not function.__module__.endswith(elsewhere)
     }
@@ -94,6 +94,45 @@ def test_a_chosen_scale_holds_every_result_and_a_number_is_exact():
     assert sketch.maximum(x, 0.5).scale == sketch.concatenate([x, x]).scale == x.scale
 
 
+def test_an_array_of_unlike_magnitudes_loses_nothing_beside_a_quantized_tensor():
+    sketch, stored = Sketch("generic"), np.arange(-128, 128).astype("int8").repeat(2).reshape(-1, 2)
+    x, terms = sketch.tensor(stored.shape, "int8", scale=0.1), np.array([0.3, 1000])
+    reals = stored * np.float32(0.1)
+    cases = {
+        x / terms: reals / terms,
+        sketch.minimum(x, terms): np.minimum(reals, terms),
+        sketch.add(x, terms, scale=0.1): reals + terms,
+        sketch.mul(terms, x, scale=0.05): reals * terms,
+        sketch.leaky_relu(x, terms, scale=0.1): np.where(reals < 0, reals * terms, reals),
+        x > terms: reals > np.float32(terms),
+        x >= 0.3: stored >= 3,
+        sketch.less(0.25, x): stored >= 3,
+        sketch.equal(x, 0.3): stored == 3,
+    }
+    for result in cases:
+        sketch.output(result)
+    for (result, wanted), actual in zip(cases.items(), sketch.build().run(stored), strict=True):
+        if result.scale:
+            wanted = np.clip(wanted / result.scale + result.zero_point, -128, 127)
+        assert np.abs(actual.astype(float) - wanted).max() < 1, result
+
+
+def test_a_chosen_scale_holds_a_sine_whose_period_divides_the_input():
+    sketch = Sketch("generic")
+    assert sketch.sin(sketch.tensor((1,), "int16", scale=2 * np.pi / 257)).scale > 0.999 / 32767
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [("int16", 600), ("uint8", 70_000)])
+def test_long_sums_do_not_wrap(dtype, depth):
+    sketch, greatest = Sketch("generic"), np.iinfo(dtype).max
+    x = sketch.tensor((1, depth), dtype, scale=1 / greatest)
+    weights = sketch.constant(np.full((1, depth), 127), "int8", scale=1 / 127)
+    sketch.output(sketch.dense(x, weights, sketch.constant([0], "int32"), scale=depth / 100))
+    sketch.output(sketch.sum(sketch.cast(x, "uint16") | 65535))
+    product, total = sketch.build().run(np.full(x.shape, greatest, dtype))
+    assert (product.item(), total.item()) == (100, 65535 * depth)
+
+
 def test_terms_after_a_convolution_and_a_window_before_a_transform_take_no_layer():
     sketch = Sketch("cortex-m4")
     y = sketch.conv2d(sketch.tensor((1, 6, 6, 2)), np.ones((4, 3, 3, 2)))
@@ -146,6 +185,12 @@ BY_CHANNEL = Description((3, 1, 1, 2), "int8", scale=[1, 2, 3])
         ("add", [BYTES, PLAIN], {}, "only one of its inputs has a scale"),
         ("add", [PLAIN, 1.5], {}, "holds 1.5, which int8 cannot"),
         ("add", [PLAIN, 1], {"scale": 1}, "its input has no scale"),
+        ("clamp", [BYTES, 20, 30], {}, "holds -12.8 to 12.7, and not 20"),
+        ("clamp", [BYTES, -30, -20], {}, "and not -20"),
+        ("clamp", [BYTES, -30, 30], {}, None),
+        ("pad", [BYTES, 1], {"value": 13}, "and not 13"),
+        ("pad", [BYTES, 1], {"value": 12.8}, None),
+        ("pad", [BYTES, 1], {"value": -np.inf}, None),
         ("add", [BYTES, np.inf], {}, "cannot hold inf"),
         ("add", [BYTES, 1], {"zero_point": 1}, "a zero point needs a scale"),
         ("add", [BYTES, 1], {"scale": 0}, "positive float32"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import snugnet
 from compiler import test_control, test_state
@@ -10,6 +11,7 @@ from snugnet.importers import import_model
 from snugnet.runners.samples import generated_inputs
 from snugnet.support.model_files import ModelBytes
 from support import needs
+from support.ml_models import named_forest
 from support.models import Model
 from support.onnx_graphs import OnnxGraph
 
@@ -100,6 +102,39 @@ def test_scales_are_converted_between_models(types):
         assert np.abs(fed[0] - taken.steps_for(reals)).max() <= 1
     (expected,) = snugnet.compile(second.content()).run(*fed or [reals])
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", ["no zero point", "moved first", "scale in a node"])
+def test_an_onnx_input_is_converted_to_the_scale_that_it_is_read_with(form):
+    g, coding = OnnxGraph(), [np.float32(0.5), np.int8(3)]
+    x = g.input((1, 4), "int8")
+    if form == "scale in a node":
+        coding = [g.add("Constant", value=numpy_helper.from_array(np.array(n))) for n in coding]
+    x = g.add("Transpose", x) if form == "moved first" else x
+    g.add("DequantizeLinear", x, *coding[: 1 if form == "no zero point" else 2])
+
+    sketch = Sketch("generic")
+    sketch.output(sketch.model(g.content(), sketch.tensor((1, 4), "int8", scale=2)))
+    assert sketch.build().run(np.int8([[-3, 0, 1, 7]]))[0].ravel().tolist() == [-6, 0, 2, 14]
+
+
+def test_each_use_of_a_model_has_state_of_its_own():
+    content = test_state.streaming_model("int8").content()
+    graph, sketch = ends_of(content), Sketch("generic")
+    for _ in range(2):
+        sketch.output(sketch.model(content, like(sketch, graph.inputs[0])))
+    (first,) = generated_inputs(graph, 4)
+    own = snugnet.compile(content)
+    inputs = first, first[::-1]
+    for actual, given in zip(sketch.build().run(*inputs), inputs, strict=True):
+        own.reset()
+        np.testing.assert_array_equal(actual, own.run(given)[0])
+
+
+def test_an_output_keeps_a_models_labels():
+    forest, sketch = named_forest(np.random.default_rng(0), ["sit", "walk", "run"]), Sketch()
+    sketch.output(sketch.model(forest.SerializeToString(), sketch.tensor((1, 4)))[0])
+    assert sketch.build().report["outputs"][0]["labels"] == ["sit", "walk", "run"]
 
 
 def test_free_axes_follow_the_inputs_and_a_file_may_serve_twice(tmp_path):

@@ -2,7 +2,8 @@
 
 A rounding may flip a comparison, so errors are not left to add up. One build gives every result,
 and each is compared with NumPy's on that build's own operands. A second gives few results, so that
-its layers fuse and stream, and is compared with the first.
+its layers fuse and stream, and is compared with the first. Each runs twice, so that state has had
+its update.
 """
 
 import inspect
@@ -29,6 +30,7 @@ class MixedSketch(Dice):
     def __init__(self, seed, target, methods=None):
         self.rng, self.sketch = np.random.default_rng(seed), snugnet.Sketch(target)
         self.bindings, self.values, self.calls, self.live = {}, {}, [], []
+        self.states, self.with_chosen_scale = [], set()
 
         round, turn = divmod(seed, SEEDS_FOR_ALL_METHODS)
         shuffled = np.random.default_rng(round).permutation(sorted(MAKERS)).tolist()
@@ -40,20 +42,33 @@ class MixedSketch(Dice):
     def check(self, **options):
         """Returns both builds."""
         results = [result for *_, own in self.calls for result in own]
-        read = [x for _, arguments, _, _ in self.calls for x in _tensors_among(arguments)]
+        read = [x for _, arguments, _, own in self.calls if own for x in _tensors_among(arguments)]
         ends = {x: self.sketch.output(x) for x in results if x not in read}
         fused = self.sketch.build(**options)
         ends_and_others = ends | {x: self.sketch.output(x) for x in results if x not in ends}
+        ends_and_others |= {x: self.sketch.output(x) for x in self.states}
         traced = self.sketch.build(**options)
 
-        given = traced.run_bound(self.bindings)
-        values = self.values | {x: given[end.id] for x, end in ends_and_others.items()}
+        def run_traced():
+            given = traced.run_bound(self.bindings)
+            return self.values | {x: given[end.id] for x, end in ends_and_others.items()}
+
+        before, values = run_traced(), run_traced()
         for method, arguments, attributes, own in self.calls:
+            if method == "update":
+                state, value = arguments
+                np.testing.assert_array_equal(before[state], self.values[state])
+                (following,) = _reference("reshape", [value, value.shape], {}, before)
+                self._compare(state, values[state], _stored(state, following), 1, 1)
             expected = _reference(method, arguments, attributes, values)
             for x, numbers in zip(own, expected, strict=True):
                 steps = _INT16_STEPS.get(method, 1) if x.dtype == np.int16 else 1
                 self._compare(x, values[x], _stored(x, numbers), steps, 1)
+                if x in self.with_chosen_scale:
+                    lost = numbers / x.scale + x.zero_point - _stored(x, numbers)
+                    assert np.abs(lost).max() < 1.01, f"{x} saturates in\n{self.sketch}"
 
+        fused.run_bound(self.bindings)
         given = fused.run_bound(self.bindings)
         for x, end in ends.items():
             self._compare(x, given[end.id], values[x], 1, 10)
@@ -72,9 +87,11 @@ class MixedSketch(Dice):
 
     def apply(self, method, *arguments, **attributes):
         expected = _reference(method, arguments, attributes, self.values)
-        wanted = self._scale_for(method, arguments, attributes, expected[0])
+        wanted = self._scale_for(method, arguments, attributes, expected)
         given = getattr(self.sketch, method)(*arguments, **attributes, **wanted)
-        results = given if isinstance(given, tuple) else (given,)
+        results = (given,) if isinstance(given, SketchTensor) else given or ()
+        if self._takes_scale(method) and not wanted and not attributes.get("log"):
+            self.with_chosen_scale.update(x for x in results if x.scale)
 
         self.calls.append((method, arguments, attributes, results))
         for x, numbers in zip(results, expected, strict=True):
@@ -83,14 +100,17 @@ class MixedSketch(Dice):
             is_modest = x.dtype.kind != "f" or np.abs(self.values[x]).max() < 50
             if is_modest and 0 < len(x.shape) <= 4 and numbers.size <= _LARGEST:
                 self.live.append(x)
-        return results[0]
+        return given
+
+    def _takes_scale(self, method):
+        return "result" in inspect.signature(getattr(self.sketch, method)).parameters
 
     def _scale_for(self, method, arguments, attributes, expected):
         """Where one is needed, and sometimes where the sketch would choose one."""
         first = next(_tensors_among(arguments), None)
         if method == "quantize":
             dtype = np.dtype(arguments[1])
-        elif "result" in inspect.signature(getattr(self.sketch, method)).parameters:
+        elif self._takes_scale(method):
             first = arguments[1] if method == "where" else first
             is_needed = not self.sketch.validate(method, *arguments, **attributes)
             if not first.scale or not (is_needed or self.chance(0.3)):
@@ -98,10 +118,10 @@ class MixedSketch(Dice):
             dtype = first.dtype
         else:
             return {}
-        reach = max(float(np.abs(expected).max()), 0.5) * self.pick(0.8, 1.3)
-        return self._coding(dtype, reach)
+        reach = max(float(np.abs(expected[0]).max()), 0.5) * self.pick(0.8, 1.3)
+        return self.coding(dtype, reach)
 
-    def _coding(self, dtype, reach):
+    def coding(self, dtype, reach):
         middle = 128 * (dtype == np.uint8) + self.number(-20, 20)
         steps, zero_point = (32767, 0) if dtype == np.int16 else (127, middle)
         return {"scale": reach / steps, "zero_point": zero_point}
@@ -123,6 +143,20 @@ class MixedSketch(Dice):
         return self.fresh(shape, kind, is_constant=self.chance(0.3))
 
     def fresh(self, shape, kind, is_constant=False):
+        array, coding = self._draw(shape, kind)
+        return self.given(array, is_constant, **coding)
+
+    def state(self, shape, kind):
+        array, coding = self._draw(shape, kind)
+        initial = (
+            (array.astype(float) - coding["zero_point"]) * coding["scale"] if coding else array
+        )
+        self.values[x := self.sketch.state(shape, array.dtype, initial=initial, **coding)] = array
+        self.states.append(x)
+        self.live.append(x)
+        return x
+
+    def _draw(self, shape, kind):
         dtype = np.dtype(kind.split()[0])
         if kind in (*INTEGERS, *SCALED):
             limits = np.iinfo(dtype)
@@ -131,8 +165,7 @@ class MixedSketch(Dice):
         else:
             array = self.rng.uniform(-2, 2, shape)
             array = array > 0 if kind == "bool" else array.astype(dtype)
-        coding = self._coding(dtype, self.rng.uniform(1, 4)) if kind in SCALED else {}
-        return self.given(array, is_constant, **coding)
+        return array, self.coding(dtype, self.rng.uniform(1, 4)) if kind in SCALED else {}
 
     def given(self, array, is_constant=False, **coding):
         if is_constant:
@@ -179,6 +212,7 @@ def _tensors_among(arguments):
 
 def _reference(method, arguments, attributes, values):
     first = next(_tensors_among(arguments[method == "where" :]), None)
+    is_exact = method in _COMPARISONS and len(list(_tensors_among(arguments))) == 2
 
     def numbers(given):
         if isinstance(given, list):
@@ -194,7 +228,7 @@ def _reference(method, arguments, attributes, values):
             return stored.numbers
         if given.scale and method != "cast":
             reals = (stored.astype(float) - given.zero_point) * given.scale
-            return reals if method in _COMPARISONS else reals.astype("float32").astype(float)
+            return reals if is_exact else reals.astype("float32").astype(float)
         return stored.astype(float) if stored.dtype.kind == "f" else stored
 
     named = {name: numbers(value) for name, value in attributes.items()}

@@ -33,17 +33,22 @@ class OnnxGraph:
         return output
 
     def save(self, path, *outputs, **options):
+        onnx.save(self._model(outputs), path, **options)
+        return path
+
+    def content(self, *outputs):
+        return self._model(outputs).SerializeToString()
+
+    def _model(self, outputs):
         results = map(helper.make_empty_tensor_value_info, outputs or self.nodes[-1].output)
         graph = helper.make_graph(self.nodes, "graph", self.inputs, results, self.constants)
         domains = {node.domain for node in self.nodes} - {""}
         opsets = [
             helper.make_opsetid(*pair) for pair in [("", self.opset), *((d, 1) for d in domains)]
         ]
-        model = helper.make_model(
+        return helper.make_model(
             graph, opset_imports=opsets, functions=self.functions, ir_version=10
         )
-        onnx.save(model, path, **options)
-        return path
 
     def _constant(self, value):
         self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))

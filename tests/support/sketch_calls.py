@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from support.sketch_reference import Difference, PoolingModel
+
 FLOATS, SCALED = ("float32", "float32", "float16"), ("int8 scaled", "uint8 scaled", "int16 scaled")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 REALS, UNSCALED, BITS = (*FLOATS, *SCALED), (*FLOATS, *INTEGERS), (*INTEGERS, "bool")
@@ -56,6 +58,8 @@ def _partner(r, x):
         return r.pick(0, 1, 3) if r.kind(x) in INTEGERS else r.pick(0, 2, -0.75, 0.3)
     if r.kind(x) in FLOATS and r.chance(0.2):
         return r.rng.uniform(-1, 1, x.shape[-1]).astype(x.dtype)
+    if x.scale and r.chance(0.4):
+        return np.float32(r.rng.uniform(-1, 1, x.shape[-1]) * r.rng.choice([1, 50], x.shape[-1]))
     return r.operand(r.pick(x.shape, x.shape, x.shape[-1:]), r.kind(x))
 
 
@@ -123,6 +127,31 @@ def _transposed(r, x):
 def _conv1d(r, x):
     shape = (r.pick(3, 8), r.number(1, 3), x.shape[2])
     return call(*_layer(r, x, shape), stride=r.number(1, 2), padding=r.pair(1, 2))
+
+
+@_makes("conv3d", REALS, 4)
+def _conv3d(r, x):
+    shape = (r.pick(1, 4), *(r.number(1, min(n, 3)) for n in x.shape[:3]), x.shape[3])
+    volume = r.apply("reshape", x, (1, *x.shape))
+    stride, padding = [r.number(1, 2) for _ in range(3)], [r.pair(0, 1) for _ in range(3)]
+    return call(*_layer(r, volume, shape), stride=stride, padding=padding)
+
+
+@_makes("model", REALS, 4)
+def _model(r, x):
+    dtype = np.dtype(r.pick("float32", "int8", "uint8"))
+    coding = {} if dtype.kind == "f" else r.coding(dtype, r.rng.uniform(1, 4))
+    return call(PoolingModel(x.shape, dtype, **coding), x)
+
+
+@_makes("custom", ("float32",), 4)
+def _custom(r, x):
+    return call(Difference, x, r.operand(x.shape, "float32"))
+
+
+@_makes("update", ANY)
+def _update(r, x):
+    return call(r.state(x.shape, r.pick(*REALS) if r.kind(x) in REALS else r.kind(x)), x)
 
 
 @_makes("matmul", REALS, 3)
@@ -201,6 +230,10 @@ def _channels(r, x):
     return r.rng.uniform(-1, 1, x.shape[-1]).astype("float16")
 
 
+def _magnitudes(r, x):
+    return np.float16(10 ** r.rng.uniform(0, 3, x.shape[-1]))
+
+
 def _divisors(r, *extents):
     return tuple(math.gcd(extent, r.pick(2, 3, 6)) for extent in extents)
 
@@ -210,7 +243,7 @@ for methods, kinds, rank, maker in [
     ("quantize", REALS, None, lambda r, x: call(x, r.pick("int8", "uint8", "int16"))),
     ("dequantize", SCALED, None, lambda r, x: call(x, r.pick(*FLOATS))),
     ("with_scale", ("int8", "uint8"), None, lambda r, x: call(x, 1 / 64, r.number(0, 99))),
-    ("div", REALS, None, lambda r, x: call(x, r.pick(-3, _positive(r, x)))),
+    ("div", REALS, None, lambda r, x: call(x, r.pick(-3, _magnitudes(r, x), _positive(r, x)))),
     ("pow", REALS, None, lambda r, x: call(_positive(r, x), r.pick(2, 0.5, -1.5))),
     ("sqrt rsqrt log", REALS, None, lambda r, x: call(_positive(r, x))),
     ("exp", REALS, None, lambda r, x: call(r.apply("minimum", x, 2))),

@@ -6,6 +6,30 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from snugnet import CustomOperator
+from support.onnx_graphs import OnnxGraph
+
+
+class PoolingModel(bytes):
+    """An ONNX model that pools with its channels first. Its ends have them last."""
+
+    def __new__(cls, shape, dtype, scale=None, zero_point=None):
+        g = OnnxGraph()
+        coding = [] if scale is None else [np.float32(scale), np.array(zero_point, dtype)]
+        x = g.add("Transpose", g.input(shape, dtype), perm=[0, 3, 1, 2])
+        x = g.add("DequantizeLinear", x, *coding) if coding else x
+        x = g.add("MaxPool", x, kernel_shape=[2, 2], pads=[1, 0, 0, 1])
+        x = g.add("QuantizeLinear", x, *coding) if coding else x
+        g.add("Transpose", x, perm=[0, 2, 3, 1])
+        return super().__new__(cls, g.content())
+
+
+class Difference(CustomOperator):
+    elementwise = True
+
+    def element(self, b, inputs, index):
+        return inputs[0][index] - inputs[1][index]
+
 
 def apply(operator, arrays, attributes):
     first, *others = arrays
@@ -54,6 +78,14 @@ def _conv2d(x, weights, bias=0, groups=1, **window):
 def _conv1d(x, weights, bias, stride, padding):
     window = {"stride": (stride, 1), "padding": (padding, (0, 0))}
     return _conv2d(x[:, :, None], weights[:, :, None], bias, **window)[:, :, 0]
+
+
+def _conv3d(x, weights, bias, stride, padding):
+    blocks = sliding_window_view(
+        np.pad(x, [(0, 0), *padding, (0, 0)]), weights.shape[1:4], (1, 2, 3)
+    )
+    taken = blocks[:, :: stride[0], :: stride[1], :: stride[2]]
+    return np.einsum("nzyxcijk,oijkc->nzyxo", taken, weights) + bias
 
 
 def _transposed_conv2d(x, weights, bias, stride, padding):
@@ -205,6 +237,11 @@ _AS_IN_NUMPY = """
 
 FUNCTIONS = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
+    "model": lambda file, x: _pool2d(
+        x, "max", size=(2, 2), stride=(1, 1), padding=((1, 0), (0, 1))
+    ),
+    "custom": lambda definition, left, right: left - right,
+    "update": lambda state, value: (),
     "cast": cast,
     "quantize": lambda x, dtype: x,
     "dequantize": lambda x, dtype: x,
@@ -230,6 +267,7 @@ FUNCTIONS = {
     "hard_swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "conv1d": _conv1d,
     "conv2d": _conv2d,
+    "conv3d": _conv3d,
     "depthwise_conv2d": _depthwise,
     "transposed_conv2d": _transposed_conv2d,
     "dense": lambda x, weights, bias: x @ weights.T + bias,

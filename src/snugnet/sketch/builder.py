@@ -54,6 +54,7 @@ class SketchBuilder(GraphBuilder):
         self.state: list[State] = []
         self.spliced: list[ListedOperator] = []
         """The operators of a model, with the numbers that they have in the sketch."""
+        self._unrounded: dict[Tensor, Tensor] = {}
 
     def apply(
         self, operator: Callable[..., Results], /, *arguments: Any, **attributes: Any
@@ -105,7 +106,27 @@ class SketchBuilder(GraphBuilder):
                 )
             if is_quantized(other) != is_quantized(first):
                 raise InputError("only one of its inputs has a scale. Use `with_scale` or `cast`.")
-        return [t or literal(each, first) for t, each in zip(tensors, given, strict=True)]
+        return [t or self.literal(each, first) for t, each in zip(tensors, given, strict=True)]
+
+    def literal(self, given: object, neighbour: Tensor) -> Tensor:
+        """A constant of the neighbour's type. A quantized one has the scale that suits it."""
+        if not is_quantized(neighbour):
+            return own_literal(given, neighbour.dtype)
+        reals = own_literal(given, FLOAT)
+        assert reals.data is not None
+        rounded = self.recoded(reals, scales.literal_type(reals.data, neighbour))
+        self._unrounded[rounded] = reals
+        return rounded
+
+    def unrounded(self, x: Tensor) -> Tensor:
+        """The floats that a quantized literal was given as. Any other tensor stays as it is."""
+        return self._unrounded.get(x, x)
+
+    def rounding_of(self, x: Tensor) -> float:
+        """The most that quantizing changed a literal's numbers. For any other tensor, zero."""
+        if x.data is None or x not in self._unrounded:
+            return 0
+        return float(np.abs(dequantized(x.data, x) - self._unrounded[x].data).max())
 
     def floats(self, *given: Operand) -> list[Tensor]:
         first, *_ = inputs = self.operands(*given)
@@ -161,7 +182,7 @@ class SketchBuilder(GraphBuilder):
 
         Where one side is integers with no scale, the stored values are kept.
         """
-        result = self.tensor(x.shape, like)
+        x, result = self.unrounded(x), self.tensor(x.shape, like)
         if not all(t.is_float or is_quantized(t) for t in (x, result)):
             if x.dtype != like.dtype:
                 raise InputError(
@@ -206,27 +227,24 @@ def is_literal(given: object) -> bool:
 
 
 def own_literal(given: object, dtype: DTypeLike | None = None) -> Tensor:
-    """A constant with no neighbour. Python's numbers and NumPy's 64 bits become 32."""
+    """With no type given, Python's numbers and NumPy's 64 bits become 32."""
     values = checks.array("it", given)
     narrow = f"{values.dtype.kind}4" if values.dtype.itemsize > 4 else None
     return Tensor.constant("literal", checks.constant(values, narrow if dtype is None else dtype))
 
 
-def literal(given: object, neighbour: Tensor) -> Tensor:
-    """A constant of the neighbour's type. A quantized one has the scale that suits its values."""
-    like = ElementType(neighbour.dtype)
-    if is_quantized(neighbour):
-        like = scales.literal_type(checks.constant(checks.array("it", given), FLOAT), neighbour)
-    data = stored(given, replace(neighbour, quantization=like.quantization))
-    return Tensor.constant("literal", data, like.quantization)
-
-
 def stored(reals: Any, like: Tensor) -> NDArray[Any]:
-    """What a tensor holds for these numbers. A quantized one rounds and saturates them."""
+    """What a tensor holds for these numbers. A quantized one saturates only infinities."""
     if not is_quantized(like):
         return checks.constant(reals, like.dtype)
     if np.isnan(values := checks.constant(reals, FLOAT)).any():
         raise InputError("a quantized tensor cannot hold nan.")
+
+    # A step of slack admits 1 where the scale is 1 / 128.
+    low, high = scales.range_of(replace(like, data=None))
+    is_beyond = np.abs(values - values.clip(low, high)) > 1.001 * like.scale
+    if (lost := values[is_beyond & np.isfinite(values)]).size:
+        raise InputError(f"{describe(like)} holds {low:g} to {high:g}, and not {lost[0]:g}.")
     return quantized(values, like)
 
 

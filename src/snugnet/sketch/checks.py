@@ -149,27 +149,35 @@ def items(name: str, given: object) -> list[Any]:
 
 
 def pair(name: str, given: object, least: int = 1) -> tuple[int, int]:
-    both = _twice(given)
-    if len(both) != 2 or not all(_is_integer(n) and least <= n <= _LARGEST_ATTRIBUTE for n in both):
+    first, second = by_axis(name, given, 2, least)
+    return first, second
+
+
+def by_axis(name: str, given: object, axes: int, least: int = 1) -> list[int]:
+    """One number for all axes, or one for each."""
+    each = _repeated(given, axes)
+    fits = all(_is_integer(n) and least <= n <= _LARGEST_ATTRIBUTE for n in each)
+    if len(each) != axes or not fits:
+        count = ("one integer", "one or two integers", "one or three integers")[axes - 1]
         raise InputError(
-            f"{name} must be one or two integers from {least} to {_LARGEST_ATTRIBUTE:,}, "
+            f"{name} must be {count} from {least} to {_LARGEST_ATTRIBUTE:,}, not {given!r}."
+        )
+    return list(map(int, each))
+
+
+def padding(given: object, axes: int) -> list[tuple[int, int]]:
+    if isinstance(given, str) or len(each := _repeated(given, axes)) != axes:
+        form = "((top, bottom), (left, right))" if axes == 2 else "(before, after)"
+        raise InputError(
+            f"padding must be 'same', a number, or a number or a pair for each axis, as in {form}, "
             f"not {given!r}."
         )
-    return int(both[0]), int(both[1])
+    return [pair("padding", margins, least=0) for margins in each]
 
 
-def padding(given: object) -> list[tuple[int, int]]:
-    if isinstance(given, str) or len(both := _twice(given)) != 2:
-        raise InputError(
-            "padding must be 'same', a number, a pair or ((top, bottom), (left, right)), "
-            f"not {given!r}."
-        )
-    return [pair("padding", margins, least=0) for margins in both]
-
-
-def _twice(given: object) -> list[Any]:
+def _repeated(given: object, times: int) -> list[Any]:
     items = _items(given)
-    return [given, given] if items is None else items
+    return [given] * times if items is None else items
 
 
 def _items(given: object) -> list[Any] | None:

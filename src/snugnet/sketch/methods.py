@@ -160,6 +160,7 @@ class Operators:
 
     conv1d = _method(filters.conv1d)
     conv2d = _method(filters.conv2d)
+    conv3d = _method(filters.conv3d)
     depthwise_conv2d = _method(filters.depthwise_conv2d)
     transposed_conv2d = _method(filters.transposed_conv2d)
     dense = _method(filters.dense)

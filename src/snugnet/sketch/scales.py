@@ -88,6 +88,8 @@ def covering(dtype: np.dtype[Any], reach: Range) -> ElementType:
 
 def range_of(tensor: Tensor) -> Range:
     """Of the real numbers that a tensor can hold, or that a constant does hold."""
+    if tensor.is_float and tensor.data is not None:
+        return float(tensor.data.min()), float(tensor.data.max())
     if not is_quantized(tensor):
         return -math.inf, math.inf
     limits = np.iinfo(tensor.dtype)

@@ -178,7 +178,7 @@ class Sketch(Operators):
         record, source = self._record, with_one_scale(self._record.value(x))
         g = GraphBuilder(Origin(record.operators, operator), name, record.nodes)
         like = source if into is None or into.scale is None else record.value(into)
-        alias = g.view(source, g.tensor(source.shape, like))
+        alias = g.view(source, replace(g.tensor(source.shape, like), labels=source.labels))
         record.listing.append(listing.line(record.operators, operator, [alias], [x]))
         record.operators += 1
         record.used.add(x)

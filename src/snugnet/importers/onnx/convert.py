@@ -94,7 +94,7 @@ class _Converter:
         inputs = []
         for info in fed:
             try:
-                inputs.append(boundary.import_input(info, shapes, self._scope))
+                inputs.append(boundary.import_input(info, shapes, self._graph, self._scope))
                 self._scope.items[info.name] = boundary.input_value(inputs[-1])
             except NotSupportedError as error:
                 self._refuse(-1, str(error), [info.name])

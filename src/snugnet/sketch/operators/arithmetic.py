@@ -1,5 +1,6 @@
 """Arithmetic on two inputs, which broadcast as in NumPy."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -34,7 +35,7 @@ Binary = Callable[[Expr, Expr], Expr]
 
 def add(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[ResultScale]) -> Tensor:
     x, y = g.numbers(*_tensor_first(left, right))
-    like = result_type(x, result, _reach(operator.add, x, y))
+    like = result_type(x, result, _reach(g, operator.add, x, y))
     if _are_channel_terms(x, y, left, right):
         return _affine(g, x, offsets=y)
     return _real_or_plain(g, Add(), output_factor, 30, arithmetic.add, (x, y), like)
@@ -42,7 +43,7 @@ def add(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[Result
 
 def sub(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[ResultScale]) -> Tensor:
     x, y = g.numbers(left, right)
-    like = result_type(x, result, _reach(operator.sub, x, y))
+    like = result_type(x, result, _reach(g, operator.sub, x, y))
     if y.data is not None and _are_channel_terms(x, y, right):
         return _affine(g, x, offsets=replace(y, data=np.asarray(-y.data)))
     return _real_or_plain(g, Add(True), output_factor, 30, arithmetic.subtract, (x, y), like)
@@ -50,7 +51,7 @@ def sub(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[Result
 
 def mul(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[ResultScale]) -> Tensor:
     x, y = g.numbers(*_tensor_first(left, right))
-    like = result_type(x, result, _reach(operator.mul, x, y))
+    like = result_type(x, result, _reach(g, operator.mul, x, y))
     if _are_channel_terms(x, y, left, right):
         return _affine(g, x, factors=y)
     bits = min(16 * x.dtype.itemsize, 30)
@@ -62,14 +63,14 @@ def div(g: SketchBuilder, left: Operand, right: Operand, **result: Unpack[Result
     x, y = g.reals(left, right)
     if x.is_float:
         return g.add(Formula("divide", arithmetic.divide), x, y, like=result_type(x, result))
-    if isinstance(right, Real) and right != 0:
-        return mul(g, left, 1 / float(right), **result)
+    if is_literal(right) and np.all(divisors := np.asarray(right, float)):
+        return mul(g, left, 1 / divisors, **result)
 
-    low, high = range_of(y)
+    low, high = range_of(g.unrounded(y))
     if low <= 0 <= high:
         like = scales.required_type(x, result)
     else:
-        like = result_type(x, result, _reach(operator.truediv, x, y))
+        like = result_type(x, result, _reach(g, operator.truediv, x, y))
     return _real_or_plain(g, QuantizedDivide(), quotient_factor, 0, arithmetic.divide, (x, y), like)
 
 
@@ -122,7 +123,7 @@ def _extreme(
     result: ResultScale,
 ) -> Tensor:
     """Saturating keeps the order of values, so the inputs may take the result's scale first."""
-    parts = on_one_scale(g, inputs, result, _reach(pick, *inputs))
+    parts = on_one_scale(g, inputs, result, _reach(g, pick, *inputs))
     return g.add(Formula(of_integers.name, of_floats) if parts[0].is_float else of_integers, *parts)
 
 
@@ -130,7 +131,7 @@ def on_one_scale(
     g: SketchBuilder, parts: Sequence[Tensor], result: ResultScale, reach: Range | None = None
 ) -> list[Tensor]:
     """For an operator that picks among stored values. A part's own scale is kept if it suffices."""
-    lows, highs = zip(*map(range_of, parts), strict=True)
+    lows, highs = zip(*(range_of(g.unrounded(part)) for part in parts), strict=True)
     low, high = reach or (min(lows), max(highs))
     like = result_type(parts[0], result, (low, high))
     if not is_quantized(like):
@@ -155,7 +156,10 @@ def _real_or_plain(
     inputs: Sequence[Tensor],
     like: ElementType,
 ) -> Tensor:
-    """`factor` requantizes a result of so many bits. Where that would overflow, floats serve."""
+    """`factor` requantizes a result of so many bits.
+
+    Floats serve where that would overflow, or where an array has no scale that is fine enough.
+    """
     if like.dtype.kind == "f":
         return g.add(of_reals, *inputs)
     formula = Formula(of_reals.name, of_integers)
@@ -163,9 +167,18 @@ def _real_or_plain(
         return g.add(formula, *inputs)
 
     trial = Node(of_reals, tuple(inputs), g.tensor((), like), g.origin)
-    if is_modest_factor(factor(trial), bits):
+    is_precise = _rounding_error(g, of_integers, *inputs) <= trial.output.scale / 2
+    if is_precise and is_modest_factor(factor(trial), bits):
         return g.add(of_reals, *inputs, like=like)
     return g.recoded(g.add(formula, *map(g.as_floats, inputs)), like)
+
+
+def _rounding_error(g: SketchBuilder, function: Binary, x: Tensor, y: Tensor) -> float:
+    """A bound on what quantizing a literal changes in a result. A factor's literal is `y`."""
+    error = g.rounding_of(x) + g.rounding_of(y)
+    if function is arithmetic.multiply:
+        return error * max(map(abs, range_of(x)))
+    return math.inf if error and function is arithmetic.divide else error
 
 
 def _unscaled(g: SketchBuilder, name: str, function: Binary, *given: Operand) -> Tensor:
@@ -174,9 +187,9 @@ def _unscaled(g: SketchBuilder, name: str, function: Binary, *given: Operand) ->
     return g.add(Formula(name, function), *inputs)
 
 
-def _reach(function: Callable[[float, float], float], x: Tensor, y: Tensor) -> Range:
+def _reach(g: SketchBuilder, function: Callable[[float, float], float], *inputs: Tensor) -> Range:
     """For a function whose extremes lie at those of its inputs."""
-    corners = list(starmap(function, product(range_of(x), range_of(y))))
+    corners = list(starmap(function, product(*(range_of(g.unrounded(x)) for x in inputs))))
     return min(corners), max(corners)
 
 

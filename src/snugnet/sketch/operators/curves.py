@@ -19,7 +19,7 @@ from snugnet.ops.elementwise.lookup_tables import evaluated, sampled
 from snugnet.ops.elementwise.min_max import Relu
 from snugnet.ops.elementwise.prelu import Prelu
 from snugnet.sketch import checks, scales
-from snugnet.sketch.builder import SketchBuilder
+from snugnet.sketch.builder import SketchBuilder, stored
 from snugnet.sketch.scales import Range, ResultScale, is_quantized, range_of, result_type
 from snugnet.sketch.tensors import Operand, SketchTensor
 from snugnet.support.errors import InputError
@@ -52,7 +52,9 @@ def curve(g: SketchBuilder, name: str, function: Unary, x: Operand, result: Resu
 def _reach(function: Unary, source: Tensor) -> Range:
     """Of the finite results for 256 stored values, and for those next to zero."""
     limits = np.iinfo(source.dtype)
-    steps = np.linspace(limits.min, limits.max, 256).round() - source.zero_point
+    # Even spacing could keep step with the period of a sine, and miss every crest.
+    sweep = np.arange(256) if source.dtype.itemsize == 1 else np.linspace(0, 1, 256) ** 2 * 65535
+    steps = sweep.round() + (limits.min - source.zero_point)
     steps = np.append(steps, np.clip([-1, 0, 1], steps[0], steps[-1]))
     with np.errstate(all="ignore"):
         results = evaluated(lambda _, x: function(x), (steps * source.scale).astype(np.float32))
@@ -138,13 +140,13 @@ def leaky_relu(
         return curve(g, "leaky_relu", LeakyRelu(checks.finite("slope", slope)).of_float, x, result)
 
     source, slopes = g.reals(x, slope)
-    (low, high), sides = range_of(source), range_of(slopes)
+    (low, high), sides = range_of(source), range_of(g.unrounded(slopes))
     below = [low * side for side in sides]
     like = result_type(source, result, (min(below), max(high, *below)))
     if source.is_float:
         return g.add(Prelu(), source, slopes)
     output, bits = g.tensor((), like), 8 * source.dtype.itemsize
-    if source.dtype.itemsize > 1:
+    if source.dtype.itemsize > 1 or g.rounding_of(slopes) * -low > output.scale / 2:
         formula = Formula("prelu", lambda value, factor: select(value < 0, value * factor, value))
         return g.recoded(g.add(formula, g.as_floats(source), g.as_floats(slopes)), like)
     scales.check_factor(source.scale / output.scale, bits)
@@ -168,6 +170,8 @@ def clamp(
         least, greatest = arithmetic.extremes(source.dtype)
         ends = checks.constant([max(low, least), min(high, greatest)], source.dtype).tolist()
         return g.add(Formula("clamp", Clamp(*ends).apply_to_float), source)
+
+    stored(bounds.low if bounds.low > 0 else min(bounds.high, 0), source)  # It must hold a result.
 
     # Only bounds around zero are sure to overlap those that the layer before has already.
     if bounds.low <= 0 <= bounds.high:

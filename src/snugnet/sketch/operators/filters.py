@@ -33,14 +33,10 @@ def conv1d(
     **result: Unpack[ResultScale],
 ) -> Tensor:
     """The weights are (out, time, in). A pair of paddings is (before, after)."""
-    _, length, _ = expect_axes("input", source := g.reals(x)[0], "batch", "time", "channels")
-    _, size, _ = expect_axes(
-        "weights", taps := weights_for(g, source, weights), "out", "time", "in"
-    )
-    _check_depth(source, taps, groups)
-    margins = padding if isinstance(padding, str) else (padding, 0)
-    window, _ = windows_over((length, 1), (size, 1), (stride, 1), margins, (dilation, 1))
-    return _convolved(g, source, taps, bias, [window], result)
+    source, taps = _filter_operands(g, x, weights, groups, "time")
+    margins = padding if isinstance(padding, str) else [padding]
+    windows = windows_over(source.shape[1:-1], taps.shape[1:-1], stride, margins, dilation)
+    return _convolved(g, source, taps, bias, windows, result)
 
 
 def conv2d(
@@ -56,10 +52,26 @@ def conv2d(
     **result: Unpack[ResultScale],
 ) -> Tensor:
     """The weights are (out, height, width, in), where `in` counts the channels of one group."""
-    taps = weights_for(g, source := image(g, x), weights)
-    _, *size, _ = expect_axes("weights", taps, "out", "height", "width", "in")
-    _check_depth(source, taps, groups)
-    windows = windows_over(source.shape[1:3], size, stride, padding, dilation)
+    source, taps = _filter_operands(g, x, weights, groups, "height", "width")
+    windows = windows_over(source.shape[1:-1], taps.shape[1:-1], stride, padding, dilation)
+    return _convolved(g, source, taps, bias, windows, result)
+
+
+def conv3d(
+    g: SketchBuilder,
+    x: SketchTensor,
+    weights: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Padding = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    **result: Unpack[ResultScale],
+) -> Tensor:
+    """The weights are (out, depth, height, width, in)."""
+    source, taps = _filter_operands(g, x, weights, groups, "depth", "height", "width")
+    windows = windows_over(source.shape[1:-1], taps.shape[1:-1], stride, padding, dilation)
     return _convolved(g, source, taps, bias, windows, result)
 
 
@@ -104,11 +116,8 @@ def transposed_conv2d(
 
     With "same", the result is `stride` times as high and as wide as the input.
     """
-    taps = weights_for(g, source := image(g, x), weights)
-    _, *size, _ = expect_axes("weights", taps, "out", "height", "width", "in")
-    _check_depth(source, taps)
-
-    positions = source.shape[1:3]
+    source, taps = _filter_operands(g, x, weights, 1, "height", "width")
+    positions, size = source.shape[1:3], taps.shape[1:3]
     extents = tuple(map(int.__mul__, positions, checks.pair("stride", stride)))
     windows = windows_over(extents, size, stride, padding, dilation)
     if not isinstance(padding, str):
@@ -151,6 +160,15 @@ def matmul(
     if checks.flag("transpose_right", transpose_right):
         weights = transpose_matrices(g, weights)
     return linear(g, partial(matrices.matmul, g), x, weights, None, result, is_matrix=True)
+
+
+def _filter_operands(
+    g: SketchBuilder, x: SketchTensor, weights: Operand, groups: int, *axes: str
+) -> tuple[Tensor, Tensor]:
+    expect_axes("input", source := g.reals(x)[0], "batch", *axes, "channels")
+    expect_axes("weights", taps := weights_for(g, source, weights), "out", *axes, "in")
+    _check_depth(source, taps, groups)
+    return source, taps
 
 
 def _convolved(

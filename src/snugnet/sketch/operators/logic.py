@@ -9,9 +9,11 @@ import numpy as np
 from snugnet.graph.tensor import ElementType, Tensor
 from snugnet.ir import Expr
 from snugnet.ir.expr import binary, select
+from snugnet.ir.types import INT32
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.elementwise.compare import QuantizedComparison
 from snugnet.ops.elementwise.formula import Formula
+from snugnet.ops.elementwise.quantize import dequantized
 from snugnet.sketch.builder import FLOAT, SketchBuilder, is_literal, own_literal
 from snugnet.sketch.operators.arithmetic import on_one_scale
 from snugnet.sketch.scales import ResultScale, is_quantized
@@ -28,12 +30,31 @@ class OfTwoValues(Protocol):
 def comparison(symbol: str) -> OfTwoValues:
     def operator(g: SketchBuilder, left: Operand, right: Operand) -> Tensor:
         """Quantized values are compared as the real numbers that they stand for."""
-        inputs = (g.operands if symbol in ("==", "!=") else g.numbers)(left, right)
-        if is_quantized(inputs[0]):
-            return g.add(QuantizedComparison(symbol), *inputs)
-        return g.add(Formula("compare", partial(binary, symbol)), *inputs, like=_BOOL)
+        x, y = (g.operands if symbol in ("==", "!=") else g.numbers)(left, right)
+        if not is_quantized(x):
+            return g.add(Formula("compare", partial(binary, symbol)), x, y, like=_BOOL)
+        if not (is_literal(left) or is_literal(right)):
+            return g.add(QuantizedComparison(symbol), x, y)
+
+        def compare(*sides: Expr) -> Expr:
+            return binary(symbol, *(v if v.dtype == INT32 else v.cast(INT32) * 2 for v in sides))
+
+        if is_literal(left):
+            x = _in_half_steps(g.unrounded(x), y)
+        else:
+            y = _in_half_steps(g.unrounded(y), x)
+        return g.add(Formula("compare", compare), x, y, like=_BOOL)
 
     return operator
+
+
+def _in_half_steps(reals: Tensor, like: Tensor) -> Tensor:
+    """Twice the stored value that dequantizes to each number, or the odd number between two."""
+    assert reals.data is not None
+    limits = np.iinfo(like.dtype)
+    levels = dequantized(np.arange(limits.min, limits.max + 1), like)
+    places = levels.searchsorted(reals.data, "left") + levels.searchsorted(reals.data, "right")
+    return Tensor.constant(reals.name, np.asarray(places - 1 + 2 * limits.min, np.int32))
 
 
 def where(

@@ -8,7 +8,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
 from snugnet.sketch import checks
-from snugnet.sketch.builder import SketchBuilder, is_literal, literal
+from snugnet.sketch.builder import SketchBuilder, is_literal
 from snugnet.sketch.tensors import Operand, SketchTensor, describe
 from snugnet.support.errors import InputError
 from snugnet.support.locking import compiler_lock
@@ -83,7 +83,7 @@ def update(g: SketchBuilder, state: SketchTensor, value: Operand) -> None:
         if g.record.state[current].value is not current:
             raise InputError(f"{state} has its next value already.")
 
-    following = literal(value, current) if is_literal(value) else g.value(value)
+    following = g.literal(value, current) if is_literal(value) else g.value(value)
     if following.shape != current.shape:
         raise InputError(f"{state} cannot hold {describe(following)}.")
     following = g.recoded(following, current)

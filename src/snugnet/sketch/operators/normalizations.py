@@ -12,7 +12,7 @@ from snugnet.ops.reduction.log_softmax import LogSoftmax
 from snugnet.ops.reduction.normalize import L2Normalization
 from snugnet.ops.reduction.softmax import MOST_SHARES, Softmax, input_factor, int16_factor
 from snugnet.sketch import checks, scales
-from snugnet.sketch.builder import FLOAT, SketchBuilder, is_literal, literal
+from snugnet.sketch.builder import FLOAT, SketchBuilder, is_literal
 from snugnet.sketch.scales import ResultScale, result_type
 from snugnet.sketch.tensors import Operand, SketchTensor
 from snugnet.support.errors import InputError
@@ -100,7 +100,7 @@ def _normalized(
     source, length = g.as_floats(source), source.shape[-1]
 
     def by_channel(given: Operand) -> Tensor:
-        term = literal(given, source) if is_literal(given) else g.as_floats(g.reals(given)[0])
+        term = g.literal(given, source) if is_literal(given) else g.as_floats(g.reals(given)[0])
         if term.data is not None and not term.shape:
             return Tensor.constant(term.name, np.full(length, term.data))
         if term.shape != (length,):

@@ -38,16 +38,16 @@ def total(
     keepdims: bool = False,
     **result: Unpack[ResultScale],
 ) -> Tensor:
-    """Bool, and integers of under 32 bits with no scale, give int32."""
+    """Bool, and integers of under 32 bits with no scale, give int32, or int64 if that is needed."""
     axes = _axes(source := g.value(x), axis)
+    terms, (low, high) = math.prod(source.shape[each] for each in axes), range_of(source)
     if not (source.is_float or is_quantized(source)):
         result_type(source, result)
-        return _reduced(g, PlainFold(axes, arithmetic.add, 0), source, keepdims, _widened(source))
+        fold = PlainFold(axes, arithmetic.add, 0)
+        return _reduced(g, fold, source, keepdims, _widened(source, terms))
 
-    terms, (low, high) = math.prod(source.shape[each] for each in axes), range_of(source)
-    return _scaled(
-        g, Sum(axes), x, keepdims, result_type(source, result, (terms * low, terms * high))
-    )
+    like = result_type(source, result, (terms * low, terms * high))
+    return _scaled(g, Sum(axes), x, keepdims, like)
 
 
 def mean(
@@ -151,12 +151,10 @@ def cumsum(
     g: SketchBuilder, x: SketchTensor, axis: int, *, exclusive: bool = False, reverse: bool = False
 ) -> Tensor:
     """An exclusive sum leaves out the value at its own position."""
-    source, flags = (
-        _unscaled(g, x),
-        (checks.flag("exclusive", exclusive), checks.flag("reverse", reverse)),
-    )
+    along = checks.axis(axis, len((source := _unscaled(g, x)).shape))
+    flags = checks.flag("exclusive", exclusive), checks.flag("reverse", reverse)
     operator = Cumulate(lambda so_far, v: arithmetic.add(so_far, v.cast(so_far.dtype)), 0, *flags)
-    return cumulate(g, operator, source, checks.axis(axis, len(source.shape)), _widened(source))
+    return cumulate(g, operator, source, along, _widened(source, source.shape[along]))
 
 
 def _reduced(
@@ -176,9 +174,12 @@ def _axes(source: Tensor, given: Axes) -> frozenset[int]:
     return axes
 
 
-def _widened(source: Tensor) -> ElementType:
-    is_narrow = not source.is_float and source.dtype.itemsize < 4
-    return ElementType(np.dtype(np.int32) if is_narrow else source.dtype)
+def _widened(source: Tensor, terms: int = 1) -> ElementType:
+    """For narrow integers, a type that holds any sum of so many."""
+    if source.is_float or source.dtype.itemsize >= 4:
+        return ElementType(source.dtype)
+    _, greatest = arithmetic.extremes(source.dtype)
+    return ElementType(np.dtype(np.int32 if terms * (greatest + 1) <= 2**31 else np.int64))
 
 
 def _unscaled(g: SketchBuilder, x: SketchTensor) -> Tensor:

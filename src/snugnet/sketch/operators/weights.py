@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from snugnet.graph.tensor import Quantization, Tensor
+from snugnet.numerics.integer_filter import sum_range
 from snugnet.ops.compose.layers import LinearLayer
 from snugnet.ops.elementwise.flip_sign import flipped
 from snugnet.sketch import checks, scales
@@ -69,6 +70,7 @@ def linear(
     scales.check_factor(largest / output.scale, _FACTOR_BITS[source.dtype.name])
     offsets = offsets and _in_steps_of_sums(offsets, source, weights.quantization)
     is_wide = source.dtype == np.int16 and (offsets is None or offsets.dtype == np.int64)
+    is_wide = is_wide or _largest_sum(source, weights, axis, offsets) >= 2**31
     layer = LinearLayer(weights, offsets, output, has_wide_sums=is_wide)
 
     # Only a convolution with constant uint8 weights has kernels for uint8.
@@ -86,6 +88,14 @@ def linear(
 def check_channel_scales(weights: Tensor, channels: int) -> None:
     if weights.quantization and (count := len(weights.quantization.scales)) not in (1, channels):
         raise InputError(f"the weights have {count} scales for {channels} channels.")
+
+
+def _largest_sum(source: Tensor, weights: Tensor, axis: int, bias: Tensor | None) -> int:
+    """In magnitude. Weights that come at run time are taken at their worst."""
+    values = np.full(weights.shape, weights.lowest) if weights.data is None else weights.data
+    steps = np.moveaxis(values.astype(np.int32) - weights.zero_point, axis, 0)
+    offsets = np.zeros(1, np.int64) if bias is None or bias.data is None else bias.data
+    return int(np.abs(sum_range(source, steps, offsets)).max())
 
 
 def _signed(g: SketchBuilder, x: Tensor) -> Tensor:

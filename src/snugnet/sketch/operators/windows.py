@@ -64,11 +64,12 @@ def resize(
 def windows_over(
     extents: Sequence[int], size: Pair, stride: Pair, padding: Padding, dilation: Pair = 1
 ) -> list[Window]:
-    sizes, strides = checks.pair("size", size), checks.pair("stride", stride)
-    windows = list(map(Window, sizes, strides, checks.pair("dilation", dilation)))
+    axes, given = len(extents), {"size": size, "stride": stride, "dilation": dilation}
+    windows = list(map(Window, *(checks.by_axis(*each, axes) for each in given.items())))
     if isinstance(padding, str) and padding == "same":
         return list(map(Window.same, windows, extents))
-    return [w.padded(*margins) for w, margins in zip(windows, checks.padding(padding), strict=True)]
+    margins = checks.padding(padding, axes)
+    return [window.padded(*own) for window, own in zip(windows, margins, strict=True)]
 
 
 def image(g: SketchBuilder, x: SketchTensor) -> Tensor:
