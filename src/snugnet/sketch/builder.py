@@ -124,9 +124,10 @@ class SketchBuilder(GraphBuilder):
 
     def rounding_of(self, x: Tensor) -> float:
         """The most that quantizing changed a literal's numbers. For any other tensor, zero."""
-        if x.data is None or x not in self._unrounded:
+        if (reals := self.unrounded(x)) is x:
             return 0
-        return float(np.abs(dequantized(x.data, x) - self._unrounded[x].data).max())
+        assert x.data is not None and reals.data is not None
+        return float(np.abs(dequantized(x.data, x) - reals.data).max())
 
     def floats(self, *given: Operand) -> list[Tensor]:
         first, *_ = inputs = self.operands(*given)

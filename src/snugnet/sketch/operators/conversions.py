@@ -85,6 +85,6 @@ def with_scale(g: SketchBuilder, x: SketchTensor, scale: float, zero_point: int 
 
 
 def _scaled_type(dtype: np.dtype[Any], scale: float, zero_point: int) -> ElementType:
-    like = scales.given_type(dtype, ResultScale(scale=scale, zero_point=zero_point))
-    assert like is not None
+    if (like := scales.given_type(dtype, ResultScale(scale=scale, zero_point=zero_point))) is None:
+        raise InputError("it needs a scale.")
     return like
