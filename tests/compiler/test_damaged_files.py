@@ -131,3 +131,11 @@ def test_the_header_tells_no_scale_that_is_not_a_number(tmp_path):
     graph.add("DequantizeLinear", graph.input((4,), "int8"), np.float32("nan"), np.int8(0))
     snugnet.compile(graph.save(tmp_path / "net.onnx")).save(tmp_path)
     assert "NAN" not in (tmp_path / "net.h").read_text()
+
+
+def test_an_output_that_only_inference_misses(tmp_path):
+    g = OnnxGraph()
+    one = np.float32([1])
+    g.add("Adagrad", g.input([]), np.int64(0), one, one, one, domain="ai.onnx.preview.training")
+    with pytest.raises(snugnet.UnsupportedError, match="Output 1 is out of bounds"):
+        snugnet.compile(g.save(tmp_path / "net.onnx"))

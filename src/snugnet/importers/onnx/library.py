@@ -32,6 +32,13 @@ from snugnet.support.text import brief, printable
 _LARGEST_SHAPE_INPUT = 1024
 """In elements. Larger constants decide no shape, so inference need not copy them."""
 
+_INFERENCE_FAULTS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    RuntimeError,
+)
+"""The last is for an input or output that a variadic operator needs, and its schema does not."""
+
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 _INFERENCE_MENDED = {**dict.fromkeys(_POOLS, 22), "Squeeze": 11}
@@ -161,7 +168,7 @@ def infer(
             known,
             opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
         )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except _INFERENCE_FAULTS as error:
         raise MalformedError(printable(" ".join(str(error).split())).rstrip(".")) from None
     return [_inferred(types.get(name, TypeProto())) for name in node.output]
 
