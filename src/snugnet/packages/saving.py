@@ -40,6 +40,11 @@ def save_build(folder: Path, prefix: str, texts: Mapping[str, str], is_package: 
     return [folder / name for name in texts]
 
 
+def edited_files(folder: Path) -> set[str]:
+    """The manifests and examples that a save leaves as they are."""
+    return {name for name, stamp in _stamps_in(folder).items() if stamp.is_edited}
+
+
 def _stamps_in(folder: Path) -> dict[str, Stamp]:
     return {
         name: stamp

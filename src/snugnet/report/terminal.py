@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from snugnet.graph.tensor import describe_type
-from snugnet.packages.stamps import read_stamp
+from snugnet.packages.saving import edited_files
 from snugnet.report.timing import at_clock, in_milliseconds
 from snugnet.runners.measurements import CodeSize, RunCost
 from snugnet.support.text import brief, counted, printable
@@ -76,7 +76,7 @@ def show_build(
 def _show_files(console: Console, files: Sequence[Path]) -> None:
     folder = min((path.parent for path in files), key=lambda parent: len(parent.parts))
     names = [path.relative_to(folder).as_posix() for path in files]
-    edited = [name for name in names if (stamp := read_stamp(folder, name)) and stamp.is_edited]
+    edited = sorted(edited_files(folder).intersection(names))
     written = ", ".join(name for name in names if name not in edited)
     console.print(f"\nWrote {written} in {printable(str(folder))}", soft_wrap=True)
 
