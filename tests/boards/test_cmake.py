@@ -78,7 +78,7 @@ def test_a_model_is_compiled_again_only_when_an_input_changes(project):
     assert check(["build/user"], project) == "3 2"
 
     classifier(models / "my net-v2.tflite", 5)
-    assert check(build, project).count("stack_bytes") == 1
+    assert check(build, project).count('"format":') == 1
     assert check(["build/user"], project) == "5 2"
 
     (models / "plugin.py").write_text("print('Another plugin ran.')")
