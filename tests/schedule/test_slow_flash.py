@@ -10,7 +10,7 @@ import snugnet
 from snugnet.boards import Board, read_board
 from snugnet.cli import main
 from snugnet.memory import WorkspacePool
-from snugnet.report.terminal import show_build
+from snugnet.report.terminal.build import show_build
 from snugnet.schedule.flash import flash_cache_of
 from snugnet.support.errors import InputError
 from snugnet.targets.registry import GENERIC, find_target

@@ -34,7 +34,7 @@ def check_command(
     with progress("Reading the model") as stage:
         from snugnet.checking.comparison import check
         from snugnet.cli.npy import InputFiles, load_labels
-        from snugnet.report.checks import show_check
+        from snugnet.report.terminal.checks import show_check
         from snugnet.runners.chip.port import SerialPort
 
         line = SerialPort.checked(port, baud)

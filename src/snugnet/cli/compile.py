@@ -35,7 +35,7 @@ def compile_command(folder: Path, listing: Path | None, as_json: bool, **options
 
         # These load slowly, and a refusal should not wait for them.
         from snugnet.api import Build
-        from snugnet.report.terminal import show_build
+        from snugnet.report.terminal.build import show_build
         from snugnet.runners.code_size import measure_code
 
         stage("Measuring the code")

@@ -14,7 +14,7 @@ def inspect_command(as_json: bool, **options: Any) -> None:
     """List a model's operators, what is unsupported, and the memory it takes."""
     with progress("Reading the model") as stage:
         from snugnet.report.inspection import inspect_model
-        from snugnet.report.terminal import show_inspection
+        from snugnet.report.terminal.inspection import show_inspection
 
         report = inspect_model(job_from(**options), stage)
 

@@ -21,7 +21,7 @@ def profile_command(
     with progress("Reading the model") as stage:
         from snugnet.cli.npy import InputFiles
         from snugnet.report.profile import profile_build
-        from snugnet.report.terminal import show_profile
+        from snugnet.report.terminal.measured import show_profile
         from snugnet.runners.chip.port import SerialPort
 
         line = SerialPort.checked(port, baud)

@@ -51,7 +51,7 @@ def quantize_command(
     with progress("Reading the model", logs=not as_json) as stage:
         from snugnet.cli.npy import InputFiles, load_labels
         from snugnet.quantizer.quantizing import quantize_file
-        from snugnet.report.quantizing import show_quantizing
+        from snugnet.report.terminal.quantizing import show_quantizing
         from snugnet.support.files import refuse_to_overwrite
 
         refuse_to_overwrite(output, [*inputs, *filter(None, [labels])])

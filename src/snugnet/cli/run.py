@@ -28,7 +28,7 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
     """Compile a model, build its C and run it. A microcontroller's code runs in an emulator."""
     with progress("Reading the model") as stage:
         from snugnet.cli.npy import InputFiles, save_outputs
-        from snugnet.report.terminal import show_run
+        from snugnet.report.terminal.measured import show_run
         from snugnet.runners import start_runner
         from snugnet.runners.arrays import run_all
         from snugnet.support.files import refuse_to_overwrite

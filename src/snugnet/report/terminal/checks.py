@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.text import Text
 
-from snugnet.report.terminal import open_console, print_table
+from snugnet.report.terminal.tables import open_console, print_table
 from snugnet.support.text import brief, counted, printable
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from snugnet.report.terminal import open_console, print_table
+from snugnet.report.terminal.tables import open_console, print_table
 from snugnet.support.text import brief, counted, printable
 
 _COSTS = {"ram_bytes": "RAM, bytes", "flash_bytes": "Flash, bytes", "instructions": "Instructions"}
