@@ -134,8 +134,7 @@ def test_the_header_tells_no_scale_that_is_not_a_number(tmp_path):
 
 
 def test_an_output_that_only_inference_misses(tmp_path):
-    g = OnnxGraph()
-    one = np.float32([1])
+    g, one = OnnxGraph(), np.float32([1])
     g.add("Adagrad", g.input([]), np.int64(0), one, one, one, domain="ai.onnx.preview.training")
-    with pytest.raises(snugnet.UnsupportedError, match="Output 1 is out of bounds"):
+    with pytest.raises(snugnet.UnsupportedError, match=r"\(Adagrad\): the operator is not"):
         snugnet.compile(g.save(tmp_path / "net.onnx"))

@@ -6,6 +6,7 @@ from onnx import numpy_helper
 
 import snugnet
 from compiler import test_control, test_state
+from compiler.test_control import counted_loop
 from snugnet import CustomOperator, InputError, Sketch, UnsupportedError
 from snugnet.importers import import_model
 from snugnet.runners.samples import generated_inputs
@@ -274,3 +275,11 @@ def test_a_convolution_takes_the_instructions_that_it_does_from_a_file(dtype):
     np.testing.assert_array_equal(*(build.run(*samples) for build in builds))
     own, from_file = (build._runner().last_instructions for build in builds)
     assert own == from_file
+
+
+def test_the_interpreter_gives_up_on_a_loop_that_an_input_makes_long(monkeypatch):
+    monkeypatch.setattr("snugnet.checking.interpreting.graphs._MOST_TRIPS", 4)
+    m, outputs = counted_loop()
+    build, sequence = around(m.content(outputs)).build(), m.samples(1)[0][0]
+    with pytest.raises(snugnet.InputError, match="does not end within 4 trips"):
+        build.check(sequence, np.int32(5))

@@ -24,7 +24,8 @@ Values = dict[Tensor, NDArray[Any]]
 
 _ELEMENTS_AT_ONCE = 1 << 18
 """Larger arrays would leave the processor's cache."""
-_MOST_TRIPS = 1 << 16
+_MOST_TRIPS = 1 << 10
+"""Of a loop that only the data ends. A generated input may ask for billions."""
 
 
 def interpret_graph(
@@ -109,10 +110,13 @@ def _controlled(node: Node, operands: Arrays) -> NDArray[Any]:
     for (offset, _), initial in zip(carried, operands, strict=False):
         store(offset, initial)
 
-    trips = 0
+    trips, most = 0, max(control.counted_trips or 0, _MOST_TRIPS)
     while packed[offsets[0]] and trips != control.most_trips:
-        if (trips := trips + 1) > _MOST_TRIPS:
-            raise InputError(f"{node.origin} does not end within {_MOST_TRIPS:,} trips.")
+        if (trips := trips + 1) > most:
+            raise InputError(
+                f"{node.origin} does not end within {most:,} trips, which is all that the "
+                "interpreter follows. Give inputs for which it does."
+            )
         currents = [packed[at : at + x.bytes].copy().view(x.dtype)[None] for at, x in carried]
         results = _called(body, [*currents, *operands[control.carried :]])
         positions = dict(zip(control.lists, results[len(offsets) :], strict=True))
