@@ -24,6 +24,8 @@ _RUNTIME = 512
 """memset and memcpy, and the estimate's error on the smallest programs."""
 _SELF_TEST, _SELF_TEST_PER_TENSOR = 768, 96
 _POOL_CHECKS = 384
+_PAUSING_MARGIN = 1.1
+"""The costs are fitted to kernels, whose loops have fewer ways out."""
 _SOURCE_CHARACTER = 4
 """Bytes of code for each character of a custom operator's C."""
 
@@ -45,10 +47,10 @@ def code_bound(program: Program, target: Target) -> int:
 def step_code_bound(program: Program, stepping: Stepping, target: Target) -> int:
     """What a run in steps adds, where a whole run is linked too."""
     sizer = CodeSizer(target, [*(pool.buffer.data for pool in program.pools), *stepping.variables])
-    shared = sizer.parts(program.run)
-    own = (size for name, size in sizer.parts(*stepping.functions).items() if name not in shared)
+    own = sum(sizer.parts(*stepping.functions, besides=[program.run]).values())
     constants = sum(array.used_bytes for array in stepping.constants)
-    return (_RUNTIME if stepping.functions else 2 * _FUNCTION) + sum(own) + constants
+    fixed = _RUNTIME if stepping.functions else 2 * _FUNCTION
+    return fixed + math.ceil(_PAUSING_MARGIN * own) + constants
 
 
 def for_any_compiler(bound: int) -> int:
@@ -64,19 +66,27 @@ class CodeSizer:
         self._unit = UnitPrinter("net", global_vars, target.natives)
         self._bodies = BodySizer(target.natives, self._costs.float_operation)
 
-    def parts(self, *entries: Function) -> dict[str, int]:
-        """The bytes of each function and library routine that these bring into an image."""
-        reached = self._reached(entries)
-        in_c = (function for function in reached if not self._assembly(function))
-        parts = library_parts(in_c, self._costs)
+    def parts(self, *entries: Function, besides: Sequence[Function] = ()) -> dict[str, int]:
+        """The bytes of each function and library routine that these bring into an image.
+
+        What the functions `besides` call is there already.
+        """
+        linked = set(self._reached(besides))
+        reached = [function for function in self._reached(entries) if function not in linked]
+        known = self._library_parts(linked)
+        parts = {name: x for name, x in self._library_parts(reached).items() if name not in known}
         for function in reached:
             if function.linkage == "public":
                 parts[f"public {function.name}"] = self._size(function)
             elif function.linkage == "private":
-                parts[self._unit.function_name(function)] = self._size(function)
+                if (name := self._unit.function_name(function)) not in parts:
+                    parts[name] = self._size(function)
             elif function.source is not None:
                 parts[function.source] = _SOURCE_CHARACTER * len(function.source)
         return parts
+
+    def _library_parts(self, functions: Iterable[Function]) -> dict[str, int]:
+        return library_parts((x for x in functions if not self._assembly(x)), self._costs)
 
     def _size(self, function: Function) -> int:
         if routines := self._assembly(function):
