@@ -187,8 +187,9 @@ function(_snugnet_add_sources target folder)
         return()
     endif()
 
-    # The reported stack and speed are those of -O2.
-    set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS -O2)
+    # The reported stack and speed are those of -O2, and the sizes leave out what is never called.
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target}
+        PROPERTIES COMPILE_OPTIONS "-O2;-ffunction-sections;-fdata-sections")
 
     if(DEFINED ZEPHYR_BASE AND CONFIG_CPU_CORTEX_M AND CONFIG_CPU_HAS_FPU AND NOT CONFIG_FPU)
         _snugnet_ask_for_fpu("${sources}")

@@ -115,6 +115,9 @@ def test_the_firmware_example_is_as_accurate_as_the_model_on_this_machine(tmp_pa
     right = np.sum(scores.argmax(axis=-1).ravel() == rows[:, 0])
     assert f"Accuracy: {right} of {len(rows)} unseen digits" in printed
 
+    symbols = check(["arm-none-eabi-nm", tmp_path / "firmware.elf"])
+    assert "_run" in symbols and "_step" not in symbols, "the linker drops what is never called"
+
 
 def test_a_project_without_c_builds_the_model_as_cpp(tmp_path):
     classifier(tmp_path / "net.tflite", 2)
