@@ -77,6 +77,13 @@ int main(void)
 }
 """
 
+_OWN_STEP = """
+#include "net.h"
+enum { NET_MORE = 1 };
+int net_step(int more) { return more == NET_MORE ? net_run() : 1; }
+int main(void) { net_reset(); return net_step(NET_MORE); }
+"""
+
 _OPEN_LAYERS = """
 #include "net.h"
 static int open, faults;
@@ -156,10 +163,43 @@ def test_a_reset_at_any_pause_starts_the_run_anew():
         assert (output.tobytes(), again) == (expected.tobytes(), pauses)
 
 
-def test_a_reset_outside_a_run_keeps_the_inputs_and_outputs():
-    """They are all of this workspace, so the mark has no word to itself."""
+def lone_activation():
     m = Model()
     m.relu(m.input((1, 16, 16, 4)), scale=0.1, zero_point=-128)
+    return m
+
+
+def odd_sized_dense():
+    m = Model()
+    m.dense(m.input((1, 1001)), 7)
+    return m
+
+
+@pytest.mark.parametrize("model", [lone_activation, odd_sized_dense])
+@pytest.mark.parametrize("by", ["reset", "run"])
+def test_a_reset_or_a_whole_run_abandons_steps_and_leaves_a_kept_input(model, by):
+    m = model()
+    runner, (x,) = HostRunner(in_steps(m, "generic", 300, keep_inputs=True)), m.samples(1)[0]
+    (expected,), pauses = run_in_steps(runner, [x])
+
+    assert len(list(islice(steps_of_a_run(runner, [x]), 2))) == 2
+    runner.reset() if by == "reset" else runner.status_of("run")
+    assert len(list(iter(lambda: runner.status_of("step"), 0))) == pauses
+    assert runner.read_outputs()[0].tobytes() == expected.tobytes()
+
+
+def test_a_program_without_steps_may_have_their_names(tmp_path):
+    with steps_of(2000):
+        snugnet.compile(small_network().save(tmp_path / "net.tflite")).save(tmp_path)
+    (tmp_path / "main.c").write_text(_OWN_STEP)
+    sources = ["main.c", "net.c", "net-constants.c"]
+    check(["cc", *WARNINGS, "-DNET_WITHOUT_STEP", *sources], tmp_path)
+    check(["./a.out"], tmp_path)
+
+
+def test_a_reset_outside_a_run_keeps_the_inputs_and_outputs():
+    """They are all of this workspace, so the mark has no word to itself."""
+    m = lone_activation()
     code = in_steps(m, "generic", 300)
     assert code.program.ram_bytes == 16 * 16 * 4
     runner, samples = HostRunner(code), m.samples(2)

@@ -32,6 +32,8 @@ _GUARD = """\
 /* Only a run in steps needs what follows. If your linker keeps unused code, define this macro. */
 #ifndef {macro}"""
 
+_END_OF_GUARD = "#endif /* {macro} */"
+
 
 def without_step_macro(prefix: str) -> str:
     return f"{prefix.upper()}_WITHOUT_STEP"
@@ -51,7 +53,8 @@ def step_sections(program: Program, prefix: str, target: Target, call: str) -> l
     if target.has_other_core:
         size = other_core_stack_bound(stepping.step or program.run, target.frame)
         sections.append(_OTHER_CORE.format(**names, stack_bytes=size))
-    return sections
+    macro = without_step_macro(prefix)
+    return [f"#ifndef {macro}", *sections, _END_OF_GUARD.format(macro=macro)]
 
 
 def guarded_steps(
@@ -61,11 +64,13 @@ def guarded_steps(
     prefix, sections = unit.prefix, []
     if stepping.progress is not None and not program.callers_pools:
         name = unit.global_name(stepping.progress.data)
-        sections.append(f"static int32_t {name}[{stepping.progress_words}];")
+        note = "/* How far a paused run has come. */"
+        sections.append(f"{note}\nstatic int32_t {name}[{stepping.progress_words}];")
     for array in stepping.constants:
         name, content = unit.global_name(array.buffer.data), initializer(array.image or b"")
         aligned = f"{unit.macro}_ALIGNED({array.alignment})"
-        sections.append(f"static {aligned} const uint8_t {name}[] = {{\n{content}\n}};")
+        note = "/* Constants of a kernel with shorter calls, which steps use. */"
+        sections.append(f"{note}\nstatic {aligned} const uint8_t {name}[] = {{\n{content}\n}};")
 
     sections += definitions
     if stepping.step is None:
@@ -75,4 +80,5 @@ def guarded_steps(
             lines = ["(void)progress;", f"return {prefix}_{program.run.name}_in(pools);"]
         body = "".join(f"    {line}\n" for line in lines)
         sections.append(f"/* One step does it all. */\n{head}\n{{\n{body}}}")
-    return [_GUARD.format(macro=without_step_macro(prefix)), *sections, "#endif"]
+    macro = without_step_macro(prefix)
+    return [_GUARD.format(macro=macro), *sections, _END_OF_GUARD.format(macro=macro)]

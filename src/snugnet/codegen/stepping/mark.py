@@ -4,11 +4,13 @@ A reset that wrote to the steps' own variables would keep those in every image. 
 this word and leaves a mark there instead, and only a run that finds its mark goes on.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from snugnet.codegen.addresses import Addresses
 from snugnet.codegen.names import MODEL
 from snugnet.graph.regions import Span
+from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder
 from snugnet.ir.types import INT32, Pointer
 from snugnet.schedule.placed import PlacedSchedule
@@ -37,30 +39,42 @@ class PauseMark(NamedTuple):
 
 
 def find_mark(schedule: PlacedSchedule) -> PauseMark | None:
-    """In the state, or else where no input or output lies. None if the workspace has no word."""
+    """In the state, or else best in what a run computes. None if the workspace has no word."""
     graph, workspace = schedule.graph, schedule.workspace
     if graph.streams_input:
         return PauseMark(workspace.offsets[CURSOR], is_in_state=True)
 
-    def first_word(start: int, size: int) -> list[int]:
+    def first_word(start: int, stop: int) -> list[int]:
         bank = max((x for x in workspace.banks if x.start <= start), key=lambda x: x.start)
         offset = start + (bank.start - start) % INT32.bytes
-        return [offset] if offset + INT32.bytes <= min(start + size, bank.stop) else []
+        return [offset] if offset + INT32.bytes <= min(stop, bank.stop) else []
+
+    def bytes_of(item: Span | Tensor) -> range:
+        if isinstance(item, Tensor):
+            return range(start := workspace.row_offset(item, 0), start + item.bytes)
+        return range(start := workspace.offsets[item], start + item.stop - item.start)
 
     for state in graph.state:
         if PAUSED.value.to_bytes(4, "little", signed=True) not in state.pattern * 4:
-            for offset in first_word(workspace.row_offset(state.current, 0), state.current.bytes):
+            own = bytes_of(state.current)
+            for offset in first_word(own.start, own.stop):
                 return PauseMark(offset, is_in_state=True)
 
-    def bytes_of(item: Span) -> range:
-        return range(start := workspace.offsets[item], start + item.stop - item.start)
+    # A whole run overwrites a word within a block, and so abandons a paused run as a reset does.
+    edges = [bytes_of(item) for item in workspace.edges if isinstance(item, Span)]
+    words = [
+        offset
+        for block in (bytes_of(item) for item in workspace.requests if isinstance(item, Span))
+        for start in (block.start, *(edge.stop for edge in edges if edge.stop in block))
+        for offset in first_word(start, block.stop)
+    ] or [offset for bank in workspace.banks for offset in first_word(bank.start, bank.stop)]
+    inputs = [bytes_of(tensor) for tensor in graph.inputs if tensor.count]
 
-    blocks = [item for item in workspace.requests if isinstance(item, Span)]
-    edges = [bytes_of(block) for block in blocks if block in workspace.edges]
-    starts = [*(bytes_of(block).start for block in blocks), *(edge.stop for edge in edges)]
-    words = [offset for start in starts for offset in first_word(start, 2 * INT32.bytes)]
+    def drawbacks(offset: int) -> tuple[bool, bool, int]:
+        return _meets(offset, inputs), _meets(offset, edges), offset
 
-    def meets_an_edge(offset: int) -> bool:
-        return any(edge.start - INT32.bytes < offset < edge.stop for edge in edges)
+    return PauseMark(min(words, key=drawbacks), is_in_state=False) if words else None
 
-    return PauseMark(min(words, key=meets_an_edge), is_in_state=False) if words else None
+
+def _meets(word: int, ranges: Iterable[range]) -> bool:
+    return any(each.start - INT32.bytes < word < each.stop for each in ranges)

@@ -40,6 +40,7 @@ from snugnet.ir.visit import named_bodies, statements
 
 _MOST_KEPT_WORDS, _MOST_UNROLLED = 64, 4
 _LEEWAY, _LEAST_GAIN = 2, 0.8
+"""Only a part of more steps' time takes another form of its kernel, and only if so much shorter."""
 _PARTS_OF_A_STEP = 16
 """Quicker trips of a loop are taken several at a time, so that counting them costs little."""
 
@@ -89,9 +90,11 @@ class Pacer:
         self._spent = Buffer([], INT32, name="spent", scope="local", data_alignment=INT32.bytes)
 
     def resumable(self, function: Function) -> Resumable:
-        """A function that gives a status goes on giving that, in place of what is spent."""
-        paced, before = self._body(function.body, 0, (Return(MORE),)), Var(INT32, "spent_before")
-        end = Return(const(0) if function.result else self._spent.value)
+        """A function that ends by giving a status goes on giving that, and not what is spent."""
+        *body, end = (
+            function.body if function.result else (*function.body, Return(self._spent.value))
+        )
+        paced, before = self._body(tuple(body), 0, (Return(MORE),)), Var(INT32, "spent_before")
         rewritten = Function(
             f"{function.name}_in_steps",
             (*function.parameters, self._place.data, before),
@@ -256,11 +259,8 @@ class Pacer:
         pacer = Pacer(self._pacing, self._work, self._scale, self._constant(constants, constants))
         share = pacer.resumable(Function("share", given, loop.body, linkage="inline"))
 
-        size, threads, spent = (
-            1 + share.words,
-            int(known_value(loop.stop) or 0),
-            Var(INT32, "spent"),
-        )
+        size, threads = 1 + share.words, int(known_value(loop.stop) or 0)
+        spent = Var(INT32, "spent")
         own, flags = first + loop.var * size, range(first, first + threads * size, size)
         call = Invoke(share.function, (*given, self._place.address(own + 1), const(0)), spent)
         attempt = call, self._set(own, (spent >= 0).cast(INT32))
