@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import repeat
 
 from snugnet.support import limits
 from snugnet.support.text import decode_text
@@ -24,10 +25,16 @@ _LEXEME = re.compile(
 _ESCAPE = re.compile(rb"\\(?:x[0-9a-fA-F]++|[0-7]{1,3}|.)", re.DOTALL)
 _NAMED_ESCAPES = dict(zip(b"abefnrtv", b"\a\b\x1b\f\n\r\t\v", strict=True))
 
-_CAST = re.compile(rb"\( *+[a-z][\w :]{0,20}+\)|(?:static_cast<[\w :]{1,20}+>|std::byte) *+")
-_BRACED_NUMBER = re.compile(rb"[{(] *+(-?\w{1,12}+) *+[})]")
-_INITIALIZER = re.compile(rb"\{([^{}]*+)(?:\}|\Z)")
-_NUMBER = re.compile(rb"([-+]?(?:0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,8}|[0-9]{1,4}))[uUlL]{0,3}")
+_CAST = re.compile(rb"\( *+[A-Za-z][\w :]{0,20}+\)")
+_WRAPPED = re.compile(
+    rb"(?:\b[A-Za-z][\w:]{0,20}+(?:<[\w :]{1,20}+>)? ?)?[{(] *+(-?\d\w{0,12}+) *+[})]"
+)
+"""A number in `UINT8_C(1)`, `std::byte{1}`, `static_cast<char>(1)` or plain brackets."""
+_INITIALIZER = re.compile(rb"[{\[]([^{}\[\]]*+)(?:[}\]]|\Z)")
+_MACRO = re.compile(rb"# *+define[ \t]++\w++([^\r\n]*+)")
+_NUMBER = re.compile(
+    rb"([-+]?(?:0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,8}|[0-9]{1,10}))(?:_?[ui]8|[uUlL]{0,3})"
+)
 _CHUNK = re.compile(rb".{1,65536}[^\s,]*+", re.DOTALL)
 """A chunk ends between numbers. Splitting a whole array at once would take gigabytes."""
 
@@ -37,14 +44,18 @@ def is_text(source: bytes) -> bool:
 
 
 def byte_arrays(source: bytes) -> list[bytes]:
-    """Every string, and every initializer that holds only bytes. A bare list counts as one."""
+    """Every string, and every initializer that holds only bytes, or else little-endian words.
+
+    A macro's list or a bare one counts too, as does one in Python's or Rust's brackets.
+    """
     if len(source) > limits.C_ARRAY_BYTES.most and not is_text(source):
         return []
     limits.C_ARRAY_BYTES.check(len(source), "its text has", "Give the .tflite file itself")
 
     code, strings = _split(_SPLICE.sub(b"", decode_text(source, errors="ignore").encode()))
-    code = _BRACED_NUMBER.sub(rb"\1", _CAST.sub(b"", code))
-    arrays = (_listed(text) for text in _INITIALIZER.findall(code) or [code])
+    code = _WRAPPED.sub(rb"\1", _CAST.sub(b"", code))
+    lists = [*_INITIALIZER.findall(code), *_MACRO.findall(code), code]
+    arrays = (_listed(text, width=1) or _listed(text, width=4) for text in lists)
     return [array for array in (*arrays, *strings) if array]
 
 
@@ -81,19 +92,18 @@ def _escaped_byte(escape: bytes) -> bytes:
     return bytes([_NAMED_ESCAPES.get(escape[0], escape[0])])
 
 
-def _listed(initializer: bytes) -> bytes | None:
-    chunks = (chunk[0].replace(b",", b" ").split() for chunk in _CHUNK.finditer(initializer))
+def _listed(text: bytes, width: int) -> bytes | None:
+    chunks = (chunk[0].replace(b",", b" ").split() for chunk in _CHUNK.finditer(text))
     try:
-        return b"".join(bytes(map(_byte, words)) for words in chunks)
-    except ValueError:
+        return b"".join(b"".join(map(_stored, words, repeat(width))) for words in chunks)
+    except (OverflowError, ValueError):
         return None
 
 
 @lru_cache(maxsize=1024)
-def _byte(word: bytes) -> int:
+def _stored(word: bytes, width: int) -> bytes:
     if (number := _NUMBER.fullmatch(word)) is None:
         raise ValueError(word)
     is_octal = number[1].startswith(b"0") and number[1].isdigit()
-    if not -128 <= (value := int(number[1], 8 if is_octal else 0)) < 256:
-        raise ValueError(word)
-    return value % 256
+    value = int(number[1], 8 if is_octal else 0)
+    return value.to_bytes(width, "little", signed=value < 0)
