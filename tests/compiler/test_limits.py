@@ -174,6 +174,14 @@ def test_a_long_filter_takes_no_call_for_each_row_at_an_edge(kind):
     assert 2 <= sum(step.layer.node.operator.name != "pad" for step in steps) < 50
 
 
+def test_a_long_filter_takes_no_call_for_each_row_between_two_blocks():
+    m = Model()
+    x = m.conv(m.conv(m.input((1, 3000, 1, 1)), 1, (3, 1)), 4, (301, 1))
+    m.pool("MAX", x, (30, 1), stride=30)
+    steps = assert_matches_micro(m, "generic").schedule.steps
+    assert sum(step.layer.node.output.shape == x.shape for step in steps) < 301
+
+
 def test_a_limit_on_rows_names_the_file_and_the_operator(tmp_path):
     m = Model()
     m.conv(m.relu(m.input((limits.CALLS.most, 3, 3, 1))), 1, 3)

@@ -33,8 +33,12 @@ def table_entries(node: Node, rows_per_turn: int) -> float:
     """A window within two blocks takes a few entries, and any other one for each tap."""
     taps = taps_of(node)
     pointers = taps if rows_per_turn < taps else min(taps, _ENTRIES_PER_SPLIT_WINDOW)
-    steps = node.domain.rows / rows_per_turn * _steps_in_turn(node, rows_per_turn)
-    return steps * (_ENTRIES_PER_STEP + pointers)
+    return streamed_steps(node, rows_per_turn) * (_ENTRIES_PER_STEP + pointers)
+
+
+def streamed_steps(node: Node, rows_per_turn: int) -> float:
+    """Of a layer whose input lies in a block for each turn."""
+    return node.domain.rows / rows_per_turn * _steps_in_turn(node, rows_per_turn)
 
 
 def elements_loaded(node: Node, rows: int) -> int:
