@@ -45,6 +45,34 @@ def test_what_opset_7_changed(write, expected, is_checked, tmp_path):
         np.testing.assert_allclose(build.run(X)[0], expected, atol=1e-6)
 
 
+def recurrent(g, x):
+    weights = g.weights(1, 6, 3), g.weights(1, 6, 2)
+    g.add("GRU", g.add("Squeeze", x, axes=[0]), *weights, hidden_size=2, output_sequence=1)
+
+
+def bilinear(g, x):
+    g.add("Upsample", x, height_scale=2.0, width_scale=2.0, mode="bilinear")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("write", [recurrent, bilinear])
+def test_check_has_a_reference_for_what_onnx_cannot_convert(write, tmp_path):
+    g = OnnxGraph(opset=6)
+    write(g, g.input(X.shape))
+    assert snugnet.compile(g.save(tmp_path / "net.onnx"), target="generic").check()["agrees"]
+
+
+def test_quantizing_keeps_an_operand_at_its_axis(tmp_path):
+    g = OnnxGraph(opset=6)
+    same = g.add("Conv", g.input(X.shape), np.eye(3, dtype="f4")[..., None, None])
+    g.add("PRelu", g.add("Mul", same, SLOPES, broadcast=1, axis=1), SLOPES / 4)
+    source, result = g.save(tmp_path / "net.onnx"), tmp_path / "small.onnx"
+    snugnet.quantize(source, [np.stack([X, -X] * 10)], output=result)
+    expected = np.where((scaled := X * BY_CHANNEL) < 0, scaled * BY_CHANNEL / 4, scaled)
+    actual = snugnet.compile(result, target="generic").run(X)[0]
+    np.testing.assert_allclose(actual, expected, atol=0.1)
+
+
 def test_an_axis_that_the_operand_does_not_fit(tmp_path):
     g = OnnxGraph(opset=6)
     g.add("Add", g.input(X.shape), SLOPES, broadcast=1, axis=4)

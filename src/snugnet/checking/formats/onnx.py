@@ -11,12 +11,13 @@ from snugnet.checking.agreement import Agreement
 from snugnet.checking.formats.format import SHOWN_TYPES, Format, LayerOutput, Opinion
 from snugnet.checking.formats.onnx_counts import at_capacity, with_counts
 from snugnet.checking.formats.onnx_ml import inner_rounding, with_plain_results
-from snugnet.checking.formats.onnx_rewriting import cut_at, in_opset_7, showing, with_float_lstms
+from snugnet.checking.formats.onnx_rewriting import cut_at, showing, with_float_lstms
 from snugnet.checking.frameworks.request import ONNX_EVALUATOR, ONNXRUNTIME
 from snugnet.checking.reference import Framework
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.onnx.file import read_onnx
 from snugnet.importers.onnx.graphs import names_read, subgraphs
+from snugnet.importers.onnx.opset_6 import in_opset_7
 
 _FLOAT16_TOLERANCE = 0.01
 """onnxruntime rounds what a model keeps in 16-bit floats, and snugnet does not."""
@@ -79,8 +80,7 @@ class OnnxFormat(Format):
 
     @cached_property
     def _runnable(self) -> ModelProto:
-        operands = (tensor for operator in self.model.operators for tensor in operator.inputs)
-        return in_opset_7(self._proto, {tensor.name: len(tensor.shape) for tensor in operands})
+        return in_opset_7(self._proto, self.model.operators)
 
     @cached_property
     def _for_frameworks(self) -> ModelProto:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from snugnet.importers.onnx.graphs import graphs_within, names_read
 from snugnet.importers.onnx.types import array_of, in_working_type
@@ -12,38 +12,6 @@ from snugnet.importers.onnx.types import array_of, in_working_type
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _OWN = "snugnet:check"
 """The prefix of the names that are made up here."""
-
-
-def in_opset_7(model: ModelProto, ranks: Mapping[str, int]) -> ModelProto:
-    """onnxruntime lacks what opset 7 changed, and the evaluator ignores its older attributes."""
-    if not any(each.domain in ("", "ai.onnx") and each.version < 7 for each in model.opset_import):
-        return model
-
-    result = copy.deepcopy(model)
-    for at, node in reversed(list(enumerate(result.graph.node))):
-        if axes := _axes_to_append(node, ranks):
-            placed = f"{_OWN}:placed:{at}"
-            placing = helper.make_node("Unsqueeze", [node.input[1]], [placed], axes=axes)
-            node.input[1] = placed
-            result.graph.node.insert(at, placing)
-    try:
-        return version_converter.convert_version(result, 7)
-    except (RuntimeError, version_converter.ConvertError):
-        return result
-
-
-def _axes_to_append(node: NodeProto, ranks: Mapping[str, int]) -> range:
-    """For a second operand that lies at an axis of the first, which onnx's converter misplaces."""
-    given = {attribute.name: attribute for attribute in node.attribute}
-    if node.op_type == "PRelu":
-        axis = 1
-    elif "broadcast" in given and "axis" in given:
-        axis = given["axis"].i
-        node.attribute.remove(given["axis"])
-    else:
-        return range(0)
-    first, second = (ranks.get(name, 0) for name in node.input[:2])
-    return range(second, first - axis)
 
 
 def in_float32(model: ModelProto) -> ModelProto:

@@ -14,6 +14,7 @@ from snugnet.checking.formats.onnx_rewriting import in_float32, with_float_lstms
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.onnx.file import read_onnx
 from snugnet.importers.onnx.graphs import graphs_within
+from snugnet.importers.onnx.opset_6 import in_opset_7
 from snugnet.importers.onnx.scope import domain_of
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.onnx.flat import (
@@ -36,7 +37,8 @@ _FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 
 def float_graph(imported: ImportedModel) -> FlatGraph:
     shapes = {tensor.name: tensor.shape for tensor in imported.inputs}
-    model = with_float_lstms(with_plain_results(read_onnx(imported.path)[0]))
+    model = in_opset_7(read_onnx(imported.path)[0], imported.operators)
+    model = with_float_lstms(with_plain_results(model))
     if model.functions:
         model = inliner.inline_local_functions(model, convert_version=True)
 
