@@ -1,4 +1,6 @@
-"""TensorFlow's own lists and 3-D pools, as the converter leaves them in a .tflite file."""
+"""TensorFlow's own lists, curves and 3-D pools, as the converter leaves them in a .tflite file."""
+
+import math
 
 import numpy as np
 import pytest
@@ -86,6 +88,9 @@ def every_list_operator(prefix):
     apply("Length", items, gives=m.plain((), "int32"))
     apply("ConcatV2", items, shape, m.plain((0,), "int64"), gives=m.tensor((8,)))
     apply("Stack", apply("Reserve", shape, number(m, 1)), shape, gives=m.tensor((1, 2)))
+    items = apply("Reserve", number(m, -1), number(m, 4))
+    items = apply("ScatterIntoExistingList", items, x, number(m, [3, 0, 1]))
+    apply("Stack", items, shape, gives=m.tensor((4, 2)))
     return m
 
 
@@ -98,6 +103,7 @@ def test_every_list_operator(prefix):
         4,
         [0, 0, 3, 4, 0, 0, 3, 4],
         [[0, 0]],
+        [[3, 4], [5, 6], [0, 0], [1, 2]],
     ]
     assert build.check(*inputs)["agrees"]
 
@@ -124,6 +130,41 @@ def test_a_list_that_cannot_be_placed_is_refused(shape, length, position, words)
     on_list(m, "GetItem", [items, number(m, position), number(m, shape)], m.tensor((2,)))
     with pytest.raises(snugnet.UnsupportedError, match=words):
         snugnet.compile(m.content())
+
+
+def test_the_readers_of_a_refused_list_add_no_reasons():
+    m = Nesting("float32")
+    items = on_list(m, "Reserve", [number(m, [2]), m.plain_input((), "int32")])
+    on_list(m, "Stack", [items, number(m, [2])], m.tensor((3, 2)))
+    with pytest.raises(snugnet.UnsupportedError, match="constant size") as refusal:
+        snugnet.compile(m.content())
+    assert "TensorListStack" not in str(refusal.value)
+
+
+def test_the_functions_that_are_left_to_tensorflow():
+    m, values = Nesting("float32"), np.float32([-0.9, -0.2, 0, 0.5])
+    x, large = m.input((4,)), m.input((4,))
+    names = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh", "Tan")
+    for name in (*names, "Softsign"):
+        m.apply(f"CUSTOM:Flex{name}", [large if name == "Acosh" else x], m.tensor((4,)))
+
+    build = snugnet.compile(m.content(), target="generic")
+    *results, softsign = build.run(values, values + 2)
+    for name, result in zip(names, results, strict=True):
+        expected = map(getattr(math, name.lower()), values + 2 * (name == "Acosh"))
+        np.testing.assert_allclose(result, list(expected), atol=1e-6)
+    np.testing.assert_allclose(softsign, [-9 / 19, -1 / 6, 0, 1 / 3], atol=1e-6)
+    assert build.check(values, values + 2)["agrees"]
+
+
+def test_broadcasting_with_the_shape_of_a_scalar():
+    """As Keras's SELU converts when the batch is free."""
+    m = Nesting("float32")
+    x = m.input((2, 3))
+    shapes = [number(m, [2, 3]), m.plain((0,), "int32")]
+    shape = m.apply("BROADCAST_ARGS", shapes, m.plain((2,), "int32"))
+    m.apply("BROADCAST_TO", [x, shape], m.like(x))
+    assert snugnet.compile(m.content()).report["outputs"][0]["shape"] == [2, 3]
 
 
 def test_a_slice_at_a_computed_index():

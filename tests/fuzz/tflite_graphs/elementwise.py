@@ -201,6 +201,12 @@ def smooth_function(d, x):
     return d.apply(name, [x], d.suiting(_SMOOTH[name][0](x.real), x.dtype))
 
 
+@step("float32")
+def function_of_tensorflow(d, x):
+    name, function = d.one_of(("Atan", np.arctan), ("Softsign", lambda v: v / (1 + abs(v))))
+    return d.apply(f"CUSTOM:Flex{name}", [x], x.like(), reference=lambda _, v: [function(v[0])])
+
+
 @step("float32 int8 int16", weight=2)
 def function_of_positives(d, x):
     name, x = d.one_of(*_OF_POSITIVES), _positive(d, x)

@@ -29,6 +29,13 @@ def _set_item(call: OperatorCall) -> Arrays:
     return [items]
 
 
+def _scatter(call: OperatorCall) -> Arrays:
+    items, values, positions = (operand.stored() for operand in call.present)
+    items = items.copy()
+    items[positions] = np.fromiter(values, object)
+    return [items]
+
+
 def _stacked(call: OperatorCall, shape_at: int = 1) -> NDArray[Any]:
     items = call.present[0].stored()
     shapes = (np.shape(item) for item in items if item is not None)
@@ -54,6 +61,7 @@ LIST_RESULTS: dict[str, Callable[[OperatorCall], Arrays]] = under_both_names(
         "TensorListGetItem": _gather,
         "TensorListLength": lambda call: [np.array(len(call.present[0].stored()), np.int32)],
         "TensorListReserve": _reserve,
+        "TensorListScatterIntoExistingList": _scatter,
         "TensorListSetItem": _set_item,
         "TensorListStack": lambda call: [_stacked(call)],
     }

@@ -1,5 +1,6 @@
-"""NumPy's results for the spectra and pools that no interpreter runs without TensorFlow."""
+"""NumPy's results for the spectra, pools and curves that no interpreter runs without TensorFlow."""
 
+import math
 from collections.abc import Callable
 from types import EllipsisType
 from typing import Any
@@ -28,11 +29,24 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Transpose": np.transpose,
 }
 """LiteRT has RFFT2D, but only for powers of two."""
+_CURVES: dict[str, Callable[..., Any]] = {
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
+    "Cosh": np.cosh,
+    "Erf": np.vectorize(math.erf),
+    "Sinh": np.sinh,
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Tan": np.tan,
+}
 _POOLS: dict[str, Callable[..., Any]] = {"AvgPool3D": np.nanmean, "MaxPool3D": np.nanmax}
 
 
 def has_numpy_kernel(call: OperatorCall) -> bool:
-    if _name(call) in _POOLS:
+    if _name(call) in _POOLS | _CURVES:
         return True
     is_known = _name(call) in (*_FUNCTIONS, "StridedSlice")
     return is_known and any(each.dtype.kind == "c" for each in (*call.present, *call.outputs))
@@ -40,8 +54,8 @@ def has_numpy_kernel(call: OperatorCall) -> bool:
 
 def numpy_results(call: OperatorCall) -> Arrays:
     name, operands = _name(call), [_in_doubles(operand.stored()) for operand in call.present]
-    if name in _FUNCTIONS:
-        result = _FUNCTIONS[name](*operands)
+    if function := _FUNCTIONS.get(name, _CURVES.get(name)):
+        result = function(*operands)
     else:
         result = (_pooled if name in _POOLS else _sliced)(call, *operands)
     return [np.asarray(result, call.outputs[0].dtype, order="C")]

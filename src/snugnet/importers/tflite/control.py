@@ -151,6 +151,8 @@ def _condition(values: Sequence[Value]) -> Tensor:
 
 
 def _same_variable(one: Value, other: Value) -> Value:
+    if one is not other and UnshapedList in (type(one), type(other)):
+        raise NotSupportedError("it gives a list without items; make the TensorArray before it")
     if one is not other:
         raise NotSupportedError(
             f"it chooses between {quoted(one.name)} and {quoted(other.name)} at run time; "

@@ -76,6 +76,8 @@ def _refusal(scope: TfliteScope, operator: FileOperator, origin: Origin) -> str 
         scope.claim(operator.outputs)
         if set(operator.inputs) & set(operator.outputs):
             raise MalformedError("it reads its own output")
+        if any(_is_refused_list(scope, index) for index in operator.inputs):
+            raise MisfitError("its list has no shape")
         if any(scope.source.tensors[index].type == "string" for index in indices):
             raise NotSupportedError(STRINGS)
         if _has_complex(scope, operator) and (
@@ -101,6 +103,11 @@ def _refusal(scope: TfliteScope, operator: FileOperator, origin: Origin) -> str 
     for number in operator.subgraphs:
         scope.survey(number)
     return reason
+
+
+def _is_refused_list(scope: TfliteScope, index: int) -> bool:
+    """Only its writer could have given it a type, so its readers have nothing to add."""
+    return index in scope.in_doubt and scope.source.tensors[index].type == "variant"
 
 
 def _has_complex(scope: TfliteScope, operator: FileOperator) -> bool:
@@ -166,6 +173,8 @@ def _operation(scope: TfliteScope, operator: FileOperator, origin: Origin, rule:
     records = tuple(tensors[index] for index in operator.outputs)
     is_free = any(record.free_axes for record in records)
     operands = operator.inputs[:1] if operator.name in _VIEWS and not is_free else operator.inputs
+    if operator.name == "BROADCAST_ARGS":  # The shape of a scalar is empty, as no tensor can be.
+        operands = tuple(i for i in operands if i == ABSENT or tensors[i].shape != (0,))
     inputs = tuple(None if index == ABSENT else scope.tensor(index) for index in operands)
     outputs = tuple(map(scope.tensor, operator.outputs))
 

@@ -1,5 +1,6 @@
 """TensorFlow's lists, where the converter has left them. A list is a tensor with an item a row."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,18 +31,30 @@ def _set_item(scope: TfliteScope, operator: FileOperator, origin: Origin) -> Non
     (given, index, value), output = _operands(operator, 3)
     if integer_attributes(operator.custom_options).get("resize_if_index_out_of_bounds"):
         raise NotSupportedError(GROWING_LIST)
-    item, g = scope.tensor(value), scope.builder(origin)
-    if item.quantization:
-        raise NotSupportedError(f"a list cannot hold the quantized {quoted(item.name)}")
+    scope.bind(output, _written(scope, given, index, value, origin, axes=0), origin)
+
+
+def _scatter(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
+    (given, value, index), output = _operands(operator, 3)
+    scope.bind(output, _written(scope, given, index, value, origin, axes=1), origin)
+
+
+def _written(
+    scope: TfliteScope, given: int, index: int, value: int, origin: Origin, *, axes: int
+) -> Tensor:
+    """The list with new items. The value has that many `axes` before those of an item."""
+    new, g = scope.tensor(value), scope.builder(origin)
+    if new.quantization:
+        raise NotSupportedError(f"a list cannot hold the quantized {quoted(new.name)}")
     if isinstance(reserved := scope.value(given), UnshapedList):
-        reserved.settle(item.shape, item.dtype)
+        reserved.settle(new.shape[axes:], new.dtype)
 
     items = _items(scope, given)
-    check_fits(item, g.tensor(items.shape[1:], items, items.name))
-    position = _positions(scope, index, items)
-    if position.count != 1:
-        raise MalformedError(f"{quoted(position.name)} is not one position")
-    scope.bind(output, scatter_points(g, overwrite, items, g.reshape(position, [1]), item), origin)
+    check_fits(new, g.tensor((*new.shape[:axes], *items.shape[1:]), items, items.name))
+    positions = _positions(scope, index, items)
+    if positions.count != math.prod(new.shape[:axes]):
+        raise MalformedError(f"{quoted(positions.name)} is not one position for each item")
+    return scatter_points(g, overwrite, items, g.reshape(positions, [positions.count, 1]), new)
 
 
 def _gather(scope: TfliteScope, operator: FileOperator, origin: Origin) -> None:
@@ -94,8 +107,9 @@ def _integers(scope: TfliteScope, index: int) -> tuple[int, ...] | None:
     if scope.source.tensors[index].shape == (0,):
         return ()
     tensor = scope.tensor(index)
-    is_known = tensor.data is not None and tensor.dtype.kind == "i"
-    return tuple(map(int, np.ravel(tensor.data))) if is_known else None
+    if tensor.data is None or tensor.dtype.kind != "i":
+        return None
+    return tuple(map(int, tensor.data.flat))
 
 
 def _read(scope: TfliteScope, index: int, output: int) -> Tensor:
@@ -133,6 +147,7 @@ LIST_OPERATORS: dict[str, Handler] = under_both_names(
         "TensorListGetItem": _gather,
         "TensorListLength": _length,
         "TensorListReserve": _reserve,
+        "TensorListScatterIntoExistingList": _scatter,
         "TensorListSetItem": _set_item,
         "TensorListStack": _stack,
     }

@@ -10,6 +10,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
 from snugnet.importers.tflite.requantizing import needs_requantizing
+from snugnet.importers.tflite.tensorflow_attributes import under_both_names
 from snugnet.importers.tflite.types import (
     BYTES,
     FLOAT,
@@ -131,6 +132,13 @@ def _library(name: str, quantized: Sequence[str] = (), note: str = "") -> Rule:
     return Rule(partial(of_floats, partial(libm, name)), (*FLOAT, *quantized), note)
 
 
+_OF_THE_LIBRARY = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan")
+_OF_TENSORFLOW: dict[str, Unary] = {
+    **{name: partial(libm, name.lower()) for name in _OF_THE_LIBRARY},
+    "Erf": float_curves.erf,
+    "Softsign": lambda x: x / (libm("fabs", x) + 1),
+}
+
 _TABLE = "On 8 bits, a table of 256 bytes."
 
 RULES = {
@@ -159,4 +167,8 @@ RULES = {
     "SQRT": Rule(root, (*FLOAT, *SIGNED), "Quantized results are rounded down, as in LiteRT."),
     "SQUARE": Rule(partial(of_floats, lambda x: x * x), FLOAT),
     "TANH": Rule(partial(bounded, Tanh(), (128, 0)), REALS, _TABLE),
+    **{
+        name: Rule(partial(of_floats, function), FLOAT, "TensorFlow's own.")
+        for name, function in under_both_names(_OF_TENSORFLOW).items()
+    },
 }

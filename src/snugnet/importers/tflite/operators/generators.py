@@ -25,7 +25,7 @@ def rank_of(op: TfliteOp) -> Tensor:
 
 
 def broadcast_shapes(op: TfliteOp) -> Tensor:
-    return op.constant(broadcast(tuple(op.integers(0)), tuple(op.integers(1))))
+    return op.constant(broadcast(*(tuple(op.integers(n)) for n in range(len(op.all_inputs())))))
 
 
 def fill(op: TfliteOp) -> Tensor:
