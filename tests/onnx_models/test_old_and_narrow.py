@@ -67,7 +67,7 @@ def test_quantizing_keeps_an_operand_at_its_axis(tmp_path):
     same = g.add("Conv", g.input(X.shape), np.eye(3, dtype="f4")[..., None, None])
     g.add("PRelu", g.add("Mul", same, SLOPES, broadcast=1, axis=1), SLOPES / 4)
     source, result = g.save(tmp_path / "net.onnx"), tmp_path / "small.onnx"
-    snugnet.quantize(source, [np.stack([X, -X] * 10)], output=result)
+    snugnet.quantize(source, [np.linspace(-2 * X, 2 * X, 40)], output=result)
     expected = np.where((scaled := X * BY_CHANNEL) < 0, scaled * BY_CHANNEL / 4, scaled)
     actual = snugnet.compile(result, target="generic").run(X)[0]
     np.testing.assert_allclose(actual, expected, atol=0.1)
