@@ -3,8 +3,10 @@
 If that fails too, they stay Python, and are slower.
 """
 
+import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +17,10 @@ from setuptools.command.build_ext import build_ext, customize_compiler, new_comp
 PACKING = Path("src/snugnet/memory/packing")
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0"]
 
-ZIG = "ziglang>=0.14; platform_machine in 'x86_64 AMD64 aarch64 arm64 ARM64'"
+ZIG = (
+    "ziglang>=0.14; sys_platform in 'linux darwin win32'"
+    " and platform_machine in 'x86_64 AMD64 aarch64 arm64 ARM64'"
+)
 ZIG_FLAGS = {
     "darwin": ["-undefined", "dynamic_lookup"],
     "win32": [
@@ -37,6 +42,14 @@ def has_compiler():
         except (errors.CCompilerError, errors.BaseError):
             return False
     return True
+
+
+def pip_lacks_zig():
+    """Offline, say. A build requirement that cannot be met would end the whole installation."""
+    # -E leaves the build's isolation, which hides pip.
+    query = "-E -m pip index versions ziglang --only-binary :all: --retries 0 --no-input"
+    answer = subprocess.run([sys.executable, *query.split()], capture_output=True, check=False)
+    return b"No matching distribution" in answer.stderr
 
 
 class BuildWithZig(build_ext):
@@ -72,9 +85,10 @@ extensions = cythonize(
 for extension in extensions:
     extension.optional = True  # cythonize drops this if it is set earlier.
 
-with_zig = {"setup_requires": [ZIG], "cmdclass": {"build_ext": BuildWithZig}}
-setup(
-    ext_modules=extensions,
-    options={"build_ext": {"parallel": True}},
-    **({} if has_compiler() else with_zig),
-)
+with_zig = {}
+if not has_compiler():
+    with_zig["cmdclass"] = {"build_ext": BuildWithZig}
+    if not find_spec("ziglang") and not pip_lacks_zig():
+        with_zig["setup_requires"] = [ZIG]
+
+setup(ext_modules=extensions, options={"build_ext": {"parallel": True}}, **with_zig)
