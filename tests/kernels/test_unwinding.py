@@ -3,7 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import pytest
 
@@ -73,16 +73,26 @@ def unwound(core, dtype, find, flags, monkeypatch, tmp_path):
         pytest.param("rv32imc", "int8", gcc, "-O0", marks=sweep),
         pytest.param("cortex-m0plus", "int8", clang, f"-O0 {TOLD}", marks=sweep),
         pytest.param("cortex-m4", "float32", clang, TOLD, marks=sweep),
-        pytest.param("rv32imc", "int8", clang, "", marks=sweep),
+        pytest.param("rv32imc", "int8", clang, TOLD, marks=sweep),
     ],
 )
 def test_the_caller_is_found_at_every_instruction(core, dtype, find, flags, monkeypatch, tmp_path):
-    assert unwound(core, dtype, find, flags, monkeypatch, tmp_path).wrong == []
+    unwinder = unwound(core, dtype, find, flags, monkeypatch, tmp_path)
+    assert unwinder.wrong == unwinder.ended == []
 
 
 def test_without_the_directives_it_is_not(monkeypatch, tmp_path):
     unwinder = unwound("cortex-m0plus", "int8", gcc, "-DNET_UNWIND=0", monkeypatch, tmp_path)
     assert len(unwinder.wrong) > len(unwinder.visited) / 2
+
+
+@sweep
+def test_clang_for_rv32_ends_a_backtrace_that_may_be_wrong(monkeypatch, tmp_path):
+    """With a frame pointer, it describes its own epilogues wrongly."""
+    run = partial(unwound, "rv32imc", "int8", clang, monkeypatch=monkeypatch, tmp_path=tmp_path)
+    plain, framed = run(""), run("-fno-omit-frame-pointer")
+    assert plain.ended and not plain.wrong
+    assert set(framed.wrong) <= set(run("-fno-omit-frame-pointer -DNET_UNWIND=0").wrong)
 
 
 def test_heliums_vectors_are_described_as_doubles():
@@ -107,6 +117,19 @@ def test_the_directives_take_no_flash(core, find):
     code, _ = prepared(core)
     compiler = find(code.target)
     assert built(code, compiler, "-g") == built(code, compiler, "-DNET_UNWIND=0")
+
+
+@sweep
+@pytest.mark.parametrize("core", ["cortex-m4", "rv32imc"])
+def test_gcc_may_drop_debug_information_when_it_links(core):
+    """With -flto, older releases do that unless the link has -g too."""
+    code, _ = prepared(core)
+    compiler = gcc(code.target)
+    with toolchain.source_folder(code) as folder:
+        compiler.run(["-g", "-flto", "-c", "net.c"], folder)
+        linking = ["-r", "-nostdlib", "-flinker-output=nolto-rel", "net.o", "-o", "linked.o"]
+        compiler.run(["-g0", "-flto", *linking], folder)
+        assert "net_run" in read_image(folder / "linked.o").symbols
 
 
 @sweep

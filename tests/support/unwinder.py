@@ -28,7 +28,8 @@ _CONVENTIONS = {
 class Unwinder:
     """On the first visit to each instruction of some functions, it works out the caller's state.
 
-    `wrong` gets the instructions where that is not the state in which the function was entered.
+    `wrong` gets the instructions where that is not the state in which the function was entered,
+    and `ended` those where the description says that the caller is unknown.
     """
 
     def __init__(self, runner, image, functions):
@@ -36,7 +37,7 @@ class Unwinder:
         convention = _CONVENTIONS[runner.code.target.platform.instruction_set]
         self._ids, self._stack_pointer, self._kept = convention
         self._entered = None
-        self.visited, self.wrong = set(), []
+        self.visited, self.wrong, self.ended = set(), [], []
 
         starts = {runner.symbols[name] & ~1: name for name in functions if name in runner.symbols}
         with image.open("rb") as file:
@@ -54,7 +55,9 @@ class Unwinder:
         if address not in self.visited and not _RETURN.fullmatch(cpu.mem_read(address, size)):
             self.visited.add(address)
             row = [row for row in table if row["pc"] & ~1 <= address][-1]
-            if self._callers(row) != self._entered:
+            if any(row[n].type == RegisterRule.UNDEFINED for n in self._kept if n in row):
+                self.ended.append(f"{name}+{address - start}")
+            elif self._callers(row) != self._entered:
                 self.wrong.append(f"{name}+{address - start}")
 
     def _callers(self, row):

@@ -8,25 +8,33 @@ register windows, and MOVSP takes the caller's spilled registers along.
 import re
 from collections.abc import Iterator, Sequence
 
-# Clang also defines __GCC_HAVE_DWARF2_CFI_ASM where it writes only exception tables, and then
-# refuses the directives. No macro tells of Arm's tables, or of a frame pointer.
+# The assembler refuses a directive unless the compiler describes the function too.
+# - With -flto, GCC decides that only when it links. Its debug information starts with .Ltext0.
+# - Clang also defines __GCC_HAVE_DWARF2_CFI_ASM for exception tables, which may be Arm's own, or
+#   leave the function out. And no macro tells of its frame pointer, with which the offsets mislead.
 UNWIND_MACROS = r"""/*
- * These tell a debugger what the assembly keeps on the stack, and add no code. Where they are
- * off, build with -g -fomit-frame-pointer -D{M}_UNWIND=1. Arm's exception tables learn the
- * same from GCC with -funwind-tables -D{M}_UNWIND_TABLES.
+ * These tell a debugger what the assembly keeps on the stack, and add no code. GCC needs -g, and
+ * Clang -g -fomit-frame-pointer -D{M}_UNWIND=1. Arm's exception tables learn the same from
+ * GCC with -funwind-tables -D{M}_UNWIND_TABLES.
  */
-#ifndef {M}_UNWIND
-#if defined(__GCC_HAVE_DWARF2_CFI_ASM) && (!defined(__clang__) || \
-    (defined(__riscv) && defined(__OPTIMIZE__) && !defined(__EXCEPTIONS)))
-#define {M}_UNWIND 1
-#else
-#define {M}_UNWIND 0
+#if !defined({M}_UNWIND) && defined(__GCC_HAVE_DWARF2_CFI_ASM)
+#if !defined(__clang__)
+#define {M}_CFI(text) ".ifdef .Ltext0; .cfi_" text "; .endif\n"
+#elif defined(__riscv) && !defined(__EXCEPTIONS)
+#define {M}_CFI(text) ".cfi_undefined ra\n" /* The backtrace ends here. */
 #endif
+#elif defined({M}_UNWIND) && {M}_UNWIND
+#define {M}_CFI(text) ".cfi_" text "\n"
 #endif
 
-#if {M}_UNWIND
-#define {M}_CFI(text) ".cfi_" text "\n"
+#if (defined({M}_CFI) || defined({M}_UNWIND_TABLES)) && !defined(__clang__) && \
+    (defined(__thumb__) || defined(__riscv))
+#define {M}_MOVES_STACK __attribute__((optimize("omit-frame-pointer")))
 #else
+#define {M}_MOVES_STACK
+#endif
+
+#ifndef {M}_CFI
 #define {M}_CFI(text)
 #endif
 
@@ -34,13 +42,6 @@ UNWIND_MACROS = r"""/*
 #define {M}_EHABI(text) text "\n"
 #else
 #define {M}_EHABI(text)
-#endif
-
-#if ({M}_UNWIND || defined({M}_UNWIND_TABLES)) && !defined(__clang__) && \
-    (defined(__thumb__) || defined(__riscv))
-#define {M}_MOVES_STACK __attribute__((optimize("omit-frame-pointer")))
-#else
-#define {M}_MOVES_STACK
 #endif
 
 #define {M}_CFI_PUSHED(bytes) {M}_CFI("remember_state") {M}_CFI_GREW(bytes)
