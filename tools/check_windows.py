@@ -11,15 +11,18 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import count, islice
 from pathlib import Path
 from socketserver import ThreadingMixIn
 from xmlrpc.server import SimpleXMLRPCServer
 
 import numpy as np
+import onnx
 
 from fuzz.differential import drawn
 from snugnet.support.programs import ZIG_CC
 from support.commands import snapshot
+from support.ml_models import boosts, ml_model, old_trees
 from support.models import small_network
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -36,7 +39,26 @@ OTHER_COMMANDS = [
     "quantize ../in/float.tflite --input ../in/samples.npy -o quantized.tflite",
     "profile ../in/digits.tflite --target host",
     *(f"check ../in/digits.tflite --target {name}" for name in ("generic", "cortex-m4", "rv32imc")),
+    "compile ../in/camera.py -o camera --target cortex-m4 --stream-input --serial",
+    "check ../in/camera.py --target generic",
+    "compile ../in/forest.onnx -o forest --target cortex-m0plus",
+    "check ../in/forest.onnx --target generic",
+    # Each package must know the one before it for unedited, and remove it.
+    *(f"compile ../in/digits.tflite -o package --package {x}" for x in ("arduino", "zephyr")),
+    "compile ../in/digits.tflite -o package --package platformio --target cortex-m4",
 ]
+
+CAMERA = """
+from pathlib import Path
+import snugnet
+
+sketch = snugnet.Sketch()
+frame = sketch.tensor((1, 24, 32, 2), "uint8", name="größe")
+image = sketch.resize(sketch.crop(sketch.pixels(frame, "rgb565_be", to="grey"), 20), 8, "area")
+image = sketch.normalize(image, mean=0, std=255)
+sketch.output(sketch.model(Path(__file__).parent / "digits.tflite", image))
+sketch.output(sketch.constant([1, 2, 3]))
+"""
 
 # One process runs all the commands, since each start takes Wine many seconds.
 COMMANDS_SCRIPT = """
@@ -149,6 +171,14 @@ def succeeds(command, folder, variables=None):
     return process.returncode == 0
 
 
+def random_graphs():
+    """File names and contents, of those graphs that need no plugin."""
+    for seed in count():
+        specimen, _ = drawn(("tflite", "onnx")[seed % 2], seed)
+        if not any(name.startswith("CUSTOM:") for name in specimen.operators):
+            yield f"random{seed}{specimen.suffix}", specimen.content
+
+
 def write_inputs(folder, models):
     """Returns the names of the models to compile: those given, or else ten random graphs."""
     shutil.copy(ROOT / "examples/digits/digits.tflite", folder)
@@ -158,11 +188,17 @@ def write_inputs(folder, models):
     np.save(folder / "samples.npy", network.samples(24)[0])
     rows = [f"語{n},{n % 7},{n % 7 + 1 + n % 3},{16 + n * 37 % 90}" for n in range(12)]
     (folder / "trace.csv").write_text("\r\n".join(["id,lower,upper,size", *rows]), "utf-8")
+    (folder / "camera.py").write_text(CAMERA, "utf-8", newline="\r\n")
 
-    contents = {model.name: model.read_bytes() for model in models}
-    for seed in range(0 if models else 10):
-        specimen, _ = drawn(("tflite", "onnx")[seed % 2], seed)
-        contents[f"random{seed}{specimen.suffix}"] = specimen.content
+    # As keys, these thresholds lie further apart than 32 bits hold.
+    rng = np.random.default_rng(0)
+    trees = old_trees(
+        rng, "target", 4, [-900, -3, 0.5, 4, 900], boosts(rng, 1), 8, 4, ["BRANCH_LEQ"]
+    )
+    forest = ml_model("TreeEnsembleRegressor", [1, 4], n_targets=1, **trees)
+    onnx.save(forest, folder / "forest.onnx")
+
+    contents = {x.name: x.read_bytes() for x in models} or dict(islice(random_graphs(), 10))
     for name, content in contents.items():
         (folder / name).write_bytes(content)
     return list(contents)

@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from snugnet.codegen.c.saving import generated_files, save_generated
@@ -46,9 +47,6 @@ def edited_files(folder: Path) -> set[str]:
 
 
 def _stamps_in(folder: Path) -> dict[str, Stamp]:
-    return {
-        name: stamp
-        for pattern in template_paths("*")
-        for name in glob.glob(pattern, root_dir=folder)  # noqa: PTH207 (it never raises)
-        if (stamp := read_stamp(folder, name))
-    }
+    found = (glob.glob(each, root_dir=folder) for each in template_paths("*"))  # noqa: PTH207 (it never raises)
+    names = (Path(name).as_posix() for name in chain.from_iterable(found))  # Also on Windows.
+    return {name: stamp for name in names if (stamp := read_stamp(folder, name))}

@@ -69,7 +69,10 @@ def array(name: str, values: object) -> NDArray[Any]:
     if given is None or given.dtype.kind not in "biuf":
         raise InputError(f"{name} is not an array of real numbers.")
     shape(given.shape)
-    return given
+
+    # NumPy 1 on Windows gives Python's integers only 32 bits.
+    is_default = isinstance(values, int | list | tuple) and given.dtype == np.int_
+    return given.astype(np.int64) if is_default else given
 
 
 def scales(given: ArrayLike) -> NDArray[np.float32]:

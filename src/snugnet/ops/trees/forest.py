@@ -68,7 +68,8 @@ class Forest:
 
     @cached_property
     def scale(self) -> KeyScale:
-        return KeyScale.of(np.array([split.threshold for t in self.trees for split in t.splits]))
+        thresholds = [split.threshold for tree in self.trees for split in tree.splits]
+        return KeyScale.of(np.array(thresholds, np.int64))
 
     @cached_property
     def unit(self) -> float | None:

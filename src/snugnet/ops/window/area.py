@@ -67,7 +67,7 @@ def _coverage(before: int, after: int) -> tuple[NDArray[np.int32], NDArray[np.in
     """For each output along an axis: some neighbouring inputs, and how much of each it covers."""
     unit = math.gcd(before, after)
     input_length, output_length = after // unit, before // unit
-    starts = np.arange(after)[:, None] * output_length
+    starts = np.arange(after, dtype=np.int64)[:, None] * output_length
     stops = starts + output_length
 
     taps = int((-(-stops // input_length) - starts // input_length).max())
