@@ -46,10 +46,10 @@ def has_compiler():
 
 def pip_lacks_zig():
     """Offline, say. A build requirement that cannot be met would end the whole installation."""
-    # -E leaves the build's isolation, which hides pip.
+    # -E leaves the build's isolation, which hides pip. Under uv there is no pip to ask.
     query = "-E -m pip index versions ziglang --only-binary :all: --retries 0 --no-input"
     answer = subprocess.run([sys.executable, *query.split()], capture_output=True, check=False)
-    return b"No matching distribution" in answer.stderr
+    return answer.returncode != 0 and b"No module named pip" not in answer.stderr
 
 
 class BuildWithZig(build_ext):

@@ -127,9 +127,9 @@ def test_gcc_may_drop_debug_information_when_it_links(core):
     compiler = gcc(code.target)
     with toolchain.source_folder(code) as folder:
         compiler.run(["-g", "-flto", "-c", "net.c"], folder)
-        linking = ["-r", "-nostdlib", "-flinker-output=nolto-rel", "net.o", "-o", "linked.o"]
-        compiler.run(["-g0", "-flto", *linking], folder)
-        assert "net_run" in read_image(folder / "linked.o").symbols
+        linking = ["-nostdlib", "-Wl,-e,net_run,--unresolved-symbols=ignore-all", "net.o"]
+        compiler.run(["-g0", "-flto", *linking, "-o", "image"], folder)
+        assert "net_run" in read_image(folder / "image").symbols
 
 
 @sweep
