@@ -81,7 +81,8 @@ def test_one_team_computes_the_edges_and_the_middle_of_a_padded_layer():
     m = Model("int8", seed=2)
     m.conv(m.input((1, 33, 32, 16)), 32, 5)
     source = assert_matches_micro(m, host_target(threads=2)).code.files["net.c"]
-    assert source.count("omp parallel") == 1
+    of_a_run, _, _ = source.rpartition("#ifndef NET_WITHOUT_STEP")
+    assert of_a_run.count("omp parallel") == 1
     assert re.search(r"thread < 2; thread\+\+\) {\s+for \(int32_t call = 0; call < 5;", source)
 
 
