@@ -55,12 +55,12 @@ def in_tables():
     return mock.patch("snugnet.kernels.branches._MOST_SPLITS", 0)
 
 
-def forest(classes, trees, values, depth=4, purity=0.5):
+def forest(classes, trees, values, depth=4, purity=0.5, features=5):
     rng = np.random.default_rng(classes)
     leaf = ml_models.shares(rng, classes, trees, purity)
-    attributes = old_trees(rng, "class", 5, values, leaf, trees, depth, ORDERS[:1])
-    labels = list(range(classes))
-    return ml_model("TreeEnsembleClassifier", [None, 5], classlabels_int64s=labels, **attributes)
+    attributes = old_trees(rng, "class", features, values, leaf, trees, depth, ORDERS[:1])
+    attributes["classlabels_int64s"] = list(range(classes))
+    return ml_model("TreeEnsembleClassifier", [None, features], **attributes)
 
 
 def samples_near(values, runs=60, features=5):
@@ -74,9 +74,23 @@ def samples_near(values, runs=60, features=5):
         (np.float32([0.5, 1, 7.5, 15]), ["BRANCH_LEQ", "BRANCH_GT"]),
         (np.float32([-3.5, 0, 2]), ["BRANCH_LT", "BRANCH_GTE"]),
         (np.float32([0, 0.5, 16_000.5]), ["BRANCH_LEQ"]),
+        (np.float32([-16_000, -3.5, -0.5, 0, 0.5, 1, 16_767]), ["BRANCH_LEQ", "BRANCH_GT"]),
+        (np.float32([-1.25, 0, 0.125, 30.5]), ["BRANCH_LEQ"]),
+        (np.float32([-9, -8.5, -2]), ["BRANCH_LEQ"]),
+        (np.float32([-2]), ORDERS),
         (np.array([0.1, -0.1, 1 + 2**-30, 1 - 2**-30, 1e-50, -1e-50, 1e300, -1e300, 2.0]), MODES),
     ],
-    ids=["floats", "small", "signed", "whole", "doubles"],
+    ids=[
+        "floats",
+        "small",
+        "signed",
+        "whole",
+        "counts",
+        "eighths",
+        "negative",
+        "adjacent",
+        "doubles",
+    ],
 )
 def test_every_mode_takes_the_runtimes_side_of_every_threshold(tmp_path, thresholds, modes):
     """Thresholds of one mode that have few bits are stored in fewer."""
@@ -113,6 +127,38 @@ def test_forests_as_branches_and_as_tables(tmp_path, classes, values, is_packed)
     with in_tables() if is_packed else nullcontext():
         compilation, _ = assert_agrees(tmp_path, model, samples)
     assert kernel_names(compilation)[0] == ("portable" if is_packed else "branches")
+
+
+def boosted(targets, values):
+    rng = np.random.default_rng(0)
+    trees = old_trees(rng, "target", 5, values, boosts(rng, 2), 12, 4, ORDERS[:1])
+    return ml_model("TreeEnsembleRegressor", [1, 5], n_targets=targets, **trees)
+
+
+BYTES, COUNTS = np.arange(1, 32) / 2, np.arange(-9000, 9000, 77) + 0.5
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("target", "values", "features", "make"),
+    [
+        ("cortex-m4", BYTES, 70, lambda: forest(10, 33, BYTES, 5, features=70)),
+        ("cortex-m4", BYTES[:2], 40, lambda: forest(2, 33, BYTES[:2], 6, features=40)),
+        ("cortex-m3", COUNTS, 5, lambda: forest(3, 33, COUNTS, 5)),
+        ("cortex-m55", COUNTS, 40, lambda: forest(10, 3, COUNTS, 6, features=40)),
+        ("cortex-m4", COUNTS, 5, lambda: boosted(3, COUNTS)),
+    ],
+    ids=["bytes", "against zero", "halfwords", "few trees", "boosted"],
+)
+def test_short_keys_take_assembly_that_gives_the_tables_results(
+    tmp_path, target, values, features, make
+):
+    model, samples = make(), samples_near([*values, *EDGES], 100, features)
+    compilation, outputs = assert_agrees(tmp_path, model, samples, target)
+    assert "After tree 1" in compilation.code.files["net.c"]
+    assert emulator(compilation.code).cost.flash_bytes <= compilation.flash_bytes
+    with in_tables():
+        np.testing.assert_equal(outputs, assert_agrees(tmp_path, model, samples)[1])
 
 
 @pytest.mark.parametrize("trees", [10, 20, 100])

@@ -4,16 +4,19 @@ A split then takes a third of the instructions that the tables take, and over tw
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
 
 from snugnet.graph.graph import Node
-from snugnet.ir import Builder, Function
+from snugnet.ir import Buffer, Builder, Function
+from snugnet.ir.function import Native
 from snugnet.ir.types import INT32
 from snugnet.kernels.kernel import EXTRA_BYTES, FOR_SIZE, RowFrame, RowKernel, require
-from snugnet.ops.trees.ensemble import TreeEnsemble
+from snugnet.ops.trees.ensemble import TreeEnsemble, write_keys
 from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 
 _MOST_SPLITS = 26_000
@@ -22,35 +25,60 @@ _SPLITS_PER_TOTAL, _MOST_OF_FUNCTION = 100, 1500
 """A function loads and stores each total, but its jumps and constants must stay within reach."""
 _EXTRA_BYTES_PER_SPLIT = 9
 """Here every constant takes a whole word, and many jumps are long."""
+_SPLITS_PER_UNROLLED_KEY = 50
+"""With so many, the code for each feature's key is small beside the trees'."""
 _MOST_LEVELS = 32
 _CYCLES_PER_LEVEL, _CYCLES_PER_KEY = 6, 8
 
 
-def branches_kernel(node: Node) -> RowKernel | None:
+Assemble = Callable[[Forest, Sequence[Tree]], Native]
+"""Gives a core's routine that takes the keys and the totals, and sets these to a group's sums."""
+
+
+def branches_kernel(node: Node, assemble: Assemble | None = None) -> RowKernel | None:
     if not isinstance(ensemble := node.operator, TreeEnsemble):
         return None
-    forest, unit = ensemble.forest, ensemble.unit
-    require(unit is not None, "its leaves are not added as integers")
-    require(sum(len(t.splits) for t in forest.trees) <= _MOST_SPLITS, "it has too many splits")
+    forest = ensemble.forest
+    require(ensemble.unit is not None, "its leaves are not added as integers")
+    require(_splits(forest.trees) <= _MOST_SPLITS, "it has too many splits")
     require(all(map(_unfolds, forest.trees)), "a tree is too deep, or its splits share a child")
+    if assemble is None:
+        # Compilers make no faster code of halfwords, so converting the features would not pay.
+        return _kernel(node, ensemble, replace(forest, may_convert=False), {})
+
+    natives = {n: [assemble(forest, group)] for n, group in enumerate(forest.groups) if group}
+    pausing = _kernel(node, ensemble, forest, {})
+    return replace(_kernel(node, ensemble, forest, natives), finer=lambda rows, cycles: [pausing])
+
+
+def _kernel(
+    node: Node, ensemble: TreeEnsemble, forest: Forest, natives: Mapping[int, Sequence[Native]]
+) -> RowKernel:
+    """`natives` is by the number of the group."""
+    is_unrolled = _splits(forest.trees) >= _SPLITS_PER_UNROLLED_KEY * len(forest.slots)
+
+    @cache
+    def summing(number: int) -> Function:
+        return _summing(forest, forest.groups[number], natives.get(number, ()))
 
     def write(frame: RowFrame) -> None:
-        b, width = frame.builder, forest.width
+        b = frame.builder
         with b.serial("row", frame.count) as row:
             line = b.view("line", frame.row_pointer(0, 0, row), node.inputs[0].row_shape)
-            keys = ensemble.write_keys(b, line.__getitem__)
+            keys = write_keys(b, forest, line.__getitem__, is_unrolled=is_unrolled)
             totals = b.local("totals", INT32, [node.output.row_elements])
-            with b.serial("target", totals.count) as target:
-                b.store(totals, target, 0)
-            for number, group in enumerate(forest.groups):
-                for trees in _batches(group, width):
-                    b.call(_adding(forest, trees), keys.data, totals.address([number * width]))
+            for number in range(len(forest.groups)):
+                b.call(summing(number), keys.data, totals.address([number * forest.width]))
             with b.serial("target", totals.count) as target:
                 b.store(frame.output, (row, target), ensemble.score(totals[target]))
 
     levels = sum(np.log2(len(tree.splits) + 1) for tree in forest.trees)
     cycles = _CYCLES_PER_LEVEL * levels + _CYCLES_PER_KEY * len(forest.slots)
     return RowKernel("branches", write, lambda rows: cycles * rows)
+
+
+def _splits(trees: Sequence[Tree]) -> int:
+    return sum(len(tree.splits) for tree in trees)
 
 
 def _unfolds(tree: Tree) -> bool:
@@ -70,33 +98,47 @@ def _batches(trees: Sequence[Tree], width: int) -> list[list[Tree]]:
     return list(batches.values())
 
 
+def _parameters(b: Builder, forest: Forest) -> tuple[Buffer, Buffer]:
+    keys = b.input("keys", forest.scale.dtype, [len(forest.slots)])
+    return keys, b.output("totals", INT32, [forest.width])
+
+
+def _summing(forest: Forest, group: Sequence[Tree], natives: Sequence[Native]) -> Function:
+    b = Builder()
+    with b.function("forest", linkage="private", natives=natives):
+        keys, totals = _parameters(b, forest)
+        with b.serial("target", totals.count) as target:
+            b.store(totals, target, 0)
+        for trees in _batches(group, forest.width):
+            b.call(_adding(forest, trees), keys.data, totals.data)
+    return b.result
+
+
 def _adding(forest: Forest, trees: Sequence[Tree]) -> Function:
     """The function that adds these trees' leaves to the totals."""
     b = Builder()
 
-    def descend(tree: Tree, leaves: list[list[int]], child: int) -> None:
+    def descend(child: int) -> None:
         if child < 0:
             for total, weight in zip(running, leaves[~child], strict=True):
                 if weight:
                     b.assign(total, total.value + weight)
             return
 
-        split = tree.splits[child]
-        key = keys[forest.slots[split.feature, split.is_nan_high]]
-        with b.if_(key > forest.scale.threshold(split.threshold)):
+        slot, threshold = questions[child]
+        with b.if_(keys[slot].cast(INT32) > threshold):
             with b.then():
-                descend(tree, leaves, split.high)
+                descend(tree.splits[child].high)
             with b.otherwise():
-                descend(tree, leaves, split.low)
+                descend(tree.splits[child].low)
 
     with b.function("trees", linkage="private"):
-        splits = sum(len(tree.splits) for tree in trees)
-        b.attributes({FOR_SIZE: True, EXTRA_BYTES: _EXTRA_BYTES_PER_SPLIT * splits})
-        keys = b.input("keys", INT32, [len(forest.slots)])
-        totals = b.output("totals", INT32, [forest.width])
+        b.attributes({FOR_SIZE: True, EXTRA_BYTES: _EXTRA_BYTES_PER_SPLIT * _splits(trees)})
+        keys, totals = _parameters(b, forest)
         running = [b.variable("total", totals[target]) for target in range(forest.width)]
         for tree in trees:
-            descend(tree, stored_leaves(tree, forest.unit).tolist(), len(tree.splits) - 1)
+            questions, leaves = forest.questions(tree), stored_leaves(tree, forest.unit).tolist()
+            descend(len(tree.splits) - 1)
         for target, total in enumerate(running):
             b.store(totals, target, total.value)
     return b.result

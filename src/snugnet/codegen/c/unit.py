@@ -25,7 +25,8 @@ Opening = Callable[["UnitPrinter", Function, Collection[Var]], list[str]]
 
 _FOR_SIZE = """\
 #if defined(__GNUC__)
-__attribute__((cold)) /* This asks for short code, with no blocks moved away or copied. */
+/* This asks for short code, with no blocks moved or copied. Assembly may take its place. */
+__attribute__((cold, unused))
 #endif"""
 
 

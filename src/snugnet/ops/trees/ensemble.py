@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -39,25 +39,13 @@ class TreeEnsemble(RowWise):
     def score(self, total: Expr) -> Expr:
         return total if self.unit is None else total.cast(FLOAT32) * self.unit
 
-    def write_keys(self, b: Builder, read: Element, rounded: Element = lambda key: key) -> Buffer:
-        """The keys of a line's features, in the order of the forest's `slots`."""
-        features, sides = self.forest.features, self.forest.nan_sides
-        keys = b.scratch("keys", INT32, [len(features) * len(sides)])
-        with b.serial("i", len(features)) as i:
-            skips_some = features[-1] >= len(features)
-            feature = entry(b, "features", narrowest(features), i) if skips_some else i
-            both = self.forest.scale.keys(b, read(feature), rounded)
-            for number, is_high in enumerate(sides):
-                b.store(keys, i * len(sides) + number, both[is_high])
-        return keys
-
     @cached_property
     def _tables(self) -> tuple[SplitTables, LeafTables]:
         return SplitTables(self.forest), LeafTables(self.forest, self.unit)
 
     def define(self, node: Node, site: Site) -> None:
         b, (splits, leaves), width = site.builder, self._tables, self.forest.width
-        keys = self.write_keys(b, line_reader(node, site), splits.as_compared)
+        keys = write_keys(b, self.forest, line_reader(node, site))
         initial = const(self.neutral, FLOAT32) if self.unit is None else const(0, INT32)
         totals = b.local("totals", initial.dtype, [width])
         bounds = b.constant("bounds", narrowest(np.cumsum([0, *map(len, self.forest.groups)])))
@@ -74,3 +62,24 @@ class TreeEnsemble(RowWise):
             for_each_target(
                 b, width, lambda k: b.store(site.line, group * width + k, self.score(totals[k]))
             )
+
+
+def write_keys(b: Builder, forest: Forest, read: Element, *, is_unrolled: bool = False) -> Buffer:
+    """The keys of a line's features, in the order of the forest's `slots`."""
+    features, sides, scale = forest.features, forest.nan_sides, forest.scale
+    keys = b.scratch("keys", scale.dtype, [len(features) * len(sides)])
+
+    def store(position: Operand, *both: Operand) -> None:
+        for number, is_high in enumerate(sides):
+            b.store(keys, position * len(sides) + number, both[is_high])
+
+    if is_unrolled:
+        for position, feature in enumerate(features):
+            scale.write(b, read(const(feature)), partial(store, position))
+        return keys
+
+    with b.serial("i", len(features)) as i:
+        skips_some = features[-1] >= len(features)
+        listed = entry(b, "features", narrowest(features), i) if skips_some else i
+        scale.write(b, read(listed), partial(store, i))
+    return keys

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.ops.trees.keys import KeyScale
+from snugnet.ops.trees.keys import KeyScale, scale_for
 
 _MOST_ERROR = 1e-5
 """Of a sum in integers, relative to the least sum that has a term from each tree."""
@@ -42,6 +42,8 @@ class Forest:
     """One group that scores all targets, or else a group for each target."""
     gives_shares: bool = False
     """The sums are probabilities, so only their absolute error matters."""
+    may_convert: bool = True
+    """Whether keys may be fixed-point numbers. Those are shorter, but take longer to work out."""
 
     @cached_property
     def trees(self) -> list[Tree]:
@@ -69,7 +71,13 @@ class Forest:
     @cached_property
     def scale(self) -> KeyScale:
         thresholds = [split.threshold for tree in self.trees for split in tree.splits]
-        return KeyScale.of(np.array(thresholds, np.int64))
+        return scale_for(np.array(thresholds, np.int64), may_convert=self.may_convert)
+
+    def questions(self, tree: Tree) -> list[tuple[int, int]]:
+        """For each split, the slot of its key, and the threshold on the forest's scale."""
+        slots = [self.slots[split.feature, split.is_nan_high] for split in tree.splits]
+        thresholds = self.scale.thresholds([split.threshold for split in tree.splits])
+        return list(zip(slots, thresholds.tolist(), strict=True))
 
     @cached_property
     def unit(self) -> float | None:

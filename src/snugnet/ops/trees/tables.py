@@ -15,7 +15,6 @@ Column = NDArray[Any]
 AddWeight = Callable[[Operand, Expr], None]
 """Takes a target of the tree's group, and the leaf's weight for it."""
 
-_BYTE = 0xFF
 _MOST_UNROLLED = 4
 
 
@@ -70,23 +69,13 @@ class SplitTables:
         sides = narrowest(np.where(children < 0, ~children, children - numbers)).T
         self._lows, self._highs = (side.copy() for side in sides)
 
-        slots = narrowest([forest.slots[split.feature, split.is_nan_high] for split in splits])
-        thresholds = narrowest([forest.scale.threshold(split.threshold) for split in splits])
-        self._is_merged = (slots.itemsize, thresholds.itemsize) == (1, 4) and not (
-            thresholds & _BYTE
-        ).any()
-        """Thresholds between large whole numbers leave their low byte free for the key's slot."""
-        columns = (thresholds | slots,) if self._is_merged else (thresholds, slots)
-        self._questions = _Records(*columns)
-
-    def as_compared(self, key: Expr) -> Expr:
-        """Rounded up to a multiple of 256, a key exceeds the same thresholds, with any slots."""
-        return (key + _BYTE) & ~_BYTE if self._is_merged else key
+        slots, thresholds = np.concatenate([forest.questions(tree) for tree in forest.trees]).T
+        self._questions = _Records(narrowest(thresholds), narrowest(slots))
 
     def descend(self, b: Builder, keys: Buffer, tree: Expr) -> Expr:
         """The leaf at which a tree ends. Each step goes back from the last, so it does end."""
         lows, highs = b.constant("lows", self._lows), b.constant("highs", self._highs)
-        thresholds, slots = self._questions.columns[0], self._questions.columns[-1]
+        thresholds, slots = self._questions.columns
 
         split, child = (
             b.variable("split", entry(b, "ends", self._ends, tree)),
@@ -96,8 +85,8 @@ class SplitTables:
             b.assign(split, split.value + child.value)
             place = self._questions.place(b, split.value)
             threshold = b.bind("threshold", entry(b, "thresholds", thresholds, place))
-            slot = threshold & _BYTE if self._is_merged else entry(b, "slots", slots, place)
-            b.assign(child, select(keys[slot] > threshold, highs[split.value], lows[split.value]))
+            key = keys[entry(b, "slots", slots, place)].cast(INT32)
+            b.assign(child, select(key > threshold, highs[split.value], lows[split.value]))
         return child.value
 
 

@@ -27,6 +27,7 @@ from snugnet.targets.arm.dsp.max_pool import DspMaxPool
 from snugnet.targets.arm.dsp.product import DspDots, DspPanels
 from snugnet.targets.arm.platforms import M4_CYCLES, WITH_FPU_CODE, cortex_m
 from snugnet.targets.arm.ring_filter import PairedRing
+from snugnet.targets.arm.trees import thumb2_branches
 from snugnet.targets.target import Feature, Floor, MultiplyFloor, StackFrame, Target
 
 
@@ -63,7 +64,7 @@ _FLOOR = Floor.of(_OF_HALFWORDS, int16=_OF_HALFWORDS, float32=MultiplyFloor(1.05
 
 _KERNELS = KernelSet(
     "DSP",
-    special={"filter bank": long_filter_bank},
+    special={"filter bank": long_filter_bank, "branches": thumb2_branches(HAS_DSP)},
     depthwise=[faster_of(QuadDepthwise, StripDepthwise), fpu_depthwise],
     matmul=[DspMatmul, LeanDspMatmul, FpuMatmul],
     matvec=[DspMatvec, FpuMatvec],

@@ -26,6 +26,7 @@ from snugnet.targets.arm.m3.depthwise import SingleTapDepthwise
 from snugnet.targets.arm.m3.product import M3Dots, M3Panels
 from snugnet.targets.arm.platforms import M3_CODE, M3_CYCLES, cortex_m
 from snugnet.targets.arm.ring_filter import PairedRing
+from snugnet.targets.arm.trees import thumb2_branches
 from snugnet.targets.target import Feature, Floor, MultiplyFloor, StackFrame, Target
 
 
@@ -39,7 +40,7 @@ class _M3Product(SaturatingMap, ShortProduct):
 
 _KERNELS = KernelSet(
     "Thumb-2",
-    special={"filter bank": long_filter_bank},
+    special={"filter bank": long_filter_bank, "branches": thumb2_branches(HAS_THUMB2)},
     depthwise=[SingleTapDepthwise],
     matmul=[faster_of(PairedMatmul, LaneMatmul), LeanPairedMatmul, M3Dense],
     matvec=[M3Matvec],
