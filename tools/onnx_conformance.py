@@ -26,6 +26,7 @@ import snugnet
 
 _TYPE_NAMES = ("FLOAT", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 TYPES = {getattr(TensorProto, name) for name in _TYPE_NAMES}
+_OTHER_FLOATS = {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE}
 
 _SECOND = """
     AffineGrid CenterCropPad Compress CumProd CumSum Expand OneHot Reshape Split Squeeze Tile TopK
@@ -81,7 +82,7 @@ class Prepared(BackendRep):
 
 
 def _as_declared(array, info):
-    """An output of any kind of float is float32 in the build."""
+    """An output of any kind of float is float32 in the build. Such cases are counted apart."""
     if array.dtype != np.float32 or not info.type.tensor_type.elem_type:
         return array
     return array.astype(onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
@@ -98,15 +99,12 @@ def _in_doubles(model, inputs):
     return inputs, [output.astype("f4") for output in ReferenceEvaluator(model).run(None, feeds)]
 
 
-_ON_A_THRESHOLD = "test_ai_onnx_ml_tree_ensemble_single_tree"
-"""An input is the double 1.2, as a threshold is. The build takes the float32, which is larger."""
-
-
-def _of_rounded(model, inputs):
-    """The inputs as the build takes them, with what ONNX's evaluator gives for those."""
-    rounded = [value.astype("f4").astype("f8") for value in inputs]
-    feeds = {info.name: value for info, value in zip(model.graph.input, rounded, strict=True)}
-    return rounded, ReferenceEvaluator(model).run(None, feeds)
+DIFFERENCES = {
+    "test_ai_onnx_ml_tree_ensemble_single_tree": (
+        "an input is the double 1.2, as a threshold is, and its float32 lies above that threshold"
+    ),
+}
+"""The cases that compile, but fail for a reason that the manual gives."""
 
 
 @cache
@@ -116,8 +114,6 @@ def cases():
     for case in found:
         if case.name in _NOISY:
             case.data_sets = [_in_doubles(case.model, inputs) for inputs, _ in case.data_sets]
-        if case.name == _ON_A_THRESHOLD:
-            case.data_sets = [_of_rounded(case.model, inputs) for inputs, _ in case.data_sets]
     return {
         case.name: case.model or onnx.load(Path(case.model_dir, "model.onnx")) for case in found
     }
@@ -158,13 +154,16 @@ def _runner():
 
 
 def run_case(name, target="generic"):
-    """One of "passed", "refused" and "wrong", and the message."""
+    """One of "passed", "passed in float32", "refused", "different" and "wrong", and the message."""
     Snugnet.case, Snugnet.target, result = name, target, unittest.TestResult()
     _runner()(f"{name}_cpu").run(result)
+    if name in DIFFERENCES and result.failures:
+        return "different", DIFFERENCES[name]
     for verdict, found in (("wrong", result.errors + result.failures), ("refused", result.skipped)):
         if found:
             return verdict, found[0][1]
-    return "passed", ""
+    outputs = {info.type.tensor_type.elem_type for info in cases()[name].graph.output}
+    return "passed in float32" if outputs & _OTHER_FLOATS else "passed", ""
 
 
 def main():
@@ -181,7 +180,7 @@ def main():
             totals[verdict] += 1
             if is_in_scope(name) and "_expanded" not in name:
                 by_operator[subject(name).op_type].add(verdict)
-            if verdict == "wrong" or (verdict == "refused" and is_in_scope(name)):
+            if verdict in ("wrong", "different") or (verdict == "refused" and is_in_scope(name)):
                 print(f"{verdict}: {name}: {message}", flush=True)
 
     whole = [operator for operator, verdicts in by_operator.items() if verdicts == {"passed"}]
