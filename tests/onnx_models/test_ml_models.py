@@ -1,9 +1,12 @@
 """Linear models, support vector machines and the operators on features, against onnxruntime."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import snugnet
+from snugnet.importers.onnx.operators import ml_linear
 from support.ml_models import assert_agrees, machine, ml_model, reals, saved
 
 SAMPLES = np.random.default_rng(1).normal(0, 1, (40, 1, 4)).astype("float32")
@@ -73,6 +76,30 @@ def test_a_radial_kernel_keeps_its_precision_far_from_zero(tmp_path, spread, one
     samples = (np.resize(vectors, SAMPLES.shape) + SAMPLES).astype("float32")
     _, (results,) = assert_agrees(tmp_path, model, samples)
     assert len(np.unique(results)) > 1
+
+
+@pytest.mark.sweep
+def test_checking_allows_for_terms_that_cancel_but_not_for_a_wrong_one(tmp_path):
+    """As after training with a large C, close vectors have large coefficients of opposite signs."""
+    rng = np.random.default_rng(0)
+    vectors = np.tile(rng.normal(0, 1, (100, 4)), (2, 1)) + rng.normal(0, 1e-2, (200, 4))
+    attributes = machine(rng, 4, "RBF", gamma=0.05) | {
+        "n_supports": 200,
+        "support_vectors": vectors.ravel(),
+        "coefficients": np.repeat([100.0, -100.0], 100),
+    }
+    path = saved(tmp_path, ml_model("SVMRegressor", [1, 4], **attributes))
+    build = snugnet.compile(path)
+    assert build.check(SAMPLES)["agrees"]
+    with mock.patch("snugnet.checking.formats.onnx_ml._TERM_ROUNDING", 0):
+        assert not build.check(SAMPLES)["agrees"]
+
+    def with_a_wrong_one(op, source, vectors, weights, bias, decisions=ml_linear._decisions):
+        weights[0, 7] *= 1.001
+        return decisions(op, source, vectors, weights, bias)
+
+    with mock.patch.object(ml_linear, "_decisions", with_a_wrong_one):
+        assert not snugnet.compile(path).check(SAMPLES)["agrees"]
 
 
 FEATURES = {

@@ -162,17 +162,17 @@ class _Batch:
         judged = {}
         for layer, expected, sources in zip(wanted, answer.outputs, answer.sources, strict=True):
             agreement = self.harness.format.agreement(layer, sources)
-            inherited = agreement.operand_error + self._operand_error(layer)
-            agreement = replace(agreement, operand_error=inherited)
+            agreement = replace(agreement, operand_error=self._operand_error(layer))
             result = agreement.compare(self.values[layer.key], expected)
             judged[layer] = _Judged(expected, agreement, title_of(sources), result)
         return judged
 
     def _operand_error(self, layer: LayerOutput) -> float:
         known = {**dict(zip(self.harness.format.inputs, self.inputs, strict=True)), **self.values}
-        floats = (known[key] for key in layer.operands if key in known)
-        magnitudes = (typical_magnitude(array) for array in floats if array.dtype.kind == "f")
-        return _OPERAND_ROUNDING * max(magnitudes, default=0)
+        operands = [known[key] for key in layer.operands if key in known]
+        magnitudes = (typical_magnitude(array) for array in operands if array.dtype.kind == "f")
+        inherited = _OPERAND_ROUNDING * max(magnitudes, default=0)
+        return inherited + self.harness.format.inner_rounding(layer, operands)
 
     def _appeal(self, layer: LayerOutput, first: _Judged) -> _Judged:
         """Another reference prevails if it agrees with the build, and the two really disagree."""

@@ -3,14 +3,16 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, helper
 
 from snugnet.checking.agreement import Agreement
 from snugnet.checking.formats.format import SHOWN_TYPES, Format, LayerOutput, Opinion
 from snugnet.checking.formats.onnx_counts import at_capacity, with_counts
-from snugnet.checking.formats.onnx_ml import inner_rounding, with_plain_results
+from snugnet.checking.formats.onnx_ml import machine_rounding, with_plain_results
 from snugnet.checking.formats.onnx_rewriting import cut_at, showing, with_float_lstms
 from snugnet.checking.frameworks.request import ONNX_EVALUATOR, ONNXRUNTIME
 from snugnet.checking.reference import Framework
@@ -114,7 +116,11 @@ class OnnxFormat(Format):
         own_types = (self._widened.get(str(name), "") for name in (layer.name, *layer.operands))
         if any("float16" in name for name in own_types):
             return Agreement(_FLOAT16_TOLERANCE, steps)
-        return Agreement(steps=steps, operand_error=inner_rounding(writer) if writer else 0)
+        return Agreement(steps=steps)
+
+    def inner_rounding(self, layer: LayerOutput, operands: Sequence[NDArray[Any]]) -> float:
+        writer = self._writers.get(layer.name)
+        return machine_rounding(writer, operands[0]) if writer and operands else 0
 
     def _rounds(self, node: NodeProto) -> bool:
         called = (f for f in self._proto.functions if f.name == node.op_type)

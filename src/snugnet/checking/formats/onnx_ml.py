@@ -1,22 +1,41 @@
 """A model of `ai.onnx.ml` in the types that its build has, for the frameworks to run."""
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from snugnet.checking.formats.onnx_rewriting import in_float32
 from snugnet.importers.onnx.ml.labels import number_labels
 from snugnet.importers.onnx.ml.scores import DOMAIN
 
-_KERNEL_ROUNDING = 2**-22
+_TERM_ROUNDING = 2**-22
+"""Four roundings of float32. Any sum of kernel values rounds each term at least so often."""
 
 
-def inner_rounding(node: NodeProto) -> float:
-    """A support vector machine's decision is a sum of rounded terms, which mostly cancel."""
-    if node.domain != DOMAIN or not node.op_type.startswith("SVM"):
+def machine_rounding(node: NodeProto, samples: NDArray[Any]) -> float:
+    """What float32 may cost a support vector machine's decisions, whose large terms cancel."""
+    given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    if node.domain != DOMAIN or not given.get("support_vectors"):
         return 0
-    terms = (
-        abs(x) for given in node.attribute if given.name == "coefficients" for x in given.floats
-    )
-    return _KERNEL_ROUNDING * sum(terms)
+
+    samples = samples.reshape(-1, samples.shape[-1]).astype(float)
+    vectors = np.reshape(given["support_vectors"], (-1, samples.shape[1]))
+    coefficients = np.reshape(given["coefficients"], (-1, len(vectors)))
+    gamma, offset, degree = given.get("kernel_params") or (0, 0, 0)
+    with np.errstate(all="ignore"):
+        kernel = samples @ vectors.T
+        match given.get("kernel_type"):
+            case b"POLY":
+                kernel = (gamma * kernel + offset) ** degree
+            case b"SIGMOID":
+                kernel = np.tanh(gamma * kernel + offset)
+            case b"RBF":
+                lengths = np.add.outer(*(np.square(x).sum(axis=1) for x in (samples, vectors)))
+                kernel = np.exp(-gamma * (lengths - 2 * kernel))
+        sizes = np.abs(kernel) @ np.abs(coefficients).T
+    return _TERM_ROUNDING * float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
 
 def with_plain_results(model: ModelProto) -> ModelProto:
