@@ -11,11 +11,13 @@ import snugnet
 from snugnet.importers import import_model
 from snugnet.job import Job
 from snugnet.options import Options
+from snugnet.runners.own_pools import with_steps
 from snugnet.runners.samples import generated_inputs
 from snugnet.support import limits
 from support import gpu, ml_models
 from support.builds import STRICT_C99, emulator, kernel_names, run_program
 from support.ml_models import MODES, ORDERS, assert_agrees, boosts, ml_model, old_trees, saved
+from support.steps import run_in_steps
 
 TINY, HUGE = np.finfo("float32").smallest_subnormal, np.finfo("float32").max
 EDGES = np.array([0, TINY, 1e-39, 0.1, 1, 7.5, HUGE, np.inf], "float32")
@@ -156,6 +158,8 @@ def test_short_keys_take_assembly_that_gives_the_tables_results(
     model, samples = make(), samples_near([*values, *EDGES], 100, features)
     compilation, outputs = assert_agrees(tmp_path, model, samples, target)
     assert "After tree 1" in compilation.code.files["net.c"]
+    runner = emulator(with_steps(compilation.code))
+    np.testing.assert_equal(run_in_steps(runner, [samples[0]])[0], [each[0] for each in outputs])
     assert emulator(compilation.code).cost.flash_bytes <= compilation.flash_bytes
     with in_tables():
         np.testing.assert_equal(outputs, assert_agrees(tmp_path, model, samples)[1])

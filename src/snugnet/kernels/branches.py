@@ -1,10 +1,10 @@
 """A forest as nested branches, whose thresholds and weights are constants in the code.
 
-A split then takes a third of the instructions that the tables take, and over twice the flash.
+A split then takes a third of the instructions that the tables take, and about twice the flash.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
@@ -42,19 +42,13 @@ def branches_kernel(node: Node, assemble: Assemble | None = None) -> RowKernel |
     require(ensemble.unit is not None, "its leaves are not added as integers")
     require(_splits(forest.trees) <= _MOST_SPLITS, "it has too many splits")
     require(all(map(_unfolds, forest.trees)), "a tree is too deep, or its splits share a child")
-    if assemble is None:
+
+    natives = {}
+    if assemble:
+        natives = {n: [assemble(forest, group)] for n, group in enumerate(forest.groups) if group}
+    else:
         # Compilers make no faster code of halfwords, so converting the features would not pay.
-        return _kernel(node, ensemble, replace(forest, may_convert=False), {})
-
-    natives = {n: [assemble(forest, group)] for n, group in enumerate(forest.groups) if group}
-    pausing = _kernel(node, ensemble, forest, {})
-    return replace(_kernel(node, ensemble, forest, natives), finer=lambda rows, cycles: [pausing])
-
-
-def _kernel(
-    node: Node, ensemble: TreeEnsemble, forest: Forest, natives: Mapping[int, Sequence[Native]]
-) -> RowKernel:
-    """`natives` is by the number of the group."""
+        forest = replace(forest, may_convert=False)
     is_unrolled = _splits(forest.trees) >= _SPLITS_PER_UNROLLED_KEY * len(forest.slots)
 
     @cache
