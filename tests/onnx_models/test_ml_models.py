@@ -78,17 +78,25 @@ def test_a_radial_kernel_keeps_its_precision_far_from_zero(tmp_path, spread, one
     assert len(np.unique(results)) > 1
 
 
-@pytest.mark.sweep
-def test_checking_allows_for_terms_that_cancel_but_not_for_a_wrong_one(tmp_path):
+def cancelling_machine(size):
     """As after training with a large C, close vectors have large coefficients of opposite signs."""
     rng = np.random.default_rng(0)
-    vectors = np.tile(rng.normal(0, 1, (100, 4)), (2, 1)) + rng.normal(0, 1e-2, (200, 4))
-    attributes = machine(rng, 4, "RBF", gamma=0.05) | {
-        "n_supports": 200,
+    vectors = np.tile(rng.normal(0, 1, (200, 4)), (2, 1)) + rng.normal(0, 1 / size, (400, 4))
+    attributes = machine(rng, 4, "RBF", 2, gamma=0.05) | {
+        "vectors_per_class": [200, 200],
         "support_vectors": vectors.ravel(),
-        "coefficients": np.repeat([100.0, -100.0], 100),
+        "coefficients": np.repeat([size, -size], 200),
     }
-    path = saved(tmp_path, ml_model("SVMRegressor", [1, 4], **attributes))
+    return ml_model("SVMClassifier", [1, 4], classlabels_ints=[0, 1], **attributes)
+
+
+def test_terms_that_cancel_keep_their_precision(tmp_path):
+    assert_agrees(tmp_path, cancelling_machine(100.0), SAMPLES, tolerance=4e-4)
+
+
+@pytest.mark.sweep
+def test_checking_allows_for_terms_that_cancel_but_not_for_a_wrong_one(tmp_path):
+    path = saved(tmp_path, cancelling_machine(100.0))
     build = snugnet.compile(path)
     assert build.check(SAMPLES)["agrees"]
     with mock.patch("snugnet.checking.formats.onnx_ml._TERM_ROUNDING", 0):

@@ -32,6 +32,7 @@ Matrix = NDArray[np.float64]
 _LARGEST_EXPANDED = 32
 """An exponent's terms up to this size may cancel, and leave the kernel good to some 1e-5."""
 _LEAST_CHANCE = 1e-7
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _MOST_MULTIPLIED, _MOST_DENSE = 8, 4
 
 
@@ -147,7 +148,11 @@ def _pair_decisions(op: OnnxOp, source: Value, sizes: list[int]) -> Value:
 def _decisions(op: OnnxOp, source: Value, vectors: Matrix, weights: Matrix, bias: Matrix) -> Value:
     if op.attributes["kernel_type"] == "LINEAR":
         return dense(op, source, weights @ vectors, bias)
-    return dense(op, _kernel(op, source, vectors), weights, bias)
+
+    # A class's vectors lie together and have one sign. Mixed evenly, they keep the running sum
+    # small, and with it the rounding.
+    mixed = np.argsort(np.arange(len(vectors)) * _GOLDEN_RATIO % 1)
+    return dense(op, _kernel(op, source, vectors[mixed]), weights[:, mixed], bias)
 
 
 def _kernel(op: OnnxOp, source: Value, vectors: Matrix) -> Value:
