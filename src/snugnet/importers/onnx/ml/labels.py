@@ -48,8 +48,8 @@ def number_labels(model: ModelProto) -> None:
 
     for tensor in graph.initializer:
         if tensor.data_type == TensorProto.STRING:
-            labels = numbered(tensor.string_data)
-            tensor.data_type, tensor.raw_data = TensorProto.INT64, np.int64(labels).tobytes()
+            content = np.array(numbered(tensor.string_data), "<i8").tobytes()
+            tensor.data_type, tensor.raw_data = TensorProto.INT64, content
             del tensor.string_data[:]
             texts.add(tensor.name)
 

@@ -1,5 +1,6 @@
 """Import rules for ensembles of decision trees."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -26,12 +27,12 @@ from snugnet.importers.onnx.operation import Imported, OnnxOp, integers
 from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError
-from snugnet.ir.expr import select
+from snugnet.ir.expr import Expr, select
 from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.trees.ensemble import TreeEnsemble
 from snugnet.support.text import brief
 
-_AGGREGATES = {
+_AGGREGATES: dict[str, tuple[np.ufunc, Callable[[Expr, Expr], Expr], float]] = {
     "AVERAGE": (np.add, arithmetic.add, 0.0),
     "SUM": (np.add, arithmetic.add, 0.0),
     "MIN": (np.minimum, arithmetic.least, np.inf),
