@@ -222,11 +222,15 @@ def test_another_build_is_told_by_what_differs(adder):
     ]
 
 
+def dead_line(content):
+    return b""
+
+
 def dying_in_a_run(cable):
     def listen(content):
         if RAN not in content:
             return content
-        cable.to_host = lambda content: b""
+        cable.to_host = dead_line
         return content.split(b"\n")[0] + b"\n"
 
     cable.to_host = listen
@@ -237,14 +241,16 @@ def test_a_first_run_that_ends_unheard_is_asked_about(adder, impatient, restarts
     """A watchdog may restart a board that then prints nothing."""
 
     def recover(request):
-        cable.to_host = bytes
-        if restarts:
-            cable.restart()
+        # On a busy machine, the request may be repeated before the run has even begun.
+        if RUN in request and cable.to_host is dead_line:
+            cable.to_host = bytes
+            if restarts:
+                cable.restart()
         return request
 
     with plugged(adder[1]) as cable:
         dying_in_a_run(cable)
-        cable.to_board = at_runs({1}, recover)
+        cable.to_board = recover
         assert assert_sums(adder[0], cable).restarts == restarts
 
 

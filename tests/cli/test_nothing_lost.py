@@ -242,8 +242,8 @@ def test_a_function_removes_the_sources_that_it_no_longer_calls(out):
         ir.build(b.result).save(out)
         return sorted(snapshot(out))
 
-    assert saved("void helper(void) {}") == ["f-custom-0.c", "f.c"]
-    assert saved("") == ["f.c"]
+    assert saved("void helper(void) {}") == ["f-custom-0.c", "f.c", "f.h"]
+    assert saved("") == ["f.c", "f.h"]
 
 
 @pytest.mark.parametrize(

@@ -138,3 +138,12 @@ def test_an_output_that_only_inference_misses(tmp_path):
     g.add("Adagrad", g.input([]), np.int64(0), one, one, one, domain="ai.onnx.preview.training")
     with pytest.raises(snugnet.UnsupportedError, match=r"\(Adagrad\): the operator is not"):
         snugnet.compile(g.save(tmp_path / "net.onnx"))
+
+
+def test_a_bias_that_would_overflow_its_rescaling_is_refused():
+    m = Model("int16")
+    m.conv(m.input((1, 3, 3, 2)), 2)
+    bias = next(t for t in m.writer.graph.tensors if t.type == schema.TensorType.INT64)
+    m.writer.model.buffers[bias.buffer].data = np.int64([5, -(2**54)]).view(np.uint8)
+    with pytest.raises(snugnet.UnsupportedError, match="has over 47 bits"):
+        compile_model(m.content(), "generic")

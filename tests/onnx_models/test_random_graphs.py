@@ -12,6 +12,8 @@ from fuzz.onnx_graphs.reference import NEWEST_IN_RUNTIME, session_of
 
 NOT_GENERATED = {
     "ai.onnx.ml::ZipMap": "its result is no tensor, so test_ml_labels.py has it",
+    "NonMaxSuppression": "its result has a count, so support/random_cameras.py draws it",
+    "NonZero": "it compiles only beside NonMaxSuppression, and is drawn with that",
     "MelWeightMatrix": "it takes only constants, so the reference itself computes it",
     "com.microsoft::DynamicQuantizeLSTM": "snugnet leaves out onnxruntime's rounding on purpose",
 }

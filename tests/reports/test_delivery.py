@@ -30,8 +30,8 @@ def test_a_weight_takes_a_few_characters_and_adds_no_code():
         m.dense(m.input((1, width)), width)
         return compile_model(m.content(), "generic").code.files
 
-    small, large = texts(64), texts(256)
-    assert len(large["net-constants.c"]) < 4.2 * 256**2
+    small, large = texts(256), texts(512)  # Both take several steps.
+    assert len(large["net-constants.c"]) < 4.2 * 512**2
     assert len(large["net.c"]) < 1.02 * len(small["net.c"])
     assert max(map(len, large["net-constants.c"].splitlines())) < 4095
 

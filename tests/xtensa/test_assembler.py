@@ -50,7 +50,9 @@ void thousand_steps(void)
 
 def c_function(name, native, parameters, result="void"):
     arguments = [(INT32, parameter) for parameter in parameters]
-    lines = assembly_body(native, arguments, TypeNames("net")) if native.registers else native.lines
+    lines = native.lines
+    if native.registers:
+        lines = assembly_body(native, arguments, TypeNames("net"), "net")
     declared = ", ".join(f"int32_t {parameter}" for parameter in parameters)
     return "\n".join([f"{result} {name}({declared}) {{", *lines, "}\n"])
 

@@ -14,6 +14,8 @@ from snugnet.ops.compose.layers import LinearLayer
 from snugnet.ops.movement.embedding import Embedding
 from snugnet.support.text import quoted
 
+_LARGEST_WIDE_SUM = 2**47
+"""Its product with a multiplier of 16 bits must fit 64, as Micro too requires."""
 _SCALE_ROUNDING = 1e-3
 _WEIGHT_TYPES = {
     "float32": ["float32", "int8"],
@@ -124,6 +126,9 @@ def read_layer(op: TfliteOp, weights: Tensor, bias: Tensor | None) -> LinearLaye
         if op.output.dtype.name == "int16" and bias.dtype.name in _MISREAD_BIASES.get(op.name, ()):
             op.depart(f"Micro reads the {bias.dtype} bias as int64")
         bias = _in_steps_of_sums(op, weights, bias)
+        is_wide = bias.data is not None and bias.dtype == np.int64
+        if is_wide and np.abs(np.array(bias.data, float)).max() >= _LARGEST_WIDE_SUM:
+            raise NotSupportedError(f"the bias {name} has over 47 bits, which its sums cannot hold")
 
     stored = storage_of(op.input(1))
     layer = LinearLayer(

@@ -11,6 +11,7 @@ from typing import Unpack
 
 import numpy as np
 
+from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
 from snugnet.graph.operator import Operator
 from snugnet.graph.tensor import ElementType, Tensor
@@ -166,7 +167,9 @@ def _real_or_plain(
     if not is_quantized(like):
         return g.add(formula, *inputs)
 
-    trial = Node(of_reals, tuple(inputs), g.tensor((), like), g.origin)
+    scratch = GraphBuilder(g.origin)
+    scratch.add(of_reals, *inputs, like=like)
+    (trial,) = scratch.nodes
     is_precise = _rounding_error(g, of_integers, *inputs) <= trial.output.scale / 2
     if is_precise and is_modest_factor(factor(trial), bits):
         return g.add(of_reals, *inputs, like=like)
