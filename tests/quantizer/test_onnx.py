@@ -8,10 +8,10 @@ import pytest
 from onnx import TensorProto, helper
 
 import snugnet
+from snugnet.importers import import_model
 from snugnet.quantizer.equalizing import equalize
 from snugnet.quantizer.fitting import fit_weights
 from snugnet.quantizer.onnx import OnnxNetwork
-from snugnet.quantizer.onnx.lifting import import_as_float32
 from snugnet.quantizer.ranges import find_grids
 from snugnet.quantizer.samples import Samples
 from snugnet.quantizer.simulation import Simulation, relative_error
@@ -148,7 +148,7 @@ def written(folder, build, bits=8, has_int4=False):
     """The network, its plan, and the samples. The file is standard, and near the original."""
     build(g := OnnxGraph())
     source, path = g.save(folder / "float.onnx"), folder / "small.onnx"
-    model = import_as_float32(source, {})
+    model = import_model(source)
     graph, network = model.require_graph(), OnnxNetwork(model)
     samples = [
         g.rng.normal(size=(24, *t.shape)).astype("f4")
