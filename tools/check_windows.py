@@ -29,6 +29,8 @@ ROOT = Path(__file__).resolve().parents[1]
 TARGETS = ("host", "cortex-m4", "esp32-s3")
 RESOLUTIONS = ("lowest-direct", "highest")
 """The first takes NumPy 1.26, whose default integer has 32 bits on Windows."""
+OLDEST_ONNX_OPSET = 23
+"""The last that the oldest onnx package knows."""
 
 OTHER_COMMANDS = [
     "inspect ../in/digits.tflite",
@@ -119,7 +121,9 @@ class Wine:
         self._variables = os.environ | {
             "WINEPREFIX": str(folder / "prefix"),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "ucrtbase=n,b",  # Wine's own lacks functions that NumPy 2 calls.
+            # Wine's own ucrtbase lacks functions that NumPy 2 calls. Its desktop, which onnxruntime
+            # starts, would keep the pipes of that process open.
+            "WINEDLLOVERRIDES": "ucrtbase=n,b;explorer.exe=d",
             "ZIG_SERVER": f"http://127.0.0.1:{server.server_address[1]}",
         }
 
@@ -172,10 +176,15 @@ def succeeds(command, folder, variables=None):
 
 
 def random_graphs():
-    """File names and contents, of those graphs that need no plugin."""
+    """File names and contents, of those graphs that need no plugin, and no newer onnx."""
     for seed in count():
         specimen, _ = drawn(("tflite", "onnx")[seed % 2], seed)
-        if not any(name.startswith("CUSTOM:") for name in specimen.operators):
+        if specimen.suffix == ".onnx":
+            opsets = onnx.load_from_string(specimen.content).opset_import
+            is_fit = all(each.version <= OLDEST_ONNX_OPSET for each in opsets)
+        else:
+            is_fit = not any(name.startswith("CUSTOM:") for name in specimen.operators)
+        if is_fit:
             yield f"random{seed}{specimen.suffix}", specimen.content
 
 

@@ -90,7 +90,8 @@ def interpolation_table(
     """From a curve's values, in steps of the output, at the segments' ends and in their middles."""
     entries = []
     for start, middle, end in zip(knots[:-1], middles, knots[1:], strict=True):
-        chord = rounded((rounded(start) + end) / 2)
+        # NumPy 1 would add a Python number in double precision.
+        chord = rounded((np.float32(rounded(start)) + end) / 2)
         entries.append(rounded(start) - rounded((chord - rounded(middle)) / 2))
     return np.array(np.clip([*entries, rounded(knots[-1])], *INT16.limits), np.int16)
 
