@@ -29,8 +29,6 @@ ROOT = Path(__file__).resolve().parents[1]
 TARGETS = ("host", "cortex-m4", "esp32-s3")
 RESOLUTIONS = ("lowest-direct", "highest")
 """The first takes NumPy 1.26, whose default integer has 32 bits on Windows."""
-OLDEST_ONNX_OPSET = 23
-"""The last that the oldest onnx package knows."""
 
 OTHER_COMMANDS = [
     "inspect ../in/digits.tflite",
@@ -176,15 +174,10 @@ def succeeds(command, folder, variables=None):
 
 
 def random_graphs():
-    """File names and contents, of those graphs that need no plugin, and no newer onnx."""
+    """File names and contents, of those graphs that need no plugin."""
     for seed in count():
         specimen, _ = drawn(("tflite", "onnx")[seed % 2], seed)
-        if specimen.suffix == ".onnx":
-            opsets = onnx.load_from_string(specimen.content).opset_import
-            is_fit = all(each.version <= OLDEST_ONNX_OPSET for each in opsets)
-        else:
-            is_fit = not any(name.startswith("CUSTOM:") for name in specimen.operators)
-        if is_fit:
+        if not any(name.startswith("CUSTOM:") for name in specimen.operators):
             yield f"random{seed}{specimen.suffix}", specimen.content
 
 
