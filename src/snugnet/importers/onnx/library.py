@@ -221,6 +221,10 @@ def passed_limit(
     return limit if work > limit.most else None
 
 
+_CURVES = re.compile(r"A?(Sin|sin|Cos|cos|Tan|tan)h?|Exp|Log|Pow|Sigmoid|Softplus|(Log)?Softmax")
+"""In single precision, the last bit of NumPy's results varies with the system."""
+
+
 def evaluate(
     node: NodeProto, arrays: Sequence[NDArray[Any] | None], opsets: Mapping[str, int]
 ) -> list[NDArray[Any]] | None:
@@ -230,9 +234,16 @@ def evaluate(
     from onnx.reference import ReferenceEvaluator  # This module is slow to load.
 
     feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
+    is_widened = bool(_CURVES.fullmatch(node.op_type)) and all(
+        array is not None and array.dtype == np.float32 for array in arrays
+    )
+    if is_widened:
+        feeds = {name: np.asarray(array, np.float64) for name, array in feeds.items()}
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             results = ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)
+            if is_widened:
+                results = [np.asarray(result, np.float32) for result in results]
     except Exception:  # The evaluator raises anything. The node then runs later, or is refused.
         return None
     is_tensors = all(isinstance(result, np.ndarray | np.generic) for result in results)
