@@ -1,11 +1,13 @@
 """The generated code does not depend on the width of NumPy's default integer."""
 
 import sys
+from itertools import count
 
 import pytest
 
 import snugnet
 from fuzz.differential import drawn
+from fuzz.tflite_graphs import plugins
 from support.builds import check
 from support.commands import snapshot
 from support.models import Model
@@ -56,5 +58,7 @@ def test_the_usual_integer_layers(targets, tmp_path):
 @pytest.mark.sweep
 @pytest.mark.parametrize("file_format", ["tflite", "onnx"])
 def test_random_graphs(file_format, tmp_path):
-    specimens = [(drawn(file_format, seed)[0], target) for seed, target in enumerate(TARGETS, 4)]
+    graphs = (drawn(file_format, seed)[0] for seed in count(4))
+    without_plugins = (each for each in graphs if set(each.operators).isdisjoint(plugins.NAMES))
+    specimens = zip(without_plugins, TARGETS, strict=False)
     assert_same_files([(s.content, s.suffix, target) for s, target in specimens], tmp_path)

@@ -1,5 +1,7 @@
 """Arithmetic, functions of one value, truth values and conversions."""
 
+import math
+
 import numpy as np
 
 from fuzz.tflite_graphs.drawing import ANY, NUMBERS, QUANTIZED, REAL, require, step
@@ -21,6 +23,20 @@ _SMOOTH = {
     "HARD_SWISH": (np.abs, "float32 int8 uint8"),
 }
 """For each, a function of about its size, and its types."""
+_OF_TENSORFLOW = {
+    "Acos": (np.arccos, (-0.9, 0.9)),
+    "Acosh": (np.arccosh, (1.1, 99)),
+    "Asin": (np.arcsin, (-0.9, 0.9)),
+    "Asinh": (np.arcsinh, None),
+    "Atan": (np.arctan, None),
+    "Atanh": (np.arctanh, (-0.9, 0.9)),
+    "Cosh": (np.cosh, (-5, 5)),
+    "Erf": (np.vectorize(math.erf), None),
+    "Sinh": (np.sinh, (-5, 5)),
+    "Softsign": (lambda x: x / (1 + abs(x)), None),
+    "Tan": (np.tan, (-1.2, 1.2)),
+}
+"""With the range that an input is first held to."""
 _OF_POSITIVES = {"LOG": np.log, "SQRT": np.sqrt, "RSQRT": lambda x: x**-0.5}
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 
@@ -203,8 +219,18 @@ def smooth_function(d, x):
 
 @step("float32")
 def function_of_tensorflow(d, x):
-    name, function = d.one_of(("Atan", np.arctan), ("Softsign", lambda v: v / (1 + abs(v))))
-    return d.apply(f"CUSTOM:Flex{name}", [x], x.like(), reference=lambda _, v: [function(v[0])])
+    name = d.one_of(*_OF_TENSORFLOW)
+    function, domain = _OF_TENSORFLOW[name]
+    if domain:
+        for limit, operator in zip(domain, ("MAXIMUM", "MINIMUM"), strict=True):
+            bound = x.like(())
+            bound.data = np.array(limit, "float32")
+            x = d.apply(operator, [x, bound], x.like(), is_exact=True)
+
+    def reference(_, arrays):
+        return [np.asarray(function(arrays[0]), "float32")]
+
+    return d.apply(f"CUSTOM:{d.one_of('', 'Flex')}{name}", [x], x.like(), reference=reference)
 
 
 @step("float32 int8 int16", weight=2)

@@ -203,8 +203,8 @@ def volume_pool(d, x):
 
     attributes = {"ksize": [1, *sizes, 1], "strides": [1, *strides, 1], "padding": padding}
     y = x.like(reference(None, [x.runs[:1]])[0].shape[1:])
-    custom = flex_options(name, attributes)
-    return d.apply(f"CUSTOM:Flex{name}", [x], y, custom=custom, reference=reference)
+    prefix, custom = d.one_of(("", attributes), ("Flex", flex_options(name, attributes)))
+    return d.apply(f"CUSTOM:{prefix}{name}", [x], y, custom=custom, reference=reference)
 
 
 @step(REAL, weight=14)
