@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import snugnet
 from support.onnx_graphs import OnnxGraph
@@ -92,3 +93,10 @@ def test_other_floats_at_the_ends_are_float32(dtype, tmp_path):
     given = X.astype(dtype)
     np.testing.assert_allclose(build.run(given)[1], np.tanh(given * SLOPES), atol=1e-6)
     assert build.check()["agrees"]
+
+
+def test_an_array_of_bfloat16_is_taken_as_numbers(tmp_path):
+    g, given = OnnxGraph(), X.astype(helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16))
+    g.add("Neg", g.input(X.shape, given.dtype))
+    (result,) = snugnet.compile(g.save(tmp_path / "net.onnx"), target="generic").run(given)
+    np.testing.assert_array_equal(result, -given.astype("float32"))

@@ -96,6 +96,8 @@ def _conformed(
         else:
             whole = ", ".join(["rows", *map(str, signal.shape[2:])])
             raise refusal(found, f"Give a hop, a sequence of hops, or a signal as [{whole}].")
+    if array.dtype.name == "bfloat16":  # NumPy does not count this type among its floats.
+        array = array.astype(np.float32)
     if array.dtype.kind not in "iufb":
         raise refusal(found, "Give numbers.")
     if tensor.is_float:
