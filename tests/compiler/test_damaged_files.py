@@ -147,3 +147,11 @@ def test_a_bias_that_would_overflow_its_rescaling_is_refused():
     m.writer.model.buffers[bias.buffer].data = np.int64([5, -(2**54)]).view(np.uint8)
     with pytest.raises(snugnet.UnsupportedError, match="has over 47 bits"):
         compile_model(m.content(), "generic")
+
+
+def test_shapes_of_too_many_axes_are_not_broadcast():
+    m = Model("float32")
+    shape = m.integers([1] * 48)
+    m.apply("BROADCAST_ARGS", [shape, shape], m.writer.tensor("both", [48], "int32"))
+    with pytest.raises(snugnet.UnsupportedError, match="a shape of 48 axes"):
+        compile_model(m.content(), "generic")

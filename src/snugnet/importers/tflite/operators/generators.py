@@ -14,6 +14,7 @@ from snugnet.importers.tflite.requantizing import requantizing
 from snugnet.importers.tflite.types import ANY, INTEGERS, UNSCALED
 from snugnet.ir import Expr
 from snugnet.ir.expr import select
+from snugnet.support import limits
 
 
 def shape_of(op: TfliteOp) -> Tensor:
@@ -25,7 +26,10 @@ def rank_of(op: TfliteOp) -> Tensor:
 
 
 def broadcast_shapes(op: TfliteOp) -> Tensor:
-    return op.constant(broadcast(*(tuple(op.integers(n)) for n in range(len(op.all_inputs())))))
+    shapes = [tuple(op.integers(position)) for position in range(len(op.all_inputs()))]
+    if (rank := max(map(len, shapes))) > limits.RANK.most:
+        raise NotSupportedError(f"a shape of {rank:,} axes is over the limit of {limits.RANK.most}")
+    return op.constant(broadcast(*shapes))
 
 
 def fill(op: TfliteOp) -> Tensor:
