@@ -15,6 +15,8 @@ PATIENCE_SECONDS = 4.0
 """Opening a port restarts many boards, and a bootloader may then wait for two seconds."""
 _TURNAROUND_SECONDS, _LONGEST_TURNAROUND_SECONDS = 0.06, 0.5
 """A USB bridge holds bytes back for up to 16 ms each way."""
+_LATE_ATTEMPTS = 4
+"""After the wait. A reply may have been lost whole, or in a restart that spoils the next too."""
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 8, 1024
 _CHUNK_SECONDS = 0.25
 _FRAME_BYTES = 32
@@ -99,7 +101,7 @@ class SerialLink:
         A later attempt may be shorter, but never longer, so the reply to any one will do.
         """
         self._sequence, heard = (self._sequence + 1) % 256, _Heard()
-        start = time.perf_counter()
+        start, late_attempts = time.perf_counter(), 0
         while True:
             sent, heard.attempts = request(), heard.attempts + 1
             waited = time.perf_counter() - start
@@ -118,8 +120,8 @@ class SerialLink:
             if sent.size:
                 self._chunk = max(min(self._chunk, sent.size) // 2, min(sent.size, _SMALLEST_CHUNK))
 
-            # One attempt follows the wait, since a reply may be lost whole, or in a restart.
-            if waited > max(PATIENCE_SECONDS, longest):
+            late_attempts += waited > max(PATIENCE_SECONDS, longest)
+            if late_attempts == _LATE_ATTEMPTS:
                 raise self._failure(heard, waited)
 
     def _attempt(
