@@ -23,10 +23,10 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import snugnet
+from snugnet.importers.onnx.types import OTHER_FLOATS
 
 _TYPE_NAMES = ("FLOAT", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 TYPES = {getattr(TensorProto, name) for name in _TYPE_NAMES}
-_OTHER_FLOATS = {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE}
 
 _SECOND = """
     AffineGrid CenterCropPad Compress CumProd CumSum Expand OneHot Reshape Split Squeeze Tile TopK
@@ -164,7 +164,7 @@ def run_case(name, target="generic"):
         if found:
             return verdict, found[0][1]
     outputs = {info.type.tensor_type.elem_type for info in cases()[name].graph.output}
-    return "passed in float32" if outputs & _OTHER_FLOATS else "passed", ""
+    return "passed in float32" if outputs.intersection(OTHER_FLOATS) else "passed", ""
 
 
 def main():

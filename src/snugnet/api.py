@@ -35,7 +35,6 @@ class Build:
 
     def __init__(self, compilation: Compilation, job: Job | None = None) -> None:
         self._compilation, self._job = compilation, job
-        self._sources = list(job.sources()) if job else []
         self._runner = cache(lambda: start_runner(compilation.code))
         self._running = threading.RLock()
         """The code has one workspace and one state, so calls take turns."""
@@ -60,8 +59,9 @@ class Build:
             f"{code.name}.json": json.dumps(report, indent=2) + "\n",
             f"{code.name}.html": render_html(self._compilation, report),
         }
+        sources = self._job.imported.sources if self._job else ()
         for name in texts:
-            refuse_to_overwrite(Path(folder, name), self._sources)
+            refuse_to_overwrite(Path(folder, name), sources)
         return save_build(folder, code.name, texts, is_package=bool(options.package))
 
     def run(self, *arrays: ArrayLike) -> list[NDArray[Any]]:

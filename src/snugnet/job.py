@@ -1,13 +1,13 @@
 """What a user asks for: a model as a file, as bytes or as a sketch, and its options."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Unpack
 
 from snugnet.budget.advice import flash_advice
 from snugnet.codegen.c.identifiers import check_prefix, default_prefix
-from snugnet.importers import import_model, source_files
+from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.sketch_file import read_sketch
 from snugnet.importers.sketched import SketchedModel
@@ -58,11 +58,6 @@ class Job:
         """What messages call the model."""
         return self.model.path if isinstance(self.model, SketchedModel) else self.model
 
-    def sources(self) -> Iterator[Path]:
-        """The files that hold the model. No output may replace one."""
-        model = self.model
-        yield from model.sources if isinstance(model, SketchedModel) else source_files(model)
-
     @property
     def target_name(self) -> str:
         board, given = self.options.board, self.target
@@ -73,17 +68,18 @@ class Job:
                 raise board.error_at(board.target, str(error)) from None
         return target_name(given or DEFAULT_TARGET, self.options.threads)
 
-    def read(self) -> ImportedModel:
+    @cached_property
+    def imported(self) -> ImportedModel:
         if isinstance(self.model, SketchedModel):
             return self.model
         return import_model(self.model, dict(self.options.shapes), self.options.signature)
 
     def compile(self, progress: Progress = lambda stage: None) -> Compilation:
         with limits.of_file(self.file):
-            return self.compile_imported(self.read(), progress)
+            return self._compile(progress)
 
-    def compile_imported(self, model: ImportedModel, progress: Progress) -> Compilation:
-        graph, options = model.require_graph(), self.options
+    def _compile(self, progress: Progress) -> Compilation:
+        graph, options = self.imported.require_graph(), self.options
         target = find_target(self.target_name, options.threads)
         name = default_prefix(self.file.stem) if self.name is None else check_prefix(self.name)
         if options.package:
@@ -102,7 +98,7 @@ class Job:
             name,
             options,
             progress,
-            model_sha256=model.sha256,
+            model_sha256=self.imported.sha256,
             fuses=fuses,
             auxiliary=auxiliary,
         )

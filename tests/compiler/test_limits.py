@@ -12,7 +12,6 @@ import snugnet
 from snugnet.cli import main
 from snugnet.codegen.c import byte_arrays
 from snugnet.importers import import_model
-from snugnet.importers.onnx.file import data_files
 from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.options import Options
@@ -187,12 +186,6 @@ def test_a_limit_on_rows_names_the_file_and_the_operator(tmp_path):
     m.conv(m.relu(m.input((limits.CALLS.most, 3, 3, 1))), 1, 3)
     with pytest.raises(snugnet.InputError, match=r"net.tflite: .* operator 1 \(CONV_2D\)"):
         snugnet.compile(m.save(tmp_path / "net.tflite"))
-
-
-def test_external_files_are_not_sought_in_a_model_past_a_limit(tmp_path):
-    _, arguments = oversized.CASES["onnx_operators"]
-    with pytest.raises(snugnet.InputError, match=str(limits.OPERATORS)):
-        data_files(arguments(tmp_path)[1])
 
 
 def test_the_fields_inside_functions_are_counted(tmp_path, monkeypatch):

@@ -162,6 +162,6 @@ def test_portable_bodies_mean_the_same(tmp_path, name, kind):
         path, samples = m.save(tmp_path / "net.tflite"), m.samples(3)
         expected = (litert_outputs if kind == "uint8" else micro_outputs)(m.content(), samples)
 
-    graph = Job(path, name).read().require_graph()
+    graph = Job(path, name).imported.require_graph()
     code = compile_graph(graph, target, "net", Options("speed")).code
     assert_same(run_program(code, samples, ["-O0"]), expected)

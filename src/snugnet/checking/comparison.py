@@ -49,7 +49,7 @@ def check(
     """Without arrays, the inputs are generated."""
     if labels is not None and not arrays:
         raise InputError("labels need the inputs that they belong to. Give those too.")
-    code, model = build.code, job.read()
+    code, model = build.code, job.imported
     if isinstance(model, SketchedModel):
         # A CPU gives the auxiliary tensors as outputs, and a GPU keeps them to itself.
         model = model.without_auxiliary() if code.target.gpu_dialect else model

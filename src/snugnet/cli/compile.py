@@ -45,7 +45,7 @@ def compile_command(folder: Path, listing: Path | None, as_json: bool, **options
         build = Build(compilation, job)
         files = build.save(folder)
         if listing:
-            paths = (os.fsencode(path.absolute().as_posix()) for path in job.sources())
+            paths = (os.fsencode(path.as_posix()) for path in job.imported.sources)
             write_files({listing: b"".join(path + b"\n" for path in paths)})
 
     print_report(build.report, as_json, lambda report: show_build(report, code, files, integer_ram))

@@ -161,4 +161,4 @@ def job_from(model: Path, **keywords: Any) -> "Job":
 def files_read(job: "Job", board: str | None) -> Iterator[Path]:
     """What a command must not overwrite."""
     yield from (*plugin_files(), *([Path(board)] if board else []))
-    yield from job.sources()
+    yield from job.imported.sources

@@ -1,8 +1,6 @@
 """File formats end here: each importer turns a model file into a graph."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from types import MappingProxyType
 
 from snugnet.importers.model import ImportedModel
@@ -10,7 +8,7 @@ from snugnet.importers.refusals import refusing_file
 from snugnet.importers.shapes import GivenShapes
 from snugnet.ops.recurrent.trips import count_trips
 from snugnet.support.errors import InputError
-from snugnet.support.model_files import ModelFile, paths_of, read_model
+from snugnet.support.model_files import ModelFile, read_model
 
 _ONNX_START = b"\x08"
 """The tag of `ir_version`, the first field of the message."""
@@ -34,28 +32,15 @@ def _imported(path: ModelFile, shapes: GivenShapes, signature: str | None) -> Im
         from snugnet.importers.tflite.file import read_tflite
 
         file = read_tflite(path)
-        return replace(convert(file, shapes, signature), sha256=file.sha256)
+        return replace(convert(file, shapes, signature), sha256=file.sha256, sources=file.sources)
 
     if signature is not None:
         raise InputError(f"{path}: an ONNX model has no signatures. Leave --signature out.")
     from snugnet.importers.onnx.convert import convert as convert_onnx
     from snugnet.importers.onnx.file import read_onnx
 
-    proto, digest = read_onnx(path)
-    return replace(convert_onnx(path, proto, shapes), sha256=digest)
-
-
-def source_files(path: ModelFile) -> Iterator[Path]:
-    """The model's file, and any others that hold its weights."""
-    yield from paths_of(path)
-    if not isinstance(path, Path):
-        return
-    if is_onnx(path):
-        from snugnet.importers.onnx.file import data_files
-    else:
-        from snugnet.importers.tflite.file import data_files
-
-    yield from data_files(path)
+    proto, digest, sources = read_onnx(path)
+    return replace(convert_onnx(path, proto, shapes), sha256=digest, sources=sources)
 
 
 def is_onnx(path: ModelFile) -> bool:

@@ -14,6 +14,15 @@ class ExternalFiles:
     def __init__(self, model: ModelFile) -> None:
         self._model = model
         self._total = 0
+        self._names: set[str] = set()
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        """The model's own file, and those that have been read."""
+        if not isinstance(self._model, Path):
+            return ()
+        own = self._model.absolute()
+        return own, *(own.parent / name for name in sorted(self._names))
 
     def read(self, tensor: str, name: str, offset: int, length: int | None) -> bytes:
         """A tensor's bytes from the file `name`. Without a length, they reach to its end."""
@@ -27,6 +36,7 @@ class ExternalFiles:
             if offset + length > size:
                 raise ValueError(f"it has {size:,} bytes, and not {offset + length:,}")
 
+            self._names.add(name)
             self._total += length
             limits.CONSTANT_BYTES.check(self._total, "its weights in other files take")
             with path.open("rb") as file:

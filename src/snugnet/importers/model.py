@@ -1,10 +1,11 @@
 """What an importer returns: the model as its file lists it, and its graph if all of it compiles."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from snugnet.graph.graph import Graph, Origin
 from snugnet.graph.tensor import Shape, describe_type
-from snugnet.support.errors import UnsupportedError
+from snugnet.support.errors import InputError, UnsupportedError
 from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief
 
@@ -51,6 +52,13 @@ class ImportedModel:
     """The subgraph and index of each operator with a departure, also inside branches and loops."""
     sha256: str | None = None
     """Of the model's bytes, followed by those of any weights in other files."""
+    sources: tuple[Path, ...] = ()
+    """The files that were read to make it, as absolute paths. No output may replace one."""
+
+    def require_unchanged(self, sha256: str) -> None:
+        """`sha256` is what a later reading of the file found."""
+        if sha256 != self.sha256:
+            raise InputError(f"{self.path}: it has changed since it was compiled. Compile again.")
 
     def require_graph(self) -> Graph:
         if self.graph is None:

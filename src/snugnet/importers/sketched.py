@@ -20,8 +20,6 @@ class SketchedModel(ImportedModel):
     auxiliary: int = 0
     """How many of the last outputs stay in a GPU's own memory."""
     fuses: bool = True
-    sources: tuple[Path, ...] = ()
-    """The files that were read to make it."""
 
     @staticmethod
     def of(graph: Graph, target: str | None, auxiliary: int) -> "SketchedModel":

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from snugnet.importers import source_files
 from snugnet.importers.refusals import damaged
 from snugnet.importers.tflite.file import read_tflite
 from snugnet.memory import Request, WorkspacePool, plan
@@ -45,8 +44,8 @@ class Pinned:
 def pin_model(model: GivenModel, output: str | os.PathLike[str]) -> Pinned:
     """Write a copy of a .tflite file that tells TensorFlow Lite Micro where each tensor goes."""
     source, output = model_file(model), expect.path("the output", output)
-    refuse_to_overwrite(output, source_files(source))
     file = read_tflite(source)
+    refuse_to_overwrite(output, file.sources)
 
     entries = tensor_requests(file)
     requests = [request for request in entries if request is not None]

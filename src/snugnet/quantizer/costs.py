@@ -31,7 +31,7 @@ class Builds:
         self.draft.write_bytes(content)
         job = replace(self.job, model=self.draft, target=target or self.job.target)
         try:
-            graph = job.read().require_graph()
+            graph = job.imported.require_graph()
         except UnsupportedError as error:
             causes = [line for line in str(error).splitlines() if line.startswith(" ")]
             raise UnsupportedError(

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
-from snugnet.importers import is_onnx, source_files
+from snugnet.importers import is_onnx
+from snugnet.importers.model import ImportedModel
 from snugnet.importers.sketched import SketchedModel
 from snugnet.job import Job
 from snugnet.options import Shapes, checked_size
@@ -28,12 +29,11 @@ from snugnet.quantizer.reporting import describe_errors, describe_plan
 from snugnet.quantizer.samples import split_samples
 from snugnet.quantizer.simulation import Simulation
 from snugnet.quantizer.widths import choose_widths
-from snugnet.support import limits
 from snugnet.support.arguments import expect
 from snugnet.support.errors import DoesNotFitError, InputError
 from snugnet.support.files import check_writable, refuse_to_overwrite, write_files
 from snugnet.support.locking import compiler_lock
-from snugnet.support.model_files import GivenModel, ModelFile
+from snugnet.support.model_files import GivenModel
 from snugnet.targets.registry import find_target
 
 DEFAULT_TARGET = "cortex-m4"
@@ -91,10 +91,9 @@ def quantize_file(
     limit = checked_size(flash, "flash")
     if find_target(job.target_name, 1).gpu_dialect:
         raise InputError(f"{job.target_name} has no flash to measure. Give a CPU as --target.")
-    _check_output(job.file, output)
+    model = job.imported
+    _check_output(model, output)
 
-    with limits.of_file(job.file):
-        model = job.read()
     graph, network = model.require_graph(), open_network(model)
     if not network.activations:
         raise InputError(
@@ -122,7 +121,7 @@ def quantize_file(
         errors = describe_errors(replace(simulation, samples=held), fed_graph.outputs, found)
         progress("Measuring both builds")
         after = cost_of(builds.of(content, flash=result.build_limit), held.arrays)
-    before = cost_of(job.compile_imported(model, lambda stage: None), held.arrays)
+    before = cost_of(job.compile(), held.arrays)
 
     write_files({output: content})
     return {
@@ -139,10 +138,10 @@ def quantize_file(
     }
 
 
-def _check_output(model: ModelFile, output: Path) -> None:
+def _check_output(model: ImportedModel, output: Path) -> None:
     """Before the work, which may take minutes."""
-    refuse_to_overwrite(output, source_files(model))
-    own, other = (".onnx", ".tflite") if is_onnx(model) else (".tflite", ".onnx")
+    refuse_to_overwrite(output, model.sources)
+    own, other = (".onnx", ".tflite") if is_onnx(model.path) else (".tflite", ".onnx")
     if output.suffix.lower() == other:
         raise InputError(
             f"{output}: the new model keeps the format of the old one. End its name with {own}."

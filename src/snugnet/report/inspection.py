@@ -13,9 +13,9 @@ from snugnet.support import limits
 
 
 def inspect_model(job: Job, progress: Progress) -> dict[str, Any]:
-    model = job.read()
+    model = job.imported
     with limits.of_file(job.file):
-        return _inspection(model, job.compile_imported(model, progress) if model.graph else None)
+        return _inspection(model, job.compile(progress) if model.graph else None)
 
 
 def _inspection(model: ImportedModel, compilation: Compilation | None) -> dict[str, Any]:

@@ -50,7 +50,3 @@ def read_model(file: ModelFile) -> bytes:
 
 def is_saved_model(path: Path) -> bool:
     return os.path.isfile(path / "saved_model.pb")  # noqa: PTH113 (it never raises)
-
-
-def paths_of(file: ModelFile) -> list[Path]:
-    return [file] if isinstance(file, Path) else []

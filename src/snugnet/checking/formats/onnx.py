@@ -30,7 +30,9 @@ class OnnxFormat(Format):
         super().__init__(model, hidden)
         self.inputs = [tensor.name for tensor in model.inputs]
         self.outputs = [tensor.name for tensor in model.outputs]
-        self._proto = with_counts(with_plain_results(read_onnx(model.path)[0]), model.outputs)
+        file = read_onnx(model.path)
+        model.require_unchanged(file.sha256)
+        self._proto = with_counts(with_plain_results(file.proto), model.outputs)
         self._writers = {name: node for node in self._proto.graph.node for name in node.output}
         ends = model.inputs, model.outputs
         self._types = {

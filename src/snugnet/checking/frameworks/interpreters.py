@@ -62,13 +62,15 @@ def _litert(kernels: str, model: bytes) -> Run:
 
 
 def _onnxruntime(model: bytes) -> Run:
+    from onnx import load_model_from_string
+
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     ort = importlib.import_module("onnxruntime")
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", "1")  # Or its sums saturate.
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return _in_declared_types(session, model)
+    return _in_declared_types(session, load_model_from_string(model).graph)
 
 
 def _onnx_evaluator(model: bytes) -> Run:
@@ -80,16 +82,13 @@ def _onnx_evaluator(model: bytes) -> Run:
         if node.op_type in ("RNN", "GRU", "LSTM") and any(node.input[4:5]):
             raise RuntimeError(f"it ignores the sequence_lens of a {node.op_type}")
 
-    return _in_declared_types(ReferenceEvaluator(parsed), model)
+    return _in_declared_types(ReferenceEvaluator(parsed), parsed.graph)
 
 
-def _in_declared_types(session: Any, model: bytes) -> Run:
+def _in_declared_types(session: Any, graph: Any) -> Run:
     """Where a file has other floats at its ends, the build has float32."""
-    from onnx import load_model_from_string
-
     from snugnet.importers.onnx.types import declared_type, in_working_type
 
-    graph = load_model_from_string(model).graph
     constants = {constant.name for constant in graph.initializer}
     feeds = [feed for feed in graph.input if feed.name not in constants]
     types = {feed.name: declared_type(feed.type.tensor_type.elem_type) for feed in feeds}

@@ -10,19 +10,14 @@ from collections.abc import Iterable
 from onnx import TensorProto
 
 from snugnet.importers.external_files import ExternalFiles
-from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief
 
 
-def location(tensor: TensorProto) -> str:
-    return _entries(tensor).get("location", "")
-
-
-def load_external_data(model: ModelFile, external: Iterable[TensorProto]) -> None:
+def load_external_data(files: ExternalFiles, external: Iterable[TensorProto]) -> None:
     """Afterwards no tensor names a file, so the onnx package never opens one."""
-    files = ExternalFiles(model)
     for tensor in external:
-        entries, name = _entries(tensor), location(tensor)
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        name = entries.get("location", "")
         for key in ("offset", "length"):
             if not re.fullmatch("[0-9]{1,20}", entries.get(key, "0")):
                 cause = f"the {key} {brief(entries[key])} is not a number of bytes"
@@ -31,7 +26,3 @@ def load_external_data(model: ModelFile, external: Iterable[TensorProto]) -> Non
         length = int(entries["length"]) if "length" in entries else None
         tensor.raw_data = files.read(tensor.name, name, int(entries.get("offset", 0)), length)
         tensor.data_location = TensorProto.DEFAULT
-
-
-def _entries(tensor: TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}

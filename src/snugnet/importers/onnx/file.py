@@ -4,43 +4,43 @@ import math
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import SparseTensorProto, TensorProto
 
-from snugnet.importers.onnx.external import load_external_data, location
+from snugnet.importers.external_files import ExternalFiles
+from snugnet.importers.onnx.external import load_external_data
 from snugnet.importers.onnx.types import declared_type, working_type
 from snugnet.importers.onnx.wire import check_encoding
 from snugnet.importers.refusals import DamageError, refusing_file
 from snugnet.support import limits
-from snugnet.support.files import read_file
 from snugnet.support.model_files import ModelFile, read_model
 from snugnet.support.text import brief
 
 _Constant = TensorProto | SparseTensorProto
 
 
-def read_onnx(path: ModelFile) -> tuple[onnx.ModelProto, str]:
-    """The model, and the SHA-256 of its file followed by its external tensors."""
+class OnnxFile(NamedTuple):
+    proto: onnx.ModelProto
+    sha256: str
+    """Of the file, followed by its external tensors."""
+    sources: tuple[Path, ...]
+
+
+def read_onnx(path: ModelFile) -> OnnxFile:
     content = read_model(path)
     with refusing_file(path):
         model, constants = _parsed(content)
         unpacked = sum(map(_unpacked_bytes, constants))
     limits.CONSTANT_BYTES.check(unpacked, "unpacked, its constants take")
 
-    external, digest = _external(constants), sha256(content)
-    load_external_data(path, external)
+    files, external, digest = ExternalFiles(path), _external(constants), sha256(content)
+    load_external_data(files, external)
     for tensor in external:
         digest.update(tensor.raw_data)
-    return model, digest.hexdigest()
-
-
-def data_files(path: Path) -> list[Path]:
-    """The files beside a model that hold its weights."""
-    with refusing_file(path):
-        _, constants = _parsed(read_file(path))
-    return [path.parent / name for name in map(location, _external(constants)) if "\0" not in name]
+    return OnnxFile(model, digest.hexdigest(), files.sources)
 
 
 def _parsed(content: bytes) -> tuple[onnx.ModelProto, list[_Constant]]:

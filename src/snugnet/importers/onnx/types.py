@@ -12,7 +12,8 @@ from snugnet.support.text import brief
 FLOAT, INT8, UINT8, INT32, INT64 = map(np.dtype, ("float32", "int8", "uint8", "int32", "int64"))
 BOOL, INT16 = np.dtype("bool"), np.dtype("int16")
 
-_OTHER_FLOATS = ("float16", "bfloat16", "float64")
+OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_OTHER_FLOAT_NAMES = {helper.tensor_dtype_to_np_dtype(code).name for code in OTHER_FLOATS}
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 STORED_TYPES = ("float32", "bool", *_INTEGERS)
 
@@ -35,7 +36,7 @@ def array_of(tensor: TensorProto) -> NDArray[Any]:
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Floats of every usual width are float32, inside a model and at its ends."""
-    return FLOAT if dtype.name in _OTHER_FLOATS else dtype
+    return FLOAT if dtype.name in _OTHER_FLOAT_NAMES else dtype
 
 
 def in_working_type(array: NDArray[Any]) -> NDArray[Any]:

@@ -18,8 +18,9 @@ _PLAIN_PACKINGS = ("", "unpacked")
 
 class ExternalBuffers:
     def __init__(self, path: ModelFile, model: Any) -> None:
-        self._files = ExternalFiles(path)
-        self._groups = group_names(model)
+        self.files = ExternalFiles(path)
+        self._groups = [_text(group.Name()) for group in _tables(model, "ExternalBufferGroups")]
+        """Each group is a file, by its path from the model's folder."""
         self._entries = {entry.Id(): entry for entry in _tables(model, "ExternalBuffers")}
         self.loaded: dict[int, bytes] = {}
         """By id, in the order in which tensors name them."""
@@ -40,7 +41,7 @@ class ExternalBuffers:
             raise NotSupportedError(
                 f"{brief(tensor)} has the packing {brief(packing)}, which is not supported"
             )
-        return self._files.read(tensor, self._groups[entry.Group()], entry.Offset(), entry.Length())
+        return self.files.read(tensor, self._groups[entry.Group()], entry.Offset(), entry.Length())
 
     def inlined(self, content: bytes) -> bytes:
         """The same model in one file, which is all that Micro and LiteRT's interpreter read."""
@@ -59,11 +60,6 @@ class ExternalBuffers:
                     tensor.buffer, tensor.externalBuffer = places[tensor.externalBuffer], 0
         model.externalBuffers = model.externalBufferGroups = None
         return packed(model)
-
-
-def group_names(model: Any) -> list[str]:
-    """Each group is a file, by its path from the model's folder."""
-    return [_text(group.Name()) for group in _tables(model, "ExternalBufferGroups")]
 
 
 def _tables(model: Any, field: str) -> list[Any]:

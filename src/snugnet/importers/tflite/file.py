@@ -2,11 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from hashlib import sha256
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +14,7 @@ from numpy.typing import NDArray
 from snugnet.importers.c_array import byte_arrays
 from snugnet.importers.foreign import describe_foreign
 from snugnet.importers.refusals import DamageError, NotSupportedError, refusing_file
-from snugnet.importers.tflite.external import ExternalBuffers, group_names
+from snugnet.importers.tflite.external import ExternalBuffers
 from snugnet.importers.tflite.implied import with_implied_facts
 from snugnet.importers.tflite.known_fields import unknown_field
 from snugnet.importers.tflite.records import (
@@ -53,20 +51,11 @@ def read_tflite(path: ModelFile) -> TfliteFile:
             reader = _Reader(path, content)
             subgraphs, signatures = reader.subgraphs(), reader.signatures()
             digest = sha256(b"".join([content, *reader.external.loaded.values()])).hexdigest()
-            whole = reader.external.inlined(content)
-            return TfliteFile(path, whole, digest, subgraphs, signatures, reader.unknown())
+            whole, sources = reader.external.inlined(content), reader.external.files.sources
+            return TfliteFile(path, whole, digest, sources, subgraphs, signatures, reader.unknown())
         except STRAY_OFFSET:
             cause = f"it points outside its {len(content):,} bytes, as a truncated file does"
             raise DamageError(cause) from None
-
-
-def data_files(path: Path) -> list[Path]:
-    """The files beside a model that hold its weights. Any damage is for the reader to report."""
-    if (content := read_model(path))[4:8] == _IDENTIFIER:
-        with refusing_file(path), suppress(*STRAY_OFFSET):
-            names = group_names(schema.Model.GetRootAs(content, 0))
-            return [path.parent / name for name in names if "\0" not in name]
-    return []
 
 
 def _model_bytes(path: ModelFile) -> bytes:

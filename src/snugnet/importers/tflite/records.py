@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,6 +122,7 @@ class TfliteFile:
     content: bytes
     """With any external buffers moved inside."""
     sha256: str
+    sources: tuple[Path, ...]
     subgraphs: tuple[FileSubgraph, ...]
     signatures: tuple[FileSignature, ...] = ()
     unknown: tuple[str, ...] = ()
