@@ -1,8 +1,5 @@
-"""`check --port` and `profile --port`, on good and bad lines and boards."""
+"""`check --port` and `profile --port`, on good and bad lines and boards, in simulated time."""
 
-import json
-import sys
-import time
 from itertools import count
 
 import numpy as np
@@ -16,40 +13,16 @@ from snugnet.runners.chip.frames import ChipRequest, ReplyFinder
 from snugnet.runners.chip.port import SerialPort
 from support.commands import command
 from support.models import Model
-
-if sys.platform == "win32":
-    pytest.skip("the boards are behind a pty", allow_module_level=True)
-from support.serial_boards import firmware, noisy, plugged
+from support.serial.cases import SAMPLES, network, noisy, summing
+from support.serial.simulated import BANNER, HERTZ, firmware, plugged
 
 RUN, RAN = (start + bytes([Command.RUN]) for start in (b"{", b"|"))
-SAMPLES = np.random.default_rng(0).integers(-99, 99, (6, 1, 300)).astype("int32")
-
-
-def network(target="generic", **options):
-    m = Model()
-    m.dense(m.depthwise(m.conv(m.input((1, 12, 8, 2)), 8)), 5, depth=768)
-    return snugnet.compile(m.content(), target=target, name="net", serial=True, **options), m
-
-
-def summing(**options):
-    """One run too many or too few changes every later output."""
-    sketch = snugnet.Sketch()
-    x, total = sketch.tensor((1, 300), "int32"), sketch.state((1, 300), "int32")
-    sketch.update(total, total + x)
-    sketch.output(total + x)
-    return sketch.build("net", serial=True, **options)
 
 
 @pytest.fixture(scope="module")
 def adder(tmp_path_factory):
     build = summing()
     return build, firmware(build, tmp_path_factory.mktemp("adder"))
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(link, "PATIENCE_SECONDS", 0.5)
-    monkeypatch.setattr("snugnet.runners.chip.runner.PATIENCE_SECONDS", 0.5)
 
 
 def assert_sums(build, cable):
@@ -59,10 +32,26 @@ def assert_sums(build, cable):
     return chip
 
 
+def dead_line(content):
+    return b""
+
+
 def at_runs(numbers, act):
     """A direction of the line that passes some RUN requests to `act`, for what it sends on."""
     runs = count()
     return lambda content: act(content) if RUN in content and next(runs) in numbers else content
+
+
+def at_starts(numbers, act):
+    """The other direction, which passes some replies that a run has started to `act`."""
+    runs = count()
+
+    def carried(line):
+        answers = [reply.answer for reply in ReplyFinder().replies(line) if reply]
+        has_started = RAN in line and answers == [Answer.STARTED]
+        return act(line) if has_started and next(runs) in numbers else line
+
+    return carried
 
 
 def test_the_program_changes_no_other_file(tmp_path):
@@ -74,55 +63,16 @@ def test_the_program_changes_no_other_file(tmp_path):
     assert without.items() <= with_it.items()
 
 
-@pytest.mark.sweep
-def test_the_commands_check_and_time_qemu_behind_its_uart(tmp_path, monkeypatch):
-    monkeypatch.setattr(clock, "WAIT_SECONDS", 0.2)
-    build, m = network("cortex-m4", layer_hooks=True, stream_input=True)
-    words = [m.save(tmp_path / "net.tflite"), "--target=cortex-m4", "--layer-hooks"]
-    with plugged(firmware(build, tmp_path)) as cable:
-        words += ["--stream-input", "--port", cable.port, "--baud", 921_600]
-        checked = command("check", *words)
-        profiled = command("profile", *words, "--json")
-
-    assert (checked.exit_code, profiled.exit_code) == (0, 0), checked.stderr + profiled.stderr
-    timed = json.loads(profiled.stdout)
-    assert f"cortex-m4 on {cable.port} agrees with" in checked.output
-    layers = [layer["cycles"] for layer in timed["layers"]]
-    assert min(layers) > 0 and sum(layers) <= timed["cycles"]
-
-
-def test_qemu_gives_exact_outputs_on_a_line_that_loses_and_damages_bytes(tmp_path, caplog):
-    build = summing(target="cortex-m4")
-    with plugged(firmware(build, tmp_path)) as cable:
-        cable.to_board, cable.to_host = noisy(1, 0.002), noisy(2, 0.002)
-        assert build.check(SAMPLES, port=cable.port)["agrees"]
-    assert "had to be sent again" in caplog.text
-
-
-def test_qemu_without_the_program_is_given_up(tmp_path, impatient):
-    build = summing(target="cortex-m4")
-    silent = plugged(firmware(build, tmp_path, "-DWITHOUT_PROGRAM"))
-    with silent as cable, pytest.raises(snugnet.ToolError, match=r"sent nothing .* --serial"):
-        build.check(SAMPLES, port=cable.port)
-
-
-@pytest.mark.sweep
-def test_qemu_that_falls_silent_in_a_run_is_given_up(tmp_path):
-    build = summing(target="cortex-m4")
-    hanging = plugged(firmware(build, tmp_path, "-Wl,--wrap=net_run"))
-    with hanging as cable, pytest.raises(snugnet.ToolError, match="began a run, and has not"):
-        build.check(SAMPLES, port=cable.port)
-
-
-def test_state_survives_a_noisy_line(adder):
+@pytest.mark.parametrize(("seed", "share"), [(0, 0.003), (1, 0.003), (2, 0.02)])
+def test_state_survives_a_noisy_line(adder, seed, share):
     with plugged(adder[1]) as cable:
-        cable.to_board, cable.to_host = noisy(3, 0.003), noisy(4, 0.003)
+        cable.to_board, cable.to_host = noisy([seed, 0], share), noisy([seed, 1], share)
         assert assert_sums(adder[0], cable)._link.repeats > 10
 
 
 def test_a_run_whose_reply_is_lost_does_not_happen_twice(adder):
     def deafen(request):
-        cable.to_host = lambda content: b""
+        cable.to_host = dead_line
         return request
 
     def hear(request):
@@ -138,8 +88,10 @@ def test_a_run_whose_reply_is_lost_does_not_happen_twice(adder):
 def test_a_damaged_repeat_spoils_no_input_and_nothing_is_written_outside_one(adder):
     sound = ChipRequest(Command.WRITE, Spot.FIRST_TENSOR, 0, 4, b"AAAA").frame(2)
     frames = [
-        ChipRequest(Command.HELLO).frame(0) + ChipRequest(Command.RESET).frame(1),
-        sound + sound.replace(b"AAAA", b"ABBA"),
+        ChipRequest(Command.HELLO).frame(0),
+        ChipRequest(Command.RESET).frame(1),
+        sound,
+        sound.replace(b"AAAA", b"ABBA"),
         ChipRequest(Command.WRITE, Spot.FIRST_TENSOR, 1197, 4, b"AAAA").frame(3),
         ChipRequest(Command.WRITE, Spot.FIRST_TENSOR + 1, 0, 4, b"BBBB").frame(4),
         ChipRequest(Command.READ, Spot.FIRST_TENSOR + 1, 2**32 - 1, 4).frame(5),
@@ -147,38 +99,48 @@ def test_a_damaged_repeat_spoils_no_input_and_nothing_is_written_outside_one(add
         ChipRequest(Command.READ, Spot.FIRST_TENSOR + 1, 0, 4).frame(7),
     ]
     finder, replies = ReplyFinder(), []
-    with plugged(adder[1]) as cable, SerialPort(cable.port).opened() as wire:
-        wire.write(b"".join(frames))
-        while len(replies) < 10:
-            replies += filter(None, finder.replies(wire.read(999)))
+    with plugged(adder[1]) as cable:
+        for frame in frames:
+            cable.write(frame)
+            replies += filter(None, finder.replies(b"".join(cable.read(999) for _ in range(9))))
     assert [x.answer for x in replies[2:7]] == [Answer.DONE, Answer.DAMAGED, *[Answer.REFUSED] * 3]
     assert replies[-1].payload == b"AAAA"
 
 
-def test_the_host_is_silent_while_the_board_runs(adder):
-    """A UART with room for one byte would overrun."""
-    runs = []
+def test_the_host_is_silent_while_the_board_runs(tmp_path):
+    build = summing()
+    with plugged(firmware(build, tmp_path, f"-DRUN_TICKS={HERTZ}")) as cable:
+        assert (assert_sums(build, cable)._link.repeats, cable.overruns) == (0, 0)
 
-    def slow_run(content):
-        if RAN not in content or len(runs) > 1:
-            return content
-        cable.to_host, (started, rest) = bytes, content.split(b"\n", 1)
-        cable.send_to_host(started + b"\n")
-        time.sleep(0.6)
-        return rest
+
+def test_a_log_that_looks_like_a_damaged_reply_causes_no_repeat(adder):
+    """The true reply is on its way, and a board that is sending does not listen."""
+
+    def logging_first(line):
+        cable.send_to_host(BANNER)
+        return line
 
     with plugged(adder[1]) as cable:
-        cable.to_board, cable.to_host = at_runs(range(99), lambda x: runs.append(x) or x), slow_run
-        assert_sums(adder[0], cable)
-    assert runs.count(runs[0]) == 1
+        cable.to_host = logging_first
+        assert (assert_sums(adder[0], cable)._link.repeats, cable.overruns) == (0, 0)
 
 
-def test_a_board_that_restarts_gets_its_state_back(adder):
+def test_a_board_that_restarts_between_runs_gets_its_state_back(adder):
     with plugged(adder[1]) as cable:
         cable.to_board = at_runs({3}, lambda request: cable.restart() or request)
         assert assert_sums(adder[0], cable).restarts == 1
 
-        cable.to_board = at_runs(range(99), lambda request: cable.restart() or request)
+
+def test_a_board_may_restart_in_a_run_but_not_in_each(adder):
+    def crash(started):
+        cable.send_to_host(started)
+        cable.restart()
+
+    with plugged(adder[1]) as cable:
+        cable.to_host = at_starts({2, 4}, crash)
+        assert assert_sums(adder[0], cable).restarts == 2
+
+        cable.to_host = at_starts(range(99), crash)
         with pytest.raises(snugnet.ToolError, match="restarted 3 times in a row"):
             assert_sums(adder[0], cable)
 
@@ -189,18 +151,17 @@ def test_a_chip_that_computes_something_else_fails_the_check(tmp_path):
     board = firmware(build, tmp_path)
 
     # One weight in the image is not what was compiled.
-    image = board[0].read_bytes()
+    image = board.read_bytes()
     (weights,) = (pool.image for pool in build._compilation.code.program.pools if pool.image)
     middle = image.index(weights) + len(weights) // 2
-    board[0].write_bytes(image[:middle] + bytes([image[middle] ^ 0x80]) + image[middle + 1 :])
+    board.write_bytes(image[:middle] + bytes([image[middle] ^ 0x80]) + image[middle + 1 :])
     with plugged(board) as cable:
         report = build.check(port=cable.port)
     assert (report["agrees"], report["first_layer"]) == (False, None)
 
 
 @pytest.mark.sweep
-def test_hops_run_in_the_callers_pools(tmp_path, monkeypatch):
-    monkeypatch.setattr(clock, "WAIT_SECONDS", 0.1)
+def test_hops_run_in_the_callers_pools(tmp_path):
     build, _ = network(hop=2, pools=[WorkspacePool("lent", owner="caller")])
     with plugged(firmware(build, tmp_path)) as cable:
         assert build.check(port=cable.port)["agrees"]
@@ -222,30 +183,23 @@ def test_another_build_is_told_by_what_differs(adder):
     ]
 
 
-def dead_line(content):
-    return b""
-
-
 def dying_in_a_run(cable):
-    def listen(content):
-        if RAN not in content:
-            return content
+    def die(started):
         cable.to_host = dead_line
-        return content.split(b"\n")[0] + b"\n"
+        return started
 
-    cable.to_host = listen
+    cable.to_host = at_starts({0}, die)
 
 
 @pytest.mark.parametrize("restarts", [0, 1])
-def test_a_first_run_that_ends_unheard_is_asked_about(adder, impatient, restarts):
+def test_a_first_run_that_ends_unheard_is_asked_about(adder, restarts):
     """A watchdog may restart a board that then prints nothing."""
 
     def recover(request):
-        # On a busy machine, the request may be repeated before the run has even begun.
-        if RUN in request and cable.to_host is dead_line:
-            cable.to_host = bytes
+        if cable.to_host is dead_line:
             if restarts:
                 cable.restart()
+            cable.to_host = bytes
         return request
 
     with plugged(adder[1]) as cable:
@@ -257,14 +211,15 @@ def test_a_first_run_that_ends_unheard_is_asked_about(adder, impatient, restarts
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda x: setattr(x, "to_host", lambda _: b""), "the board sent nothing in"),
+        (lambda x: setattr(x, "to_host", dead_line), "the board sent nothing in"),
         (lambda x: setattr(x, "to_host", lambda _: b"\xf0\x1b"), r"but no answer.*\\xf0\\x1b'"),
+        (lambda x: setattr(x, "to_host", lambda _: BANNER), r"but no answer.*boot"),
         (lambda x: setattr(x, "to_board", noisy(0, 0.4)), "the line is too bad"),
         (lambda x: setattr(x, "to_board", lambda own: x.send_to_host(own) or b""), "only echoes"),
         (dying_in_a_run, "began a run, and has not ended it"),
     ],
 )
-def test_a_bad_board_or_line_gets_its_own_message(adder, impatient, spoil, message):
+def test_a_bad_board_or_line_gets_its_own_message(adder, spoil, message):
     with plugged(adder[1]) as cable:
         spoil(cable)
         with pytest.raises(snugnet.ToolError, match=message):
@@ -289,10 +244,11 @@ def test_a_bad_counter_is_named(adder, tmp_path, counter, message):
 @pytest.mark.sweep
 def test_a_run_outlasts_two_periods_of_the_counter(tmp_path):
     build, narrow = summing(layer_hooks=True), "-DCOUNTER(t)=((t) & 0xffffff)"
-    flags = [narrow, "-DNET_SERIAL_COUNTER_BITS=24", "-DSLOW", "-Wl,--wrap=net_run"]
+    flags = [narrow, "-DNET_SERIAL_COUNTER_BITS=24", "-DRUN_TICKS=40000000"]
     with plugged(firmware(build, tmp_path, *flags)) as cable:
         report = build.profile(port=cable.port)
-    assert report["cycles"] >= 40_000_000
+    assert report["cycles"] == pytest.approx(40_000_000, abs=1000)
+    assert report["microseconds"] == pytest.approx(400_000, rel=0.001)
     assert {layer["cycles"] for layer in report["layers"]} == {None}
 
 

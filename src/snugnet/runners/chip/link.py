@@ -143,10 +143,13 @@ class SerialLink:
                 # The run is over, or the board is starting anew.
                 deadline = min(deadline, time.perf_counter() + slack)
 
-            is_spoilt = False
+            is_rejected = False
             for reply in list(self._finder.replies(arrived)):
-                if reply is None or reply.answer == Answer.DAMAGED:
-                    heard.damaged, is_spoilt = heard.damaged + 1, True
+                if reply is None:
+                    # It may be a line of a log, with the true reply still to come.
+                    heard.damaged += self._has_answered
+                elif reply.answer == Answer.DAMAGED:
+                    heard.damaged, is_rejected = heard.damaged + 1, True
                 elif (reply.command, reply.sequence) != (request.command, self._sequence):
                     # An earlier request is answered twice, so it was repeated too soon.
                     self._turnaround = min(2 * self._turnaround, _LONGEST_TURNAROUND_SECONDS)
@@ -160,7 +163,7 @@ class SerialLink:
                     raise BoardRestartedError
                 else:
                     raise self._port.failure("the board refuses a request. Flash it again.")
-            if is_spoilt:
+            if is_rejected:
                 break
         return None
 

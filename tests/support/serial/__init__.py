@@ -1,0 +1,1 @@
+"""Boards behind a serial line, for `--port`."""
