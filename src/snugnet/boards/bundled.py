@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from snugnet.boards.reading import Board, read_board
+from snugnet.boards.board import Board
+from snugnet.boards.reading import read_board
 from snugnet.support.errors import InputError
 from snugnet.support.text import quoted, suggestion
 

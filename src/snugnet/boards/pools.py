@@ -1,6 +1,6 @@
 """A board of pools that a program gives as objects."""
 
-from snugnet.boards.reading import Board, pool_faults
+from snugnet.boards.board import Board, pool_faults
 from snugnet.memory import ConstantPool, Pool, WorkspacePool
 from snugnet.support import limits
 from snugnet.support.arguments import expect

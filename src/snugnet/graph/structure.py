@@ -54,3 +54,11 @@ class Copy(RowWise):
 def is_layout(node: Node) -> bool:
     """Whether a node computes nothing."""
     return isinstance(node.operator, View | Join)
+
+
+def is_reshape(node: Node) -> bool:
+    """Whether a node is a view of all its input's elements. It may give them another coding."""
+    if not isinstance(node.operator, View):
+        return False
+    (source,), output = node.inputs, node.output
+    return (source.count, source.bytes) == (output.count, output.bytes)

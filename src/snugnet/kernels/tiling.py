@@ -96,6 +96,20 @@ def runs_by_size(window: Window, sizes: Sequence[int]) -> list[TileRun]:
     return runs
 
 
+def tap_runs(inside: Sequence[range], taps: int) -> Iterator[tuple[range, list[int]]]:
+    """Cut a filter row into runs of taps that the same pixels read: the taps, and those pixels.
+
+    `inside` has, for each pixel of a tile, the taps that are not padding.
+    """
+
+    def pixels_inside(tap: int) -> list[int]:
+        return [pixel for pixel, own in enumerate(inside) if tap in own]
+
+    for pixels, alike in groupby(range(taps), pixels_inside):
+        run = list(alike)
+        yield range(run[0], run[-1] + 1), pixels
+
+
 def require_little_code(sizes: Iterable[int], most: int) -> None:
     """Decline a layer once the sizes of its runs' unrolled code add up to more than `most`.
 

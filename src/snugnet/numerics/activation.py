@@ -46,7 +46,7 @@ class Clamp:
             return self.apply(value, output)
 
         dtype = DType.of(output.dtype)
-        return _within_narrower(value, *self.stored_bounds(output), dtype).cast(dtype)
+        return within_narrower(value, *self.stored_bounds(output), dtype).cast(dtype)
 
     def apply_to_float(self, value: Expr) -> Expr:
         value = value if self.low == -math.inf else maximum(value, self.low)
@@ -55,10 +55,10 @@ class Clamp:
 
 def saturate_between(value: Expr, low: int, high: int, dtype: DType) -> Expr:
     """Saturate an int32 to a narrower type, and to bounds within that type's range."""
-    return saturate(_within_narrower(value, low, high, dtype), dtype)
+    return saturate(within_narrower(value, low, high, dtype), dtype)
 
 
-def _within_narrower(value: Expr, low: int, high: int, dtype: DType) -> Expr:
+def within_narrower(value: Expr, low: int, high: int, dtype: DType) -> Expr:
     """Applies only the bounds that are narrower than the type's range."""
     value = value if low == dtype.limits[0] else maximum(value, low)
     return value if high == dtype.limits[1] else minimum(value, high)

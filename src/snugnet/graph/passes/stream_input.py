@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Graph, Node, Origin
-from snugnet.graph.structure import Receive, View
+from snugnet.graph.structure import Receive, is_reshape
 from snugnet.graph.tensor import Tensor
 from snugnet.support.errors import InputError
 from snugnet.support.text import counted
@@ -77,7 +77,7 @@ def _plain_rows(source: Tensor, chain: list[Node]) -> tuple[int, list[Node]]:
     shape, following = source.shape, chain[len(conversions) :]
     if source.rows == 1 and len(shape) < 4 and following:
         view = following[0]
-        if isinstance(view.operator, View) and view.output.count == source.count:
+        if is_reshape(view):
             shape = view.output.shape
     if len(shape) == 4 and shape[1] == 1:
         shape = (shape[0], *shape[2:])

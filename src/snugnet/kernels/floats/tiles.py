@@ -14,6 +14,7 @@ from snugnet.ir import Builder, Expr
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import FLOAT32, INT32, Pointer
 from snugnet.kernels.floats.blocks import ChannelBlock
+from snugnet.kernels.tiling import tap_runs
 
 InputUses = dict[int, list[tuple[int, int]]]
 """For each place of inputs, the pixels that read it, each with the number of its tap."""
@@ -76,14 +77,8 @@ class Tiles(ABC):
         is_whole = self.has_one_run and not self.is_clipped
         return self.geometry.depth * (self.geometry.taps_x if is_whole else 1)
 
-    def tap_runs(self) -> Iterator[tuple[list[int], list[int]]]:
-        """Cut a filter row into runs of taps that the same pixels read: those, and the taps."""
-
-        def pixels_inside(tap: int) -> list[int]:
-            return [pixel for pixel, taps in enumerate(self.taps) if tap in taps]
-
-        for pixels, taps in groupby(range(self.geometry.taps_x), pixels_inside):
-            yield pixels, list(taps)
+    def tap_runs(self) -> Iterator[tuple[range, list[int]]]:
+        return tap_runs(self.taps, self.geometry.taps_x)
 
     def uses(self, taps: range) -> InputUses:
         """In a depthwise layer. Places count from the first pixel's first tap of these."""

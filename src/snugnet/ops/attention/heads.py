@@ -14,7 +14,7 @@ from snugnet.graph.graph import Graph, Node
 from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.passes.separate_joins import separate_joins
 from snugnet.graph.shapes import least_divisor
-from snugnet.graph.structure import View
+from snugnet.graph.structure import View, is_reshape
 from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.numerics.activation import Clamp
@@ -125,12 +125,12 @@ class _Splitter:
         readers = self._readers[node.output]
         if len(readers) != 1 or node.output in self._results:
             return None
-        is_alias = _is_reshape(readers[0]) and readers[0].output.shape == node.output.shape
+        is_alias = is_reshape(readers[0]) and readers[0].output.shape == node.output.shape
         return self._only_reader(readers[0]) if is_alias else readers[0]
 
     def _next_layer(self, node: Node) -> Node | None:
         reader = self._only_reader(node)
-        return self._next_layer(reader) if reader and _is_reshape(reader) else reader
+        return self._next_layer(reader) if reader and is_reshape(reader) else reader
 
     def _residual_tail(self, end: Node, product: Node) -> tuple[Node, Node, Tensor] | None:
         """A float projection of the heads, the sum that takes it, and that sum's other term.
@@ -161,10 +161,6 @@ class _Splitter:
         while (node := self._producers.get(tensor)) and isinstance(node.operator, View):
             tensor = node.inputs[0]
         return tensor
-
-
-def _is_reshape(node: Node) -> bool:
-    return isinstance(node.operator, View) and node.output.bytes == node.inputs[0].bytes
 
 
 def _is_plain_dense(node: Node, depth: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snugnet.graph.graph import Graph, Node
-from snugnet.graph.structure import View
+from snugnet.graph.structure import View, is_reshape
 from snugnet.graph.tensor import Tensor
 from snugnet.numerics.fixed_point import INT32_MAX
 from snugnet.numerics.integer_filter import channel_bias, channel_scalings
@@ -52,9 +52,8 @@ def flow_of(node: Node) -> Flow | None:
             return Flow.MIXED
         return Flow.APART if operator.is_depthwise(node) else None
 
-    is_reshape = isinstance(operator, View) and source.count == output.count
     is_mean = isinstance(operator, Mean) and len(source.shape) - 1 not in operator.axes
-    keeps_channels = is_reshape or is_mean or isinstance(operator, Pooling)
+    keeps_channels = is_reshape(node) or is_mean or isinstance(operator, Pooling)
     return Flow.APART if keeps_channels and source.shape[-1] == output.shape[-1] else None
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.graph import Node
-from snugnet.graph.structure import View
+from snugnet.graph.structure import View, is_reshape
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ops.elementwise.broadcasting import only_broadcasts
 from snugnet.ops.movement.axis_orders import Permutation, common_shape, groups_of
@@ -55,7 +55,7 @@ def without_earlier_transpose(g: GraphBuilder, node: Node, feeder: Feeder) -> Te
 def _takes_any_order(node: Node) -> bool:
     source, *others = node.inputs or (node.output,)
     if isinstance(node.operator, View):
-        return (source.count, source.bytes) == (node.output.count, node.output.bytes)
+        return is_reshape(node)
     is_plain = source.shape == node.output.shape and all(t.data is not None for t in others)
     codings = (tensor.quantization for tensor in (*node.inputs, node.output))
     has_one_scale = all(coding is None or len(coding.scales) == 1 for coding in codings)

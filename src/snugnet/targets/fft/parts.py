@@ -51,6 +51,30 @@ class PartwiseRoutine(PartwiseMath, SweepRoutine):
         return [self.compute(self.load_part, *at, bank=self.part_bank, pipe=pipe) for at in places]
 
 
+class IntegerPartsRoutine(PartwiseRoutine):
+    """Int16 in the general registers. RV32 and Xtensa spell these instructions alike."""
+
+    asm: Any
+
+    def load_part(self, to: Any, base: Any, offset: int) -> None:
+        self.asm.load(to, base, offset, self.dtype.bytes)
+
+    def store_part(self, value: Any, base: Any, offset: int) -> None:
+        self.asm.store(value, base, offset, self.dtype.bytes)
+
+    def constant_part(self, value: float) -> Virtual:
+        return self.number(int(value))
+
+    def plus(self, x: Virtual, y: Virtual) -> Virtual:
+        return self.compute("add", x, y)
+
+    def minus(self, x: Virtual, y: Virtual) -> Virtual:
+        return self.compute("sub", x, y)
+
+    def halved(self, x: Virtual) -> Virtual:
+        return self.compute("srai", x, 1)
+
+
 class FloatMnemonics(NamedTuple):
     add: str
     subtract: str

@@ -32,6 +32,16 @@ class RegisterBank:
     reload: Write
     """`(to, slot)`"""
 
+    @staticmethod
+    def of_words(asm: Any, stack: object) -> "RegisterBank":
+        """The general registers, where any of them can be loaded and stored."""
+        return RegisterBank(
+            asm.move,
+            lambda: asm.slot("a value"),
+            lambda value, slot: asm.store(value, stack, slot),
+            lambda to, slot: asm.load(to, stack, slot),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Virtual:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 
 from snugnet.ir.function import Native
 from snugnet.ir.types import INT16, UINT16
@@ -10,23 +9,18 @@ from snugnet.kernels.fft import FftMicroKernel
 from snugnet.kernels.kernel import require
 from snugnet.ops.signal.fft.plan import FftPlan
 from snugnet.ops.signal.fft.sweep import RESULT
-from snugnet.targets.fft.parts import PartwiseRoutine
+from snugnet.targets.fft.parts import IntegerPartsRoutine
 from snugnet.targets.fft.virtual_registers import Pipe, RegisterBank, Virtual
 from snugnet.targets.riscv.assembler import IMMEDIATES, STACK, ZERO, RiscvRegister, RiscvRoutine
 
 
-class _RiscvSweep(PartwiseRoutine):
+class _RiscvSweep(IntegerPartsRoutine):
     page = IMMEDIATES.stop
     asm: RiscvRoutine
 
     def open(self, arguments: Sequence[str]) -> list[RiscvRegister]:
         asm = self.asm = RiscvRoutine()
-        self.general = RegisterBank(
-            asm.move,
-            partial(asm.slot, "a value"),
-            lambda value, slot: asm.store(value, STACK, slot),
-            lambda to, slot: asm.load(to, STACK, slot),
-        )
+        self.general = RegisterBank.of_words(asm, STACK)
         *pointers, self._distance = asm.take_each(*arguments, "a long distance")
         return pointers
 
@@ -50,34 +44,16 @@ class _RiscvSweep(PartwiseRoutine):
     def finish(self) -> Native:
         return self.asm.finish()
 
-    def load_part(self, to: RiscvRegister, base: RiscvRegister, offset: int) -> None:
-        self.asm.load(to, base, offset, INT16.bytes)
-
-    def store_part(self, value: RiscvRegister, base: RiscvRegister, offset: int) -> None:
-        self.asm.store(value, base, offset, INT16.bytes)
-
     def place_in_result(self, role: str) -> Virtual:
         entry = self.find(role, 0, self.page)
         place = self.compute(self.asm.load_unsigned, *entry, UINT16.bytes, pipe=Pipe.ACCESS)
         return self.compute("add", self.compute("slli", place, 2), self.pointer(RESULT)[0].register)
-
-    def constant_part(self, value: float) -> Virtual:
-        return self.number(int(value))
-
-    def plus(self, x: Virtual, y: Virtual) -> Virtual:
-        return self.compute("add", x, y)
-
-    def minus(self, x: Virtual, y: Virtual) -> Virtual:
-        return self.compute("sub", x, y)
 
     def times(self, x: Virtual, y: Virtual) -> Virtual:
         return self.compute("mul", x, y, pipe=Pipe.MULTIPLIER)
 
     def rounded(self, product: Virtual) -> Virtual:
         return self.compute("srai", self.plus(product, self.number(1 << 14)), 15)
-
-    def halved(self, x: Virtual) -> Virtual:
-        return self.compute("srai", x, 1)
 
     def wrapped(self, x: Virtual) -> Virtual:
         return self.compute("srai", self.compute("slli", x, 16), 16)

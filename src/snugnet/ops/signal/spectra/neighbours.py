@@ -1,7 +1,7 @@
 """Looking back through reshapes, for the rules that fuse a spectrum's layers."""
 
 from snugnet.graph.graph import Graph, Node
-from snugnet.graph.structure import View
+from snugnet.graph.structure import is_reshape
 from snugnet.graph.tensor import Tensor
 
 
@@ -12,7 +12,7 @@ class Neighbours:
 
     def root(self, tensor: Tensor) -> Tensor:
         """The tensor before any reshapes."""
-        while (producer := self._producers.get(tensor)) and _is_reshape(producer):
+        while (producer := self._producers.get(tensor)) and _keeps_values(producer):
             tensor = producer.inputs[0]
         return tensor
 
@@ -20,7 +20,7 @@ class Neighbours:
         """The same, as far as each tensor has only one reader. Then also its producer, if any."""
         while tensor not in self._kept and len(set(self._readers[tensor])) == 1:
             producer = self._producers.get(tensor)
-            if producer is None or not _is_reshape(producer):
+            if producer is None or not _keeps_values(producer):
                 return tensor, producer
             tensor = producer.inputs[0]
         return tensor, None
@@ -30,10 +30,8 @@ class Neighbours:
         return self.private(tensor)[1]
 
 
-def _is_reshape(node: Node) -> bool:
-    if not isinstance(node.operator, View):
-        return False
-    return node.inputs[0].count == node.output.count and node.inputs[0].is_coded_like(node.output)
+def _keeps_values(node: Node) -> bool:
+    return is_reshape(node) and node.inputs[0].is_coded_like(node.output)
 
 
 def variables_of(node: Node) -> list[Tensor]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 
 from snugnet.ir.function import Native
 from snugnet.ir.types import INT16, INT32
@@ -27,12 +26,7 @@ class Thumb2Sweep(SweepRoutine):
 
     def open(self, arguments: Sequence[str]) -> list[Register]:
         asm = self.asm = self.new_routine(arguments)
-        self.general = RegisterBank(
-            asm.move,
-            partial(asm.slot, "a value"),
-            lambda value, slot: asm.store(value, SP, slot),
-            lambda to, slot: asm.load(to, SP, slot),
-        )
+        self.general = RegisterBank.of_words(asm, SP)
         return asm.arguments
 
     def new_routine(self, arguments: Sequence[str]) -> Thumb2Routine:

@@ -9,6 +9,7 @@ from snugnet.ir.function import Native
 from snugnet.ir.intrinsics import high_product
 from snugnet.ir.types import INT32, DType
 from snugnet.kernels.plain.maps import LinearAdd, ShiftingMap, ShortProduct, loaded_constants
+from snugnet.numerics.activation import within_narrower
 from snugnet.targets.arm.dsp.assembler import HAS_DSP
 
 
@@ -42,8 +43,7 @@ class SaturatingMap(ShiftingMap):
     def narrowed(self, total: Expr, shift: int, low: int, high: int) -> Expr:
         dtype = self.problem.result
         value = _shift_and_saturate(shift, dtype, self.guard)(total)
-        value = value if low == dtype.limits[0] else maximum(value, low)
-        return value if high == dtype.limits[1] else minimum(value, high)
+        return within_narrower(value, low, high, dtype)
 
 
 class DspAdd(SaturatingMap, LinearAdd):

@@ -47,7 +47,8 @@ class MatmulAssembly:
         # One LDM takes the first slots.
         self._output_slot, self._constants_slot = asm.slot("output"), asm.slot("constants")
         self._layer_slots = [asm.slot(f"layer's word {n}") for n in range(shape.layer_words)]
-        self._end_slot, self._input_slot = asm.slot("end of output"), asm.slot("inputs")
+        self._end_slot = asm.slot("end of output")
+        asm.slot("inputs")  # It is loaded and stored as a pair with the one before.
         self._bias_slot = asm.slot("biases") if shape.has_one_scale else 0
         self._size_slots = [asm.slot(role) for role in roles[4:]]
         watches_input = shape.unrolled_pairs and self._counter is None

@@ -71,7 +71,7 @@ class XtensaMatmulTiles(XtensaTiles):
 
     def row_loops(self) -> Iterator[RowLoop]:
         geometry = self.geometry
-        for pixels, taps in self.tap_runs():
+        for taps, pixels in self.tap_runs():
             loop = self._inputs_of(pixels, taps[0])
             if self.has_one_run or not pixels:
                 yield replace(loop, trips=len(taps) * geometry.depth)

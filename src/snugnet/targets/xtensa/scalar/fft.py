@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 
 from snugnet.ir.function import Native
 from snugnet.ir.types import INT16, UINT16
@@ -10,7 +9,7 @@ from snugnet.kernels.fft import FftMicroKernel
 from snugnet.kernels.kernel import require
 from snugnet.ops.signal.fft.plan import FftPlan
 from snugnet.ops.signal.fft.sweep import RESULT
-from snugnet.targets.fft.parts import PartwiseRoutine
+from snugnet.targets.fft.parts import IntegerPartsRoutine
 from snugnet.targets.fft.routine import SweepRoutine
 from snugnet.targets.fft.virtual_registers import Pipe, RegisterBank, Virtual
 from snugnet.targets.xtensa.assembler import FIXED_OFFSETS, XtensaRoutine
@@ -24,12 +23,7 @@ class WindowedSweep(SweepRoutine):
 
     def open(self, arguments: Sequence[str]) -> list[AddressRegister]:
         asm = self.asm = self.new_routine()
-        self.general = RegisterBank(
-            asm.move,
-            partial(asm.slot, "a value"),
-            lambda value, slot: asm.store(value, STACK, slot),
-            lambda to, slot: asm.load(to, STACK, slot),
-        )
+        self.general = RegisterBank.of_words(asm, STACK)
         return asm.take_each(*arguments)
 
     def new_routine(self) -> XtensaRoutine:
@@ -53,23 +47,8 @@ class WindowedSweep(SweepRoutine):
         return self.compute(f"addx{2 * self.dtype.bytes}", place, self.pointer(RESULT)[0].register)
 
 
-class ScalarSweep(WindowedSweep, PartwiseRoutine):
+class ScalarSweep(WindowedSweep, IntegerPartsRoutine):
     page = INT16.bytes * FIXED_OFFSETS
-
-    def load_part(self, to: AddressRegister, base: AddressRegister, offset: int) -> None:
-        self.asm.load(to, base, offset, INT16.bytes)
-
-    def store_part(self, value: AddressRegister, base: AddressRegister, offset: int) -> None:
-        self.asm.store(value, base, offset, INT16.bytes)
-
-    def constant_part(self, value: float) -> Virtual:
-        return self.number(int(value))
-
-    def plus(self, x: Virtual, y: Virtual) -> Virtual:
-        return self.compute("add", x, y)
-
-    def minus(self, x: Virtual, y: Virtual) -> Virtual:
-        return self.compute("sub", x, y)
 
     def negated(self, x: Virtual) -> Virtual:
         return self.compute("neg", x)
@@ -79,9 +58,6 @@ class ScalarSweep(WindowedSweep, PartwiseRoutine):
 
     def rounded(self, product: Virtual) -> Virtual:
         return self.compute("srai", self.compute("addmi", product, 1 << 14), 15)
-
-    def halved(self, x: Virtual) -> Virtual:
-        return self.compute("srai", x, 1)
 
     def wrapped(self, x: Virtual) -> Virtual:
         return self.compute(self.asm.extend_sign, x, 16)

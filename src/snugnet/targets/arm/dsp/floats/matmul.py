@@ -78,7 +78,7 @@ class _MatmulAssembly(TileAssembly):
 
     def _add_row(self) -> None:
         geometry = self._tiles.geometry
-        for pixels, taps in self._tiles.tap_runs():
+        for taps, pixels in self._tiles.tap_runs():
             if not pixels:
                 self._skip_weights(len(taps) * geometry.depth)
             elif self._has_one_run:

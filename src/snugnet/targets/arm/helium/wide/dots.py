@@ -63,7 +63,7 @@ class _DotProducts(WideAssembly):
     def _take_row(self, blocks: ChannelBlocks) -> None:
         windows, run, size = self.windows, self.layout.run, self._run_size(blocks)
         pitch = windows.tap_pitch if run < windows.taps_x * windows.depth else run
-        for taps, pixels in windows.stretches():
+        for taps, pixels in windows.tap_runs():
             runs = len(taps) * windows.depth // run
             if pixels:
                 self.seek(windows.position(0, taps[0]))

@@ -73,7 +73,7 @@ class OuterProducts(WideAssembly):
 
     def _take_row(self, blocks: ChannelBlocks) -> None:
         windows = self.windows
-        for taps, pixels in windows.stretches():
+        for taps, pixels in windows.tap_runs():
             if not pixels and not windows.padding:
                 self.skip_weights(blocks, len(taps) * windows.depth)
                 continue

@@ -168,8 +168,8 @@ class WideAssembly(ABC):
     @property
     def first_position(self) -> int:
         """Where the cursor is at the start of each row."""
-        stretches = self.windows.stretches()
-        return next((self.windows.position(p[0], taps[0]) for taps, p in stretches if p), 0)
+        runs = self.windows.tap_runs()
+        return next((self.windows.position(p[0], taps[0]) for taps, p in runs if p), 0)
 
     # Loops
 

@@ -8,7 +8,7 @@ from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const
 from snugnet.ir.function import Function, Native
 from snugnet.ir.types import FLOAT32, INT32, Pointer
-from snugnet.kernels.tiling import full_and_rest
+from snugnet.kernels.tiling import full_and_rest, tap_runs
 from snugnet.support.text import counted
 from snugnet.targets.arm.helium.requantize import QUAD
 from snugnet.targets.arm.helium.wide.endings import RawEnding
@@ -50,15 +50,8 @@ class TileWindows:
         inside = (range(self.taps_y),) * self.pixels
         return replace(self, inside=inside, taps_y=1, taps_x=self.taps_y, tap_pitch=tap_pitch)
 
-    def stretches(self) -> Iterator[tuple[range, list[int]]]:
-        """Neighbouring taps at which the same pixels are inside, and those pixels."""
-
-        def pixels_inside(tap: int) -> list[int]:
-            return [pixel for pixel, taps in enumerate(self.inside) if tap in taps]
-
-        for pixels, alike in groupby(range(self.taps_x), pixels_inside):
-            taps = list(alike)
-            yield range(taps[0], taps[-1] + 1), pixels
+    def tap_runs(self) -> Iterator[tuple[range, list[int]]]:
+        return tap_runs(self.inside, self.taps_x)
 
 
 @dataclass(frozen=True)
