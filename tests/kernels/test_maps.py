@@ -1,17 +1,11 @@
 """Elementwise layers under every kind of broadcast, against TensorFlow Lite Micro."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from snugnet.importers import import_model
-from snugnet.ops.elementwise.quantize import Quantize
-from snugnet.options import Options
-from snugnet.pipeline import compile_graph
-from snugnet.targets.registry import find_target
 from support.builds import assert_matches_micro, compile_model, kernel_names, run_on_target
-from support.models import Model, limits
+from support.models import Model
+from support.quantizers import assert_quantizes
 from support.reference import assert_same, litert_outputs, micro_outputs
 
 CORES = ["generic", "host", "cortex-m0plus", "cortex-m4", "cortex-m55"]
@@ -106,21 +100,12 @@ def around_each_tie(scale, steps):
 
 @pytest.mark.parametrize("target", ["generic", "host", "cortex-m4", "cortex-m55", "esp32"])
 @pytest.mark.parametrize("ties_to_even", [False, True])
-def test_quantizing_rounds_the_float_quotient(target, ties_to_even, tmp_path):
-    m, samples, expected = Model("float32"), [], []
-    for scale, dtype, zero_point in [(0.0371, "int8", -9), (0.25, "uint8", 3), (3e-5, "int16", 0)]:
-        values = around_each_tie(scale, 300 if "8" in dtype else 4000)
-        m.quantize(m.input(values.shape), dtype, scale, zero_point)
-        with np.errstate(all="ignore"):
-            steps = np.nan_to_num(values / np.float32(scale), nan=-1e9).astype(float)
-        steps = np.rint(steps) if ties_to_even else np.trunc(steps + np.copysign(0.5, steps))
-        samples.append(values[None])
-        expected.append(np.clip(steps + zero_point, *limits(dtype)).astype(dtype)[None])
+def test_quantizing_rounds_the_float_quotient(target, ties_to_even):
+    def floats_for(rng, scale, dtype):
+        return around_each_tie(scale, 300 if "8" in dtype else 4000)
 
-    graph = import_model(m.save(tmp_path / "net.tflite")).require_graph()
-    graph = graph.rewritten(lambda node: [replace(node, operator=Quantize(ties_to_even))])
-    code = compile_graph(graph, find_target(target), "net", Options("speed")).code
-    assert_same(run_on_target(code, samples), expected)
+    codings = [(0.0371, "int8", -9), (0.25, "uint8", 3), (3e-5, "int16", 0)]
+    assert_quantizes(target, ties_to_even, codings, floats_for)
 
 
 @pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m55", "host"])

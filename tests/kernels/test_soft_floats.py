@@ -1,18 +1,11 @@
 """Quantizing and dequantizing on a float's bits give what IEEE 754 arithmetic does."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from snugnet.importers import import_model
-from snugnet.ops.elementwise.quantize import Quantize
-from snugnet.options import Options
-from snugnet.pipeline import compile_graph
-from snugnet.targets.registry import find_target
 from support.builds import compile_model, kernel_names, run_on_target
 from support.models import Model, limits
-from support.reference import assert_same
+from support.quantizers import assert_quantizes
 
 CORES = [
     "rv32imc",
@@ -41,22 +34,9 @@ def hard_floats(rng, scale, dtype):
 
 @pytest.mark.parametrize("target", CORES)
 @pytest.mark.parametrize("ties_to_even", [False, True])
-def test_quantizing(target, ties_to_even, tmp_path):
-    m, samples, expected = Model("float32"), [], []
-    for scale, dtype, zero_point in CODINGS:
-        values = hard_floats(m.rng, scale, dtype)
-        m.quantize(m.input(values.shape), dtype, scale, zero_point)
-        with np.errstate(all="ignore"):
-            steps = np.nan_to_num(values / np.float32(scale), nan=-1e9).astype(float)
-        steps = np.rint(steps) if ties_to_even else np.trunc(steps + np.copysign(0.5, steps))
-        samples.append(values[None])
-        expected.append(np.clip(steps + zero_point, *limits(dtype)).astype(dtype)[None])
-
-    graph = import_model(m.save(tmp_path / "net.tflite")).require_graph()
-    graph = graph.rewritten(lambda node: [replace(node, operator=Quantize(ties_to_even))])
-    compilation = compile_graph(graph, find_target(target), "net", Options("speed"))
+def test_quantizing(target, ties_to_even):
+    compilation = assert_quantizes(target, ties_to_even, CODINGS, hard_floats)
     assert set(kernel_names(compilation)) == {"bits"}
-    assert_same(run_on_target(compilation.code, samples), expected)
 
 
 @pytest.mark.parametrize("target", CORES)

@@ -25,8 +25,9 @@ def profile_command(
         from snugnet.runners.chip.port import SerialPort
 
         line = SerialPort.checked(port, baud)
-        compilation = job_from(**options).compile(stage)
-        arrays = InputFiles.load(inputs).inputs(compilation.code.program.inputs)
+        job, files = job_from(**options), InputFiles.load(inputs)
+        compilation = job.compile(stage)
+        arrays = files.inputs(compilation.code.program.inputs)
         report = profile_build(compilation, arrays, stage, line)
 
     print_report(report, as_json, show_profile)

@@ -35,8 +35,9 @@ def run_command(inputs: tuple[Path, ...], output: Path, as_json: bool, **options
 
         job = job_from(**options)
         refuse_to_overwrite(output, chain(inputs, files_read(job, options["board"])))
+        files = InputFiles.load(inputs)
         code, target = job.compile(stage).code, job.target_name
-        arrays = InputFiles.load(inputs).inputs(code.program.inputs)
+        arrays = files.inputs(code.program.inputs)
 
         stage("Building the C")
         started = cache(lambda: start_runner(code))
