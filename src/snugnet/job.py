@@ -22,7 +22,7 @@ from snugnet.support.errors import InputError
 from snugnet.support.model_files import GivenModel, ModelFile, model_file
 from snugnet.support.plugins import load_plugins
 from snugnet.targets.names import DEFAULT_TARGET
-from snugnet.targets.registry import find_target, target_name
+from snugnet.targets.registry import board_target, find_target, target_name
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,8 @@ class Job:
 
     @property
     def target_name(self) -> str:
-        board, given = self.options.board, self.target
-        if not given and board and board.target:
-            try:
-                given = target_name(board.target)
-            except InputError as error:
-                raise board.error_at(board.target, str(error)) from None
-        return target_name(given or DEFAULT_TARGET, self.options.threads)
+        given = self.target or board_target(self.options.board) or DEFAULT_TARGET
+        return target_name(given, self.options.threads)
 
     @cached_property
     def imported(self) -> ImportedModel:

@@ -89,3 +89,9 @@ def test_a_target_sees_its_own_pools_and_bursts_however_it_is_spelt(tmp_path):
     )
     memories = Memories.of(find_board(tmp_path / "board.toml"), None, "cortex-m0plus")
     assert [(pool.name, pool.burst_bytes) for pool in memories.workspace] == [("ram", 16)]
+
+
+def test_a_wrong_target_is_named_with_its_line(tmp_path):
+    (path := tmp_path / "b.toml").write_text('target = "cortex-m44"\n[[workspace]]\nname = "a"')
+    assert "b.toml: line 1: there is no target" in command("boards", "--target-of", path).stderr
+    assert command("boards", "--target-of", "rp2040").stdout == "cortex-m0plus\n"

@@ -304,6 +304,12 @@ def test_a_build_outlives_its_model_but_is_checked_against_no_other():
     assert all(path.exists() for path in build.save("later"))
 
 
+def test_the_list_of_sources_replaces_no_file_of_the_build():
+    result = run("compile old.tflite -o out --list-sources out/../out/old.c")
+    assert result.exit_code == 2 and "a file of the build" in result.stderr
+    assert BANNER in Path("out/old.c").read_text()
+
+
 def process(line, **options):
     words = [sys.executable, "-m", "snugnet", *line.split()]
     done = subprocess.run(words, stderr=subprocess.PIPE, text=True, check=False, **options)

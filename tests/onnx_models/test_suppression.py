@@ -173,6 +173,13 @@ def test_a_model_that_gives_its_count_gets_no_second(tmp_path):
 
 
 @pytest.mark.sweep
+def test_onnxruntime_checks_a_counted_output_that_is_listed_twice(tmp_path):
+    g, selected = detector()
+    verdict = snugnet.compile(g.save(tmp_path / "m.onnx", selected, selected)).check(*samples())
+    assert verdict["agrees"] and verdict["reference"] == "onnxruntime"
+
+
+@pytest.mark.sweep
 def test_check_compares_counted_outputs_end_to_end_and_by_layer(tmp_path):
     g, selected = detector()
     g.nodes[0].input[1] = "probabilities"

@@ -12,10 +12,10 @@ def boards_command(name: str | None, target_of: str | None) -> None:
     from snugnet.boards.bundled import bundled_board, bundled_boards
 
     if target_of is not None:
-        from snugnet.targets.registry import target_name
+        from snugnet.targets.registry import board_target
 
-        if target := find_board(target_of).target:
-            click.echo(target_name(target))
+        if target := board_target(find_board(target_of)):
+            click.echo(target)
         return
 
     if name is not None:

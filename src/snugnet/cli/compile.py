@@ -8,6 +8,7 @@ import click
 
 from snugnet.cli.display import print_report, progress
 from snugnet.cli.options import PATH, files_read, job_from, model_options
+from snugnet.support.errors import InputError
 
 
 @click.command("compile")
@@ -45,6 +46,8 @@ def compile_command(folder: Path, listing: Path | None, as_json: bool, **options
         build = Build(compilation, job)
         files = build.save(folder)
         if listing:
+            if listing.exists() and any(map(listing.samefile, files)):
+                raise InputError(f"{listing}: this is a file of the build. Choose another path.")
             paths = (os.fsencode(path.as_posix()) for path in job.imported.sources)
             write_files({listing: b"".join(path + b"\n" for path in paths)})
 

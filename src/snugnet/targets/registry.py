@@ -2,6 +2,7 @@
 
 import importlib
 
+from snugnet.boards import Board
 from snugnet.support.errors import InputError
 from snugnet.support.text import quoted, suggestion
 from snugnet.targets.host import host_target
@@ -22,6 +23,16 @@ def target_name(name: str, threads: int = 1) -> str:
     if threads > 2 and spelling != "host":
         raise InputError(f"{spelling} can use two cores at most. Give --threads 2.")
     return spelling
+
+
+def board_target(board: Board | None) -> str | None:
+    """The target that a board names. A wrong name is refused with its line in the file."""
+    if not (board and board.target):
+        return None
+    try:
+        return target_name(board.target)
+    except InputError as error:
+        raise board.error_at(board.target, str(error)) from None
 
 
 def find_target(name: str, threads: int = 1) -> Target:

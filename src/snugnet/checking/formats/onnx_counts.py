@@ -35,7 +35,8 @@ def at_capacity(
     model: ModelProto, outputs: Sequence[ListedTensor], own_types: Mapping[str, str]
 ) -> ModelProto:
     """Zeros fill each counted output up to the shape that snugnet gives it."""
-    if not (counted := [output for output in outputs if output.counted_axis is not None]):
+    counted = dict.fromkeys(output for output in outputs if output.counted_axis is not None)
+    if not counted:
         return model
 
     result = copy.deepcopy(model)
