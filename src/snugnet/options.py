@@ -199,15 +199,20 @@ def _hop(hop: Any) -> int | None:
     return None if hop is None else int(hop)
 
 
+def _is_count(given: Any) -> bool:
+    """True would pass for 1."""
+    return isinstance(given, Integral) and not isinstance(given, bool) and int(given) >= 0
+
+
 def _threads(threads: Any) -> int:
-    if not (isinstance(threads, Integral) and 1 <= int(threads) <= _MOST_THREADS):
+    if not (_is_count(threads) and 1 <= int(threads) <= _MOST_THREADS):
         raise InputError(f"cannot use {threads!r} threads. Give 1 to {_MOST_THREADS}.")
     return int(threads)
 
 
 def checked_size(given: int | str | None, memory: str) -> int | None:
     size = parse_size(given) if isinstance(given, str) else given
-    if size is not None and not (isinstance(size, Integral) and size >= 0):
+    if size is not None and not _is_count(size):
         raise InputError(f"{given!r} is not a size of {memory}. Give bytes, or text such as '64K'.")
     return None if size is None else int(size)
 

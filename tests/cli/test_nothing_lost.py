@@ -295,13 +295,22 @@ def test_a_build_spares_its_model_from_any_folder(monkeypatch):
         build.save("..")
 
 
-def test_a_build_outlives_its_model_but_is_checked_against_no_other():
+def test_a_build_outlives_its_model():
     build = snugnet.compile("old.tflite")
     Path("new.tflite").replace("old.tflite")
-    with pytest.raises(snugnet.InputError, match="changed since it was compiled"):
-        build.check()
+    assert build.check()["agrees"]
     Path("old.tflite").unlink()
     assert all(path.exists() for path in build.save("later"))
+
+
+def test_a_model_may_come_through_a_pipe():
+    content = Path("old.tflite").read_bytes()
+    reading, writing = os.pipe()
+    os.write(writing, content)
+    os.close(writing)
+    piped = snugnet.compile(f"/dev/fd/{reading}", name="model")
+    os.close(reading)
+    assert piped.report == snugnet.compile(content).report
 
 
 def test_the_list_of_sources_replaces_no_file_of_the_build():

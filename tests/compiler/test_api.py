@@ -128,6 +128,8 @@ def test_a_wrong_c_compiler_is_named(model_path, monkeypatch, command, message):
     ("options", "message"),
     [
         ({"keep_inputs": "false"}, "keep_inputs must be True or False, not 'false'"),
+        ({"threads": True}, "cannot use True threads"),
+        ({"ram": True}, "True is not a size"),
         ({"state": [(1, 0)]}, "each of state must be text"),
         ({"shape": (1, 9, 8, 3)}, "each of shape must be text"),
         ({"shape": {"image": 9}}, "shape must be a list, not 9"),

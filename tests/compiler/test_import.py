@@ -75,7 +75,7 @@ def test_all_that_cannot_be_static_is_refused_with_its_remedy(compile_bytes):
 
 
 def test_only_the_stored_shape_can_be_asked_for(tmp_path):
-    file = read_tflite(one_convolution()[0].save(tmp_path / "model.tflite"))
+    file = read_tflite(tmp_path / "model.tflite", one_convolution()[0].content())
     assert convert(file, {"image": (1, 4, 4, 2)}).graph is not None
     with pytest.raises(snugnet.InputError, match=r"Export the model again for \[2, 4, 4, 2\]"):
         convert(file, {"image": (2, 4, 4, 2)})

@@ -103,3 +103,10 @@ def test_what_does_not_is_refused(folder, entries, cause):
     entries = {key: value and value.format(folder=folder) for key, value in entries.items()}
     with pytest.raises(snugnet.InputError, match=cause):
         numbers_of(saved(folder, **entries))
+
+
+def test_a_build_is_not_checked_against_other_weights(folder):
+    build = snugnet.compile(saved(folder))
+    (folder / "w.bin").write_bytes(bytes(32))
+    with pytest.raises(snugnet.InputError, match="external weights have changed"):
+        build.check()

@@ -161,7 +161,8 @@ def test_weights_after_the_flatbuffer_are_still_found():
     buffer.data, buffer.offset, buffer.size = None, start, len(weights)
     pin(pack(model).ljust(start, b"\0") + weights)
 
-    tensors = read_tflite(Path("pinned.tflite")).subgraphs[0].tensors
+    path = Path("pinned.tflite")
+    tensors = read_tflite(path, path.read_bytes()).subgraphs[0].tensors
     assert next(bytes(tensor.data) for tensor in tensors if tensor.data) == weights
 
 
@@ -171,7 +172,8 @@ def test_weights_after_the_flatbuffer_are_still_found():
 )
 def test_published_models(name, before, after, capfd):
     path = needs.shared(f"models/{name}.tflite")
-    content, graph = path.read_bytes(), read_tflite(path).subgraphs[0]
+    content = path.read_bytes()
+    graph = read_tflite(path, content).subgraphs[0]
     samples = [Model().values((4, *graph.tensors[graph.inputs[0]].shape), "int8")]
     pinned = pin(content)[0]
 

@@ -26,26 +26,28 @@ def import_model(
 
 
 def _imported(path: ModelFile, shapes: GivenShapes, signature: str | None) -> ImportedModel:
+    content = read_model(path)
+
     # Each importer takes a while to load.
-    if not is_onnx(path):
+    if not _is_onnx(path, content):
         from snugnet.importers.tflite.convert import convert
         from snugnet.importers.tflite.file import read_tflite
 
-        file = read_tflite(path)
-        return replace(convert(file, shapes, signature), sha256=file.sha256, sources=file.sources)
+        file = read_tflite(path, content)
+        model = convert(file, shapes, signature)
+        return replace(model, content=content, sha256=file.sha256, sources=file.sources)
 
     if signature is not None:
         raise InputError(f"{path}: an ONNX model has no signatures. Leave --signature out.")
     from snugnet.importers.onnx.convert import convert as convert_onnx
     from snugnet.importers.onnx.file import read_onnx
 
-    proto, digest, sources = read_onnx(path)
-    return replace(convert_onnx(path, proto, shapes), sha256=digest, sources=sources)
+    proto, digest, sources = read_onnx(path, content)
+    model = convert_onnx(path, proto, shapes)
+    return replace(model, is_onnx=True, content=content, sha256=digest, sources=sources)
 
 
-def is_onnx(path: ModelFile) -> bool:
-    content = read_model(path)
-
+def _is_onnx(path: ModelFile, content: bytes) -> bool:
     # A SavedModel's message starts the same way, and so may a .tflite file's first offset.
     is_other = content[4:8] == b"TFL3" or path.suffix.lower() == ".pb"
     return content.startswith(_ONNX_START) and not is_other

@@ -1,6 +1,6 @@
 """What an importer returns: the model as its file lists it, and its graph if all of it compiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from snugnet.graph.graph import Graph, Origin
@@ -50,15 +50,18 @@ class ImportedModel:
     """The number of the file's subgraph that is compiled."""
     departures: frozenset[tuple[int, int]] = frozenset()
     """The subgraph and index of each operator with a departure, also inside branches and loops."""
+    is_onnx: bool = False
+    content: bytes = field(default=b"", repr=False)
+    """The file as it was read. It may have changed since, or have been a pipe."""
     sha256: str | None = None
     """Of the model's bytes, followed by those of any weights in other files."""
     sources: tuple[Path, ...] = ()
     """The files that were read to make it, as absolute paths. No output may replace one."""
 
     def require_unchanged(self, sha256: str) -> None:
-        """`sha256` is what a later reading of the file found."""
+        """`sha256` is that of `content` with a later reading of the weights in other files."""
         if sha256 != self.sha256:
-            raise InputError(f"{self.path}: it has changed since it was compiled. Compile again.")
+            raise InputError(f"{self.path}: its external weights have changed. Compile it again.")
 
     def require_graph(self) -> Graph:
         if self.graph is None:

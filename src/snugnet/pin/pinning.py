@@ -17,7 +17,7 @@ from snugnet.pin.lifetimes import tensor_requests
 from snugnet.support.arguments import expect
 from snugnet.support.errors import UnsupportedError
 from snugnet.support.files import refuse_to_overwrite, write_files
-from snugnet.support.model_files import GivenModel, model_file
+from snugnet.support.model_files import GivenModel, model_file, read_model
 
 _METADATA_NAME = "OfflineMemoryAllocation"
 _FORMAT_VERSION = 1
@@ -44,7 +44,7 @@ class Pinned:
 def pin_model(model: GivenModel, output: str | os.PathLike[str]) -> Pinned:
     """Write a copy of a .tflite file that tells TensorFlow Lite Micro where each tensor goes."""
     source, output = model_file(model), expect.path("the output", output)
-    file = read_tflite(source)
+    file = read_tflite(source, read_model(source))
     refuse_to_overwrite(output, file.sources)
 
     entries = tensor_requests(file)

@@ -1,12 +1,11 @@
 """Picks the side of the quantizer for a file's format. Each takes a while to load."""
 
-from snugnet.importers import is_onnx
 from snugnet.importers.model import ImportedModel
 from snugnet.quantizer.network import FloatNetwork
 
 
 def open_network(model: ImportedModel) -> FloatNetwork:
-    if is_onnx(model.path):
+    if model.is_onnx:
         from snugnet.quantizer.onnx import OnnxNetwork
 
         return OnnxNetwork(model)

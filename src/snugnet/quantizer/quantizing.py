@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from snugnet.graph.passes.feed_back import feed_back, resolve_pair
 from snugnet.graph.tensor import Tensor
-from snugnet.importers import is_onnx
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.sketched import SketchedModel
 from snugnet.job import Job
@@ -141,7 +140,7 @@ def quantize_file(
 def _check_output(model: ImportedModel, output: Path) -> None:
     """Before the work, which may take minutes."""
     refuse_to_overwrite(output, model.sources)
-    own, other = (".onnx", ".tflite") if is_onnx(model.path) else (".tflite", ".onnx")
+    own, other = (".onnx", ".tflite") if model.is_onnx else (".tflite", ".onnx")
     if output.suffix.lower() == other:
         raise InputError(
             f"{output}: the new model keeps the format of the old one. End its name with {own}."

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from snugnet.checking.formats.format import Format
 from snugnet.checking.formats.sketch import SketchFormat
-from snugnet.importers import is_onnx
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.sketched import SketchedModel
 
@@ -14,7 +13,7 @@ def format_of(model: ImportedModel, hidden: Collection[str] = ()) -> Format:
         return SketchFormat(model, hidden)
 
     # Each format's libraries take a while to load.
-    if is_onnx(model.path):
+    if model.is_onnx:
         from snugnet.checking.formats.onnx import OnnxFormat
 
         return OnnxFormat(model, hidden)

@@ -30,7 +30,7 @@ class OnnxFormat(Format):
         super().__init__(model, hidden)
         self.inputs = [tensor.name for tensor in model.inputs]
         self.outputs = [tensor.name for tensor in model.outputs]
-        file = read_onnx(model.path)
+        file = read_onnx(model.path, model.content)
         model.require_unchanged(file.sha256)
         self._proto = with_counts(with_plain_results(file.proto), model.outputs)
         self._writers = {name: node for node in self._proto.graph.node for name in node.output}

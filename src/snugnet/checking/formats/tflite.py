@@ -31,7 +31,7 @@ _STRONGEST = ByOperator((MICRO, LITERT, LITERT_TUNED, XNNPACK))
 class TfliteFormat(Format):
     def __init__(self, model: ImportedModel, hidden: Collection[str]) -> None:
         super().__init__(model, hidden)
-        self._file = read_tflite(model.path)
+        self._file = read_tflite(model.path, model.content)
         model.require_unchanged(self._file.sha256)
         self._main = self._file.subgraphs[model.subgraph]
         self.inputs, self.outputs = self._main.inputs, self._main.outputs

@@ -16,7 +16,7 @@ from snugnet.importers.onnx.types import declared_type, working_type
 from snugnet.importers.onnx.wire import check_encoding
 from snugnet.importers.refusals import DamageError, refusing_file
 from snugnet.support import limits
-from snugnet.support.model_files import ModelFile, read_model
+from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief
 
 _Constant = TensorProto | SparseTensorProto
@@ -29,8 +29,7 @@ class OnnxFile(NamedTuple):
     sources: tuple[Path, ...]
 
 
-def read_onnx(path: ModelFile) -> OnnxFile:
-    content = read_model(path)
+def read_onnx(path: ModelFile, content: bytes) -> OnnxFile:
     with refusing_file(path):
         model, constants = _parsed(content)
         unpacked = sum(map(_unpacked_bytes, constants))

@@ -32,7 +32,7 @@ from snugnet.importers.tflite.small_forms import COMPRESSION_METADATA, read_pale
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.support import limits
 from snugnet.support.errors import InputError
-from snugnet.support.model_files import ModelFile, read_model
+from snugnet.support.model_files import ModelFile
 
 _T = TypeVar("_T")
 
@@ -44,9 +44,9 @@ _REREADS = 16
 """How often a byte may be read on average. Writers share equal strings and vectors."""
 
 
-def read_tflite(path: ModelFile) -> TfliteFile:
+def read_tflite(path: ModelFile, stored: bytes) -> TfliteFile:
     with refusing_file(path):
-        content = _model_bytes(path)
+        content = _model_bytes(path, stored)
         try:
             reader = _Reader(path, content)
             subgraphs, signatures = reader.subgraphs(), reader.signatures()
@@ -58,8 +58,7 @@ def read_tflite(path: ModelFile) -> TfliteFile:
             raise DamageError(cause) from None
 
 
-def _model_bytes(path: ModelFile) -> bytes:
-    content = read_model(path)
+def _model_bytes(path: ModelFile, content: bytes) -> bytes:
     if content[4:8] == _IDENTIFIER:
         return content
 

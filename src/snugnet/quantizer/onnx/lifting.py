@@ -37,7 +37,7 @@ _FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 
 def float_graph(imported: ImportedModel) -> FlatGraph:
     shapes = {tensor.name: tensor.shape for tensor in imported.inputs}
-    model = in_opset_7(read_onnx(imported.path).proto, imported.operators)
+    model = in_opset_7(read_onnx(imported.path, imported.content).proto, imported.operators)
     model = with_float_lstms(with_plain_results(model))
     if model.functions:
         model = inliner.inline_local_functions(model, convert_version=True)

@@ -19,7 +19,7 @@ class TfliteNetwork(FloatNetwork):
 
     def __init__(self, model: ImportedModel) -> None:
         required("ai_edge_litert.interpreter")
-        self._stored = read_tflite(model.path)
+        self._stored = read_tflite(model.path, model.content)
         self._survey = Survey(self._stored, model)
         self._owners = find_activations(self._survey)
         self.activations = list(dict.fromkeys(self._owners.values()))
