@@ -181,7 +181,7 @@ class UnitPrinter:
         head = self._signature(function, storage, parameters)
         if FOR_SIZE in function.attributes:
             head = f"{_FOR_SIZE}\n{head}"
-        choices = [(native.guard, indented(self._lines(native, printer))) for native in natives]
+        choices = [(self._guard(x), indented(self._lines(x, printer))) for x in natives]
         if any(native.registers for native in natives):
             portable.insert(0, f"{INDENT}/* The same in plain C. */")
         return "\n".join([head, "{", *_first_that_holds(choices, portable), "}"])
@@ -189,6 +189,10 @@ class UnitPrinter:
     def _storage(self, function: Function) -> str:
         macros = {"inline": f"{self.macro}_INLINE ", "private": f"{self.macro}_KERNEL "}
         return macros.get(function.linkage, "")
+
+    def _guard(self, native: Native) -> str:
+        """A guard names the file's own macros with a `$` for the prefix."""
+        return native.guard.replace("$", f"{self.macro}_")
 
     def _lines(self, native: Native, printer: BodyPrinter) -> list[str]:
         """A native names the file's own types with a `$` for the prefix."""

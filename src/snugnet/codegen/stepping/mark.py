@@ -5,6 +5,7 @@ this word and leaves a mark there instead, and only a run that finds its mark go
 """
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from snugnet.codegen.addresses import Addresses
@@ -12,6 +13,7 @@ from snugnet.codegen.names import MODEL
 from snugnet.graph.regions import Span
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Buffer, Builder
+from snugnet.ir.function import Function, Native
 from snugnet.ir.types import INT32, Pointer
 from snugnet.schedule.placed import PlacedSchedule
 from snugnet.schedule.workspace import CURSOR
@@ -32,10 +34,18 @@ class PauseMark(NamedTuple):
     def write_removal(self, b: Builder, addresses: Addresses) -> None:
         """It writes nothing else, since another model may be using a pool of the caller's."""
         if not self.is_in_state:
-            b.comment("Abandon a run that is between two steps.")
-            word = self.word(b, addresses)
-            with b.when(word.value.equals(PAUSED)):
-                b.assign(word, 0)
+            b.call(_removal(), self.word(b, addresses).data)
+
+
+@cache
+def _removal() -> Function:
+    b, summary = Builder(), "Abandon a run that is between two steps."
+    without_steps = Native("defined($WITHOUT_STEP)", ("(void)mark;",))
+    with b.function("abandon_steps", linkage="inline", summary=summary, natives=[without_steps]):
+        word = b.output("mark", INT32, [1])
+        with b.when(word[0].equals(PAUSED)):
+            b.store(word, 0, 0)
+    return b.result
 
 
 def find_mark(schedule: PlacedSchedule) -> PauseMark | None:
