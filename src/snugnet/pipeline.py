@@ -77,7 +77,7 @@ class Compilation:
     def on_chip(self, port: SerialPort) -> AbstractContextManager[ChipRunner]:
         if not isinstance(self.schedule, PlacedSchedule):
             raise InputError(f"--port is for a chip, and {self.code.target.name} is for a GPU.")
-        return on_chip(self.code, port, self.schedule.cycles, bool(self.graph.state))
+        return on_chip(self.code, port, self.code.program.cycles.of_run, bool(self.graph.state))
 
     @cached_property
     def code_bytes(self) -> int:
@@ -107,10 +107,13 @@ class Compilation:
         schedule, code, options = self.schedule, self.code, Options(layer_hooks=layer_hooks)
         if isinstance(schedule, PlacedKernels):
             return code
-        hooks = LayerHooks(code.name, profiled_parts(schedule) if layer_hooks else ())
-        program = build_program(
-            schedule, self.memories, hooks, 0, code.target, steps=not layer_hooks
-        )
+        if layer_hooks or self.options.layer_hooks:
+            hooks = LayerHooks(code.name, profiled_parts(schedule) if layer_hooks else ())
+            program = build_program(
+                schedule, self.memories, hooks, 0, code.target, steps=not layer_hooks
+            )
+        else:
+            program = replace(code.program, self_test=None)
         return print_program(program, code.name, code.target, Provenance.of(None, options))
 
 

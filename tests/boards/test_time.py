@@ -1,14 +1,18 @@
 """A board's clock turns modelled cycles into milliseconds."""
 
+from unittest import mock
+
 import pytest
 from click.testing import CliRunner
 
 import snugnet
 from snugnet.boards import read_board
 from snugnet.cli import main
+from snugnet.report.html.layers import layer_costs
 from snugnet.report.timing import in_milliseconds
 from support import needs
-from support.models import small_network
+from support.builds import compile_model
+from support.models import Model, small_network
 
 
 def board_with(folder, top="", pool=""):
@@ -68,10 +72,36 @@ def test_three_digits_are_shown():
     assert shown == ["0.000123", "0.5", "10", "100", "12,346"]
 
 
-def test_floats_without_an_fpu_take_far_longer(tmp_path):
-    board, model = board_with(tmp_path, "clock_frequency_hz = 1e6"), small_network("float32")
-    m3, m4 = (
-        snugnet.compile(model.content(), board=board, target=core).report["modelled_time"]
-        for core in ("cortex-m3", "cortex-m4")
-    )
-    assert m3["milliseconds"] > 10 * m4["milliseconds"]
+def sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+@pytest.mark.parametrize(
+    ("core", "dtype"),
+    [
+        ("cortex-m4", "float32"),
+        *(sweep(core, "float32") for core in ("cortex-m0plus", "cortex-m3", "rv32imc", "esp32")),
+        sweep("cortex-m0plus", "int8"),
+    ],
+)
+def test_the_summarys_time_is_near_the_profiles(core, dtype, tmp_path):
+    needs.package("unicorn")
+    m = Model(dtype)
+    m.dense(m.conv(m.input((1, 4, 6, 8)), 8, padding="valid"), 16, depth=2 * 4 * 8)
+    board = board_with(tmp_path, "clock_frequency_hz = 1e6\nflash_cycles_per_byte = 0")
+    build = snugnet.compile(m.content(), board=board, target=core)
+
+    modelled, counted = (x["modelled_time"] for x in (build.report, build.profile()))
+    assert modelled["milliseconds"] == pytest.approx(counted["milliseconds"], rel=0.15)
+
+
+def test_floats_in_software_count_for_their_layers_and_for_the_wait_for_a_chip():
+    compilation = compile_model(small_network("float32").content(), "cortex-m3")
+    schedule, cycles = compilation.schedule, compilation.code.program.cycles
+    assert cycles.of_run > 5 * schedule.cycles
+
+    on_the_page = sum(cost.cycles for cost in layer_costs(schedule, cycles))
+    assert on_the_page == pytest.approx(cycles.of_run, rel=0.02)
+    with mock.patch("snugnet.pipeline.on_chip") as on_chip:
+        compilation.on_chip(None)
+    assert cycles.of_run in on_chip.call_args.args

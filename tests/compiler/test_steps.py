@@ -32,6 +32,7 @@ from support.steps import repeat_in_steps, run_in_steps, steps_of_a_run
 from support.subgraphs import Nesting
 
 CODING = {"scale": 0.04, "zero_point": -9}
+_EMPTY_FUNCTION_BYTES = 4
 M4 = ["-mcpu=cortex-m4", "-mfloat-abi=hard", "-O2"]
 
 _TWO_INSTANCES = """
@@ -74,6 +75,40 @@ int main(void)
         free(pools[i].arena);
     }
     return steps < 20;
+}
+"""
+
+_GOING_BACK = """
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include "net.h"
+
+static void fill(const net_pools *pools)
+{
+    for (int i = 0; i < NET_INPUT_0_BYTES; i++) net_input_0_in(pools)[i] = (int8_t)rand();
+}
+
+int main(void)
+{
+    static int32_t progress[NET_PROGRESS_WORDS];
+    const size_t size = NET_POOL_ARENA_BYTES;
+    const net_pools stepped = {calloc(size, 1), NULL}, whole = {malloc(size), NULL};
+
+    net_reset_in(&stepped);
+    for (int hop = 0; hop < 30; hop++) {
+        fill(&stepped);
+        memcpy(whole.arena, stepped.arena, size);
+        for (int step = 0; step <= hop % 4; step++) {
+            assert(net_step_in(&stepped, progress) == NET_MORE);
+        }
+        memcpy(stepped.arena, whole.arena, size);
+
+        while (net_step_in(&stepped, progress) == NET_MORE) {}
+        assert(net_run_in(&whole) == 0);
+        assert(!memcmp(net_output_0_in(&stepped), net_output_0_in(&whole), NET_OUTPUT_0_BYTES));
+    }
+    return 0;
 }
 """
 
@@ -122,6 +157,25 @@ def counting_loop():
     return m
 
 
+def filters_over_time():
+    m = Model()
+    x = m.conv(m.input((1, 24, 4, 2)), 4, padding="valid", activation="relu")
+    m.dense(m.depthwise(x, (9, 1), padding="valid"), 3, depth=14 * 2 * 4)
+    return m
+
+
+def run_with_callers_pool(folder, model, cycles, main, compiler, **options):
+    (folder / "board.toml").write_text('[[workspace]]\nname = "arena"\nowner = "caller"\n')
+    with steps_of(cycles):
+        snugnet.compile(model.content(), name="net", board=folder / "board.toml", **options).save(
+            folder
+        )
+    (folder / "main.c").write_text(main)
+    needs.program(compiler[0])
+    check([*compiler, *WARNINGS, "main.c", "net.c", "net-constants.c"], folder)
+    check(["./a.out"], folder)
+
+
 def test_a_small_model_is_one_step():
     m = Model()
     m.dense(m.input((1, 8)), 4)
@@ -139,9 +193,7 @@ def test_a_small_model_is_one_step():
     "options", [{"optimize": "speed"}, {"stream_input": True}, {"hop": 2}], ids=str
 )
 def test_steps_give_the_bytes_of_a_run_also_after_one_was_abandoned(options):
-    m = Model()
-    x = m.conv(m.input((1, 24, 4, 2)), 4, padding="valid", activation="relu")
-    m.dense(m.depthwise(x, (9, 1), padding="valid"), 3, depth=14 * 2 * 4)
+    m = filters_over_time()
     code = in_steps(m, "generic", 200, **options)
     samples = [m.values((5, *code.program.inputs[0].shape), "int8")]
 
@@ -250,14 +302,11 @@ def test_a_push_between_steps_is_refused():
 
 @pytest.mark.parametrize("compiler", [["cc", *STRICT_C99], ["c++", "-xc++"]], ids=["c", "c++"])
 def test_two_instances_in_the_callers_pools_take_turns(tmp_path, compiler):
-    (tmp_path / "board.toml").write_text('[[workspace]]\nname = "arena"\nowner = "caller"\n')
-    path = small_network().save(tmp_path / "net.tflite")
-    with steps_of(2000):
-        snugnet.compile(path, board=tmp_path / "board.toml").save(tmp_path)
-    (tmp_path / "main.c").write_text(_TWO_INSTANCES)
-    needs.program(compiler[0])
-    check([*compiler, *WARNINGS, "main.c", "net.c", "net-constants.c"], tmp_path)
-    check(["./a.out"], tmp_path)
+    run_with_callers_pool(tmp_path, small_network(), 2000, _TWO_INSTANCES, compiler)
+
+
+def test_a_copy_of_the_callers_pool_abandons_a_run_and_keeps_the_state(tmp_path):
+    run_with_callers_pool(tmp_path, filters_over_time(), 50, _GOING_BACK, ["cc"], hop=2)
 
 
 def test_both_cores_pause_within_their_shares():
@@ -360,6 +409,17 @@ def test_floats_in_software_count_toward_a_steps_length():
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize(("target", "dtype"), [("cortex-m4", "float32"), ("cortex-m0plus", "int8")])
+def test_no_step_takes_many_more_cycles_than_the_summary_says(target, dtype):
+    needs.package("snugnet.runners.unicorn")
+    build = snugnet.compile(large_pointwise(dtype).content(), target=target)
+    profile = build.profile()
+    pace = profile["cycles"] / profile["instructions"]
+    longest = pace * profile["steps"]["longest_instructions"]
+    assert longest < 1.15 * build.report["stepping"]["longest_step_cycles"]
+
+
+@pytest.mark.sweep
 def test_the_reports_give_the_pushes_and_the_steps():
     needs.package("snugnet.runners.unicorn")
     m = Model()
@@ -396,8 +456,10 @@ def test_the_linker_drops_all_of_it_from_firmware_that_makes_whole_runs():
             return {x.name: x.content for x in sections}, sum(len(x.content) for x in sections)
 
         whole, without, stepped = image(), image("-DNET_WITHOUT_STEP"), image("-Wl,-u,net_step")
+        kept.remove("-Wl,-u,net_reset")
+        assert image() == image("-DNET_WITHOUT_STEP")
+        assert without[1] <= image()[1] + _EMPTY_FUNCTION_BYTES < whole[1]
 
-    assert whole == without
     assert len(whole[0][".bss"]) == code.program.ram_bytes
     added = summarize(compile_model(m.content(), "cortex-m4"))["stepping"]
     assert 0 < stepped[1] - whole[1] <= added["estimated_code_bytes"] + added["ram_bytes"]

@@ -11,7 +11,7 @@ from ir.random_programs import random_program
 from snugnet.codegen.names import NamedNumber
 from snugnet.codegen.stepping.parts import IndivisibleError
 from snugnet.codegen.stepping.resumable import Pacer, Pacing
-from snugnet.codegen.stepping.work import OperationCounter
+from snugnet.codegen.work import OperationCounter
 from snugnet.ir import Builder, IRError, const
 from snugnet.ir.call_graph import map_functions, rewrite_body
 from snugnet.ir.passes.hoist import hoist_allocations

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from snugnet.codegen.addresses import Addresses
 from snugnet.codegen.calls import PhaseWriter, layer_names
 from snugnet.codegen.columns import ColumnReader
+from snugnet.codegen.cycles import ModelledCycles
 from snugnet.codegen.hooks import NO_HOOKS, LayerHooks
 from snugnet.codegen.names import MODEL, NamedNumber
 from snugnet.codegen.other_core import outline_shares
@@ -29,6 +30,7 @@ from snugnet.schedule.step_table import Phase
 from snugnet.schedule.steps import Layer
 from snugnet.schedule.workspace import CURSOR
 from snugnet.support import limits
+from snugnet.targets.registry import GENERIC
 from snugnet.targets.target import Target
 
 _BLOCK = MODEL.then("cursor_block").number(0)
@@ -50,7 +52,7 @@ def build_program(
     memories: Memories = ONE_OF_EACH,
     hooks: LayerHooks = NO_HOOKS,
     code_bytes: int = 0,
-    target: Target | None = None,
+    target: Target = GENERIC,
     *,
     steps: bool = False,
 ) -> Program:
@@ -65,17 +67,14 @@ def build_program(
 
 class _Driver:
     def __init__(
-        self,
-        schedule: PlacedSchedule,
-        addresses: Addresses,
-        hooks: LayerHooks,
-        target: Target | None,
+        self, schedule: PlacedSchedule, addresses: Addresses, hooks: LayerHooks, target: Target
     ) -> None:
-        self._hooks = hooks
+        self._hooks, self._target = hooks, target
         self._schedule, self._graph = schedule, schedule.graph
         self._phases = schedule.phases
         self._addresses, self._names = addresses, layer_names(schedule)
-        self._steps = StepWriter(schedule, addresses, target)
+        self._cycles = ModelledCycles(schedule, target.platform)
+        self._steps = StepWriter(schedule, addresses, self._cycles)
 
     def program(self) -> Program:
         graph, pushed, first_row = self._graph, None, None
@@ -96,6 +95,7 @@ class _Driver:
             accessors,
             graph.inputs,
             graph.outputs,
+            self._cycles,
             pushed,
             graph.keeps_inputs,
             self._hooks.names,
@@ -109,10 +109,10 @@ class _Driver:
         )
 
     def stepping(self) -> Stepping:
-        if not self._graph.streams_input:
-            return self._steps.stepping(self._run, self._hooks)
-        stepping = self._steps.stepping(partial(self._push, in_steps=True), self._hooks)
-        return replace(stepping, is_last_row=self._is_last_row())
+        is_pushed = self._graph.streams_input
+        write_run = partial(self._push, in_steps=True) if is_pushed else self._run
+        stepping = self._steps.stepping(write_run, self._hooks, self._target)
+        return replace(stepping, is_last_row=self._is_last_row()) if is_pushed else stepping
 
     def _run(self) -> Function:
         b = Builder()
@@ -147,7 +147,7 @@ class _Driver:
                 b.store(cursor, _ROWS_PUSHED, 0)
             elif not self._graph.state:
                 b.comment("This model keeps nothing from one run to the next.")
-            if self._steps.mark is not None:
+            if not self._graph.streams_input and self._steps.mark is not None:
                 self._steps.mark.write_removal(b, self._addresses)
         return b.result
 

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Generic, TypeVar
 
 from snugnet.codegen.c.identifiers import Namespace
+from snugnet.codegen.cycles import ModelledCycles
 from snugnet.codegen.names import NamedNumber
 from snugnet.codegen.provenance import Provenance
 from snugnet.codegen.self_test import SelfTest
@@ -88,8 +89,6 @@ class Stepping:
 
     longest_cycles: int
     """Of one step, as modelled."""
-    push_cycles: tuple[int, ...] = ()
-    """Of the push that fills each block of a streamed input."""
     step: Function | None = None
     """None if a whole run is one step."""
     progress: Buffer | None = None
@@ -121,6 +120,7 @@ class Program:
     """The other public functions."""
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    cycles: ModelledCycles
     pushed: PushedRows | None = None
     keeps_inputs: bool = False
     layer_names: tuple[str, ...] = ()

@@ -80,7 +80,7 @@ def _flash(schedule: PlacedSchedule, compilation: Compilation) -> dict[str, int]
     if schedule is compilation.schedule:
         program = compilation.code.program
     else:
-        program = build_program(schedule)
+        program = build_program(schedule, target=compilation.code.target)
     constants, code = program.constant_bytes, code_bound(program, compilation.code.target)
     return {"constant_bytes": constants, "flash_bytes": constants + code}
 

@@ -14,7 +14,7 @@ from snugnet.pipeline import Compilation, Progress
 from snugnet.report.floors import fewest_instructions
 from snugnet.report.steps import measure_steps
 from snugnet.report.summary import summarize
-from snugnet.report.timing import Timing
+from snugnet.report.timing import milliseconds, with_counted
 from snugnet.runners import runner_class, start_runner
 from snugnet.runners.arrays import checked_runs
 from snugnet.runners.chip.port import SerialPort
@@ -71,10 +71,10 @@ def profile_build(
         layers = [_row(layer, 1, _figures(cost, layer["multiplies"])) for layer, cost in pairs]
 
     time = {}
-    if timing := Timing.of(compilation):
-        _add_milliseconds(layers, timing)
+    if estimated := build.get("modelled_time"):
+        _add_milliseconds(layers, estimated["clock_frequency_hz"])
         cycles = two_cores.get("busier_core_cycles", profile.whole.cycles)
-        time["modelled_time"] = timing.described(cycles)
+        time["modelled_time"] = estimated if cycles is None else with_counted(estimated, cycles)
 
     return {
         **{key: build[key] for key in _FROM_SUMMARY},
@@ -92,12 +92,12 @@ def profile_build(
     }
 
 
-def _add_milliseconds(rows: Sequence[_Row], timing: Timing) -> None:
+def _add_milliseconds(rows: Sequence[_Row], hertz: float) -> None:
     for row in rows:
         if (cycles := row.get("busier_core_cycles", row["cycles"])) is not None:
-            row["modelled_milliseconds"] = timing.milliseconds(cycles)
+            row["modelled_milliseconds"] = milliseconds(cycles, hertz)
         for subgraph in row.get("subgraphs", ()):
-            _add_milliseconds(subgraph, timing)
+            _add_milliseconds(subgraph, hertz)
 
 
 def _on_chip(compilation: Compilation, port: SerialPort, runs: Sequence[NDArray[Any]]) -> _Row:

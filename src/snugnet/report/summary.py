@@ -12,7 +12,7 @@ from snugnet.gpu.program import ARENA, GpuProgram, Launch
 from snugnet.graph.tensor import Tensor, describe_type
 from snugnet.ir.types import INT32
 from snugnet.pipeline import Compilation
-from snugnet.report.timing import Timing
+from snugnet.report.timing import modelled_time
 from snugnet.schedule.memories import Memories
 from snugnet.schedule.peak import Peak
 from snugnet.schedule.placed import ControlKernel, PlacedSchedule, extra_multiplies
@@ -37,8 +37,8 @@ def summarize(compilation: Compilation) -> dict[str, Any]:
     else:
         report = _of_cpu(code, schedule, compilation.memories) | _flash_wait(compilation, schedule)
         report |= _flash(compilation, schedule)
-        if timing := Timing.of(compilation):
-            report["modelled_time"] = timing.described()
+        if time := modelled_time(compilation, schedule):
+            report["modelled_time"] = time
 
     report |= {
         "format": FORMAT,
@@ -116,7 +116,7 @@ def _of_cpu(code: CpuCode, schedule: PlacedSchedule, memories: Memories) -> dict
 def _stepping(code: CpuCode) -> dict[str, Any]:
     program, stepping = code.program, code.program.stepping
     assert stepping is not None
-    *earlier, last = stepping.push_cycles or [0]
+    *earlier, last = program.cycles.of_pushes if program.pushed else [0]
     other = max(earlier, default=0)
     pushes = {"longest_push_cycles": max(other, last), "longest_other_push_cycles": other}
     return {
@@ -144,7 +144,8 @@ def _flash_wait(compilation: Compilation, schedule: PlacedSchedule) -> dict[str,
     if flash is None or chooser is None or not schedule.cycles:
         return {}
     avoidable = max(schedule.own_fetched_bytes - chooser.fastest.fetched_bytes, 0)
-    return {"avoidable_flash_wait": round(avoidable * flash.cycles_per_byte / schedule.cycles, 2)}
+    share = avoidable * flash.cycles_per_byte / compilation.code.program.cycles.of_run
+    return {"avoidable_flash_wait": round(share, 2)}
 
 
 def _peak(peak: Peak) -> dict[str, Any]:

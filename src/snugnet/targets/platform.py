@@ -1,6 +1,7 @@
 """How a target's code is built, run and counted. These are data, which `runners` acts on."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,20 @@ class CycleModel:
     """With a result of 64 bits. Adding to that costs as much more as `multiply_add` does."""
 
 
+class FloatCycles(NamedTuple):
+    """What an operation on floats takes beyond one cycle, on average. Fitted to profiles."""
+
+    add: float = 0
+    multiply: float = 0
+    fused: float = 0
+    """On top of those two, for the addition of a product."""
+    divide: float = 0
+    other: float = 0
+    """A comparison, a minimum, a maximum or a conversion."""
+    library: float = 0
+    """A call of `sinf` or `logf`."""
+
+
 @dataclass(frozen=True)
 class CodeCosts:
     """What bounds the bytes of code that GCC makes at `-O2`. The default suits an unknown CPU."""
@@ -67,3 +82,6 @@ class Platform:
     """Which core to emulate, if the runner has several."""
     cycles: CycleModel | None = None
     code: CodeCosts = CodeCosts()
+    floats: FloatCycles = FloatCycles()
+    cycles_per_estimate: float = 1
+    """Above one where the kernels' estimates count instructions, and not cycles."""

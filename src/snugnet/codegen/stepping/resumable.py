@@ -17,7 +17,7 @@ from snugnet.codegen.names import MODEL
 from snugnet.codegen.other_core import free_variables
 from snugnet.codegen.program import MORE
 from snugnet.codegen.stepping.parts import BodyPart, Cutter, IndivisibleError, Kind
-from snugnet.codegen.stepping.work import OperationCounter, Work
+from snugnet.codegen.work import OperationCounter, Work
 from snugnet.ir import Buffer
 from snugnet.ir.expr import Cast, Expr, Operand, Var, as_expr, const, known_value, minimum
 from snugnet.ir.function import Function

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 from snugnet.codegen.addresses import Addresses
+from snugnet.codegen.cycles import ModelledCycles
 from snugnet.codegen.hooks import LayerHooks
 from snugnet.codegen.names import MODEL
 from snugnet.codegen.other_core import free_variables, outline_shares
@@ -11,7 +13,8 @@ from snugnet.codegen.program import MORE, Stepping
 from snugnet.codegen.stepping.mark import PAUSED, PauseMark, find_mark
 from snugnet.codegen.stepping.prices import CallPrices
 from snugnet.codegen.stepping.resumable import Pacer, Pacing
-from snugnet.codegen.stepping.work import OperationCounter
+from snugnet.codegen.work import OperationCounter
+from snugnet.graph.control import Loop
 from snugnet.ir import Buffer, Builder
 from snugnet.ir.function import Function
 from snugnet.ir.types import INT32, Pointer
@@ -29,31 +32,45 @@ _PLACE = MODEL.then("progress_place").number(2)
 
 class StepWriter:
     def __init__(
-        self, schedule: PlacedSchedule, addresses: Addresses, target: Target | None
+        self, schedule: PlacedSchedule, addresses: Addresses, cycles: ModelledCycles
     ) -> None:
-        self._addresses, self._is_pushed = addresses, schedule.graph.streams_input
-        self._natives = target.natives if target else {}
-        self._prices = CallPrices(schedule, target)
-        self.mark = find_mark(schedule) if self._prices.run_exceeds(STEP_CYCLES) else None
-        """None if a whole run is one step."""
+        self._schedule, self._addresses, self._cycles = schedule, addresses, cycles
+        self._is_pushed = schedule.graph.streams_input
 
-    def stepping(self, write_run: Callable[[], Function], hooks: LayerHooks) -> Stepping:
+    @cached_property
+    def mark(self) -> PauseMark | None:
+        """None if a whole run is one step. Where the estimate decides that, nothing is counted."""
+        is_long = not self._is_pushed and self._schedule.cycles > STEP_CYCLES
+        return find_mark(self._schedule) if is_long or self._call_cycles > STEP_CYCLES else None
+
+    @property
+    def _call_cycles(self) -> float:
+        """Of a run, or of the longest push. Infinite if only the data ends one of the loops."""
+        graphs = self._schedule.with_subgraphs()
+        loops = (layer.node.operator for each in graphs for layer in each.layers)
+        if any(isinstance(x, Loop) and not (x.most_trips or x.counted_trips) for x in loops):
+            return math.inf
+        return max(self._cycles.of_pushes) if self._is_pushed else self._cycles.of_run
+
+    def stepping(
+        self, write_run: Callable[[], Function], hooks: LayerHooks, target: Target
+    ) -> Stepping:
         """The run of a streamed input marks the cursor itself, for as long as it computes."""
-        prices, pools = self._prices, self._addresses.pools
-        pushes = prices.push_cycles if self._is_pushed else ()
         if self.mark is None:
-            return Stepping(round(min(prices.run_cycles, STEP_CYCLES)), pushes)
+            return Stepping(round(min(self._call_cycles, STEP_CYCLES)))
 
+        prices, pools = CallPrices(self._schedule, self._cycles), self._addresses.pools
         run = write_run()
         static = [pool.buffer.data for pool in pools if not pool.is_callers]
         given = tuple(free_variables(run.body, static))
         whole = Function(run.name, given, run.body, INT32, "inline", f"The whole {run.name}.")
 
         counter = OperationCounter(is_worst=True, unknown_trips=math.inf, prices=prices)
-        typical, worst = (OperationCounter(prices.float_cycles, x) for x in (False, True))
+        typical = self._cycles.counter
+        worst = OperationCounter(typical.floats, is_worst=True)
         pacer = Pacer(
             Pacing(
-                STEP_CYCLES, self._natives, hooks.ends, static, prices.finer_calls, typical, worst
+                STEP_CYCLES, target.natives, hooks.ends, static, prices.finer_calls, typical, worst
             ),
             counter.work(whole, (None,) * len(given)),
             scale=1,
@@ -69,8 +86,8 @@ class StepWriter:
                 b.argument(progress)
             self._write(b, part, progress, self.mark)
 
-        longest = min(max(longest, STEP_CYCLES), prices.run_cycles)
-        return Stepping(round(longest), pushes, b.result, progress, prices.own_constants(part))
+        longest = min(max(longest, STEP_CYCLES), self._call_cycles)
+        return Stepping(round(longest), b.result, progress, prices.own_constants(part))
 
     def _write(self, b: Builder, part: Function, progress: Buffer, mark: PauseMark) -> None:
         word, is_pushed = mark.word(b, self._addresses), self._is_pushed

@@ -15,7 +15,7 @@ from snugnet.schedule.placed import PlacedSchedule
 def describe_cpu(compilation: Compilation) -> dict[str, Any]:
     schedule, chooser, target = compilation.schedule, compilation.chooser, compilation.code.target
     assert isinstance(schedule, PlacedSchedule) and chooser is not None
-    costs = layer_costs(schedule)
+    costs = layer_costs(schedule, compilation.code.program.cycles)
     outermost = [cost for cost in costs if not cost.depth]
     picture = _picture(schedule, outermost)
     shown = with_pieces_added(costs, schedule)

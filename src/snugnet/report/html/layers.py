@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from snugnet.codegen.cycles import ModelledCycles
 from snugnet.graph.control import Control
 from snugnet.graph.graph import Node
 from snugnet.report.floors import fewest_instructions
@@ -24,6 +25,8 @@ class LayerCost:
     runs: int
     """How often it is taken to run. `cycles` and `multiplies` are for all those runs."""
     rows_per_turn: int
+    estimate: float
+    """The scheduler's, which is nearer than `cycles` to a count of instructions."""
     cycles: float
     scratch_bytes: int
     constant_bytes: int
@@ -35,7 +38,7 @@ class LayerCost:
 
     def times_floor(self, floor: Floor | None) -> float | None:
         fewest = fewest_instructions(self.node, floor)
-        return self.cycles / (self.runs * fewest) if fewest else None
+        return self.estimate / (self.runs * fewest) if fewest else None
 
 
 class ConstantTally:
@@ -50,9 +53,9 @@ class ConstantTally:
         return sum(map(len, new))
 
 
-def layer_costs(schedule: PlacedSchedule) -> list[LayerCost]:
+def layer_costs(schedule: PlacedSchedule, cycles: ModelledCycles) -> list[LayerCost]:
     """In the order in which the layers start. A subgraph's layers follow the one that runs it."""
-    return list(_costs(schedule, ConstantTally(), depth=0, runs=1))
+    return list(_costs(schedule, cycles, ConstantTally(), depth=0, runs=1))
 
 
 def with_pieces_added(costs: Sequence[LayerCost], schedule: PlacedSchedule) -> list[LayerCost]:
@@ -64,6 +67,7 @@ def with_pieces_added(costs: Sequence[LayerCost], schedule: PlacedSchedule) -> l
         own = [outermost[piece] for piece in schedule.pieces[leader]]
         return replace(
             outermost[leader],
+            estimate=sum(cost.estimate for cost in own),
             cycles=sum(cost.cycles for cost in own),
             scratch_bytes=max(cost.scratch_bytes for cost in own),
             constant_bytes=sum(cost.constant_bytes for cost in own),
@@ -75,7 +79,7 @@ def with_pieces_added(costs: Sequence[LayerCost], schedule: PlacedSchedule) -> l
 
 
 def _costs(
-    schedule: PlacedSchedule, tally: ConstantTally, depth: int, runs: int
+    schedule: PlacedSchedule, cycles: ModelledCycles, tally: ConstantTally, depth: int, runs: int
 ) -> Iterator[LayerCost]:
     turns: Counter[tuple[Layer, int]] = Counter()
     for step in schedule.steps:
@@ -87,16 +91,18 @@ def _costs(
             *(constant.data for constant in kernel.constants),
             *(schedule.workspace.regions.span(tensor).region.data for tensor in layer.node.inputs),
         ]
+        estimate = layer_cycles(layer.node, layer.kernel, rows_per_turn[layer])
         yield LayerCost(
             layer,
             depth,
             runs,
             rows_per_turn[layer],
-            runs * layer_cycles(layer.node, layer.kernel, rows_per_turn[layer]),
+            runs * estimate,
+            runs * (estimate + cycles.added_by_layer(schedule)[layer]),
             kernel.scratch_bytes,
             tally.added_bytes(constants),
             runs * layer.node.operator.multiplies(layer.node),
         )
         if isinstance(operator := layer.node.operator, Control):
             for inner in subgraphs_of(layer):
-                yield from _costs(inner, tally, depth + 1, runs * operator.runs)
+                yield from _costs(inner, cycles, tally, depth + 1, runs * operator.runs)

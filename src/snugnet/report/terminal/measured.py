@@ -66,19 +66,19 @@ def show_profile(report: dict[str, Any]) -> None:
     print_table(console, cells, *((">" if form else "<") + title for _, title, form in columns))
     if time := report.get("modelled_time"):
         console.print(f"\nA run takes {in_milliseconds(time['milliseconds'])} {at_clock(time)}.")
-    if steps := report.get("steps"):
-        console.print(f"\nIn {counted(steps['count'], 'step')}, the longest takes {_time(steps)}.")
-    if pushes := report.get("pushes"):
-        console.print(
-            f"The last push takes {_time(pushes, 'last')}, and "
-            f"any other at most {_time(pushes, 'longest_other')}."
-        )
     if hops := report.get("hops"):
         unit = "cycles" if "port" in report else "instructions"
         console.print(
             f"\nThat is the first hop after a reset. Of {counted(hops['count'], 'hop')}, the mean "
             f"takes {hops[f'mean_{unit}']:,} {unit}, "
             f"and the worst {hops[f'most_{unit}']:,}."
+        )
+    if steps := report.get("steps"):
+        console.print(f"\nIn {counted(steps['count'], 'step')}, the longest takes {_time(steps)}.")
+    if pushes := report.get("pushes"):
+        console.print(
+            f"The last push takes {_time(pushes, 'last')}, and "
+            f"any other at most {_time(pushes, 'longest_other')}."
         )
     show_kernel_notes(console, report)
 

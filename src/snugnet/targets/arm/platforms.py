@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from snugnet.targets.platform import CodeCosts, CrossToolchain, CycleModel, Platform
+from snugnet.targets.platform import CodeCosts, CrossToolchain, CycleModel, FloatCycles, Platform
 
 M0PLUS_CYCLES = CycleModel("Cortex-M0+", load=2, load_after_load=2, store=2, taken_branch=1)
 M3_CYCLES = CycleModel(
@@ -11,6 +11,11 @@ M3_CYCLES = CycleModel(
 """A long multiply ends early on small operands, and takes three to five cycles."""
 M4_CYCLES = CycleModel("Cortex-M4", load=2, load_after_load=1, store=1, taken_branch=2)
 """Also stands in for the Cortex-M7 and M33."""
+
+M0PLUS_FLOATS = FloatCycles(add=88, multiply=118, divide=450, other=48, library=3100)
+M3_FLOATS = FloatCycles(add=58, multiply=32, divide=160, other=50, library=1350)
+"""These two have no FPU, and call libgcc."""
+M4_FLOATS = FloatCycles(fused=2, divide=10, other=1.5, library=115)
 
 _LOW = "r[0-7]"
 _NARROW_IN_THUMB_2 = (
@@ -43,6 +48,7 @@ def cortex_m(
     runner: str,
     cpu_model: str = "",
     cycles: CycleModel | None = None,
+    floats: FloatCycles = Platform.floats,
 ) -> Platform:
     abi = "eabihf" if "-mfloat-abi=hard" in flags else "eabi"
     toolchain = CrossToolchain(
@@ -52,5 +58,5 @@ def cortex_m(
         zig_flags=("-target", f"thumb-freestanding-{abi}", f"-mcpu={zig_cpu}"),
     )
     return Platform(
-        runner, ("-mthumb", *flags.split()), toolchain, "thumb", cpu_model, cycles, code
+        runner, ("-mthumb", *flags.split()), toolchain, "thumb", cpu_model, cycles, code, floats
     )

@@ -9,7 +9,7 @@ from snugnet.kernels.plain.maps import LinearAdd, ShortProduct, TableMap
 from snugnet.kernels.plain.product import LeanProduct
 from snugnet.kernels.recurrent.ring_filter import RingMicroKernel
 from snugnet.kernels.selection import KernelSet
-from snugnet.targets.platform import CodeCosts, CrossToolchain, CycleModel, Platform
+from snugnet.targets.platform import CodeCosts, CrossToolchain, CycleModel, FloatCycles, Platform
 from snugnet.targets.riscv.assembler import IS_RV32IM
 from snugnet.targets.riscv.convolution import RiscvMatmul
 from snugnet.targets.riscv.copying import ForwardCopy
@@ -57,6 +57,8 @@ _TOOLCHAIN = CrossToolchain(
 # Debian builds picolibc for RV32IMAC but not RV32IMC. Nothing here uses the atomics.
 _FLAGS = ("-march=rv32imac", "-mabi=ilp32", "--specs=picolibc.specs")
 _CYCLES = CycleModel("Hazard3", load=2, load_after_load=1, store=1, taken_branch=1)
+_FLOATS = FloatCycles(add=77, multiply=91, divide=175, other=28, library=2500)
+"""Those of libgcc, without an FPU."""
 _COMPRESSED = (
     r"(mv|j) .*",
     r"add (?P<sum>\w+), ((?P=sum), \w+|\w+, (?P=sum))",
@@ -83,7 +85,9 @@ RV32IMC = Target(
     floor=Floor.of(MultiplyFloor(dense=1.3, depthwise=2.3), int16=MultiplyFloor(2.5, 2.3)),
     features=(Feature("RV32IM", IS_RV32IM, "-march=rv32imc"),),
     frame=StackFrame(fixed_bytes=160, word_bytes=4, library_bytes=256),
-    platform=Platform("unicorn", _FLAGS, _TOOLCHAIN, "riscv32", "rv32imac", _CYCLES, _CODE),
+    platform=Platform(
+        "unicorn", _FLAGS, _TOOLCHAIN, "riscv32", "rv32imac", _CYCLES, _CODE, _FLOATS
+    ),
     flash_cache=FlashCache(16 * 1024, cycles_per_byte=9.5),  # The ESP32-C3's.
 )
 

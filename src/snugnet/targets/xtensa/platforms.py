@@ -1,6 +1,6 @@
 """What the platforms of the Xtensa chips share."""
 
-from snugnet.targets.platform import CodeCosts, CrossToolchain, Platform
+from snugnet.targets.platform import CodeCosts, CrossToolchain, FloatCycles, Platform
 
 _NARROW = (
     r"(add|mov) .*",
@@ -23,6 +23,8 @@ _CODE = CodeCosts(
     soft_floats=512,
     soft_division=0,
 )
+_FLOATS = FloatCycles(multiply=3, divide=30, other=2, library=135)
+"""Compiled C mostly waits for each product."""
 
 
 def xtensa_platform(chip: str) -> Platform:
@@ -30,4 +32,6 @@ def xtensa_platform(chip: str) -> Platform:
         link_flags=("-nostdlib", "-lm", "-lc", "-lgcc"),
         esp_idf_gcc=(f"xtensa-{chip.replace('-', '')}-elf-gcc", "-mlongcalls"),
     )
-    return Platform("xtensa", ("-mlongcalls",), toolchain, "xtensa", chip, code=_CODE)
+    return Platform(
+        "xtensa", ("-mlongcalls",), toolchain, "xtensa", chip, code=_CODE, floats=_FLOATS
+    )

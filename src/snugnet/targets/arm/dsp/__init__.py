@@ -25,7 +25,7 @@ from snugnet.targets.arm.dsp.maps import DspAdd, DspProduct, one_instruction, sa
 from snugnet.targets.arm.dsp.matvec import DspMatvec
 from snugnet.targets.arm.dsp.max_pool import DspMaxPool
 from snugnet.targets.arm.dsp.product import DspDots, DspPanels
-from snugnet.targets.arm.platforms import M4_CYCLES, WITH_FPU_CODE, cortex_m
+from snugnet.targets.arm.platforms import M4_CYCLES, M4_FLOATS, WITH_FPU_CODE, cortex_m
 from snugnet.targets.arm.ring_filter import PairedRing
 from snugnet.targets.arm.trees import thumb2_branches
 from snugnet.targets.target import Feature, Floor, MultiplyFloor, StackFrame, Target
@@ -54,6 +54,7 @@ def _target(name: str, gcc_fpu: str, zig_cpu: str) -> Target:
             "unicorn",
             name,
             M4_CYCLES,
+            M4_FLOATS,
         ),
     )
 

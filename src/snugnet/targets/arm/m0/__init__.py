@@ -1,5 +1,7 @@
 """Arm cores with only the 16-bit Thumb instructions: the Cortex-M0+."""
 
+from dataclasses import replace
+
 from snugnet.ir.types import FLOAT32
 from snugnet.kernels.maps.direct import ScalarMap
 from snugnet.kernels.maps.soft_floats import SoftFloatConversion
@@ -18,7 +20,7 @@ from snugnet.targets.arm.m0.maps import ThumbLinearAdd, ThumbProduct
 from snugnet.targets.arm.m0.natives import NATIVES
 from snugnet.targets.arm.m0.pooling import ThumbPool
 from snugnet.targets.arm.m0.product import ThumbDots, ThumbPanels
-from snugnet.targets.arm.platforms import M0PLUS_CODE, M0PLUS_CYCLES, cortex_m
+from snugnet.targets.arm.platforms import M0PLUS_CODE, M0PLUS_CYCLES, M0PLUS_FLOATS, cortex_m
 from snugnet.targets.arm.ring_filter import PairedRing
 from snugnet.targets.target import Feature, Floor, MultiplyFloor, StackFrame, Target
 
@@ -48,6 +50,10 @@ _KERNELS = KernelSet(
 
 _FLAGS = "-mcpu=cortex-m0plus -mfloat-abi=soft"
 
+_PLATFORM = cortex_m(
+    _FLAGS, "cortex_m0plus", M0PLUS_CODE, "unicorn", "cortex-m4", M0PLUS_CYCLES, M0PLUS_FLOATS
+)
+
 CORTEX_M0PLUS = Target(
     name="cortex-m0plus",
     requirement=(
@@ -60,7 +66,7 @@ CORTEX_M0PLUS = Target(
     natives=NATIVES,
     features=(Feature("Thumb", IS_CORTEX_M, "-mcpu=cortex-m0plus -mthumb"),),
     frame=StackFrame(fixed_bytes=136, word_bytes=4, library_bytes=192),
-    platform=cortex_m(_FLAGS, "cortex_m0plus", M0PLUS_CODE, "unicorn", "cortex-m4", M0PLUS_CYCLES),
+    platform=replace(_PLATFORM, cycles_per_estimate=1.3),
 )
 
 TARGETS = [CORTEX_M0PLUS]

@@ -24,7 +24,7 @@ from snugnet.targets.arm.m3.convolution import LaneMatmul, LeanPairedMatmul, Pai
 from snugnet.targets.arm.m3.dense import M3Dense, M3Matvec
 from snugnet.targets.arm.m3.depthwise import SingleTapDepthwise
 from snugnet.targets.arm.m3.product import M3Dots, M3Panels
-from snugnet.targets.arm.platforms import M3_CODE, M3_CYCLES, cortex_m
+from snugnet.targets.arm.platforms import M3_CODE, M3_CYCLES, M3_FLOATS, cortex_m
 from snugnet.targets.arm.ring_filter import PairedRing
 from snugnet.targets.arm.trees import thumb2_branches
 from snugnet.targets.target import Feature, Floor, MultiplyFloor, StackFrame, Target
@@ -80,7 +80,13 @@ CORTEX_M3 = Target(
     floor=Floor.of(MultiplyFloor(dense=1.05, depthwise=1.7), int16=MultiplyFloor(1.6, 1.7)),
     frame=StackFrame(fixed_bytes=104, word_bytes=4, library_bytes=192),
     platform=cortex_m(
-        "-mcpu=cortex-m3 -mfloat-abi=soft", "cortex_m3", M3_CODE, "unicorn", "cortex-m3", M3_CYCLES
+        "-mcpu=cortex-m3 -mfloat-abi=soft",
+        "cortex_m3",
+        M3_CODE,
+        "unicorn",
+        "cortex-m3",
+        M3_CYCLES,
+        M3_FLOATS,
     ),
 )
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from snugnet.codegen.names import NamedNumber
@@ -12,8 +13,14 @@ from snugnet.ir.scalars import UndefinedError, apply
 from snugnet.ir.stmt import Bind, Body, For, If, Invoke, Stmt, Store, Switch, While
 from snugnet.ir.types import DType
 from snugnet.ir.visit import bodies, operands, walk
+from snugnet.targets.platform import FloatCycles
 
-_FLOATS_IN_LIBM = 20
+_LIBRARY_SHARES = {
+    "powf": 3.6,
+    "sqrtf": 0.15,
+    **dict.fromkeys(("floorf", "ceilf", "truncf", "roundf", "rintf", "nearbyintf"), 0.08),
+}
+"""Of a sine's cycles."""
 
 Arguments = tuple[int | None, ...]
 """The integers among a call's arguments, where they are known."""
@@ -31,8 +38,7 @@ Prices = Callable[[Function, Arguments], Price | None]
 
 @dataclass(frozen=True, eq=False)
 class OperationCounter:
-    float_operations: float = 0
-    """What arithmetic on floats counts beyond other operations."""
+    floats: FloatCycles = FloatCycles()
     is_worst: bool = False
     """Whether every branch counts as taken, even one that the arguments rule out."""
     unknown_trips: float = 8
@@ -45,6 +51,11 @@ class OperationCounter:
         if (function, arguments) not in self._counted:
             self._counted[function, arguments] = Work(self, function, arguments)
         return self._counted[function, arguments]
+
+    @cached_property
+    def for_assembly(self) -> "OperationCounter":
+        """Assembly orders its work to hide latencies, and its body in the IR is not what runs."""
+        return replace(self, floats=FloatCycles(fused=self.floats.fused), _counted={})
 
 
 class Work:
@@ -95,19 +106,21 @@ class Work:
     def _operations(self, node: object) -> float:
         if isinstance(node, Call):
             is_libm = node.function.linkage == "external" and _is_float(node)
-            return self._call(node) + is_libm * _FLOATS_IN_LIBM * self.counter.float_operations
+            return self._call(node) + is_libm * _float_cycles(node, self.counter.floats)
         if isinstance(node, Binary | Cast) and any(map(_is_float, (node, *node.children()))):
-            return 1 + self.counter.float_operations
+            return 1 + _float_cycles(node, self.counter.floats)
         return isinstance(node, Binary | Load)
 
     def _call(self, call: Call | Invoke) -> float:
-        arguments = self.arguments(call.arguments)
-        if price := self.counter.prices(call.function, arguments):
+        counter, arguments = self.counter, self.arguments(call.arguments)
+        if price := counter.prices(call.function, arguments):
             return price.cycles
         # An intrinsic's arguments seldom matter, and are seldom the same twice.
         if isinstance(call, Call):
             arguments = (None,) * len(arguments)
-        return 1 + self.counter.work(call.function, arguments).total
+        if any(native.registers for native in call.function.natives):
+            counter = counter.for_assembly
+        return 1 + counter.work(call.function, arguments).total
 
     def _value(self, value: Expr) -> int | None:
         type = value.type
@@ -128,6 +141,20 @@ class Work:
                     with suppress(UndefinedError):
                         return int(apply(value.symbol, value.left.dtype, left, right))
         return None
+
+
+def _float_cycles(node: Binary | Cast | Call, floats: FloatCycles) -> float:
+    match node:
+        case Binary(symbol="+" | "-"):
+            is_fused = any(isinstance(x, Binary) and x.symbol == "*" for x in node.children())
+            return floats.add + is_fused * floats.fused
+        case Binary(symbol="*"):
+            return floats.multiply
+        case Binary(symbol="/"):
+            return floats.divide
+        case Call():
+            return floats.library * _LIBRARY_SHARES.get(node.function.name, 1)
+    return floats.other
 
 
 def _is_float(node: object) -> bool:
