@@ -35,7 +35,7 @@ CODING = {"scale": 0.04, "zero_point": -9}
 _EMPTY_FUNCTION_BYTES = 4
 M4 = ["-mcpu=cortex-m4", "-mfloat-abi=hard", "-O2"]
 
-_TWO_INSTANCES = """
+_FILLING = """
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +46,9 @@ static void fill(const net_pools *pools, int seed)
     srand((unsigned)seed);
     for (int i = 0; i < NET_INPUT_0_BYTES; i++) net_input_0_in(pools)[i] = (int8_t)rand();
 }
+"""
 
+_TWO_INSTANCES = """
 int main(void)
 {
     static int32_t progress[2][NET_PROGRESS_WORDS];
@@ -79,31 +81,27 @@ int main(void)
 """
 
 _GOING_BACK = """
-#include <assert.h>
-#include <stdlib.h>
-#include <string.h>
-#include "net.h"
-
-static void fill(const net_pools *pools)
-{
-    for (int i = 0; i < NET_INPUT_0_BYTES; i++) net_input_0_in(pools)[i] = (int8_t)rand();
-}
-
 int main(void)
 {
     static int32_t progress[NET_PROGRESS_WORDS];
-    const size_t size = NET_POOL_ARENA_BYTES;
-    const net_pools stepped = {calloc(size, 1), NULL}, whole = {malloc(size), NULL};
+    const size_t size = NET_POOL_STATE_BYTES;
+    const net_pools stepped = {malloc(NET_POOL_ARENA_BYTES), malloc(size)};
+    const net_pools whole = {malloc(NET_POOL_ARENA_BYTES), malloc(size)};
+    void *before = malloc(size);
 
     net_reset_in(&stepped);
-    for (int hop = 0; hop < 30; hop++) {
-        fill(&stepped);
-        memcpy(whole.arena, stepped.arena, size);
+    net_reset_in(&whole);
+    for (int hop = 1; hop < 30; hop++) {
+        memcpy(before, stepped.state, size);
+        fill(&stepped, hop + 100);
         for (int step = 0; step <= hop % 4; step++) {
             assert(net_step_in(&stepped, progress) == NET_MORE);
         }
-        memcpy(stepped.arena, whole.arena, size);
+        net_reset_in(&stepped);
+        memcpy(stepped.state, before, size);
 
+        fill(&stepped, hop);
+        fill(&whole, hop);
         while (net_step_in(&stepped, progress) == NET_MORE) {}
         assert(net_run_in(&whole) == 0);
         assert(!memcmp(net_output_0_in(&stepped), net_output_0_in(&whole), NET_OUTPUT_0_BYTES));
@@ -170,7 +168,7 @@ def run_with_callers_pool(folder, model, cycles, main, compiler, **options):
         snugnet.compile(model.content(), name="net", board=folder / "board.toml", **options).save(
             folder
         )
-    (folder / "main.c").write_text(main)
+    (folder / "main.c").write_text(_FILLING + main)
     needs.program(compiler[0])
     check([*compiler, *WARNINGS, "main.c", "net.c", "net-constants.c"], folder)
     check(["./a.out"], folder)
@@ -305,8 +303,8 @@ def test_two_instances_in_the_callers_pools_take_turns(tmp_path, compiler):
     run_with_callers_pool(tmp_path, small_network(), 2000, _TWO_INSTANCES, compiler)
 
 
-def test_a_copy_of_the_callers_pool_abandons_a_run_and_keeps_the_state(tmp_path):
-    run_with_callers_pool(tmp_path, filters_over_time(), 50, _GOING_BACK, ["cc"], hop=2)
+def test_a_copy_of_the_state_pool_undoes_an_abandoned_run(tmp_path):
+    run_with_callers_pool(tmp_path, filters_over_time(), 200, _GOING_BACK, ["cc"], hop=2)
 
 
 def test_both_cores_pause_within_their_shares():
