@@ -10,9 +10,10 @@ import pytest
 from snugnet.quantizer.budget import cheapest
 from snugnet.quantizer.equalizing import equalize
 from snugnet.quantizer.fitting import fit_weights, rounded_to_nearest
-from snugnet.quantizer.moments import from_blocks, in_blocks
-from snugnet.quantizer.network import QuantizationPlan
+from snugnet.quantizer.moments import Moments, from_blocks, in_blocks
+from snugnet.quantizer.network import PlannedWeights, QuantizationPlan
 from snugnet.quantizer.ranges import find_grids, spanning_grid
+from snugnet.quantizer.rounding import round_weights
 from snugnet.quantizer.widths import choose_widths
 from support import needs
 from support.models import Model
@@ -71,6 +72,21 @@ def test_compensating_beats_rounding_to_nearest_on_other_samples(tmp_path):
     assert unseen.loss(plan) < unseen.loss(nearest) / 10
     assert plan.weights[layer].values.min() >= -8
     assert plan.weights[layer].values.max() <= 7
+
+
+def test_last_bits_of_equal_variances_do_not_change_the_weights():
+    rng = np.random.default_rng(0)
+    exact = PlannedWeights(rng.normal(size=(1, 8, 9)), np.ones((1, 8)), None, 32)
+    correlations = np.corrcoef(rng.normal(size=(9, 20)))
+
+    def rounded(noise):
+        covariance = (correlations + np.diag(noise))[None, None]
+        zeros = [np.zeros((1, 1, *shape)) for shape in ((1, 9), (1, 8), (8, 9))]
+        moments = Moments(1000, zeros[0], covariance, *zeros[1:])
+        return round_weights(exact, moments, 8, np.zeros((1, 8)), True).values
+
+    noise = np.arange(9) * 1e-15
+    assert np.array_equal(rounded(noise), rounded(-noise))
 
 
 def test_the_bias_takes_up_the_mean_error(tmp_path):
