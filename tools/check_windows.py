@@ -20,15 +20,21 @@ import numpy as np
 import onnx
 
 from fuzz.differential import drawn
+from snugnet.quantizer.simulation import relative_error
 from snugnet.support.programs import ZIG_CC
 from support.commands import snapshot
 from support.ml_models import boosts, ml_model, old_trees
 from support.models import small_network
+from support.onnx_graphs import OnnxGraph
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = ("host", "cortex-m4", "esp32-s3")
+FORMATS = ("tflite", "onnx")
 RESOLUTIONS = ("lowest-direct", "highest")
 """The first takes NumPy 1.26, whose default integer has 32 bits on Windows."""
+
+QUANTIZED_APART = 0.05
+"""Of the outputs' spread. A framework's last bits vary with the system, and so do some weights."""
 
 OTHER_COMMANDS = [
     "inspect ../in/digits.tflite",
@@ -36,7 +42,8 @@ OTHER_COMMANDS = [
     "plan ../in/trace.csv -o plan.csv --plot plan.svg",
     "compile ../in/digits.tflite -o self-test --self-test",
     "run ../in/digits.tflite --input ../in/x.npy -o größe/y.npz --target host",
-    "quantize ../in/float.tflite --input ../in/samples.npy -o quantized.tflite",
+    *(f"quantize ../in/float.{x} --input ../in/samples.npy -o quantized/{x}.{x}" for x in FORMATS),
+    *(f"run quantized/{x}.{x} --input ../in/samples.npy -o quantized/{x}.npz" for x in FORMATS),
     "profile ../in/digits.tflite --target host",
     *(f"check ../in/digits.tflite --target {name}" for name in ("generic", "cortex-m4", "rv32imc")),
     "compile ../in/camera.py -o camera --target cortex-m4 --stream-input --serial",
@@ -147,7 +154,7 @@ class Wine:
         """As pip would on a machine without a C compiler."""
         project = self._folder / "project"
         ignored = shutil.ignore_patterns("__pycache__", "*.so", "*.egg-info")
-        shutil.copytree(ROOT / "src", project / "src", ignore=ignored, dirs_exist_ok=True)
+        shutil.copytree(ROOT / "src", emptied(project / "src"), ignore=ignored, dirs_exist_ok=True)
         for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
             shutil.copy2(ROOT / name, project)
 
@@ -176,7 +183,7 @@ def succeeds(command, folder, variables=None):
 def random_graphs():
     """File names and contents, of those graphs that need no plugin."""
     for seed in count():
-        specimen, _ = drawn(("tflite", "onnx")[seed % 2], seed)
+        specimen, _ = drawn(FORMATS[seed % 2], seed)
         if not any(name.startswith("CUSTOM:") for name in specimen.operators):
             yield f"random{seed}{specimen.suffix}", specimen.content
 
@@ -188,6 +195,11 @@ def write_inputs(folder, models):
     network = small_network("float32")
     network.save(folder / "float.tflite")
     np.save(folder / "samples.npy", network.samples(24)[0])
+    graph = OnnxGraph()
+    rows = graph.add("Conv", graph.input([1, 9, 8, 3]), graph.weights(6, 9, 3, 3), pads=[1] * 4)
+    graph.add("MatMul", graph.add("Flatten", graph.add("Relu", rows)), graph.weights(144, 5))
+    graph.save(folder / "float.onnx")
+
     rows = [f"語{n},{n % 7},{n % 7 + 1 + n % 3},{16 + n * 37 % 90}" for n in range(12)]
     (folder / "trace.csv").write_text("\r\n".join(["id,lower,upper,size", *rows]), "utf-8")
     (folder / "camera.py").write_text(CAMERA, "utf-8", newline="\r\n")
@@ -206,13 +218,26 @@ def write_inputs(folder, models):
     return list(contents)
 
 
-def comparable(folder):
-    """A zip archive names the system that made it, and calibrated scales vary with the system."""
-    files = snapshot(folder)
-    for name in files:
-        if name.endswith(".npz"):
-            files[name] = {key: array.tolist() for key, array in np.load(folder / name).items()}
-    return files | {"quantized.tflite": "quantized.tflite" in files}
+def agree(name, folder, other):
+    """A zip archive names the system that made it. A quantized model is judged by its outputs."""
+    is_quantized = name.startswith("quantized/")
+    if not name.endswith(".npz"):
+        return is_quantized
+
+    found, expected = (dict(np.load(each / name)) for each in (folder, other))
+    if found.keys() != expected.keys():
+        return False
+    if not is_quantized:
+        return all(np.array_equal(found[key], expected[key]) for key in expected)
+    error = max(relative_error(found[key], expected[key]) for key in expected)
+    print(f"{folder.name}: {name} is {error:.2g} of its spread from Linux's")
+    return error <= QUANTIZED_APART
+
+
+def differing(folder, other):
+    written, expected = snapshot(folder), snapshot(other)
+    unequal = (x for x in {*written} & {*expected} if written[x] != expected[x])
+    return sorted({*written} ^ {*expected} | {x for x in unequal if not agree(x, folder, other)})
 
 
 def emptied(folder):
@@ -241,11 +266,10 @@ def main():
         runs += [pool.submit(succeeds, [sys.executable, *script], emptied(results / "linux"))]
     is_right = all(run.result() for run in runs)
 
-    expected = comparable(results / "linux")
+    total = len(snapshot(results / "linux"))
     for resolution in RESOLUTIONS:
-        written = comparable(results / resolution)
-        others = sorted(x for x in {*written, *expected} if written.get(x) != expected.get(x))
-        print(f"{resolution}: {len(others)} of {len(expected)} files differ", *others, sep="\n  ")
+        others = differing(results / resolution, results / "linux")
+        print(f"{resolution}: {len(others)} of {total} files differ", *others, sep="\n  ")
         is_right &= not others
     raise SystemExit(not is_right)
 
