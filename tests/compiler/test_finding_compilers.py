@@ -49,6 +49,13 @@ def test_a_programs_path_needs_no_quotes(monkeypatch, tmp_path):
     assert host_compiler() == [str(program)]
 
 
+def test_a_relative_path_still_names_the_program_in_another_folder(monkeypatch, tmp_path):
+    (tmp_path / "gcc").touch(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CC", "./gcc -g")
+    assert host_compiler() == [str(tmp_path / "gcc"), "-g"]
+
+
 @pytest.mark.parametrize(
     ("system", "has_gcc", "has_zig", "command"),
     [

@@ -25,9 +25,13 @@ def has_zig() -> bool:
 def command_in(variable: str) -> list[str]:
     """The words of a command in the environment. A program's path alone needs no quotes."""
     text = os.environ.get(variable, "").strip()
-    if text and shutil.which(text):
-        return [text]
+    words = [text] if text and shutil.which(text) else _words(text, variable)
+    if words and Path(words[0]).name != words[0] and shutil.which(words[0]):
+        words[0] = str(Path(words[0]).absolute())  # Compilers run in a temporary folder.
+    return words
 
+
+def _words(text: str, variable: str) -> list[str]:
     words = shlex.shlex(text, posix=True)
     words.whitespace_split, words.commenters = True, ""
     if sys.platform == "win32":
