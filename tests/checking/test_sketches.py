@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 import snugnet
+from compiler.test_control import counted_loop
 from fuzz.originals import tflite_models
 from snugnet import pipeline, preparation
 from snugnet.checking.evidence import Evidence
+from snugnet.checking.interpreting import graphs, lockstep
 from snugnet.checking.interpreting.graphs import interpret_graph
-from snugnet.checking.interpreting.lanes import OutOfStepError
+from snugnet.checking.interpreting.lanes import OutOfStepError, folded
 from snugnet.checking.interpreting.lockstep import interpret_in_lockstep
 from snugnet.graph.operator import INDEPENDENT
 from snugnet.importers import import_model
@@ -152,6 +154,64 @@ def test_lockstep_gives_the_bits_of_the_plain_interpreter():
     interpret_in_lockstep(diverging(), in_step)
     assert len(np.unique(plain)) > 15
     np.testing.assert_array_equal(in_step, plain)
+
+
+def folding(body):
+    """Its terms differ so much in size that another order of them gives other bits."""
+    b, rng = Builder(), np.random.default_rng(0)
+    with b.function("folding"):
+        out = b.output("out", "float32", (3, 40))
+        terms = b.constant("terms", np.float32(rng.normal(size=(3, 40)) * 9.0 ** rng.random(40)))
+        with b.serial("y", 3, annotations=APART) as y:
+            total, line = b.variable("total", 0.5), b.view("line", out.address((y, 0)), (40,))
+            alias = b.view("alias", out.address((y, 0)), (40,))
+            with b.serial("i", 40, start=1) as i:
+                body(b, total, line, alias, i, b.bind("term", terms[y, i]))
+            b.store(line, 0, total.value)
+    return b.result
+
+
+def summed(b, total, line, alias, i, term):
+    b.assign(total, total.value + term)
+    b.store(line, i, term)
+
+
+def running(b, total, line, alias, i, term):
+    b.assign(total, total.value + term)
+    b.store(line, i, total.value)
+
+
+def twice(b, total, line, alias, i, term):
+    b.assign(total, total.value + term)
+    b.assign(total, total.value * 0.75)
+
+
+def aliased(b, total, line, alias, i, term):
+    b.store(line, i, alias[i - 1] + term)
+
+
+@pytest.mark.parametrize(("body", "batches"), [(summed, 3), (running, 0), (twice, 0), (aliased, 0)])
+def test_a_serial_loop_runs_in_step_only_if_that_keeps_every_bit(body, batches, monkeypatch):
+    folds = []
+    monkeypatch.setattr(lockstep, "LANES_AT_ONCE", 3 * 16)
+    monkeypatch.setattr(lockstep, "folded", lambda *given: folds.append(0) or folded(*given))
+    plain, in_step = np.zeros((2, 3, 40), "float32")
+    interpret(folding(body), plain)
+    interpret_in_lockstep(folding(body), in_step)
+    np.testing.assert_array_equal(in_step, plain)
+    assert len(folds) == batches
+
+
+def test_all_runs_share_the_trips_of_a_loop(monkeypatch):
+    m, outputs = counted_loop()
+    graph, calls, called = import_model(ModelBytes(m.content(outputs))).graph, [], graphs._called
+    monkeypatch.setattr(graphs, "_called", lambda *given: calls.append(0) or called(*given))
+    inputs = [generated_inputs(graph, 4)[0], np.int32([3, 0, 5, 1])]
+    together = interpret_graph(graph, inputs, 4)
+    assert len(calls) == 5 and together[0].tolist() == [3, 0, 5, 1]
+    for run in range(4):
+        alone = interpret_graph(graph, [array[run : run + 1] for array in inputs], 1)
+        np.testing.assert_array_equal(together[1][run], alone[1][0])
 
 
 def asserting(b, out, i):

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from snugnet.checking.frameworks.request import Arrays
-from snugnet.checking.interpreting.lanes import OutOfStepError
+from snugnet.checking.interpreting.lanes import LANES_AT_ONCE, OutOfStepError
 from snugnet.checking.interpreting.lockstep import interpret_in_lockstep
 from snugnet.graph.control import Branch, Control, Loop
 from snugnet.graph.evaluation import results_of
-from snugnet.graph.graph import Graph, Node, State
+from snugnet.graph.graph import Graph, Node, Origin, State
 from snugnet.graph.passes.remove_unused import remove_unused
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import IRError
@@ -21,9 +21,10 @@ from snugnet.support.errors import InputError
 
 Values = dict[Tensor, NDArray[Any]]
 """Each has a leading axis of runs, whose extent is 1 if all runs have the same value."""
+Bytes = NDArray[np.uint8]
+Runs = NDArray[np.intp]
+"""The numbers of those that take an arm, or that have not left a loop."""
 
-_ELEMENTS_AT_ONCE = 1 << 18
-"""Larger arrays would leave the processor's cache."""
 _MOST_TRIPS = 1 << 10
 """Of a loop that only the data ends. A generated input may ask for billions."""
 
@@ -64,14 +65,13 @@ def _compute(nodes: Sequence[Node], values: Values, kept: Sequence[Tensor]) -> N
     for node in nodes:
         operands = {tensor: _of(tensor, values) for tensor in node.inputs}
         runs = max(map(len, operands.values()), default=1)
-        is_control = isinstance(node.operator, Control)
-        step = 1 if is_control else max(_ELEMENTS_AT_ONCE // max(node.output.count, 1), 1)
+        step = max(LANES_AT_ONCE // max(node.output.count, 1), 1)
+        compute = _controlled if isinstance(node.operator, Control) else _defined
 
         parts = []
         for first in range(0, runs, step):
             own = _picked(operands, slice(first, first + step))
-            arrays = [own[tensor] for tensor in node.inputs]
-            parts.append(_controlled(node, arrays) if is_control else _defined(node, arrays))
+            parts.append(compute(node, [own[tensor] for tensor in node.inputs]))
         values[node.output] = np.concatenate(parts)
 
         readers.subtract(node.inputs)
@@ -91,41 +91,54 @@ def _defined(node: Node, operands: Arrays) -> NDArray[Any]:
 
 
 def _controlled(node: Node, operands: Arrays) -> NDArray[Any]:
-    """One run of a branch or a loop. Its output holds the results end to end."""
-    control, packed = node.operator, np.zeros(node.output.bytes, np.uint8)
-    assert isinstance(control, Branch | Loop), "only passes make walks"
+    """A branch or a loop, for all runs in step. Its output holds the results end to end."""
+    packed = np.zeros((max(map(len, operands)), node.output.bytes), np.uint8)
+    if isinstance(control := node.operator, Branch):
+        _branch(control, operands, packed)
+    else:
+        assert isinstance(control, Loop), "only passes make walks"
+        _loop(control, node.origin, operands, packed)
+    return packed.view(node.output.dtype)
 
-    def store(offset: int, value: NDArray[Any]) -> None:
-        packed[offset : offset + value.nbytes] = np.frombuffer(value.tobytes(), np.uint8)
 
-    if isinstance(control, Branch):
-        condition, *captured = operands
-        arm = control.subgraphs[0 if condition.any() else 1]
-        for offset, result in zip(control.offsets, _called(arm, captured), strict=True):
-            store(offset, result)
-        return packed.view(node.output.dtype)[None]
+def _branch(branch: Branch, operands: Arrays, packed: Bytes) -> None:
+    condition, *captured = operands
+    holds = np.broadcast_to(condition.reshape(len(condition), -1).any(axis=1), len(packed))
+    for arm, is_taken in zip(branch.subgraphs, (holds, ~holds), strict=True):
+        if (runs := np.flatnonzero(is_taken)).size:
+            results = _called(arm, [_in_runs(array, runs) for array in captured])
+            for offset, result in zip(branch.offsets, results, strict=True):
+                _store(packed, runs, offset, result)
 
-    (body,), offsets = control.subgraphs, control.offsets
-    carried = list(zip(offsets, body.inputs[: control.carried], strict=False))
+
+def _loop(loop: Loop, origin: Origin, operands: Arrays, packed: Bytes) -> None:
+    (body,), offsets = loop.subgraphs, loop.offsets
+    carried = list(zip(offsets, body.inputs[: loop.carried], strict=False))
     for (offset, _), initial in zip(carried, operands, strict=False):
-        store(offset, initial)
+        _store(packed, np.arange(len(packed)), offset, initial)
 
-    trips, most = 0, max(control.counted_trips or 0, _MOST_TRIPS)
-    while packed[offsets[0]] and trips != control.most_trips:
+    trips, most = 0, max(loop.counted_trips or 0, _MOST_TRIPS)
+    while (runs := np.flatnonzero(packed[:, offsets[0]])).size and trips != loop.most_trips:
         if (trips := trips + 1) > most:
             raise InputError(
-                f"{node.origin} does not end within {most:,} trips, which is all that the "
+                f"{origin} does not end within {most:,} trips, which is all that the "
                 "interpreter follows. Give inputs for which it does."
             )
-        currents = [packed[at : at + x.bytes].copy().view(x.dtype)[None] for at, x in carried]
-        results = _called(body, [*currents, *operands[control.carried :]])
-        positions = dict(zip(control.lists, results[len(offsets) :], strict=True))
+        currents = [packed[runs, at : at + x.bytes].view(x.dtype) for at, x in carried]
+        captured = [_in_runs(array, runs) for array in operands[loop.carried :]]
+        results = _called(body, [*currents, *captured])
+        positions = dict(zip(loop.lists, results[len(offsets) :], strict=True))
         for number, (offset, result) in enumerate(zip(offsets, results, strict=False)):
-            item = 0
+            item: Any = 0
             if number in positions:
-                item = int(np.clip(positions[number].flat[0], 0, control.lists[number] - 1))
-            store(offset + item * result.nbytes, result)
-    return packed.view(node.output.dtype)[None]
+                first = positions[number].reshape(len(positions[number]), -1)[:, 0]
+                item = first.astype(np.int64).clip(0, loop.lists[number] - 1)
+            _store(packed, runs, offset + item * result[0].nbytes, result)
+
+
+def _store(packed: Bytes, runs: Runs, offsets: ArrayLike, values: NDArray[Any]) -> None:
+    content = np.frombuffer(values.tobytes(), np.uint8).reshape(len(values), values[0].nbytes)
+    packed[runs[:, None], np.reshape(offsets, (-1, 1)) + np.arange(content.shape[1])] = content
 
 
 def _called(subgraph: Graph, arguments: Arrays) -> Arrays:
@@ -145,4 +158,8 @@ def _as(tensor: Tensor, array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _picked(values: Mapping[Tensor, NDArray[Any]], runs: slice) -> Values:
-    return {tensor: array[runs] if len(array) > 1 else array for tensor, array in values.items()}
+    return {tensor: _in_runs(array, runs) for tensor, array in values.items()}
+
+
+def _in_runs(array: NDArray[Any], runs: slice | Runs) -> NDArray[Any]:
+    return array[runs] if len(array) > 1 else array

@@ -4,9 +4,8 @@ A value is an array with an axis for each such loop around it, the innermost fir
 broadcasting computes a value only once for the iterations that share it.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,11 @@ from snugnet.ir.running.evaluator import library_function
 from snugnet.ir.types import DType, Type
 
 Lanes = NDArray[Any]
+Position = int | NDArray[np.int64]
+"""One that all iterations share is a Python integer, which is quicker to compute with."""
+
+LANES_AT_ONCE = 1 << 18
+"""Larger arrays would leave the processor's cache."""
 
 _OPERATIONS: dict[str, Callable[[Lanes, Lanes], Any]] = {
     "==": np.equal,
@@ -67,6 +71,11 @@ def combined(symbol: str, left: Lanes, right: Lanes) -> Lanes:
     return np.asarray(_OPERATIONS[symbol](left, right))
 
 
+def folded(symbol: str, first: Lanes, terms: Lanes) -> Lanes:
+    """One term after another, along the first axis."""
+    return np.asarray(reduce(_OPERATIONS[symbol], terms, first))
+
+
 def from_library(function: Function, arguments: Sequence[Lanes]) -> Lanes:
     """Constant tables are made with this machine's `math.h`, so NumPy's rounding would not do."""
     dtype = arguments[0].dtype
@@ -82,55 +91,65 @@ class LaneStorage:
 
     def __init__(self, content: NDArray[np.uint8]) -> None:
         self._content = content
-        self._own = np.indices(content.shape[:-1], sparse=True)
 
-    def read(self, dtype: np.dtype[Any], index: Lanes, active: Lanes) -> Lanes:
+    def read(self, dtype: np.dtype[Any], index: Position, active: Lanes) -> Lanes:
         elements, index = self._checked(dtype, index, active)
-        return np.array(elements[(*self._own, index)] if index.ndim else elements[..., index])
+        if isinstance(index, int):
+            return elements[..., index].copy()
+        return np.asarray(elements[(*self._own, index)])
 
-    def write(self, index: Lanes, value: Lanes, active: Lanes, extents: tuple[int, ...]) -> None:
+    def write(self, index: Position, value: Lanes, active: Lanes, extents: tuple[int, ...]) -> None:
         """`extents` are those of all the loops around the store."""
         elements, index = self._checked(value.dtype, index, active)
         own = elements.shape[:-1]
-        if not index.ndim and own == extents:
-            np.copyto(elements[..., int(index)], value, where=active)
+        if isinstance(index, int) and own == extents:
+            np.copyto(elements[..., index], value, where=active)
             return
 
-        if np.broadcast_shapes(index.shape, own) != extents:
+        if np.broadcast_shapes(np.shape(index), own) != extents:
             raise OutOfStepError  # Several iterations write one element.
         *place, value, active = np.broadcast_arrays(*self._own, index, value, active)
         elements[tuple(axis[active] for axis in place)] = value[active]
 
-    def _checked(self, dtype: np.dtype[Any], index: Lanes, active: Lanes) -> tuple[Lanes, Lanes]:
+    @cached_property
+    def _own(self) -> tuple[Lanes, ...]:
+        return np.indices(self._content.shape[:-1], sparse=True)
+
+    def _checked(
+        self, dtype: np.dtype[Any], index: Position, active: Lanes
+    ) -> tuple[Lanes, Position]:
         """The elements, and the index with those of idle iterations moved inside."""
         count = self._content.shape[-1] // dtype.itemsize
-        if index.min() < 0 or index.max() >= count:
+        if isinstance(index, int):
+            if not 0 <= index < count:
+                raise OutOfStepError
+        elif index.min() < 0 or index.max() >= count:
             if not count or (((index < 0) | (index >= count)) & active).any():
                 raise OutOfStepError
-            index = np.asarray(index.clip(0, count - 1))
+            index = index.clip(0, count - 1)
         return self._content[..., : count * dtype.itemsize].view(dtype), index
 
 
 class LanePointer(NamedTuple):
     storage: LaneStorage
-    offset: Lanes
+    offset: Position = 0
     """In bytes."""
 
     @staticmethod
     def to(array: NDArray[Any]) -> "LanePointer":
         """All iterations share the array, which must be contiguous."""
-        return LanePointer(LaneStorage(array.reshape(-1).view(np.uint8)), np.zeros((), np.int64))
+        return LanePointer(LaneStorage(array.reshape(-1).view(np.uint8)))
 
     @staticmethod
     def to_new(size: int, extents: tuple[int, ...]) -> "LanePointer":
-        content = np.zeros(math.prod(extents) * size, np.uint8).reshape(*extents, size)
-        return LanePointer(LaneStorage(content), np.zeros((), np.int64))
+        return LanePointer(LaneStorage(np.zeros((*extents, size), np.uint8)))
 
-    def moved(self, elements: Lanes, size: int) -> "LanePointer":
-        return LanePointer(self.storage, np.asarray(self.offset + elements.astype(np.int64) * size))
+    def moved(self, elements: Position, size: int) -> "LanePointer":
+        return LanePointer(self.storage, self.offset + elements * size)
 
-    def element(self, elements: Lanes, size: int) -> Lanes:
+    def element(self, elements: Position, size: int) -> Position:
         """The index of the one so many further on, from the start of the storage."""
-        if size > 1 and (self.offset % size).any():
+        first, rest = self.offset // size, self.offset % size
+        if rest if isinstance(rest, int) else rest.any():
             raise OutOfStepError
-        return np.asarray(self.offset // size + elements)
+        return first + elements

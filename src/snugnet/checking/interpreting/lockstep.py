@@ -4,18 +4,24 @@ NumPy then does the work of each statement for a whole tensor. The results are t
 `ir.interpret`, which is a thousand times slower, but which also finds what C leaves undefined.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snugnet.checking.interpreting.flat_loops import FlatLoop, as_flat, fold_of
 from snugnet.checking.interpreting.lanes import (
+    LANES_AT_ONCE,
     LanePointer,
     Lanes,
     OutOfStepError,
+    Position,
     combined,
+    folded,
     from_library,
     numpy_type,
 )
@@ -44,6 +50,7 @@ class _Call:
         self._returned: Lanes = _NONE
         self._result: Any = None
         self._values: dict[expr.Var, Any] = {}
+        self._flat_loops: dict[stmt.For, FlatLoop | None] = {}
 
     def enter(self, function: Function, arguments: Sequence[Any]) -> Any:
         if function.header == "math.h":
@@ -65,7 +72,7 @@ class _Call:
     def _execute(self, statement: stmt.Stmt) -> None:
         match statement:
             case stmt.Store():
-                self._store(statement.buffer, statement.indices, statement.value)
+                self._store(statement.buffer, statement.indices, self._value(statement.value))
             case stmt.Bind():
                 self._values[statement.var] = self._value(statement.value)
             case stmt.For():
@@ -85,13 +92,13 @@ class _Call:
             case stmt.Block():
                 self._execute(statement.as_plain())
             case stmt.Allocate(buffer=buffer):
-                count = max(int(self._value(buffer.elem_offset + buffer.footprint).max()), 0)
+                count = max(int(self._value(_end(buffer)).max()), 0)
                 size = count * size_of(buffer.element)
                 self._values[buffer.data] = LanePointer.to_new(size, self._extents)
                 if statement.initial is not None:
-                    self._store(buffer, (), statement.initial)
+                    self._store(buffer, (), self._value(statement.initial))
             case stmt.AllocateConst(buffer=buffer, data=data):
-                plain = np.ascontiguousarray(data, data.dtype.name)
+                plain = np.ascontiguousarray(data, data.dtype.type)
                 self._values[buffer.data] = LanePointer.to(plain)
             case stmt.Invoke():
                 result = self._call(statement.function, statement.arguments)
@@ -112,28 +119,59 @@ class _Call:
         trips = int(np.where(self._active, stop.astype(np.int64) - start, 0).max())
         is_alike = not (start.ndim or stop.ndim)
 
-        if INDEPENDENT in loop.annotations and is_alike and trips > 1:
-            outer = self._extents
-            positions = start + np.arange(trips, dtype=start.dtype)
-            self._values[loop.var] = positions.reshape(trips, *[1] * len(outer))
-            self._extents = (trips, *outer)
-            self._run(loop.body)
-            self._extents = outer
-            if self._returned.ndim > len(outer):
-                raise OutOfStepError
-            return
+        if is_alike and trips > 1 and INDEPENDENT in loop.annotations:
+            with self._in_step(loop, start, trips):
+                self._run(loop.body)
+        elif is_alike and trips > 1 and self._is_flat(loop):
+            most = max(LANES_AT_ONCE // math.prod(self._extents), 1)
+            for done in range(0, trips, most):
+                self._run_flat(loop, np.asarray(start + done, start.dtype), min(most, trips - done))
+        else:
+            for trip in range(trips):
+                self._values[loop.var] = position = np.asarray(start + trip, start.dtype)
+                self._run_where(position < stop, loop.body)
 
-        for trip in range(trips):
-            self._values[loop.var] = position = np.asarray(start + trip, start.dtype)
-            self._run_where(position < stop, loop.body)
+    @contextmanager
+    def _in_step(self, loop: stmt.For, start: Lanes, trips: int) -> Iterator[None]:
+        outer = self._extents
+        positions = start + np.arange(trips, dtype=start.dtype)
+        self._values[loop.var] = positions.reshape(trips, *[1] * len(outer))
+        self._extents = (trips, *outer)
+        yield
+        self._extents = outer
+        if self._returned.ndim > len(outer):
+            raise OutOfStepError
+
+    def _is_flat(self, loop: stmt.For) -> bool:
+        if loop not in self._flat_loops:
+            self._flat_loops[loop] = as_flat(loop)
+        if (flat := self._flat_loops[loop]) is None:
+            return False
+        written = {self._values[store.buffer.data].storage for store in flat.stores}
+        values = map(self._values.get, flat.reads)
+        read = (value.storage for value in values if isinstance(value, LanePointer))
+        return len(written) == len(flat.stores) and written.isdisjoint(read)
+
+    def _run_flat(self, loop: stmt.For, start: Lanes, trips: int) -> None:
+        """The terms are computed in step, and folded in the loop's order, so floats round alike."""
+        folds = []
+        with self._in_step(loop, start, trips):
+            for step in loop.body:
+                if isinstance(step, stmt.Store) and (fold := fold_of(step)) is not None:
+                    terms = np.broadcast_to(self._value(fold.right), self._extents)
+                    folds.append((step.buffer, fold, terms))
+                else:
+                    self._execute(step)
+        for total, fold, terms in folds:
+            self._store(total, (), folded(fold.symbol, self._value(fold.left), terms))
 
     def _repeat(self, loop: stmt.While) -> None:
         with self._where(_ALL):
             while self._active is not _NONE and self._keep(self._value(loop.condition)):
                 self._run(loop.body)
 
-    def _store(self, buffer: Buffer, indices: Sequence[expr.Expr], value: expr.Expr) -> None:
-        stored = np.asarray(self._value(value), numpy_type(buffer.element))
+    def _store(self, buffer: Buffer, indices: Sequence[expr.Expr], value: Lanes) -> None:
+        stored = np.asarray(value, numpy_type(buffer.element))
         pointer: LanePointer = self._values[buffer.data]
         index = pointer.element(self._offset(buffer, indices), stored.itemsize)
         pointer.storage.write(index, stored, self._active, self._extents)
@@ -174,14 +212,9 @@ class _Call:
             case expr.Var():
                 return self._values[value]
             case expr.Const():
-                return np.array(value.value, numpy_type(value.type))
-            case expr.Binary(short_circuits=True):
-                left = self._value(value.left)
-                right = self._value_where(left if value.symbol == "&" else ~left, value.right)
-                return left if right is None else combined(value.symbol, left, right)
+                return _constant(value)
             case expr.Binary():
-                result = combined(value.symbol, self._value(value.left), self._value(value.right))
-                return result.astype(numpy_type(value.type), copy=False)
+                return self._binary(value)
             case expr.Load(buffer=buffer):
                 dtype, pointer = numpy_type(buffer.element), self._values[buffer.data]
                 index = pointer.element(self._offset(buffer, value.indices), dtype.itemsize)
@@ -199,11 +232,19 @@ class _Call:
                 return self._values[buffer.data].moved(elements, size_of(buffer.element))
             case expr.Advance(type=Pointer(element=element)):
                 return self._value(value.pointer).moved(
-                    self._value(value.elements), size_of(element)
+                    self._position(value.elements), size_of(element)
                 )
             case expr.AccessPointer(type=Pointer(element=element)):
-                return self._value(value.data).moved(self._value(value.offset), size_of(element))
+                return self._value(value.data).moved(self._position(value.offset), size_of(element))
         raise OutOfStepError
+
+    def _binary(self, value: expr.Binary) -> Lanes:
+        left: Lanes = self._value(value.left)
+        if not value.short_circuits:
+            result = combined(value.symbol, left, self._value(value.right))
+            return result.astype(numpy_type(value.type), copy=False)
+        right = self._value_where(left if value.symbol == "&" else ~left, value.right)
+        return left if right is None else combined(value.symbol, left, right)
 
     def _value_where(self, condition: Lanes, value: expr.Expr) -> Any:
         """None if no iteration needs it."""
@@ -222,21 +263,34 @@ class _Call:
         values = [self._value(argument) for argument in arguments]
         return _Call(self._extents, self._active).enter(function, values)
 
-    def _offset(self, buffer: Buffer, indices: Sequence[expr.Expr]) -> Lanes:
-        offset: Any = np.zeros((), np.int64)
+    def _offset(self, buffer: Buffer, indices: Sequence[expr.Expr]) -> Position:
+        offset: Position = 0
         for axis, index in enumerate(indices):
-            position = self._value(index).astype(np.int64)
+            position = self._position(index)
             if buffer.strides:
-                offset = offset + position * int(self._uniform(buffer.strides[axis]))
+                offset = offset + position * self._uniform(buffer.strides[axis])
             else:
-                offset = offset * int(self._uniform(buffer.shape[axis])) + position
-        return np.asarray(offset + self._value(buffer.elem_offset).astype(np.int64))
+                offset = offset * self._uniform(buffer.shape[axis]) + position if axis else position
+        return offset + self._position(buffer.elem_offset)
 
-    def _uniform(self, value: expr.Expr) -> Lanes:
+    def _position(self, value: expr.Expr) -> Position:
         result: Lanes = self._value(value)
-        if result.ndim:
+        return result.astype(np.int64) if result.ndim else int(result)
+
+    def _uniform(self, value: expr.Expr) -> int:
+        if not isinstance(result := self._position(value), int):
             raise OutOfStepError
         return result
+
+
+@lru_cache(4096)
+def _constant(value: expr.Const) -> Lanes:
+    return np.array(value.value, numpy_type(value.type))
+
+
+@lru_cache(256)
+def _end(buffer: Buffer) -> expr.Expr:
+    return buffer.elem_offset + buffer.footprint
 
 
 def _blend(condition: Lanes, if_true: Any, if_false: Any) -> Any:
@@ -244,4 +298,5 @@ def _blend(condition: Lanes, if_true: Any, if_false: Any) -> Any:
         return np.where(condition, if_true, if_false)
     if if_true.storage is not if_false.storage:
         raise OutOfStepError
-    return LanePointer(if_true.storage, np.where(condition, if_true.offset, if_false.offset))
+    offset = np.where(condition, if_true.offset, if_false.offset).astype(np.int64)
+    return LanePointer(if_true.storage, offset if offset.ndim else int(offset))
