@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 
 from snugnet import InputError, Sketch
+from snugnet.runners.arrays import run_all
 from snugnet.targets.names import FAMILIES
 from support import camera_reference as reference
 from support import needs
-from support.builds import run_on_target
+from support.builds import STRICT_C99, run_on_target, run_program
 from support.onnx_graphs import OnnxGraph
 from support.ownership import run_watched
-from support.random_cameras import random_parts
+from support.random_cameras import RandomBlend, random_parts
+from support.strict_core import StrictCore, clang
 
 
 def frame_of(sketch, height, width, size=2):
@@ -138,7 +140,7 @@ def test_a_quantized_head_is_never_whole_nor_float():
     assert sketch.build(stream_input=True).report["ram_bytes"] < 300 * 12
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_parts(seed):
     random_parts(seed, "generic").check()
 
@@ -159,11 +161,52 @@ def test_random_parts_on_opencl(opencl, seed):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("seed", range(50, 55))
+@pytest.mark.parametrize("seed", range(50, 56))
 def test_random_parts_read_only_their_own_bytes(seed):
     parts = random_parts(seed, "cortex-m4")
     compilation = parts.sketch.build("net", **parts.options)._compilation
     parts.compare([runs[0] for runs in run_watched(compilation, [parts.input[None]])])
+
+
+@pytest.mark.parametrize(
+    ("target", "seed", "signs"),
+    [
+        ("cortex-m4", 8, "rev16 *tables"),
+        ("cortex-m55", 26, "vidup.u16 *tables"),
+        pytest.param("cortex-m4", 0, "smlad", marks=pytest.mark.sweep),
+        pytest.param("cortex-m4", 2, "smuad", marks=pytest.mark.sweep),
+        pytest.param("cortex-m55", 27, "vidup.u16", marks=pytest.mark.sweep),
+        pytest.param("cortex-m55", 30, "vrshr.u16 *tables", marks=pytest.mark.sweep),
+        pytest.param("cortex-m55", 42, "vidup.u32", marks=pytest.mark.sweep),
+    ],
+)
+def test_each_body_of_a_blend_equals_numpy(target, seed, signs):
+    """The signs show that a seed still reaches the form for which it was chosen."""
+    parts = RandomBlend(seed, target)
+    code, samples = (
+        parts.sketch.build("net", **parts.options)._compilation.code,
+        [parts.input[None]],
+    )
+    assert all(sign in code.files["net.c"] for sign in ("blend_rgb565", *signs.split()))
+
+    def on_core(*arguments):
+        return run_all(code.program, samples, lambda: StrictCore(code, *arguments))
+
+    for results in (
+        on_core(clang(code.target)),
+        on_core(None, ["-mno-unaligned-access"]),
+        run_program(code, samples, STRICT_C99),
+    ):
+        parts.compare([runs[0] for runs in results])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("target", "most"), [("cortex-m4", 45), ("cortex-m55", 10)])
+def test_instructions_of_a_blended_pixel(target, most):
+    sketch = Sketch(target)
+    image = sketch.pixels(frame_of(sketch, 20, 240)[0], "rgb565_be")
+    sketch.output(sketch.resize(image, (8, 96), "bilinear"))
+    assert sketch.build().profile()["instructions"] < most * 8 * 96
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,39 @@ class RandomCamera:
         return mixed, _reals(x, value) @ weights[:, 0, 0].T
 
 
+class RandomBlend(RandomCamera):
+    """RGB565 to fewer pixels, bilinearly, which Arm's cores have micro-kernels for."""
+
+    def draw(self):
+        format = self.pick("rgb565_be", "rgb565_le")
+        to, size = self.pick("rgb", "rgb", "bgr", "grey"), (self.number(2, 6), self.number(2, 21))
+        zoom = self.pick(2, 2.5, 2.5, 3, 1.875, 2.2, 23)
+        extents = [max(round(n * zoom), 2 * n) for n in size]
+        extents[0] = self.pick(extents[0], extents[0], 2 * size[0])
+        shape = self.pick(1, 1, 2), *(n + self.number(0, 3) for n in extents), 2
+
+        # Few different bytes make ties, and reach both ends of the range.
+        choices = self.pick(range(256), range(256), [0, 0x7B, 0x84, 0xEF, 0x10, 0xFF])
+        self.input = self.rng.choice(choices, shape).astype("u1")
+        x = self.sketch.pixels(self.sketch.tensor(shape, "uint8"), format, to=to)
+        value = (reference.pixels(self.input, format, to) - 128).astype("i1")
+
+        x = self.sketch.crop(x, tuple(extents), corner=(0, shape[2] - extents[1]))
+        value = value[:, : extents[0], -extents[1] :]
+        x, value = self.pick(self.keep, self.keep, self.mirror)(x, value)
+        x, value = (
+            self.sketch.resize(x, size, "bilinear"),
+            reference.resize(value, size, "bilinear"),
+        )
+        x, value = self.pick(self.keep, self.keep, self.mirror, self.rotate)(x, value)
+        x, value = self.pick(self.keep, self.normalize)(x, value)
+        self.sketch.output(x)
+        return [value]
+
+    def keep(self, x, value):
+        return x, value
+
+
 class RandomDetector(RandomCamera):
     """A head with many equal scores, and with boxes and cells that crowd each other."""
 
@@ -173,7 +206,7 @@ def _reals(x, value):
 
 
 def random_parts(seed, target):
-    kinds = (*[RandomCamera] * 3, RandomDetector, RandomSelection)
+    kinds = (*[RandomCamera] * 3, RandomDetector, RandomSelection, RandomBlend)
     return kinds[seed % len(kinds)](seed, target)
 
 

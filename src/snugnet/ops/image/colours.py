@@ -5,8 +5,9 @@ have their kernels, and stands for levels from 0 to 255.
 """
 
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ from snugnet.ops.elementwise.flip_sign import FlipSign
 from snugnet.ops.elementwise.formula import Formula
 from snugnet.ops.image.pixels import Picks
 
-_MIDDLE = 128
+LEVEL_COUNT, _MIDDLE = 256, 128
 LEVELS = ElementType(np.dtype(np.int8), Quantization.of(1, -_MIDDLE))
 
 BYTES_OF_A_PIXEL = {
@@ -38,16 +39,38 @@ CHANNELS = {"rgb": (0, 1, 2), "bgr": (2, 1, 0), "grey": (0,)}
 # The factors of ITU-R BT.601, in 256ths.
 _FRACTION_BITS = 8
 _HALF = 1 << _FRACTION_BITS - 1
-_LUMA = (77, 150, 29)
+LUMA = (77, 150, 29)
 _FULL_RANGE = 0, np.array([[256, 0, 359], [256, -88, -183], [256, 454, 0]], np.int32)
 _VIDEO_RANGE = 16, np.array([[298, 0, 409], [298, -100, -208], [298, 516, 0]], np.int32)
 """The luma of black, and for red, green and blue the factors of Y, U and V."""
 
 
-class SumOfTables(Elementwise):
-    """Two bytes each pick an entry of their own table. The result is the sum, shifted right."""
+class Colour(IntEnum):
+    RED, GREEN, BLUE, GREY = range(4)
 
-    name = "sum_of_tables"
+
+RGB565_FIELDS = {Colour.RED: (11, 5), Colour.GREEN: (5, 6), Colour.BLUE: (0, 5)}
+"""Each colour's lowest bit, and its number of bits."""
+
+_Words = TypeVar("_Words", Expr, NDArray[Any])
+
+
+def rgb565_level(word: _Words, colour: Colour) -> _Words:
+    """A colour widens by repeating its top bits."""
+    if colour is Colour.GREY:
+        red, green, blue = (rgb565_level(word, each) * LUMA[each] for each in RGB565_FIELDS)
+        return (red + green + blue + _HALF) >> _FRACTION_BITS
+    start, bits = RGB565_FIELDS[colour]
+    return (word >> start & (1 << bits) - 1) * ((1 << bits) + 1) >> 2 * bits - 8
+
+
+class Rgb565Tables(Elementwise):
+    """The high byte and the low one each pick an entry. The result is the sum, shifted right.
+
+    As int8 that is grey, and as a word it has a byte for each colour.
+    """
+
+    name = "rgb565"
     converts = True
 
     tables: NDArray[Any]
@@ -65,6 +88,21 @@ class SumOfTables(Elementwise):
             return (first + second) >> self.shift
 
         return total
+
+
+class ColourOfWord(Elementwise):
+    """A byte of a word. The second input is a constant shift for each channel."""
+
+    name = "colour"
+    converts = True
+
+    def apply(self, b: Builder, node: Node, values: Sequence[Expr]) -> Expr:
+        return (values[0] >> values[1]).cast(INT8)
+
+    def colour(self, node: Node, channel: int) -> Colour:
+        shifts = node.inputs[1].data
+        assert shifts is not None
+        return Colour(shifts.flat[channel] // 8)
 
 
 def convert_pixels(
@@ -96,28 +134,27 @@ def _from_levels(g: GraphBuilder, frame: Tensor, picked: Sequence[int]) -> Tenso
 
 
 def _luma(*colours: Expr) -> Expr:
-    red, green, blue = (x.cast(INT32) * factor for x, factor in zip(colours, _LUMA, strict=True))
+    red, green, blue = (x.cast(INT32) * factor for x, factor in zip(colours, LUMA, strict=True))
     return ((red + green + blue + _HALF) >> _FRACTION_BITS) - _MIDDLE
 
 
 def _from_rgb565(g: GraphBuilder, high: Tensor, low: Tensor, to: str) -> Tensor:
-    """A colour widens by repeating its top bits, so each bit comes from one of the bytes."""
+    """Each bit of a level comes from one of the bytes."""
     words = np.arange(256) << np.array([[8], [0]])
-    red, green, blue = words >> 11, words >> 5 & 63, words & 31
-    levels = np.stack([red << 3 | red >> 2, green << 2 | green >> 4, blue << 3 | blue >> 2], -1)
+    levels = np.stack([rgb565_level(words, colour) for colour in RGB565_FIELDS], -1)
 
     if to == "grey":
-        lumas = levels @ _LUMA
+        lumas = levels @ LUMA
         lumas[0] += _HALF - (_MIDDLE << _FRACTION_BITS)
-        return g.add(SumOfTables(lumas.astype(np.int16), _FRACTION_BITS), high, low, like=LEVELS)
+        return g.add(Rgb565Tables(lumas.astype(np.int16), _FRACTION_BITS), high, low, like=LEVELS)
 
     # A word holds a byte for each colour. The high byte has the top bits of red and green.
     levels[0, :, :2] ^= _MIDDLE
     levels[1, :, 2] ^= _MIDDLE
-    tables = SumOfTables((levels << [0, 8, 16]).sum(-1).astype(np.int32))
+    tables = Rgb565Tables((levels << [0, 8, 16]).sum(-1).astype(np.int32))
     packed = g.add(tables, high, low, like=ElementType(np.dtype(np.int32)))
     shifts = Tensor.constant("shifts", np.array(CHANNELS[to], np.int32) * 8)
-    return g.add(Formula("colour", lambda word, shift: word >> shift), packed, shifts, like=LEVELS)
+    return g.add(ColourOfWord(), packed, shifts, like=LEVELS)
 
 
 def _from_yuv(

@@ -14,7 +14,7 @@ from snugnet.graph.graph import Node
 from snugnet.graph.operator import Operator, RowAccess, Site
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
-from snugnet.ir import Buffer, Expr
+from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const
 from snugnet.ir.types import INT32, DType
 from snugnet.ops.elementwise.broadcasting import Elementwise
@@ -84,6 +84,13 @@ class PixelPass(Operator):
     def row_taps(self) -> list[Positions]:
         return sorted({load.rows for load in self.loads})
 
+    def origin(self, sample: Sample) -> Sample:
+        """Where a sample's value is computed or loaded, if its own link only hands that on."""
+        link = self.writers.get(sample.image)
+        if link is None or (computes(link) and not _changes_nothing(link)):
+            return sample
+        return self.origin(self.operands[sample][0])
+
     def row_access(self, node: Node, operand: int) -> RowAccess:
         (first, *others), height = self.row_taps, node.output.height
         if not others and first == tuple(range(first[0], first[0] + height)):
@@ -123,27 +130,55 @@ def _operands(link: Node, sample: Sample) -> Iterator[Sample]:
             yield Sample(image, rows, columns, channel % image.shape[3])
 
 
-class _PixelWriter:
-    """Writes one output pixel. Its samples share their tables, addresses and shares."""
+class SampleWriter:
+    """Writes the elementwise links that lead from some known samples to others."""
 
-    def __init__(self, operator: PixelPass, site: Site) -> None:
-        self._operator, self._site, self._b = operator, site, site.builder
-        self._values: dict[Sample, Expr] = {}
+    def __init__(self, operator: PixelPass, b: Builder, known: dict[Sample, Expr]) -> None:
+        self._operator, self._b, self._values = operator, b, known
         self._functions: dict[Node, Callable[[Sequence[Expr]], Expr]] = {}
-        self._entries: dict[tuple[int, str, Positions], Expr] = {}
-        self._pixels: dict[tuple[Positions, Positions], Buffer] = {}
 
     def value(self, sample: Sample) -> Expr:
         if sample not in self._values:
-            link = self._operator.writers.get(sample.image)
-            if link and (taps := taps_of(link)):
-                self._blend(sample, taps)
-            else:
-                self._keep(sample, self._compute(link, sample) if link else self._load(sample))
+            self._write(sample)
         return self._values[sample]
+
+    def _write(self, sample: Sample) -> None:
+        self._keep(sample, self._compute(self._operator.writers[sample.image], sample))
 
     def _keep(self, sample: Sample, value: Expr) -> None:
         self._values[sample] = self._b.bind("value", value.cast(DType.of(sample.image.dtype)))
+
+    def _compute(self, link: Node, sample: Sample) -> Expr:
+        operands = list(map(self.value, self._operator.operands[sample]))
+        if not isinstance(link.operator, Elementwise) or _changes_nothing(link):
+            return operands[0]
+
+        if link not in self._functions:
+            self._functions[link] = link.operator.prepared(self._b, link)
+        variables = iter(operands)
+        values = [
+            next(variables) if tensor.data is None else _of_channel(tensor.data, sample.channel)
+            for tensor in link.inputs
+        ]
+        return self._functions[link](values)
+
+
+class _PixelWriter(SampleWriter):
+    """Writes one output pixel. Its samples share their tables, addresses and shares."""
+
+    def __init__(self, operator: PixelPass, site: Site) -> None:
+        super().__init__(operator, site.builder, {})
+        self._site = site
+        self._entries: dict[tuple[int, str, Positions], Expr] = {}
+        self._pixels: dict[tuple[Positions, Positions], Buffer] = {}
+
+    def _write(self, sample: Sample) -> None:
+        if (link := self._operator.writers.get(sample.image)) is None:
+            self._keep(sample, self._load(sample))
+        elif taps := taps_of(link):
+            self._blend(sample, taps)
+        else:
+            super()._write(sample)
 
     def _blend(self, sample: Sample, taps: Sequence[Taps]) -> None:
         """Channels of bytes go together, corner by corner, so that they fit the registers."""
@@ -168,20 +203,6 @@ class _PixelWriter:
                 totals[other] = b.bind("sum", total + term)
         for other, total in totals.items():
             self._keep(other, rounded_blend(b, total, stored))
-
-    def _compute(self, link: Node, sample: Sample) -> Expr:
-        operands = list(map(self.value, self._operator.operands[sample]))
-        if not isinstance(link.operator, Elementwise) or _changes_nothing(link):
-            return operands[0]
-
-        if link not in self._functions:
-            self._functions[link] = link.operator.prepared(self._b, link)
-        variables = iter(operands)
-        values = [
-            next(variables) if tensor.data is None else _of_channel(tensor.data, sample.channel)
-            for tensor in link.inputs
-        ]
-        return self._functions[link](values)
 
     def _load(self, sample: Sample) -> Expr:
         columns, offset, span = _place_of(sample, self._operator.loads)

@@ -1,6 +1,9 @@
 """Arm Cortex-M cores with the DSP extension."""
 
+from functools import partial
+
 from snugnet.ir.function import Native
+from snugnet.kernels.camera import blend_kernel
 from snugnet.kernels.filter_bank import long_filter_bank
 from snugnet.kernels.filters.driver import faster_of
 from snugnet.kernels.maps.direct import ScalarMap
@@ -12,6 +15,7 @@ from snugnet.kernels.selection import KernelSet
 from snugnet.numerics.rounding import REACH
 from snugnet.targets.arm.copying import byte_copy, word_copy
 from snugnet.targets.arm.dsp.assembler import HAS_DSP, HAS_UNALIGNED_DSP
+from snugnet.targets.arm.dsp.camera import DspBlend
 from snugnet.targets.arm.dsp.convolution import DspMatmul, LeanDspMatmul
 from snugnet.targets.arm.dsp.depthwise_quads import QuadDepthwise
 from snugnet.targets.arm.dsp.depthwise_strips import StripDepthwise
@@ -65,7 +69,11 @@ _FLOOR = Floor.of(_OF_HALFWORDS, int16=_OF_HALFWORDS, float32=MultiplyFloor(1.05
 
 _KERNELS = KernelSet(
     "DSP",
-    special={"filter bank": long_filter_bank, "branches": thumb2_branches(HAS_DSP)},
+    special={
+        "filter bank": long_filter_bank,
+        "branches": thumb2_branches(HAS_DSP),
+        "blend": partial(blend_kernel, DspBlend),
+    },
     depthwise=[faster_of(QuadDepthwise, StripDepthwise), fpu_depthwise],
     matmul=[DspMatmul, LeanDspMatmul, FpuMatmul],
     matvec=[DspMatvec, FpuMatvec],

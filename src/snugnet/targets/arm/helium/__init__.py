@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from snugnet.kernels.camera import blend_kernel
 from snugnet.kernels.maps.direct import VectorMap
 from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.plain.fold import UnrolledFold
@@ -15,6 +16,7 @@ from snugnet.targets.arm.dsp import CORTEX_M4
 from snugnet.targets.arm.dsp.assembler import HAS_DSP
 from snugnet.targets.arm.dsp.floats.assembler import HAS_FPU
 from snugnet.targets.arm.helium.assembler import HAS_FLOAT_HELIUM, HAS_HELIUM
+from snugnet.targets.arm.helium.camera import HeliumBlend
 from snugnet.targets.arm.helium.convolution import HeliumMatmul, HeliumMatvec, LeanHeliumMatmul
 from snugnet.targets.arm.helium.copying import vector_copy
 from snugnet.targets.arm.helium.depthwise import GROUP, HeliumDepthwise
@@ -39,6 +41,7 @@ def _lanes_for(channels: int) -> int:
 
 _KERNELS = KernelSet(
     "Helium",
+    special={"blend": partial(blend_kernel, HeliumBlend)},
     depthwise=[HeliumDepthwise, WideHeliumDepthwise],
     matmul=[HeliumMatmul, LeanHeliumMatmul, WideHeliumMatmul],
     matvec=[HeliumMatvec, WideHeliumMatvec],
