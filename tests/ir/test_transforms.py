@@ -16,7 +16,7 @@ from snugnet import ir
 from snugnet.ir import nodes
 from support import needs
 
-SEEDS = 40 * int(os.environ.get("SNUGNET_RANDOM_BATCHES", "1"))
+SEEDS = 60 * int(os.environ.get("SNUGNET_RANDOM_BATCHES", "1"))
 
 
 def loops(code):
