@@ -201,7 +201,7 @@ def test_each_body_of_a_blend_equals_numpy(target, seed, signs):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("target", "most"), [("cortex-m4", 45), ("cortex-m55", 10)])
+@pytest.mark.parametrize(("target", "most"), [("cortex-m4", 42), ("cortex-m55", 10)])
 def test_instructions_of_a_blended_pixel(target, most):
     sketch = Sketch(target)
     image = sketch.pixels(frame_of(sketch, 20, 240)[0], "rgb565_be")

@@ -7,7 +7,7 @@ have their kernels, and stands for levels from 0 to 255.
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,10 +52,8 @@ class Colour(IntEnum):
 RGB565_FIELDS = {Colour.RED: (11, 5), Colour.GREEN: (5, 6), Colour.BLUE: (0, 5)}
 """Each colour's lowest bit, and its number of bits."""
 
-_Words = TypeVar("_Words", Expr, NDArray[Any])
 
-
-def rgb565_level(word: _Words, colour: Colour) -> _Words:
+def rgb565_level(word: Expr | NDArray[Any], colour: Colour) -> Any:
     """A colour widens by repeating its top bits."""
     if colour is Colour.GREY:
         red, green, blue = (rgb565_level(word, each) * LUMA[each] for each in RGB565_FIELDS)

@@ -10,8 +10,9 @@ from snugnet.ops.image.colours import LEVEL_COUNT, RGB565_FIELDS, Colour
 from snugnet.targets.arm.assembler import SP, Register, address
 from snugnet.targets.arm.dsp.assembler import Thumb2Routine, for_any_alignment
 
-_MOST_BITS_IN_A_HALF = 14
-_CYCLES_PER_PIXEL, _CYCLES_PER_CHANNEL = 20, 12
+_FEW_BITS = 12
+"""Of both shares. Their product then fits a half, and one multiplication rounds."""
+_CYCLES_PER_PIXEL, _CYCLES_PER_CHANNEL = 20, 11
 
 
 class DspBlend(BlendMicroKernel):
@@ -38,7 +39,8 @@ class DspBlend(BlendMicroKernel):
         output, upper, lower, down, taps, *tables = asm.arguments
         (base,) = tables or asm.take("what makes a level signed", 1)
         value, total, weights = asm.take_each("two levels", "offset, then sum", "shares across")
-        rounding, up = asm.take_each("rounding", "the upper row's share")
+        has_few_bits = bits <= _FEW_BITS
+        rounding, factor = asm.take_each("rounding", "scale" if has_few_bits else "share above")
         masks = dict(zip((5, 6), asm.take("masks of the top bits of halves", 2), strict=True))
 
         asm.add(value, taps, self.taps.nbytes)
@@ -48,7 +50,11 @@ class DspBlend(BlendMicroKernel):
         for width, mask in masks.items():
             asm.set(mask, (-1 << 16 - width & 0xFFFF) * 0x10001)
         asm.set(rounding, problem.rounding)
-        asm.instruction("rsb", up, down, problem.down.whole)
+        if has_few_bits:
+            # Its lower bit adds the one that the upper half of the levels needs.
+            asm.set(factor, (1 << bits + 7) + 1 << 25 - 2 * bits)
+        else:
+            asm.instruction("rsb", factor, down, problem.down.whole)
         if not tables:
             asm.set(base, LEVEL_COUNT // 2)
 
@@ -62,12 +68,15 @@ class DspBlend(BlendMicroKernel):
             for pixels, shares, addend in ((upper, weights, rounding), (lower, down, total)):
                 widen(pixels, colour)
                 asm.multiply_pairs(total, value, shares, addend)
+            asm.high_product(total, total, factor, base, rounded=False)
 
         def blend_across_first(colour: Colour) -> None:
-            for pixels, share, addend in ((upper, up, rounding), (lower, down, total)):
+            for pixels, share, addend in ((upper, factor, rounding), (lower, down, total)):
                 widen(pixels, colour)
                 asm.multiply_pairs(value, value, weights, None)
                 asm.instruction("mla", total, value, share, addend)
+            asm.add_shifted_right(total, total, total, bits + 7)
+            asm.add_shifted_right(total, base, total, bits)
 
         with asm.repeat_while("ne", "pixel"):
             asm.load_first_slots(list(kept.values()))
@@ -77,16 +86,14 @@ class DspBlend(BlendMicroKernel):
             for pixels in (upper, lower) if problem.high_byte == 0 else ():
                 asm.instruction("rev16", pixels, pixels)
 
-            if has_few_bits := bits <= _MOST_BITS_IN_A_HALF:
+            if has_few_bits:
                 asm.phase("Each corner's whole share fits a half")
                 asm.multiply(down, down, weights)
-                asm.multiply(weights, weights, up)
+                asm.instruction("rsb", weights, down, weights, f"lsl #{problem.down.bits}")
 
             for channel, colour in enumerate(problem.colours):
                 asm.phase(colour.name.capitalize())
                 (blend_at_once if has_few_bits else blend_across_first)(colour)
-                asm.add_shifted_right(total, total, total, bits + 7)
-                asm.add_shifted_right(total, base, total, bits)
                 if tables:
                     asm.instruction("ldrb", total, address(total, channel * LEVEL_COUNT))
                 asm.store_next_narrow(total, output, 1)
