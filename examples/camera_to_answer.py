@@ -11,6 +11,7 @@ import argparse
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -137,8 +138,8 @@ def framework_for(model, outputs):
         session = import_module("onnxruntime").InferenceSession(model)
         return "onnxruntime", lambda x: session.run(None, {session.get_inputs()[0].name: x})
 
-    # Micro has wheels only for Linux on x86-64.
-    if find_spec("tflite_micro"):
+    # Micro has wheels only for Linux on x86-64, and lacks some kernels, such as those of uint8.
+    with suppress(ImportError, RuntimeError):
         micro = import_module("tflite_micro").runtime.Interpreter.from_file(
             str(model), arena_size=64 << 20
         )
