@@ -283,6 +283,22 @@ def test_a_promise_is_trusted_only_where_it_was_made():
         ir.reorder(nest(stencil(-1, -1), ("serial", "parallel")), "j", "i")
 
 
+def test_c_that_may_keep_state_is_found_behind_any_calls():
+    b = ir.Builder()
+    with b.module() as module:
+        with b.function("tick", source="int32_t tick(void) { static int32_t n; return n++; }"):
+            b.give(ir.const(0))
+        for caller, callee in (("near", "tick"), ("far", "near")):
+            with b.function(caller):
+                b.give(b.bind_call("time", module[callee]))
+
+    with pytest.raises(ir.IRError, match="the order of its calls matters"):
+        module["far"]()
+    code = nest(lambda b, y, i, j: b.store(y, (i, j), b.bind_call("time", module["far"])))
+    with pytest.raises(ir.IRError, match="'far' runs C that may keep state"):
+        ir.reorder(code, "j", "i")
+
+
 def triangle():
     with function() as b:
         y = b.output("y", "int32", [4, 4])

@@ -84,12 +84,16 @@ class Function:
         return self.linkage != "external" and may_fail(self.body)
 
     @cached_property
+    def has_own_c(self) -> bool:
+        """Whether a call may reach the user's C, which may keep state."""
+        calls = (step for step in statements(self.body) if isinstance(step, Invoke))
+        return self.source is not None or any(call.function.has_own_c for call in calls)
+
+    @cached_property
     def is_pure(self) -> bool:
         """Whether a call does nothing but give a result."""
-        if self.source is not None or any(_is_writable(var.type) for var in self.parameters):
-            return False
-        calls = (step for step in statements(self.body) if isinstance(step, Invoke))
-        return not self.can_fail and all(call.function.source is None for call in calls)
+        writes = any(_is_writable(var.type) for var in self.parameters)
+        return not (writes or self.has_own_c or self.can_fail)
 
     def check(self, arguments: Sequence[Operand]) -> tuple[Expr, ...]:
         """The arguments as expressions of the parameters' types."""

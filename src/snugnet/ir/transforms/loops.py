@@ -8,7 +8,7 @@ from snugnet.ir.analysis.dependence import Directions, find_dependence
 from snugnet.ir.analysis.flow import declared_by
 from snugnet.ir.analysis.verify import verify
 from snugnet.ir.arithmetic.simplifier import simplify_expr
-from snugnet.ir.call_graph import call_order, rewrite_body
+from snugnet.ir.call_graph import rewrite_body
 from snugnet.ir.expr import Binary, Expr, Var, const, converted, known_value
 from snugnet.ir.function import Function
 from snugnet.ir.passes.lower_frames import without_frames
@@ -172,9 +172,8 @@ def _check_independent(
     for step in statements(loop.body):
         if isinstance(step, Return):
             raise IRError(f"{refusal}: the first iteration that reaches `give` ends the function")
-        for callee in call_order(step.function) if isinstance(step, Invoke) else ():
-            if callee.source is not None:
-                raise IRError(f"{refusal}: the C of {quoted(callee.name)} may keep state")
+        if isinstance(step, Invoke) and step.function.has_own_c:
+            raise IRError(f"{refusal}: {quoted(step.function.name)} runs C that may keep state")
 
     if (pair := find_dependence(function, loop.var, depth, matters)) is not None:
         first, second = pair
