@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import snugnet
 from support import needs
@@ -137,6 +137,61 @@ def test_a_mask_and_a_sort_after_the_selection(tmp_path):
     assert all(ours[0] == shape[0] for ours, shape in counts)
 
 
+def test_boxes_are_assigned_to_the_first_rows_of_an_array(tmp_path):
+    """As PyTorch exports `out[:len(keep)] = boxes[keep]`."""
+    g, boxes, _, keep = masked_detector()
+    keep, out = g.add("Slice", keep, [0], [9]), np.arange(48, dtype="f4").reshape(12, 4)
+    count = g.add("Shape", keep)
+    shape = g.add("Shape", g.add("Slice", out, [0], count, [0]))
+    rows = g.add("Expand", g.add("Gather", boxes, keep), shape)
+    places = g.add("Unsqueeze", g.add("Slice", np.arange(12), [0], count), [-1])
+    fewer = g.add("Slice", rows, [0], g.add("Min", count, [2]))
+    path = g.save(tmp_path / "m.onnx", places, g.add("ScatterND", out, places, rows), fewer)
+
+    counts = assert_matches(path, samples())
+    assert all(ours == [shape[0], min(shape[0], 2)] for ours, shape in counts)
+    assert min(counts)[0][0] == 0 and max(counts)[0][0] == 9
+
+
+def test_more_boxes_than_an_array_has_rows_are_refused(tmp_path):
+    g, selected = detector()
+    rows = g.add("Slice", np.zeros((12, 3), "f4"), [0], g.add("Shape", selected, end=1))
+    g.add("Expand", selected, g.add("Shape", rows))
+    with pytest.raises(snugnet.UnsupportedError, match=r"may get 15 selected boxes.*keep\[:10\]"):
+        snugnet.compile(g.save(tmp_path / "m.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("empty_arm", "fewest"), [("then", 1), pytest.param("else", 12, marks=pytest.mark.sweep)]
+)
+def test_a_branch_between_no_boxes_and_some_decides_the_count(tmp_path, empty_arm, fewest):
+    """As torchvision's `batched_nms`, which also takes the greatest coordinate in use."""
+    g, boxes, scores, _ = masked_detector()
+    del g.nodes[-4:]
+    test = "Less" if empty_arm == "then" else "GreaterOrEqual"
+    condition = g.add(test, g.add("ReduceProd", g.add("Shape", scores)), [fewest])
+
+    outside = len(g.nodes)
+    nothing = g.add("Constant", value=numpy_helper.from_array(np.zeros(0, "f4")))
+    batches = g.add("Unsqueeze", boxes, [0]), g.add("Unsqueeze", scores, [0, 1])
+    selected = g.add("NonMaxSuppression", *batches, [BOXES], np.float32([0.2]))
+    some = g.add("Gather", scores, g.add("Gather", selected, np.int64(2), axis=1))
+    for fold in ("ReduceMax", "ReduceMin", "ReduceSum"):
+        some = g.add("Add", some, g.add(fold, g.add("Sub", np.float32(3), some), keepdims=0))
+
+    def arm(nodes, result):
+        return helper.make_graph(nodes, result, [], [helper.make_empty_tensor_value_info(result)])
+
+    arms = [arm([g.nodes[outside]], nothing), arm(g.nodes[outside + 1 :], some)]
+    then, otherwise = arms if empty_arm == "then" else arms[::-1]
+    del g.nodes[outside:]
+    g.add("If", condition, then_branch=then, else_branch=otherwise)
+
+    counts = assert_matches(g.save(tmp_path / "m.onnx"), samples())
+    assert all(ours == [shape[0]] for ours, shape in counts)
+    assert min(counts)[0] == [0] < max(counts)[0]
+
+
 def squeezed_if(g, x, condition):
     """As PyTorch's older exporter squeezes an axis whose extent it does not know."""
     branches = {
@@ -211,6 +266,7 @@ def test_check_compares_counted_outputs_end_to_end_and_by_layer(tmp_path):
         lambda g, x: g.add("Squeeze", x),
         lambda g, x: g.add("Expand", x, [15, 3]),
         lambda g, x: g.add("Pad", x, [0, 0, 1, 0]),
+        lambda g, x: g.add("ScatterND", x, [[0]], [[1, 2, 3]]),
     ],
 )
 def test_work_along_the_selected_boxes_is_refused_by_name(tmp_path, follow):

@@ -16,6 +16,7 @@ from snugnet.importers.onnx.counted import apply_with_counts
 from snugnet.importers.onnx.counts import Counts
 from snugnet.importers.onnx.custom import REPLACED, import_custom, registered, set_replaced_apart
 from snugnet.importers.onnx.graphs import (
+    graphs_within,
     in_working_order,
     note_readers,
     read_initializers,
@@ -40,7 +41,8 @@ class Walker:
         self.net = Network(Origin(-1, "input"))
         self.counts = Counts(self.net)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        nodes = (node for body in (model.graph, *model.functions) for node in body.node)
+        bodies: list[GraphProto | FunctionProto] = [*graphs_within(model.graph), *model.functions]
+        nodes = (node for body in bodies for node in body.node)
         self._selects_boxes = any(node.op_type == "NonMaxSuppression" for node in nodes)
         self._depth = 0
         self.growth, self.spans = Growth(), spans
