@@ -98,10 +98,10 @@ def _unless_empty(op: OnnxOp) -> Results | None:
     The other arm then always runs, which is harmless since it has no loop.
     """
     counts, net, condition = op.interpreter.counts, op.net, as_condition(op.input())
-    arms = [op.attributes.get(name) for name in ("then_branch", "else_branch")]
-    if not all(isinstance(arm, GraphProto) for arm in arms):
+    then, otherwise = map(op.attributes.get, ("then_branch", "else_branch"))
+    if not (isinstance(then, GraphProto) and isinstance(otherwise, GraphProto)):
         return None
-    empty, other = arms if (is_empty := _gives_nothing(arms[0])) else arms[::-1]
+    empty, other = (then, otherwise) if (is_empty := _gives_nothing(then)) else (otherwise, then)
     if not _gives_nothing(empty) or _gives_nothing(other) or any(map(subgraphs, other.node)):
         return None
 
