@@ -100,9 +100,6 @@ def _in_doubles(model, inputs):
 
 
 DIFFERENCES = {
-    "test_ai_onnx_ml_tree_ensemble_single_tree": (
-        "an input is the double 1.2, as a threshold is, and its float32 lies above that threshold"
-    ),
     "test_log1p_near_negative_one_float64": "its doubles lie nearer to -1 than a float32 can tell",
 }
 """The cases that compile, but fail for a reason that the manual gives."""

@@ -80,7 +80,7 @@ def samples_near(values, runs=60, features=5):
         (np.float32([-1.25, 0, 0.125, 30.5]), ["BRANCH_LEQ"]),
         (np.float32([-9, -8.5, -2]), ["BRANCH_LEQ"]),
         (np.float32([-2]), ORDERS),
-        (np.array([0.1, -0.1, 1 + 2**-30, 1 - 2**-30, 1e-50, -1e-50, 1e300, -1e300, 2.0]), MODES),
+        (EDGES.astype(float), MODES),
     ],
     ids=[
         "floats",
@@ -99,6 +99,14 @@ def test_every_mode_takes_the_runtimes_side_of_every_threshold(tmp_path, thresho
     trees = stumps(thresholds, modes)
     model = ml_model("TreeEnsembleRegressor", [1, 1], thresholds.dtype, **trees)
     assert_agrees(tmp_path, model, near([*thresholds, *EDGES]).reshape(-1, 1, 1), tolerance=0)
+
+
+@pytest.mark.parametrize("threshold", [1.2, 1e-50, -1e300])
+def test_a_threshold_that_needs_a_double_is_refused(tmp_path, threshold):
+    trees = stumps(np.array([0.5, threshold]), ORDERS[:1])
+    model = ml_model("TreeEnsembleRegressor", [1, 1], "float64", **trees)
+    with pytest.raises(snugnet.UnsupportedError, match=r"Regressor.*threshold .* needs a double"):
+        snugnet.compile(saved(tmp_path, model))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -138,6 +146,7 @@ def boosted(targets, values):
 
 
 BYTES, COUNTS = np.arange(1, 32) / 2, np.arange(-9000, 9000, 77) + 0.5
+FLOATS = np.append(np.random.default_rng(0).normal(size=4000).astype("float32"), EDGES)
 
 
 @pytest.mark.sweep
@@ -149,12 +158,12 @@ BYTES, COUNTS = np.arange(1, 32) / 2, np.arange(-9000, 9000, 77) + 0.5
         ("cortex-m3", COUNTS, 5, lambda: forest(3, 33, COUNTS, 5)),
         ("cortex-m55", COUNTS, 40, lambda: forest(10, 3, COUNTS, 6, features=40)),
         ("cortex-m4", COUNTS, 5, lambda: boosted(3, COUNTS)),
+        ("cortex-m4", FLOATS, 40, lambda: forest(3, 33, FLOATS, 5, features=40)),
+        ("cortex-m3", EDGES, 5, lambda: boosted(2, EDGES)),
     ],
-    ids=["bytes", "against zero", "halfwords", "few trees", "boosted"],
+    ids=["bytes", "against zero", "halfwords", "few trees", "boosted", "words", "edges"],
 )
-def test_short_keys_take_assembly_that_gives_the_tables_results(
-    tmp_path, target, values, features, make
-):
+def test_the_assembly_gives_the_tables_results(tmp_path, target, values, features, make):
     model, samples = make(), samples_near([*values, *EDGES], 100, features)
     compilation, outputs = assert_agrees(tmp_path, model, samples, target)
     assert "After tree 1" in compilation.code.files["net.c"]
@@ -163,6 +172,17 @@ def test_short_keys_take_assembly_that_gives_the_tables_results(
     assert emulator(compilation.code).cost.flash_bytes <= compilation.flash_bytes
     with in_tables():
         np.testing.assert_equal(outputs, assert_agrees(tmp_path, model, samples)[1])
+
+
+@pytest.mark.parametrize("count", [3, 6, pytest.param(260, marks=pytest.mark.sweep)])
+def test_ranks_keep_the_side_of_every_threshold(tmp_path, count):
+    """All stumps add to one target, so a wrong side changes a count."""
+    thresholds = FLOATS[-count:]
+    trees = stumps(np.resize(thresholds, max(count, 40)), ["BRANCH_LT"])
+    trees |= {"target_ids": [0] * len(trees["target_ids"]), "n_targets": 1}
+    model, samples = ml_model("TreeEnsembleRegressor", [1, 1], **trees), near([*thresholds, *EDGES])
+    compilation, _ = assert_agrees(tmp_path, model, samples.reshape(-1, 1, 1), "cortex-m4", 0, 0)
+    assert "search_step" in compilation.code.files["net.c"]
 
 
 @pytest.mark.parametrize("trees", [10, 20, 100])

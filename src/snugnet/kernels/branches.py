@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
-
-import numpy as np
+from typing import NamedTuple
 
 from snugnet.graph.graph import Node
 from snugnet.ir import Buffer, Builder, Function
 from snugnet.ir.function import Native
 from snugnet.ir.types import INT32
 from snugnet.kernels.kernel import EXTRA_BYTES, FOR_SIZE, RowFrame, RowKernel, require
+from snugnet.kernels.ranks import with_ranks, write_ranks
 from snugnet.ops.trees.ensemble import TreeEnsemble, write_keys
 from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 
@@ -31,25 +31,30 @@ _MOST_LEVELS = 32
 _CYCLES_PER_LEVEL, _CYCLES_PER_KEY = 6, 8
 
 
-Assemble = Callable[[Forest, Sequence[Tree]], Native]
-"""Gives a core's routine that takes the keys and the totals, and sets these to a group's sums."""
+class TreeAssembly(NamedTuple):
+    routine: Callable[[Forest, Sequence[Tree]], Native]
+    """Gives a routine that takes the keys and the totals, and sets these to a group's sums."""
+    search_step: Native
+    """Gives `2 * node + (key >= bound)`. Ranks pay only with this, and with immediate bytes."""
 
 
-def branches_kernel(node: Node, assemble: Assemble | None = None) -> RowKernel | None:
+def branches_kernel(node: Node, assembly: TreeAssembly | None = None) -> RowKernel | None:
     if not isinstance(ensemble := node.operator, TreeEnsemble):
         return None
     forest = ensemble.forest
     require(ensemble.unit is not None, "its leaves are not added as integers")
-    require(_splits(forest.trees) <= _MOST_SPLITS, "it has too many splits")
+    require(forest.splits <= _MOST_SPLITS, "it has too many splits")
     require(all(map(_unfolds, forest.trees)), "a tree is too deep, or its splits share a child")
 
     natives = {}
-    if assemble:
-        natives = {n: [assemble(forest, group)] for n, group in enumerate(forest.groups) if group}
+    if assembly:
+        forest = with_ranks(forest)
+        groups = enumerate(forest.groups)
+        natives = {n: [assembly.routine(forest, group)] for n, group in groups if group}
     else:
         # Compilers make no faster code of halfwords, so converting the features would not pay.
         forest = replace(forest, may_convert=False)
-    is_unrolled = _splits(forest.trees) >= _SPLITS_PER_UNROLLED_KEY * len(forest.slots)
+    is_unrolled = forest.splits >= _SPLITS_PER_UNROLLED_KEY * len(forest.slots)
 
     @cache
     def summing(number: int) -> Function:
@@ -60,14 +65,16 @@ def branches_kernel(node: Node, assemble: Assemble | None = None) -> RowKernel |
         with b.serial("row", frame.count) as row:
             line = b.view("line", frame.row_pointer(0, 0, row), node.inputs[0].row_shape)
             keys = write_keys(b, forest, line.__getitem__, is_unrolled=is_unrolled)
+            if assembly and forest.ranked:
+                write_ranks(b, forest, keys, assembly.search_step)
             totals = b.local("totals", INT32, [node.output.row_elements])
             for number in range(len(forest.groups)):
                 b.call(summing(number), keys.data, totals.address([number * forest.width]))
             with b.serial("target", totals.count) as target:
                 b.store(frame.output, (row, target), ensemble.score(totals[target]))
 
-    levels = sum(np.log2(len(tree.splits) + 1) for tree in forest.trees)
-    cycles = _CYCLES_PER_LEVEL * levels + _CYCLES_PER_KEY * len(forest.slots)
+    levels = forest.levels + sum(len(each).bit_length() for each in forest.ranked.values())
+    cycles = _CYCLES_PER_LEVEL * levels + _CYCLES_PER_KEY * forest.key_count
     return RowKernel("branches", write, lambda rows: cycles * rows)
 
 
@@ -93,7 +100,7 @@ def _batches(trees: Sequence[Tree], width: int) -> list[list[Tree]]:
 
 
 def _parameters(b: Builder, forest: Forest) -> tuple[Buffer, Buffer]:
-    keys = b.input("keys", forest.scale.dtype, [len(forest.slots)])
+    keys = b.input("keys", forest.scale.dtype, [forest.key_count])
     return keys, b.output("totals", INT32, [forest.width])
 
 

@@ -67,7 +67,7 @@ class TreeEnsemble(RowWise):
 def write_keys(b: Builder, forest: Forest, read: Element, *, is_unrolled: bool = False) -> Buffer:
     """The keys of a line's features, in the order of the forest's `slots`."""
     features, sides, scale = forest.features, forest.nan_sides, forest.scale
-    keys = b.scratch("keys", scale.dtype, [len(features) * len(sides)])
+    keys = b.scratch("keys", scale.dtype, [forest.key_count])
 
     def store(position: Operand, *both: Operand) -> None:
         for number, is_high in enumerate(sides):

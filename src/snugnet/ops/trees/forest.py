@@ -1,8 +1,10 @@
 """Trees whose only question is whether a feature's key exceeds a threshold."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 
 from snugnet.ops.trees.keys import KeyScale, scale_for
 
+RANKS_PER_PAGE = 256
+"""Ranks are compared with a byte, so a key has a copy for each page, less the pages before."""
 _MOST_ERROR = 1e-5
 """Of a sum in integers, relative to the least sum that has a term from each tree."""
 _WHOLE_SHARE = 0xFF00
@@ -44,6 +48,8 @@ class Forest:
     """The sums are probabilities, so only their absolute error matters."""
     may_convert: bool = True
     """Whether keys may be fixed-point numbers. Those are shorter, but take longer to work out."""
+    ranked: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """By slot, the rising thresholds of each key that is replaced by the number that it exceeds."""
 
     @cached_property
     def trees(self) -> list[Tree]:
@@ -52,6 +58,15 @@ class Forest:
     @property
     def width(self) -> int:
         return int(self.trees[0].leaves.shape[1])
+
+    @cached_property
+    def splits(self) -> int:
+        return sum(len(tree.splits) for tree in self.trees)
+
+    @cached_property
+    def levels(self) -> float:
+        """About how many splits a sample meets."""
+        return float(sum(np.log2(len(tree.splits) + 1) for tree in self.trees))
 
     @cached_property
     def features(self) -> list[int]:
@@ -69,6 +84,19 @@ class Forest:
         return {key: slot for slot, key in enumerate(keys)}
 
     @cached_property
+    def pages(self) -> dict[int, list[int]]:
+        """The slots of each ranked key: its own, and then some after all the features'."""
+        further = count(len(self.slots))
+        return {
+            slot: [slot, *islice(further, (len(thresholds) - 1) // RANKS_PER_PAGE)]
+            for slot, thresholds in self.ranked.items()
+        }
+
+    @property
+    def key_count(self) -> int:
+        return len(self.slots) + sum(len(pages) - 1 for pages in self.pages.values())
+
+    @cached_property
     def scale(self) -> KeyScale:
         thresholds = [split.threshold for tree in self.trees for split in tree.splits]
         return scale_for(np.array(thresholds, np.int64), may_convert=self.may_convert)
@@ -77,7 +105,13 @@ class Forest:
         """For each split, the slot of its key, and the threshold on the forest's scale."""
         slots = [self.slots[split.feature, split.is_nan_high] for split in tree.splits]
         thresholds = self.scale.thresholds([split.threshold for split in tree.splits])
-        return list(zip(slots, thresholds.tolist(), strict=True))
+        return list(map(self._by_rank, slots, thresholds.tolist()))
+
+    def _by_rank(self, slot: int, threshold: int) -> tuple[int, int]:
+        if slot not in self.ranked:
+            return slot, threshold
+        page, rank = divmod(bisect_left(self.ranked[slot], threshold), RANKS_PER_PAGE)
+        return self.pages[slot][page], rank
 
     @cached_property
     def unit(self) -> float | None:

@@ -22,12 +22,9 @@ _MOST_FRACTION_BITS = 64
 _NARROW = (np.dtype("uint8"), np.dtype("uint16"))
 
 
-def keys_around(numbers: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The greatest key whose float is less than each number, and the greatest that is no more."""
-    nearest = numbers.astype(np.float32)
-    bits = nearest.view(np.int32).astype(np.int64)
-    keys = np.where(bits < 0, -(bits & _MAGNITUDE), bits)
-    return keys - (nearest >= numbers), keys - (nearest > numbers)
+def keys_of(floats: ArrayLike) -> list[int]:
+    bits = np.asarray(floats, np.float32).view(np.int32)
+    return list(np.where(bits < 0, -(bits & _MAGNITUDE), bits).tolist())
 
 
 def floats_of(keys: ArrayLike) -> NDArray[np.float32]:

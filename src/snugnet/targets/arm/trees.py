@@ -1,12 +1,14 @@
-"""A forest's branches in Thumb-2, for keys of a byte or a halfword.
+"""A forest's branches in Thumb-2.
 
 The totals stay in registers throughout, as do the keys and the weights that are read most. Equal
-leaves share their code where a short branch reaches it.
+leaves share their code where a short branch reaches it, and so do leaves that differ only in a
+literal. Literal pools lie among the branches.
 """
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +16,17 @@ from numpy.typing import NDArray
 
 from snugnet.graph.graph import Node
 from snugnet.ir.function import Native
-from snugnet.kernels.branches import branches_kernel
+from snugnet.kernels.branches import TreeAssembly, branches_kernel
 from snugnet.kernels.kernel import RowKernel, require
 from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 from snugnet.targets.arm.assembler import SP, Register, address
-from snugnet.targets.arm.dsp.assembler import OFFSETS, Thumb2Routine
+from snugnet.targets.arm.dsp.assembler import HAS_DSP, OFFSETS, Thumb2Routine
 from snugnet.targets.assembly import Label
 
 _Leaf = tuple[tuple[int, int], ...]
 """Each weight that is not zero and its target, in rising order."""
+_Ending = tuple[int, ...]
+"""The last additions of a leaf: the target of a literal, or those of its two halves."""
 
 _MOST_TOTALS = 10
 _NEAR_SLOTS = 32
@@ -31,6 +35,15 @@ _REACH_IF, _REACH, _REACH_IF_ZERO = 240, 2000, 126
 """Of the branches of two bytes. The assembler lengthens the first two kinds where it must."""
 _REACH_OF_ONE_ADD = 128
 """A leaf of one addition is written again this soon, so that conditional branches reach one."""
+_POOL_AFTER = 850
+"""Bytes from a pool's first load. A short load reaches 1,020, and a long one 4,095."""
+_FEWEST_PAIRS = 3
+"""With fewer leaves to share it, an ending for two halves is longer than what it replaces."""
+_LOADS = {1: "ldrb", 2: "ldrh", 4: "ldr"}
+_SEARCH_STEP = (
+    r'__asm__("cmp %1, %2\n\tadcs %0, %0" : "+r"(node) : "r"(key), "r"(bound) : "cc");',
+    "return node;",
+)
 
 
 class _Fork(NamedTuple):
@@ -42,13 +55,12 @@ class _Fork(NamedTuple):
 
 
 def thumb2_branches(guard: str) -> Callable[[Node], RowKernel | None]:
-    return partial(branches_kernel, assemble=partial(_assemble, guard))
+    assembly = TreeAssembly(partial(_assemble, guard), Native(guard, _SEARCH_STEP))
+    return partial(branches_kernel, assembly=assembly)
 
 
 def _assemble(guard: str, forest: Forest, trees: Sequence[Tree]) -> Native:
-    key_bytes = forest.scale.dtype.bytes
-    require(key_bytes <= 2, "its thresholds take more than 16 bits")
-    require(len(forest.slots) * key_bytes in OFFSETS, "it reads too many features")
+    require(forest.key_count * forest.scale.dtype.bytes in OFFSETS, "it reads too many features")
     require(forest.width <= _MOST_TOTALS, "its totals do not fit the registers")
 
     # A leaf's shares add up to about a whole. So the commonest target counts only what they miss
@@ -61,9 +73,9 @@ def _assemble(guard: str, forest: Forest, trees: Sequence[Tree]) -> Native:
         leaves[:, implied] = leaves.sum(axis=1) - whole
 
     forks = [_forks(forest, *each) for each in zip(trees, weights, strict=True)]
-    asm = _ForestRoutine(forest, [fork for tree in forks for fork in tree])
+    asm = _ForestRoutine(forest, [fork for tree in forks for fork in tree], guard == HAS_DSP)
     for number, tree in enumerate(forks):
-        asm.add_tree(number, tree[-1])
+        asm.add_tree(number, tree)
     if is_implied:
         asm.complete(implied, whole * len(trees))
     return asm.stored(guard)
@@ -83,26 +95,34 @@ def _splits(child: _Fork | _Leaf) -> int:
     return child.splits if isinstance(child, _Fork) else 0
 
 
+def _leaves(forks: Sequence[_Fork]) -> list[_Leaf]:
+    children = (child for fork in forks for child in (fork.low, fork.high))
+    return [child for child in children if not isinstance(child, _Fork)]
+
+
 def _savings(forks: Sequence[_Fork]) -> Counter[tuple[str, int]]:
     """About the bytes that a register would save, by what it holds."""
     savings: Counter[tuple[str, int]] = Counter()
     for fork in forks:
         savings["key", fork.slot] += 2
         savings["keys from", fork.slot - fork.slot % _NEAR_SLOTS] += 2
-        for child in (fork.low, fork.high):
-            if not isinstance(child, _Fork):
-                savings.update(("weight", weight) for weight, _ in child)
+    savings.update(("weight", weight) for leaf in _leaves(forks) for weight, _ in leaf)
     del savings["keys from", 0]
     return savings
 
 
 def _is_immediate(number: int) -> bool:
     """Whether its ones lie within eight bits."""
-    return number < 0x100 * max(number & -number, 1)
+    return 0 <= number < 0x100 * max(number & -number, 1)
+
+
+def _is_addend(number: int) -> bool:
+    """Whether one instruction adds it."""
+    return _is_immediate(abs(number)) or abs(number) <= 0xFFF
 
 
 class _ForestRoutine(Thumb2Routine):
-    def __init__(self, forest: Forest, forks: Sequence[_Fork]) -> None:
+    def __init__(self, forest: Forest, forks: Sequence[_Fork], has_dsp: bool) -> None:
         super().__init__("keys", "totals")
         keys, self._spare = self.arguments
         self.name(a_constant=self._spare)
@@ -111,8 +131,13 @@ class _ForestRoutine(Thumb2Routine):
 
         self._bytes = self._branches = 0
         """Of the trees so far, with each branch as a short one."""
-        self._written: dict[_Leaf, tuple[Label, int]] = {}
-        """The last copy of each leaf of this tree, and the bytes before it."""
+        self._written: dict[_Leaf | _Ending, tuple[Label, int]] = {}
+        """The last copy of each leaf and ending of this tree, and the bytes before it."""
+        self._literals: list[int] = []
+        """The bytes before each load that waits for a pool."""
+        self._pairs: Counter[_Ending] = Counter()
+        """How many leaves of this tree could end with each two targets."""
+        self._has_dsp = has_dsp
 
         # A threshold of a byte is an immediate, which leaves the spare register for its key.
         self._key_bytes = forest.scale.dtype.bytes
@@ -135,10 +160,12 @@ class _ForestRoutine(Thumb2Routine):
         for total in self._totals:
             self.set(total, 0)
 
-    def add_tree(self, number: int, root: _Fork) -> None:
+    def add_tree(self, number: int, forks: Sequence[_Fork]) -> None:
+        halves = map(self._halves, set(_leaves(forks)))
+        self._pairs = Counter(pair for each in halves for pair in combinations(each, 2))
         end = self.label(f"After tree {number}")
         self._written.clear()
-        self._write(root, end)
+        self._write(forks[-1], end)
         if self._lines[-1] == f"b {end.number}f":
             self._lines.pop()
         self.place(end)
@@ -151,6 +178,10 @@ class _ForestRoutine(Thumb2Routine):
                 self.subtract(total, total, other)
 
     def stored(self, guard: str) -> Native:
+        if self._literals:
+            self.skip_to(after := self.label())
+            self._write_pool()
+            self.place(after)
         self.load(self._spare, SP, self._totals_slot)
         self.store_next(self._totals, self._spare)
         return self._native(guard, *self._saving())
@@ -158,17 +189,69 @@ class _ForestRoutine(Thumb2Routine):
     def _write(self, child: _Fork | _Leaf, end: Label) -> None:
         if isinstance(child, _Fork):
             self._write_fork(child, end)
-        elif child and (copy := self._copy(child, _REACH if child[1:] else _REACH_OF_ONE_ADD)):
+            return
+        self._write_leaf(child, end)
+        if self._literals and self._bytes - self._literals[0] > _POOL_AFTER:
+            self._write_pool()
+
+    def _write_leaf(self, leaf: _Leaf, end: Label) -> None:
+        reach = _REACH if leaf[1:] else _REACH_OF_ONE_ADD
+        if self._shares(leaf, reach if leaf else 0):
+            return
+        literal, ending = self._ending(leaf)
+        self._add(tuple(each for each in leaf if each[1] not in ending))
+        if ending:
+            self._load_literal(literal)
+            if self._shares(ending, _REACH):
+                return
+            low, *high = (self._totals[target] for target in ending)
+            if high:
+                self._counted(4, "uxtah", low, low, self._spare)
+                self._counted(4, "add", *high, *high, self._spare, "lsr #16")
+            else:
+                self._counted(2, "add", low, self._spare)
+        self._branch("b", f"{end.number}f")
+
+    def _ending(self, leaf: _Leaf) -> tuple[int, _Ending]:
+        """A literal in place of two MOVWs or of a MOVT, if there is one."""
+        halves = self._halves(leaf)
+        pair = max(combinations(halves, 2), key=self._pairs.__getitem__, default=())
+        if self._pairs[pair] >= _FEWEST_PAIRS:
+            return halves[pair[0]] | halves[pair[1]] << 16, pair
+        words = ((w, (at,)) for w, at in self._long(leaf) if not 0 < w <= 0xFFFF)
+        return next(words, (0, ()))
+
+    def _halves(self, leaf: _Leaf) -> dict[int, int]:
+        """By rising target, the weights that could be half of a literal."""
+        fitting = ((at, w) for w, at in self._long(leaf) if 0 < w <= 0xFFFF)
+        return dict(sorted(fitting)) if self._has_dsp else {}
+
+    def _long(self, leaf: _Leaf) -> _Leaf:
+        """The weights that one instruction cannot add."""
+        return tuple(
+            (w, at) for w, at in leaf if not (_is_addend(w) or ("weight", w) in self._held)
+        )
+
+    def _shares(self, code: _Leaf | _Ending, reach: int) -> bool:
+        """Branch to a copy within reach, or else note that a new one starts here."""
+        if copy := self._copy(code, reach):
             self._branch("b", f"{copy.number}b")
         else:
             self.place(label := self.label())
-            self._written[child] = label, self._bytes
-            self._add(child)
-            self._branch("b", f"{end.number}f")
+            self._written[code] = label, self._bytes
+        return bool(copy)
+
+    def _load_literal(self, value: int) -> None:
+        self._literals.append(self._bytes)
+        self._branch("ldr", self._spare, f"={value & 0xFFFFFFFF:#x}")
+
+    def _write_pool(self) -> None:
+        self._counted(2 + 4 * len(self._literals), ".ltorg")
+        self._literals.clear()
 
     def _write_fork(self, fork: _Fork, end: Label) -> None:
         """The branch goes back to a copy of a leaf, or else over the smaller side."""
-        sides = [("ls", "cbz", fork.low), ("hi", "cbnz", fork.high)]
+        sides = [("le", "cbz", fork.low), ("gt", "cbnz", fork.high)]
         sides.sort(key=lambda side: (bool(self._copy(side[2], _REACH_IF)), _splits(side[2])))
         (*_, following), (condition, against_zero, taken) = sides
 
@@ -183,7 +266,9 @@ class _ForestRoutine(Thumb2Routine):
         self._branch(f"b{condition}", f"{other.number}f")
         line, start = len(self._lines), self._most_bytes
         self._write(following, end)
-        if not fork.threshold and key.is_low and self._most_bytes - start <= _REACH_IF_ZERO:
+        # CBZ asks for equality, and a word may be negative.
+        is_against_zero = not fork.threshold and self._key_bytes < 4 and key.is_low
+        if is_against_zero and self._most_bytes - start <= _REACH_IF_ZERO:
             self._lines[line - 2 : line] = [f"{against_zero} {key}, {other.number}f"]
         self.place(other)
         self._write(taken, end)
@@ -192,14 +277,15 @@ class _ForestRoutine(Thumb2Routine):
     def _most_bytes(self) -> int:
         return self._bytes + 2 * self._branches
 
-    def _copy(self, child: _Fork | _Leaf, reach: int) -> Label | None:
+    def _copy(self, child: _Fork | _Leaf | _Ending, reach: int) -> Label | None:
         if isinstance(child, _Fork) or child not in self._written:
             return None
         label, before = self._written[child]
         return label if self._bytes - before < reach else None
 
-    def _branch(self, name: str, label: str) -> None:
-        self._counted(2, name, label)
+    def _branch(self, name: str, *operands: Register | str) -> None:
+        """Or another instruction that the assembler may lengthen."""
+        self._counted(2, name, *operands)
         self._branches += 1
 
     def _counted(self, size: int, name: str, *operands: Register | int | str) -> None:
@@ -209,7 +295,7 @@ class _ForestRoutine(Thumb2Routine):
     def _load_key(self, to: Register, slot: int) -> Register:
         first = slot - slot % _NEAR_SLOTS
         first = first if ("keys from", first) in self._held else 0
-        base, name = self._held["keys from", first], "ldrh" if self._key_bytes > 1 else "ldrb"
+        base, name = self._held["keys from", first], _LOADS[self._key_bytes]
         size = 2 if slot - first < _NEAR_SLOTS and base.is_low else 4
         self._counted(size, name, to, address(base, (slot - first) * self._key_bytes))
         return to
@@ -217,9 +303,12 @@ class _ForestRoutine(Thumb2Routine):
     def _compare(self, key: Register, threshold: int) -> None:
         if _is_immediate(threshold):
             self._counted(2 if key.is_low and threshold <= 0xFF else 4, "cmp", key, threshold)
-        else:
+            return
+        if 0 < threshold <= 0xFFFF:
             self._counted(4, "movw", self._spare, threshold)
-            self._counted(2, "cmp", key, self._spare)
+        else:
+            self._load_literal(threshold)
+        self._counted(2, "cmp", key, self._spare)
 
     def _add(self, leaf: _Leaf) -> None:
         repeats, in_spare = Counter(weight for weight, _ in leaf), 0
@@ -229,7 +318,7 @@ class _ForestRoutine(Thumb2Routine):
                 self._counted(2, "add", total, held)
             elif size <= 0xFF and total.is_low:
                 self._counted(2, f"{name}s", total, size)
-            elif repeats[weight] == 1 and (_is_immediate(size) or size <= 0xFFF):
+            elif repeats[weight] == 1 and _is_addend(weight):
                 self._counted(4, name if _is_immediate(size) else f"{name}w", total, total, size)
             else:
                 if weight != in_spare:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snugnet.importers.refusals import DamageError, MalformedError
+from snugnet.importers.refusals import DamageError, MalformedError, NotSupportedError
 from snugnet.ops.trees.forest import Forest, Tree, TreeSplit
-from snugnet.ops.trees.keys import INFINITY, keys_around
+from snugnet.ops.trees.keys import INFINITY, keys_of
 from snugnet.support import limits
 from snugnet.support.text import brief
 
@@ -43,8 +43,8 @@ class FileTrees:
     members: Mapping[int, NDArray[np.float64]] = field(default_factory=dict)
 
     @cached_property
-    def keys(self) -> list[list[int]]:
-        return [each.tolist() for each in keys_around(self.values)]
+    def keys(self) -> list[int]:
+        return keys_of(self.values)
 
 
 def reals(attributes: Attributes, name: str) -> NDArray[np.float64]:
@@ -154,6 +154,7 @@ def forest_of(
     limits.TREE_TARGETS.check(targets, "it has")
     if (strays := file.targets[(file.targets < 0) | (file.targets >= targets)]).size:
         raise DamageError(f"a leaf refers to target {strays[0]}, but there are {targets:,}")
+    _require_floats(np.concatenate([file.values, *file.members.values()]))
 
     shapes, splits = [], 0
     for number, root in file.roots.items():
@@ -178,6 +179,16 @@ def forest_of(
     for ordered, leaves in shapes:
         groups[last[leaves].max() // width].append(_with_distinct_leaves(ordered, weights[leaves]))
     return Forest(groups)
+
+
+def _require_floats(thresholds: NDArray[np.float64]) -> None:
+    """Features are float32. One that equals a finer threshold would be rounded to a side of it."""
+    finer = thresholds[(thresholds.astype(np.float32) != thresholds) & ~np.isnan(thresholds)]
+    if finer.size:
+        raise NotSupportedError(
+            f"its threshold {finer[0]} needs a double, but features are float32 and could round "
+            "across it. Export the model with float32 as its input"
+        )
 
 
 def _ordered_tree(
@@ -226,7 +237,7 @@ def _add_node(
     mode, feature, takes_nan = file.modes[at], file.features[at], bool(file.takes_nan[at])
     if mode <= _GT:
         is_true_high = mode in (_GTE, _GT)
-        threshold = file.keys[mode in (_LEQ, _GT)][at]
+        threshold = file.keys[at] - (mode in (_LT, _GTE))
         if math.isnan(file.values[at]):
             threshold = INFINITY if is_true_high else -INFINITY - 1  # Nothing compares with a NaN.
         low, high = (if_false, if_true) if is_true_high else (if_true, if_false)
@@ -235,8 +246,8 @@ def _add_node(
     # The answer changes at each bound. A NaN lies above infinity, and is unequal to everything.
     values = file.members.get(at, file.values[at : at + 1])
     bounds = {INFINITY} if takes_nan and mode != _NEQ else set()
-    for below, most in set(zip(*keys_around(values[~np.isnan(values)]), strict=True)):
-        bounds ^= {int(below)} ^ {int(most)}
+    for key in set(keys_of(values[~np.isnan(values)])):
+        bounds ^= {key - 1, key}
     answers = (if_true, if_false) if mode == _NEQ else (if_false, if_true)
     ordered = sorted(bounds)
 
