@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from snugnet.checking.formats.onnx_rewriting import in_float32
 from snugnet.importers.onnx.ml.labels import number_labels
@@ -53,10 +53,4 @@ def with_plain_results(model: ModelProto) -> ModelProto:
         info.ClearField("type")
     del model.graph.value_info[:]
 
-    return model if any(map(_has_double_attribute, model.graph.node)) else in_float32(model)
-
-
-def _has_double_attribute(node: NodeProto) -> bool:
-    """Such as thresholds, whose rounding is to be checked too."""
-    types = (given.t.data_type for given in node.attribute)
-    return node.domain == DOMAIN and TensorProto.DOUBLE in types
+    return in_float32(model)
