@@ -10,7 +10,12 @@ from snugnet.graph.builder import GraphBuilder
 from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.importers.refusals import NotSupportedError
 from snugnet.ops.custom.check import check_custom
-from snugnet.ops.custom.definition import CustomOperator, shape_by_rule, type_by_rule
+from snugnet.ops.custom.definition import (
+    CustomOperator,
+    check_one_body,
+    shape_by_rule,
+    type_by_rule,
+)
 from snugnet.ops.custom.joint_rows import JointRows
 from snugnet.ops.custom.operator import Custom, accesses_of, operator_for
 from snugnet.support.errors import InputError, UnsupportedError
@@ -56,6 +61,7 @@ class Use:
         return [result for each in self.operators(g) for result in each.add_to(g, self.inputs)]
 
     def _operators(self, g: GraphBuilder) -> list[Custom]:
+        check_one_body(self.kind)
         assumed = self._definitions([each.assumed for each in self.declared])
         outputs = [_settled(g, *pair) for pair in zip(assumed, self.declared, strict=True)]
         if any(tensor.dtype.name == "float16" for tensor in (*self.inputs, *outputs)):

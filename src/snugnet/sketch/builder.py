@@ -94,6 +94,10 @@ class SketchBuilder(GraphBuilder):
     def value(self, given: object) -> Tensor:
         return with_one_scale(self.weights(given))
 
+    def value_or_literal(self, given: object) -> Tensor:
+        """For an operand whose type does not follow from a neighbour's."""
+        return own_literal(given) if is_literal(given) else self.value(given)
+
     def operands(self, *given: Operand) -> list[Tensor]:
         """Inputs of one type, whose scales may differ. Numbers and arrays become constants."""
         tensors = [None if is_literal(each) else self.value(each) for each in given]
@@ -150,6 +154,7 @@ class SketchBuilder(GraphBuilder):
 
     def numbers(self, *given: Operand) -> list[Tensor]:
         """Floats, or integers with or without a scale."""
+        checks.no_truth_value(*given)
         for tensor in (inputs := self.operands(*given)):
             if tensor.dtype.kind == "b":
                 raise UnsupportedError("it takes numbers, not bool. Cast it first.")

@@ -100,6 +100,15 @@ def flag(name: str, given: object) -> bool:
     return bool(given)
 
 
+def no_truth_value(*operands: object) -> None:
+    """A tensor is a key of dicts, so `x == 1` is Python's False, and would pass for a constant."""
+    if any(isinstance(each, bool) for each in operands):
+        raise InputError(
+            "it is given True or False, which is all that `==` and `!=` make of a tensor. "
+            "Use `equal` or `not_equal`, or for a constant `np.bool_`."
+        )
+
+
 def number(name: str, given: Any) -> float:
     """As a float32, which may be infinite."""
     if not isinstance(given, Real) or given != given:

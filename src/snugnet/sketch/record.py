@@ -5,6 +5,7 @@ from typing import Any
 
 from snugnet.graph.graph import Graph, Node, State
 from snugnet.graph.tensor import Tensor
+from snugnet.sketch import checks
 from snugnet.sketch.tensors import Kind, Memory, SketchTensor
 from snugnet.support.errors import InputError
 
@@ -46,9 +47,10 @@ class Recording:
 
     def value(self, given: object) -> Tensor:
         if not isinstance(given, SketchTensor):
-            raise InputError(
-                f"a {type(given).__name__} is no tensor of a sketch. Use `tensor` or `constant`."
-            )
+            checks.no_truth_value(given)
+            is_several = isinstance(given, tuple | list) and SketchTensor in map(type, given)
+            remedy = "Pass its tensors one by one" if is_several else "Use `tensor` or `constant`"
+            raise InputError(f"this {type(given).__name__} is no tensor of a sketch. {remedy}.")
         if given not in self.values:
             raise InputError(f"{given} belongs to another sketch.")
         return self.values[given]

@@ -42,13 +42,20 @@ def checked(
 
     scales, limits = checks.scales(scale), np.iinfo(dtype)
     low, high = (0, 0) if dtype == np.int16 else (limits.min, limits.max)
-    zero = checks.integer(f"the zero point of {dtype}", zero_point or 0, low, high)
+    zeros = {0} if zero_point is None else set(checks.integers("zero points", zero_point))
+    if len(zeros) != 1:
+        raise InputError("all channels must have the same zero point.")
+    zero = checks.integer(f"the zero point of {dtype}", zeros.pop(), low, high)
     return Quantization(scales, np.array([zero], np.int64))
 
 
-def given_type(dtype: np.dtype[Any], wanted: ResultScale) -> ElementType | None:
+def check_keywords(wanted: ResultScale) -> None:
     if unknown := wanted.keys() - ResultScale.__annotations__.keys():
         raise InputError(f"it has no argument {min(unknown)!r}.")
+
+
+def given_type(dtype: np.dtype[Any], wanted: ResultScale) -> ElementType | None:
+    check_keywords(wanted)
     if (quantization := checked(dtype, wanted.get("scale"), wanted.get("zero_point"))) is None:
         return None
     if len(quantization.scales) > 1:

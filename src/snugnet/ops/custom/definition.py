@@ -69,8 +69,8 @@ class CustomOperator:
         tflite = tflite and tflite.removeprefix("CUSTOM:")  # As snugnet's own messages spell it.
 
         names = {key: name for key, name in (("tflite", tflite), ("onnx", onnx)) if name}
-        if names and (cls.element is CustomOperator.element) != cls.writes_rows():
-            raise IRError(f"{cls.__name__} must define either `element` or `row`")
+        if names:
+            check_one_body(cls)
         if cls.writes_rows() and (cls.elementwise or cls.channelwise):
             raise IRError(f"{cls.__name__} needs `element` to be elementwise or channelwise")
         _REGISTERED.update(dict.fromkeys(names.items(), cls))
@@ -128,6 +128,12 @@ class CustomOperator:
     ) -> None:
         """Write each output's row at a position on the leading axes. They start as zeros."""
         raise NotImplementedError
+
+
+def check_one_body(kind: type[CustomOperator]) -> None:
+    """A class with no name may be only a base for others, so it is checked when it is used."""
+    if (kind.element is CustomOperator.element) != kind.writes_rows():
+        raise IRError(f"{kind.__name__} must define either `element` or `row`")
 
 
 def find_custom(file_format: str, name: str) -> type[CustomOperator] | None:

@@ -14,7 +14,7 @@ from snugnet.ops.custom.definition import CustomOperator
 from snugnet.sketch import checks, scales
 from snugnet.sketch.builder import SketchBuilder
 from snugnet.sketch.scales import ResultScale
-from snugnet.sketch.tensors import SketchTensor
+from snugnet.sketch.tensors import Operand
 from snugnet.support.errors import InputError
 
 _MOST_OUTPUTS = 256
@@ -23,7 +23,7 @@ _MOST_OUTPUTS = 256
 def custom(
     g: SketchBuilder,
     definition: type[CustomOperator],
-    *inputs: SketchTensor,
+    *inputs: Operand,
     attributes: Mapping[str, Any] = MappingProxyType({}),
     outputs: int = 1,
     dtype: DTypeLike | None = None,
@@ -38,12 +38,13 @@ def custom(
         raise InputError(f"{definition!r} is no subclass of CustomOperator.")
     if not inputs or not isinstance(attributes, Mapping):
         raise InputError("it needs at least one input, and its attributes as a dict.")
+    scales.check_keywords(result)
 
     def coding(stored: np.dtype[Any]) -> Quantization | None:
         given = scales.given_type(stored, result) if stored.name in scales.QUANTIZED else None
         return given.quantization if given else None
 
-    first, *_ = sources = list(map(g.value, inputs))
+    first, *_ = sources = list(map(g.value_or_literal, inputs))
     own, named = first if dtype is None else ElementType(checks.dtype(dtype)), dict(attributes)
     quantization = coding(own.dtype) or own.quantization
     assumed = replace(first, dtype=own.dtype, quantization=quantization, data=None)

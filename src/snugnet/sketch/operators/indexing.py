@@ -27,7 +27,7 @@ _MERGES: dict[str, Merge] = {"replace": overwrite, "add": arithmetic.add}
 
 def gather(g: SketchBuilder, x: Operand, indices: Operand, axis: int = 0) -> Tensor:
     """As NumPy's `take`."""
-    source = own_literal(x) if is_literal(x) else g.value(x)
+    source = g.value_or_literal(x)
     along = checks.axis(axis, len(source.shape))
     picks = _indices(g, indices, source.shape[along])
     framed = gathered_frames(g, source, picks, along) if picks.dtype.kind == "i" else None
@@ -83,7 +83,7 @@ def replace_slice(g: SketchBuilder, x: SketchTensor, block: Operand, starts: Ope
 
 
 def _indices(g: SketchBuilder, given: Operand, extent: int | None = None) -> Tensor:
-    indices = own_literal(given) if is_literal(given) else g.value(given)
+    indices = g.value_or_literal(given)
     if indices.dtype.kind not in "iu" or is_quantized(indices):
         raise InputError(f"indices are integers with no scale, not {describe(indices)}.")
     if extent is not None and indices.data is not None:

@@ -14,6 +14,7 @@ from snugnet.ops.elementwise import arithmetic
 from snugnet.ops.elementwise.compare import QuantizedComparison
 from snugnet.ops.elementwise.formula import Formula
 from snugnet.ops.elementwise.quantize import dequantized
+from snugnet.sketch import checks
 from snugnet.sketch.builder import FLOAT, SketchBuilder, is_literal, own_literal
 from snugnet.sketch.operators.arithmetic import on_one_scale
 from snugnet.sketch.scales import ResultScale, is_quantized
@@ -65,8 +66,8 @@ def where(
     **result: Unpack[ResultScale],
 ) -> Tensor:
     """Two numbers give int32 if both are integers, and otherwise float32."""
-    mask = own_literal(condition) if is_literal(condition) else g.value(condition)
-    if mask.dtype.kind != "b":
+    checks.no_truth_value(condition)
+    if (mask := g.value_or_literal(condition)).dtype.kind != "b":
         raise InputError(f"the condition must be bool, not {mask.dtype}.")
 
     if is_literal(if_true) and is_literal(if_false):
@@ -82,6 +83,7 @@ def where(
 def bitwise(symbol: str) -> OfTwoValues:
     def operator(g: SketchBuilder, left: Operand, right: Operand) -> Tensor:
         """On bool, it is the logical operator."""
+        checks.no_truth_value(left, right)
         return _of_bits(g, partial(binary, symbol), g.operands(left, right))
 
     return operator

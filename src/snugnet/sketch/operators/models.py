@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from snugnet.graph.graph import Origin, State
-from snugnet.graph.tensor import Tensor
+from snugnet.graph.tensor import Shape, Tensor
 from snugnet.importers import import_model
 from snugnet.importers.model import ImportedModel
 from snugnet.sketch import checks
@@ -19,33 +21,36 @@ from snugnet.support.text import brief
 def model(
     g: SketchBuilder,
     file: GivenModel,
-    *inputs: SketchTensor,
+    *inputs: Operand,
     signature: str | None = None,
 ) -> Tensor | Sequence[Tensor]:
     """Apply a `.tflite` or `.onnx` model. It gives its one output, or a tuple of several.
 
     The inputs fix the model's free axes, and are converted to the types and scales that it takes.
     """
-    sources = list(map(g.value, inputs))
     signature = None if signature is None else checks.text("signature", signature)
-    imported = _read(model_file(file), sources, signature)
-    ends = zip(sources, imported.require_graph().inputs, strict=True)
-    outputs = _splice(g, imported, {end: _fed(g, source, end) for source, end in ends})
+    path = model_file(file)
+    shapes = [(checks.array("an input", x) if is_literal(x) else g.value(x)).shape for x in inputs]
+    imported = _read(path, shapes, signature)
+    ends = zip(inputs, imported.require_graph().inputs, strict=True)
+    outputs = _splice(g, imported, {end: _fed(g, given, end) for given, end in ends})
     return outputs[0] if len(outputs) == 1 else outputs
 
 
 @compiler_lock()
-def _read(file: ModelFile, sources: Sequence[Tensor], signature: str | None) -> ImportedModel:
+def _read(file: ModelFile, shapes: Sequence[Shape], signature: str | None) -> ImportedModel:
     try:
-        return import_model(file, [source.shape for source in sources], signature)
+        return import_model(file, shapes, signature)
     except InputError as error:
         # The importers word their refusals for the command line.
         text = str(error).replace("--shape gives", "the call gives")
+        text = text.replace("Export the model again", "Reshape the tensor, or export again")
         raise type(error)(text.replace("--signature", "`signature`")) from error.__cause__
 
 
-def _fed(g: SketchBuilder, source: Tensor, end: Tensor) -> Tensor:
+def _fed(g: SketchBuilder, given: Operand, end: Tensor) -> Tensor:
     try:
+        source = g.literal(given, end) if is_literal(given) else g.value(given)
         if source.shape != end.shape:
             raise InputError(f"it is {describe(end)}, not {describe(source)}.")
         return g.recoded(source, end)
@@ -84,6 +89,8 @@ def update(g: SketchBuilder, state: SketchTensor, value: Operand) -> None:
             raise InputError(f"{state} has its next value already.")
 
     following = g.literal(value, current) if is_literal(value) else g.value(value)
+    if is_literal(value) and not following.shape:
+        following = g.literal(np.full(current.shape, value), current)
     if following.shape != current.shape:
         raise InputError(f"{state} cannot hold {describe(following)}.")
     following = g.recoded(following, current)
