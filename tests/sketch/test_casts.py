@@ -59,3 +59,16 @@ def test_integers_wrap_or_saturate(cpu_or_gpu):
 
     for actual, wanted in zip(run(sketch, *arrays), expected, strict=True):
         np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def test_float16_constants_are_repeated_along_short_lines_and_folded_into_tables():
+    sketch, terms = Sketch("generic"), np.float16([0.5, -1.25, 3])
+    halves = sketch.tensor((1, 4, 8, 3), "float16")
+    steps = sketch.tensor((256,), "int8", scale=1 / 4)
+    sketch.output(sketch.mul(halves, sketch.constant(terms)))
+    sketch.output(sketch.quantize(sketch.dequantize(steps, "float16") * 3, scale=3 / 4))
+
+    inputs = np.arange(96, dtype="float16").reshape(halves.shape), np.arange(256).astype("int8")
+    products, same = sketch.build().run(*inputs)
+    np.testing.assert_array_equal(products, inputs[0] * terms)
+    np.testing.assert_array_equal(same, inputs[1])

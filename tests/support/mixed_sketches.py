@@ -20,8 +20,8 @@ METHODS_IN_A_SKETCH = 10
 SEEDS_FOR_ALL_METHODS = math.ceil(len(MAKERS) / METHODS_IN_A_SKETCH)
 _LARGEST = 600
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-_INT16_STEPS = {"resize": 64, "sigmoid": 4, "softmax": 64, "tanh": 4}
-"""The errors of Micro's tables, and of its 10-bit weights for pixels."""
+_INT16_STEPS = {"sigmoid": 4, "softmax": 64, "tanh": 4}
+"""The errors of Micro's tables."""
 
 
 class MixedSketch(Dice):
@@ -232,6 +232,8 @@ def _reference(method, arguments, attributes, values):
         return stored.astype(float) if stored.dtype.kind == "f" else stored
 
     named = {name: numbers(value) for name, value in attributes.items()}
+    if method == "resize" and arguments[2] == "bilinear":
+        named["has_ten_bits"] = first.dtype.kind == "i"
     with np.errstate(all="ignore"):
         results = FUNCTIONS[method](*map(numbers, arguments), **named)
     return list(map(np.asarray, results if isinstance(results, tuple | list) else [results]))

@@ -109,7 +109,8 @@ def _pool2d(x, kind, **window):
     return (np.nanmax if kind == "max" else np.nanmean)(_patches(x, fill=np.nan, **window), (3, 4))
 
 
-def _resize(x, size, method, sampling, align_corners):
+def _resize(x, size, method, sampling, align_corners, has_ten_bits=False):
+    """On int8 and int16, the distance between two bilinear samples has ten fraction bits."""
     for axis, after in enumerate(size, 1):
         before, shift = x.shape[axis], np.float32(0.5 * (sampling == "center"))
         trim = int(align_corners and after > 1)
@@ -117,8 +118,11 @@ def _resize(x, size, method, sampling, align_corners):
         at = (np.arange(after, dtype="f4") + shift) * (np.float32(before - trim) / (after - trim))
         if method == "nearest":
             x = x.take((at.astype(float) + 0.5 * align_corners).astype(int), axis, mode="clip")
-        else:
-            x = np.apply_along_axis(_interpolate, axis, x, at - shift)
+            continue
+        if has_ten_bits:
+            step = math.floor(1024 * (before - trim) / (after - trim) + 0.5)
+            at = np.floor((np.arange(after) + shift) * step) / 1024
+        x = np.apply_along_axis(_interpolate, axis, x, at - shift)
     return x
 
 

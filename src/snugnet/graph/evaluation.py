@@ -15,6 +15,7 @@ from snugnet.graph.graph import Node
 from snugnet.graph.operator import INDEPENDENT, RowAccess
 from snugnet.graph.structure import Join, View
 from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.float16 import storable
 from snugnet.ir.function import Function
 from snugnet.ir.running.interpreter import interpret
 from snugnet.ir.types import DType
@@ -44,19 +45,14 @@ def results_of(
         destination = b.output("destination", DType.of(output.dtype), shape)
         run, *index = (loops.enter_context(b.serial("i", n, annotations=apart)) for n in shape[:-1])
         line = b.view("line", destination.address((run, *index, 0)), shape[-1:])
-        site = _ConstantSite(b, tuple(index), line, node, list(map(_stored, values)), run)
+        site = _ConstantSite(b, tuple(index), line, node, list(map(storable, values)), run)
         if element := operator.define(node, site):
             with b.serial("channel", shape[-1], annotations=apart) as channel:
                 b.store(line, channel, element(channel))
 
     result = np.empty(shape, output.dtype)
-    interpreter(b.result, _stored(result))
+    interpreter(b.result, storable(result))
     return result.reshape(runs, *output.shape)
-
-
-def _stored(array: NDArray[Any]) -> NDArray[Any]:
-    """The IR holds a float16 as its bits."""
-    return array.view(np.uint16) if array.dtype == np.float16 else array
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ class _ConstantSite:
         padding = np.zeros((*rows.shape[:2], 1, source.row_elements), source.dtype)
         if not is_inside.all():
             padding[...] = self._access(operand).fill
-        padded = b.constant("rows", np.concatenate([rows, _stored(padding)], axis=2))
+        padded = b.constant("rows", np.concatenate([rows, storable(padding)], axis=2))
         sources = b.constant("sources", np.where(is_inside, taps, source.height).astype(np.int32))
 
         first = padded.address((self._run(operand), item, sources[y, tap], 0))

@@ -5,6 +5,10 @@ ends as the nearest float16.
 """
 
 from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from snugnet.ir.builder import Builder
 from snugnet.ir.expr import Binary, Call, Cast, Expr, binary, const, minimum, select
@@ -87,3 +91,8 @@ def through_float32(value: Expr) -> Expr | None:
             single = _round_to_odd()(source) if source.type == FLOAT64 else source.cast(FLOAT32)
             return Call(FLOAT16, narrow_to_half(), (single,))
     return None
+
+
+def storable(values: NDArray[Any]) -> NDArray[Any]:
+    """C99 has no float16, so such values become their bits."""
+    return values.view(np.uint16) if values.dtype == np.float16 else values

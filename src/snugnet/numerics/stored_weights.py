@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from snugnet.graph.tensor import Shape, Tensor
 from snugnet.ir import Builder, Expr
 from snugnet.ir.expr import Operand, as_expr, const, select
+from snugnet.ir.float16 import storable
 from snugnet.ir.float_intrinsics import bits_of, from_bits
 from snugnet.ir.types import FLOAT32, INT32, UINT16, UINT32
 from snugnet.numerics.inline import inline_function
@@ -85,11 +86,6 @@ class _Halves:
 
     def __getitem__(self, index: Sequence[Operand]) -> Expr:
         return widen_half(self._bits[index])
-
-
-def storable(values: NDArray[Any]) -> NDArray[Any]:
-    """C99 has no float16, so such values become their bits."""
-    return values.view(np.uint16) if values.dtype == np.float16 else values
 
 
 def widen(stored: Expr) -> Expr:

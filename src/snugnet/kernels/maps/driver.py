@@ -16,6 +16,7 @@ from snugnet.graph.boxes import strides_of
 from snugnet.graph.graph import Node
 from snugnet.ir import Expr
 from snugnet.ir.expr import as_expr, const
+from snugnet.ir.float16 import storable
 from snugnet.ir.types import DType
 from snugnet.kernels.kernel import RowFrame, RowKernel, first_taker
 from snugnet.kernels.maps.addition import ByteAddition
@@ -169,7 +170,7 @@ def _write(
             if repeats > 1 and not axes[-2].strides[operand]:
                 data = node.inputs[operand].data
                 assert data is not None
-                return b.constant("repeated", np.tile(data.ravel(), repeats)).data
+                return b.constant("repeated", np.tile(storable(data).ravel(), repeats)).data
             if node.row_access(operand):
                 return frame.row_pointer(operand, 0, row)
             offsets = (at * axis.strides[operand] for at, axis in zip(position, grid, strict=False))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const, maximum, minimum
+from snugnet.ir.float16 import storable
 from snugnet.ir.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, DType
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import require
@@ -17,7 +18,7 @@ from snugnet.numerics.filter import Filter
 from snugnet.numerics.filter_arithmetic import Rescale, rescale_of
 from snugnet.numerics.fixed_point import rescale, rescale_short, rescale_wide
 from snugnet.numerics.inline import inline_function
-from snugnet.numerics.stored_weights import storable, widen
+from snugnet.numerics.stored_weights import widen
 
 Finish = Callable[[Expr], Expr]
 """From an accumulator to the output."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import Operand, const, ramp
+from snugnet.ir.float16 import storable
 from snugnet.ir.function import Function
 from snugnet.ir.intrinsics import keep_order, look_up, multiply_add
 from snugnet.ir.types import FLOAT32, INT32, UINT32, DType, Pointer
@@ -23,7 +24,7 @@ from snugnet.kernels.narrow.decoding import Decoding
 from snugnet.kernels.plain.arithmetic import Form, form_of
 from snugnet.kernels.tiling import full_and_rest
 from snugnet.numerics.fixed_point import INT32_MAX
-from snugnet.numerics.stored_weights import storable, widen
+from snugnet.numerics.stored_weights import widen
 from snugnet.numerics.weight_codes import pack_bits
 
 _FLOAT_CHANNELS, _INTEGER_CHANNELS = 4, 2

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from snugnet.ir import Buffer, Builder, Expr
+from snugnet.ir.float16 import storable
 from snugnet.ir.function import Function
 from snugnet.ir.types import FLOAT32, INT32, UINT32, DType
 from snugnet.kernels.filters.matvec import (
@@ -13,7 +14,7 @@ from snugnet.kernels.filters.matvec import (
     in_blocks,
 )
 from snugnet.kernels.tiling import each_block
-from snugnet.numerics.stored_weights import storable, widen
+from snugnet.numerics.stored_weights import widen
 
 _BLOCK = 8
 _CYCLES_PER_PRODUCT, _CYCLES_PER_INPUT = 3, 4

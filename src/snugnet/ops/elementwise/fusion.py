@@ -13,6 +13,7 @@ import numpy as np
 from snugnet.graph.graph import Graph, Node
 from snugnet.graph.tensor import Tensor
 from snugnet.ir import Builder, Expr
+from snugnet.ir.float16 import storable
 from snugnet.ir.types import INT32, DType
 from snugnet.ops.elementwise.activations import Curve
 from snugnet.ops.elementwise.broadcasting import Elementwise
@@ -147,7 +148,8 @@ def _as_table(group: _Group, prefers_vectors: bool) -> Node | None:
         def operand(tensor: Tensor) -> Expr:
             if tensor.data is None:
                 return (index % _ENTRIES + int(source.lowest)).cast(DType.of(source.dtype))
-            return b.constant("operand", tensor.data.ravel())[index // _ENTRIES % tensor.count]
+            values = b.constant("operand", storable(tensor.data).ravel())
+            return values[index // _ENTRIES % tensor.count]
 
         assert isinstance(chain.operator, Chain)
         return chain.operator.apply(b, chain, list(map(operand, chain.inputs))).cast(INT32)

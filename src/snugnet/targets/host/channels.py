@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import const, minimum, ramp
+from snugnet.ir.float16 import storable
 from snugnet.ir.intrinsics import high_product
 from snugnet.ir.types import FLOAT32, INT8, INT16, INT32, UINT32
 from snugnet.kernels.filters.problem import FilterProblem
 from snugnet.kernels.kernel import require
 from snugnet.numerics.filter import Filter
 from snugnet.numerics.integer_filter import IntegerFilter, Rounding
-from snugnet.numerics.stored_weights import storable
 from snugnet.targets.host.cpu import Cpu
 from snugnet.targets.host.intrinsics import by_sign, scale_in_floats
 from snugnet.targets.host.steps import FloatScaling, float_scaling

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from snugnet.ir import Buffer, Builder, Expr
 from snugnet.ir.expr import as_expr, const, ramp
+from snugnet.ir.float16 import storable
 from snugnet.ir.function import Function
 from snugnet.ir.intrinsics import multiply_add
 from snugnet.ir.types import FLOAT32, DType
 from snugnet.kernels.filters.matvec import MatvecMicroKernel, MatvecProblem
 from snugnet.kernels.kernel import require
 from snugnet.kernels.tiling import tile_sizes
-from snugnet.numerics.stored_weights import storable
 from snugnet.targets.host.cpu import Cpu
 from snugnet.targets.host.intrinsics import widen_weights
 from snugnet.targets.host.tiles import SUMS_IN_FLIGHT
