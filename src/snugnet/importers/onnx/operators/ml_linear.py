@@ -1,6 +1,4 @@
-"""Import rules for linear models and support vector machines, as dense layers."""
-
-from itertools import pairwise
+"""Import rules for linear models and support vector machines."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,17 +21,15 @@ from snugnet.importers.onnx.types import FLOAT
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError
 from snugnet.ir.expr import select
-from snugnet.ops.reduction.coupling import CouplePairs
+from snugnet.ops.machines.coupling import CouplePairs
+from snugnet.ops.machines.decisions import Decisions
+from snugnet.ops.machines.similarities import Polynomial, Radial, Sigmoid, Similarity
 from snugnet.support import limits
 from snugnet.support.text import brief
 
 Matrix = NDArray[np.float64]
 
-_LARGEST_EXPANDED = 32
-"""An exponent's terms up to this size may cancel, and leave the kernel good to some 1e-5."""
 _LEAST_CHANCE = 1e-7
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
-_MOST_MULTIPLIED, _MOST_DENSE = 8, 4
 
 
 def linear_regressor(op: OnnxOp) -> Value:
@@ -59,8 +55,7 @@ def _linear(op: OnnxOp, count: int) -> Value:
 def svm_regressor(op: OnnxOp) -> Value:
     source, count, bias = samples(op), op.attributes["n_supports"], matrix(op, "rho", 1, 1)[0]
     if count > 0:
-        vectors = matrix(op, "support_vectors", count, source.shape[1])
-        score = _decisions(op, source, vectors, matrix(op, "coefficients", 1, count), bias)
+        score = _decisions(op, source, [count, 0])
     else:
         score = dense(op, source, matrix(op, "coefficients", 1, source.shape[1]), bias)
     if op.attributes["one_class"]:
@@ -78,8 +73,7 @@ def svm_classifier(op: OnnxOp) -> Imported:
         raise MalformedError(f"its vectors_per_class do not suit {count:,} classes")
     limits.SVM_CLASSES.check(count, "it has", "Train a linear model or a forest")
 
-    decisions = _pair_decisions(op, source, sizes)
-
+    decisions = _decisions(op, source, sizes)
     if count == 2:
         label = class_by_cut(op, decisions, 0, classes[::-1])
     else:
@@ -120,69 +114,54 @@ def _pairs(classes: int) -> NDArray[np.int64]:
     return np.array(np.triu_indices(classes, 1))
 
 
-def _pair_decisions(op: OnnxOp, source: Value, sizes: list[int]) -> Value:
-    """A vector has a coefficient against each class but its own."""
+def _decisions(op: OnnxOp, source: Value, sizes: list[int]) -> Value:
+    """For each pair of classes. A vector has a coefficient against each class but its own."""
     count, (first, second) = len(sizes), _pairs(len(sizes))
     vectors = matrix(op, "support_vectors", sum(sizes), source.shape[1])
     coefficients = matrix(op, "coefficients", count - 1, len(vectors))
-    bias, ends = matrix(op, "rho", 1, len(first))[0], np.cumsum([0, *sizes])
+    bias = matrix(op, "rho", 1, len(first))[0]
+    if similarity := _similarity(op, vectors, coefficients):
+        decisions = Decisions(similarity, coefficients, bias, sizes)
+        return Value.of(op.net.add(decisions, op.net.numbers(source)))
 
-    if count <= _MOST_DENSE or op.attributes["kernel_type"] == "LINEAR" or 0 in sizes:
-        limits.CONSTANT_BYTES.check(8 * len(first) * len(vectors), "its decisions' weights take")
-        owners = np.repeat(np.arange(count), sizes)
-        weights = np.where(owners == first[:, None], coefficients[second - 1], 0)
-        weights += np.where(owners == second[:, None], coefficients[first], 0)
-        return _decisions(op, source, vectors, weights, bias)
-
-    # With many classes, most of those weights would be zeros.
-    kernel, parts = _kernel(op, source, vectors), []
-    for start, end in pairwise(ends):
-        own = op.call("Slice", kernel, integers(start), integers(end), integers(1))
-        parts.append(dense(op, own, coefficients[:, start:end]))
-    sums = op.call("Concat", *parts, axis=1)
-    places = (first * (count - 1) + second - 1, second * (count - 1) + first)
-    both = op.call("Add", *(op.call("Gather", sums, each, axis=1) for each in places))
-    return op.call("Add", both, floats(bias))
-
-
-def _decisions(op: OnnxOp, source: Value, vectors: Matrix, weights: Matrix, bias: Matrix) -> Value:
+    limits.CONSTANT_BYTES.check(8 * len(first) * len(vectors), "its decisions' weights take")
+    owners = np.repeat(np.arange(count), sizes)
+    weights = np.where(owners == first[:, None], coefficients[second - 1], 0)
+    weights += np.where(owners == second[:, None], coefficients[first], 0)
     if op.attributes["kernel_type"] == "LINEAR":
         return dense(op, source, weights @ vectors, bias)
-
-    # A class's vectors lie together and have one sign. Mixed evenly, they keep the running sum
-    # small, and with it the rounding.
-    mixed = np.argsort(np.arange(len(vectors)) * _GOLDEN_RATIO % 1)
-    return dense(op, _kernel(op, source, vectors[mixed]), weights[:, mixed], bias)
+    return dense(op, _kernel_in_floats(op, source, vectors), weights, bias)
 
 
-def _kernel(op: OnnxOp, source: Value, vectors: Matrix) -> Value:
+def _similarity(op: OnnxOp, vectors: Matrix, coefficients: Matrix) -> Similarity | None:
+    """None if the kernel is linear, or beyond the range of fixed point."""
+    kind = op.attributes["kernel_type"]
+    if kind not in ("LINEAR", "POLY", "RBF", "SIGMOID"):
+        raise MalformedError(f"there is no kernel_type {brief(kind)}")
+    if kind == "LINEAR":
+        return None
+    gamma, offset, degree = matrix(op, "kernel_params", 1, 3)[0].tolist()
+    if not np.isfinite(floats([gamma, offset, vectors.sum(), 2 * abs(coefficients).sum()])).all():
+        return None
+
+    if kind == "SIGMOID":
+        return Sigmoid(vectors, gamma, offset)
+    if kind == "POLY" and degree in Polynomial.DEGREES:
+        return Polynomial(vectors, gamma, offset, int(degree))
+    if kind == "RBF" and gamma > 0 and (radial := Radial(vectors, gamma)).is_precise:
+        return radial
+    return None
+
+
+def _kernel_in_floats(op: OnnxOp, source: Value, vectors: Matrix) -> Value:
     kind = op.attributes["kernel_type"]
     gamma, offset, degree = matrix(op, "kernel_params", 1, 3)[0]
     if kind == "RBF":
-        return op.call("Exp", _exponents(op, source, vectors, gamma))
-    if kind not in ("POLY", "SIGMOID"):
-        raise MalformedError(f"there is no kernel_type {brief(kind)}")
-
-    products = dense(op, source, gamma * vectors, np.full(len(vectors), offset))
-    if kind == "SIGMOID":
-        return op.call("Tanh", products)
-    if degree in range(1, _MOST_MULTIPLIED + 1):
-        return op.net.formula("power", lambda x: x ** int(degree), [products], FLOAT)
-    return op.call("Pow", products, floats(degree))
-
-
-def _exponents(op: OnnxOp, source: Value, vectors: Matrix, gamma: float) -> Value:
-    """The squared distance to each vector, times -gamma. Expanded, most of it is a dense layer."""
-    centre = floats(vectors.mean(axis=0))
-    own = gamma * np.square(vectors - centre).sum(axis=1)
-    if not np.abs(own).max() <= _LARGEST_EXPANDED:
         gaps = op.call("Sub", op.call("Unsqueeze", source, integers(1)), floats(vectors))
         distances = op.call("ReduceSumSquare", gaps, integers(2), keepdims=0)
-        return op.call("Mul", distances, floats(-gamma))
-
-    centred = op.call("Sub", source, centre)
-    length = op.call("Mul", op.call("ReduceSumSquare", centred, integers(1)), floats(gamma))
-    return op.call("Sub", dense(op, centred, 2 * gamma * (vectors - centre), -own), length)
+        return op.call("Exp", op.call("Mul", distances, floats(-gamma)))
+    products = dense(op, source, gamma * vectors, np.full(len(vectors), offset))
+    return op.call("Pow", products, floats(degree)) if kind == "POLY" else op.call("Tanh", products)
 
 
 _KERNELS = "Every kernel"
