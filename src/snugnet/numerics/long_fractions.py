@@ -30,15 +30,20 @@ def long_product(a: Expr, b: Expr) -> Expr:
     return a.cast(INT64) * b.cast(INT64)
 
 
+def _halves(b: Builder, x: Expr) -> tuple[Expr, Expr]:
+    """Both are signed, so that each product of two is one instruction."""
+    low = b.bind("low", x.cast(INT32))
+    return b.bind("high", (x >> 32).cast(INT32) - (low >> 31)), low
+
+
 @cache
 def _product() -> Function:
     b = Builder()
-    with b.function("fraction_product", linkage="inline", summary="x * y / 2^61, within 9 units."):
+    with b.function("fraction_product", linkage="inline", summary="x * y / 2^61, within 3 units."):
         x, y = b.parameter("x", INT64), b.parameter("y", INT64)
-        x_high, y_high = (b.bind("high", (each >> 32).cast(INT32)) for each in (x, y))
-        x_low, y_low = (b.bind("low", (each.cast(UINT32) >> 1).cast(INT32)) for each in (x, y))
+        (x_high, x_low), (y_high, y_low) = _halves(b, x), _halves(b, y)
         crossed = b.bind("crossed", long_product(x_high, y_low) + long_product(x_low, y_high))
-        b.give(long_product(x_high, y_high) * 8 + (crossed >> 28))
+        b.give(long_product(x_high, y_high) * 8 + (crossed >> 29))
     return b.result
 
 
