@@ -4,9 +4,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import snugnet
 from snugnet.importers.onnx.operators import ml_linear
+from snugnet.job import Job
+from snugnet.options import Options
+from support.builds import run_program
 from support.ml_models import assert_agrees, machine, ml_model, reals, saved
 
 SAMPLES = np.random.default_rng(1).normal(0, 1, (40, 1, 4)).astype("float32")
@@ -78,35 +82,78 @@ def test_a_radial_kernel_keeps_its_precision_far_from_zero(tmp_path, spread, one
     assert len(np.unique(results)) > 1
 
 
-def cancelling_machine(size):
+def cancelling_machine(size, kernel="RBF", degree=3):
     """As after training with a large C, close vectors have large coefficients of opposite signs."""
     rng = np.random.default_rng(0)
-    vectors = np.tile(rng.normal(0, 1, (200, 4)), (2, 1)) + rng.normal(0, 1 / size, (400, 4))
-    attributes = machine(rng, 4, "RBF", 2, gamma=0.05) | {
-        "vectors_per_class": [200, 200],
+    vectors = np.tile(rng.normal(0, 1, (100, 4)), (2, 1)) + rng.normal(0, 1 / size, (200, 4))
+    attributes = machine(rng, 4, kernel, 2) | {
+        "kernel_params": [0.05, 0.5, degree],
+        "vectors_per_class": [100, 100],
         "support_vectors": vectors.ravel(),
-        "coefficients": np.repeat([size, -size], 200),
+        "coefficients": np.repeat([size, -size], 100),
     }
     return ml_model("SVMClassifier", [1, 4], classlabels_ints=[0, 1], **attributes)
 
 
-def test_terms_that_cancel_keep_their_precision(tmp_path):
-    assert_agrees(tmp_path, cancelling_machine(100.0), SAMPLES, tolerance=4e-4)
+def in_doubles(model, samples):
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(model).run(None, {"x": samples[:, 0].astype(float)})[-1][:, None]
+
+
+@pytest.mark.parametrize("kernel", ["RBF", "POLY", "SIGMOID"])
+def test_terms_that_cancel_keep_their_precision_under_any_flags(tmp_path, kernel):
+    """Float32 is a thousand times as far off."""
+    model = cancelling_machine(3000.0, kernel)
+    code = Job(saved(tmp_path, model), "generic", "net", Options()).compile().code
+    _, scores = run_program(code, [SAMPLES], ["-Ofast"])
+    np.testing.assert_allclose(scores, in_doubles(model, SAMPLES), 2e-7, 3e-6)
 
 
 @pytest.mark.sweep
-def test_checking_allows_for_terms_that_cancel_but_not_for_a_wrong_one(tmp_path):
-    path = saved(tmp_path, cancelling_machine(100.0))
-    build = snugnet.compile(path)
-    assert build.check(SAMPLES)["agrees"]
-    with mock.patch("snugnet.checking.formats.onnx_ml._TERM_ROUNDING", 0):
-        assert not build.check(SAMPLES)["agrees"]
+@pytest.mark.parametrize(
+    ("kernel", "parameters", "spread"),
+    [
+        ("RBF", [0.3, 0, 0], 1),
+        ("RBF", [1e-21, 0, 0], 1e10),
+        ("RBF", [0.3, 0, 0], 1e6),
+        ("SIGMOID", [-0.3, 0.5, 0], 1),
+        ("SIGMOID", [1e-3, 50, 0], 1e3),
+        ("POLY", [0.3, 0, 2], 1e-6),
+        ("POLY", [0.3, -1, 9], 1),
+        ("POLY", [0, 2, 3], 1),
+        ("POLY", [0.3, 1, 0], 1),
+    ],
+)
+def test_a_machine_takes_samples_of_any_size(tmp_path, kernel, parameters, spread):
+    attributes = machine(np.random.default_rng(3), 4, kernel)
+    vectors = np.reshape(attributes["support_vectors"], (-1, 1, 4)) * spread
+    attributes |= {
+        "support_vectors": vectors.ravel(),
+        "kernel_params": np.array(parameters, float),
+        "rho": [0.0],
+    }
+    model = ml_model("SVMRegressor", [1, 4], **attributes)
+    sizes = spread * np.geomspace(1e-3, 1e3 if kernel == "POLY" else 1e25, 40)
+    samples = np.float32([*SAMPLES * sizes[:, None, None], *vectors, [[0] * 4], [[np.nan] * 4]])
 
-    def with_a_wrong_one(op, source, vectors, weights, bias, decisions=ml_linear._decisions):
-        weights[0, 7] *= 1.001
-        return decisions(op, source, vectors, weights, bias)
+    code = Job(saved(tmp_path, model), "generic", "net", Options()).compile().code
+    (scores,) = run_program(code, [samples], ["-fsanitize=undefined", "-fno-sanitize-recover"])
+    least = 0 if kernel == "POLY" else 1e-7
+    np.testing.assert_allclose(scores, in_doubles(model, samples), 1e-6, least)
 
-    with mock.patch.object(ml_linear, "_decisions", with_a_wrong_one):
+
+@pytest.mark.sweep
+def test_checking_turns_to_doubles_where_terms_cancel_and_finds_a_wrong_one(tmp_path):
+    path = saved(tmp_path, cancelling_machine(1000.0))
+    report = snugnet.compile(path).check(SAMPLES)
+    assert report["agrees"]
+    assert "agrees with ONNX's own evaluator in doubles" in report["notes"][0]
+
+    def with_a_wrong_one(similarity, coefficients, *others, decisions=ml_linear.Decisions):
+        coefficients[0, 7] *= 1.000001
+        return decisions(similarity, coefficients, *others)
+
+    with mock.patch.object(ml_linear, "Decisions", with_a_wrong_one):
         assert not snugnet.compile(path).check(SAMPLES)["agrees"]
 
 

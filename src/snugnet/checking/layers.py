@@ -169,10 +169,9 @@ class _Batch:
 
     def _operand_error(self, layer: LayerOutput) -> float:
         known = {**dict(zip(self.harness.format.inputs, self.inputs, strict=True)), **self.values}
-        operands = [known[key] for key in layer.operands if key in known]
-        magnitudes = (typical_magnitude(array) for array in operands if array.dtype.kind == "f")
-        inherited = _OPERAND_ROUNDING * max(magnitudes, default=0)
-        return inherited + self.harness.format.inner_rounding(layer, operands)
+        floats = (known[key] for key in layer.operands if key in known)
+        magnitudes = (typical_magnitude(array) for array in floats if array.dtype.kind == "f")
+        return _OPERAND_ROUNDING * max(magnitudes, default=0)
 
     def _appeal(self, layer: LayerOutput, first: _Judged) -> _Judged:
         """Another reference prevails if it agrees with the build, and the two really disagree."""

@@ -34,6 +34,7 @@ _KNOWN = {
     names.XNNPACK: _Known("XNNPACK", ("ai_edge_litert",)),
     names.ONNXRUNTIME: _Known("onnxruntime", ("onnxruntime",)),
     names.ONNX_EVALUATOR: _Known("ONNX's own evaluator", ("onnx",)),
+    names.ONNX_DOUBLES: _Known("ONNX's own evaluator in doubles", ("onnx",)),
     names.INTERPRETER: _Known("the IR's interpreter", ("numpy",)),
     names.NUMPY: _Known("NumPy", ("numpy",)),
     names.REAL_NUMBERS: _Known("real-number arithmetic", ("ai_edge_litert", "tflite_micro")),

@@ -5,9 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from snugnet.checking.agreement import Agreement
 from snugnet.checking.reference import Framework
@@ -102,7 +99,3 @@ class Format(ABC):
     @abstractmethod
     def agreement(self, layer: LayerOutput, sources: Sequence[str]) -> Agreement:
         """How close a layer must be to the result of these frameworks."""
-
-    def inner_rounding(self, layer: LayerOutput, operands: Sequence[NDArray[Any]]) -> float:
-        """The error of a layer that sums terms which are much larger than its operands."""
-        return 0

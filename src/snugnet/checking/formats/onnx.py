@@ -3,18 +3,16 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import onnx
-from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, helper
 
 from snugnet.checking.agreement import Agreement
 from snugnet.checking.formats.format import SHOWN_TYPES, Format, LayerOutput, Opinion
 from snugnet.checking.formats.onnx_counts import at_capacity, with_counts
-from snugnet.checking.formats.onnx_ml import machine_rounding, with_plain_results
+from snugnet.checking.formats.onnx_ml import with_plain_results
 from snugnet.checking.formats.onnx_rewriting import cut_at, showing, with_float_lstms
-from snugnet.checking.frameworks.request import ONNX_EVALUATOR, ONNXRUNTIME
+from snugnet.checking.frameworks.request import ONNX_DOUBLES, ONNX_EVALUATOR, ONNXRUNTIME
 from snugnet.checking.reference import Framework
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.onnx.file import read_onnx
@@ -102,7 +100,7 @@ class OnnxFormat(Format):
 
     def opinions(self, folder: Path, wanted: Sequence[LayerOutput]) -> Iterator[Opinion]:
         path = self._write_cut(with_float_lstms(self._for_frameworks), folder, wanted)
-        yield from (Opinion(path, framework) for framework in self.frameworks)
+        yield from (Opinion(path, framework) for framework in (*self.frameworks, ONNX_DOUBLES))
 
     def uncorrected_opinion(self, folder: Path, wanted: Sequence[LayerOutput]) -> Opinion:
         return Opinion(self._write_cut(self._for_frameworks, folder, wanted), ONNXRUNTIME)
@@ -119,10 +117,6 @@ class OnnxFormat(Format):
         if any("float16" in name for name in own_types):
             return Agreement(_FLOAT16_TOLERANCE, steps)
         return Agreement(steps=steps)
-
-    def inner_rounding(self, layer: LayerOutput, operands: Sequence[NDArray[Any]]) -> float:
-        writer = self._writers.get(layer.name)
-        return machine_rounding(writer, operands[0]) if writer and operands else 0
 
     def _rounds(self, node: NodeProto) -> bool:
         called = (f for f in self._proto.functions if f.name == node.op_type)

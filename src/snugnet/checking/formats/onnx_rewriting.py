@@ -6,27 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from snugnet.importers.onnx.graphs import graphs_within, names_read
-from snugnet.importers.onnx.types import OTHER_FLOATS, array_of, in_working_type
+from snugnet.importers.onnx.graphs import names_read
 
 _OWN = "snugnet:check"
 """The prefix of the names that are made up here."""
-
-
-def in_float32(model: ModelProto) -> ModelProto:
-    for graph in graphs_within(model.graph):
-        attributes = [given for node in graph.node for given in node.attribute]
-        for tensor in (*graph.initializer, *(given.t for given in attributes)):
-            if tensor.data_type in OTHER_FLOATS:
-                data = in_working_type(array_of(tensor))
-                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
-        for given in attributes:
-            if given.name in ("to", "dtype") and given.i in OTHER_FLOATS:
-                given.i = TensorProto.FLOAT
-        for info in (*graph.input, *graph.output, *graph.value_info):
-            if info.type.tensor_type.elem_type in OTHER_FLOATS:
-                info.type.tensor_type.elem_type = TensorProto.FLOAT
-    return model
 
 
 def showing(model: ModelProto, names: Sequence[str]) -> ModelProto:

@@ -73,11 +73,16 @@ def _onnxruntime(model: bytes) -> Run:
     return _in_declared_types(session, load_model_from_string(model).graph)
 
 
-def _onnx_evaluator(model: bytes) -> Run:
-    from onnx import load_model_from_string
+def _onnx_evaluator(model: bytes, *, in_doubles: bool = False) -> Run:
+    """Doubles give a layer's meaning, where float32 loses it among terms that cancel."""
+    from onnx import TensorProto, load_model_from_string
     from onnx.reference import ReferenceEvaluator
 
+    from snugnet.importers.onnx.graphs import retyped
+
     parsed = load_model_from_string(model)
+    if in_doubles:
+        retyped(parsed, [TensorProto.FLOAT], TensorProto.DOUBLE)
     for node in parsed.graph.node:
         if node.op_type in ("RNN", "GRU", "LSTM") and any(node.input[4:5]):
             raise RuntimeError(f"it ignores the sequence_lens of a {node.op_type}")
@@ -108,4 +113,5 @@ _INTERPRETERS: dict[str, Callable[[bytes], Run]] = {
     request.XNNPACK: partial(_litert, "AUTO"),
     request.ONNXRUNTIME: _onnxruntime,
     request.ONNX_EVALUATOR: _onnx_evaluator,
+    request.ONNX_DOUBLES: partial(_onnx_evaluator, in_doubles=True),
 }

@@ -15,7 +15,7 @@ Arrays = list[NDArray[Any]]
 
 MICRO, REAL_NUMBERS, NUMPY = "micro", "real-numbers", "numpy"
 LITERT, LITERT_TUNED, XNNPACK = "litert", "litert-tuned", "xnnpack"
-ONNXRUNTIME, ONNX_EVALUATOR = "onnxruntime", "onnx-evaluator"
+ONNXRUNTIME, ONNX_EVALUATOR, ONNX_DOUBLES = "onnxruntime", "onnx-evaluator", "onnx-doubles"
 INTERPRETER = "interpreter"
 """The IR's, which takes a sketch's graph and runs in snugnet's own process."""
 

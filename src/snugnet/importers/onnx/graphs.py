@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, NodeProto, SparseTensorProto
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
 
 from snugnet.importers.onnx.scope import OnnxScope
-from snugnet.importers.onnx.types import array_of
+from snugnet.importers.onnx.types import OTHER_FLOATS, array_of, declared_type, in_working_type
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import DamageError
 from snugnet.support.text import brief
@@ -40,6 +40,27 @@ def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
     for node in graph.node:
         for inner in subgraphs(node):
             yield from graphs_within(inner)
+
+
+def in_float32(model: ModelProto) -> ModelProto:
+    return retyped(model, OTHER_FLOATS, TensorProto.FLOAT)
+
+
+def retyped(model: ModelProto, old: Sequence[int], new: int) -> ModelProto:
+    """Change the type of all the model's values that have one of the old types."""
+    for graph in graphs_within(model.graph):
+        attributes = [given for node in graph.node for given in node.attribute]
+        for tensor in (*graph.initializer, *(given.t for given in attributes)):
+            if tensor.data_type in old:
+                data = in_working_type(array_of(tensor)).astype(declared_type(new), copy=False)
+                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
+        for given in attributes:
+            if given.name in ("to", "dtype") and given.i in old:
+                given.i = new
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            if info.type.tensor_type.elem_type in old:
+                info.type.tensor_type.elem_type = new
+    return model
 
 
 def names_read(node: NodeProto) -> Iterator[str]:

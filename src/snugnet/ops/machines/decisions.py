@@ -16,7 +16,7 @@ from snugnet.ir.types import INT32, INT64
 from snugnet.numerics.long_fractions import FRACTION_BITS, fixed, product, scaled_onto
 from snugnet.ops.machines.similarities import Similarity, exponent_above
 
-_CYCLES_PER_FEATURE, _CYCLES_PER_TERM = 4, 25
+_CYCLES_PER_FEATURE, _CYCLES_PER_TERM = 4, 20
 
 
 class Decisions(RowWise):

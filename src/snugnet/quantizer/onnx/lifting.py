@@ -10,10 +10,10 @@ from onnx import (
 )
 
 from snugnet.checking.formats.onnx_ml import with_plain_results
-from snugnet.checking.formats.onnx_rewriting import in_float32, with_float_lstms
+from snugnet.checking.formats.onnx_rewriting import with_float_lstms
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.onnx.file import read_onnx
-from snugnet.importers.onnx.graphs import graphs_within
+from snugnet.importers.onnx.graphs import graphs_within, in_float32
 from snugnet.importers.onnx.opset_6 import in_opset_7
 from snugnet.importers.onnx.scope import domain_of
 from snugnet.quantizer.network import Array
