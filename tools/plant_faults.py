@@ -117,8 +117,8 @@ FAULTS = (
         "row addresses",
         "every item of a batch reads the first one's rows",
         "schedule/steps.py",
-        "item * height + row if",
-        "row if",
+        "top, length = item * height,",
+        "top, length = 0,",
         "compiler/test_operators.py",
     ),
     Fault(

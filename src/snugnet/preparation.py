@@ -38,7 +38,7 @@ from snugnet.ops.linear.history_filters import histories_as_rows
 from snugnet.ops.linear.hops import hops_as_rows
 from snugnet.ops.linear.shared_weights import mark_shared_weights, separate_shared_products
 from snugnet.ops.linear.volumes import stack_volumes
-from snugnet.ops.movement.long_padding import long_padding_as_rows
+from snugnet.ops.movement.long_padding import long_padding_as_rows, streaming_long_windows
 from snugnet.ops.movement.margins import margins_beside_inputs
 from snugnet.ops.movement.merging import merge_moves
 from snugnet.ops.recurrent.steps_as_rows import steps_as_rows
@@ -172,7 +172,7 @@ def rewrites_of(variants: Sequence[Graph], target: Target, options: Options) -> 
 
 
 def _thinner(best: Graph, target: Target, options: Options) -> Iterator[Graph]:
-    """Each promises less RAM than the one before. Rows that are pushed lie as they arrive."""
+    """Each promises no more RAM than the one before. Rows that are pushed lie as they arrive."""
 
     def turned(graph: Graph) -> list[Graph]:
         return [on_its_side(graph)] if has_wide_layers(graph) and not options.stream_input else []
@@ -186,6 +186,7 @@ def _thinner(best: Graph, target: Target, options: Options) -> Iterator[Graph]:
         (turned, _WORTH_TURNING),
         (by_heads, _WORTH_DIVIDING),
         (with_thinner_rows, _WORTH_DIVIDING),
+        (streaming_long_windows, 1),
     ):
         for variant in rewrite(best):
             if options.stream_input and _pushed_rows(variant) != _pushed_rows(best):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import snugnet
 from snugnet.cli import main
 from snugnet.codegen.c import byte_arrays
+from snugnet.graph.regions import Regions
 from snugnet.importers import import_model
 from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.sparse import Level, Sparsity
@@ -175,10 +176,36 @@ def test_a_long_filter_takes_no_call_for_each_row_at_an_edge(kind):
 
 def test_a_long_filter_takes_no_call_for_each_row_between_two_blocks():
     m = Model()
-    x = m.conv(m.conv(m.input((1, 3000, 1, 1)), 1, (3, 1)), 4, (301, 1))
+    x = m.conv(m.conv(m.input((1, 3000, 1, 1)), 1, (3, 1)), 4, (301, 1), dilation=(2, 1))
     m.pool("MAX", x, (30, 1), stride=30)
     steps = assert_matches_micro(m, "generic").schedule.steps
     assert sum(step.layer.node.output.shape == x.shape for step in steps) < 301
+
+
+def test_a_long_filter_needs_no_copy_of_its_input_where_ram_comes_first():
+    m = Model()
+    m.conv(m.input((1, 200, 1, 4)), 1, (201, 1))
+    assert assert_matches_micro(m, "generic", optimize="ram").schedule.ram_bytes < (200 + 200) * 4
+
+
+@pytest.mark.parametrize("kind", ["average", "streamed"])
+@pytest.mark.sweep
+def test_the_work_of_placing_a_long_window_grows_in_line_with_it(kind, monkeypatch):
+    spans, rows = [], Regions.rows
+    monkeypatch.setattr(Regions, "rows", lambda *given: spans.append(1) or rows(*given))
+
+    def work(taps):
+        m = Model()
+        x = m.input((1, 2 * taps, 1, 1))
+        if kind == "average":
+            m.pool("AVERAGE", x, (taps, 1), stride=1, padding="same")
+        else:
+            m.conv(x, 1, (taps, 1))
+        spans.clear()
+        assert_matches_micro(m, "generic", stream_input=kind == "streamed")
+        return len(spans)
+
+    assert work(301) < 1.5 * 3 * work(101)
 
 
 def test_a_limit_on_rows_names_the_file_and_the_operator(tmp_path):

@@ -258,9 +258,10 @@ def calls(folder):
 
 @past(limits.ROW_POINTERS)
 def pointers_to_rows(folder):
-    m, taps = Model(), math.isqrt(limits.ROW_POINTERS.most) + 1
-    m.pool("AVERAGE", m.input((1, taps, 1, 1)), (taps, 1), stride=1, padding="same")
-    return m.save(folder / "net.tflite")
+    g, taps = OnnxGraph(opset=19), math.isqrt(limits.ROW_POINTERS.most) + 1
+    window = {"kernel_shape": [taps, 1], "dilations": [2, 1], "pads": [taps - 1, 0] * 2}
+    g.add("AveragePool", g.input((1, 1, taps, 1)), **window)
+    return g.save(folder / "net.onnx")
 
 
 @past(limits.POOL_BYTES)

@@ -117,6 +117,8 @@ class Graph:
     """A subgraph's inputs lie in the enclosing graph's memory, and are only read."""
     is_ordered: bool = False
     """The layers are to start in the order given, and so are the branches that meet in one."""
+    streams_long_windows: bool = False
+    """No long filter has its input padded or held whole to save calls."""
 
     @property
     def filled_before(self) -> tuple[Tensor, ...]:

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 from snugnet.support.defaults import none_is_default
 
+LONG_WINDOW = 64
+"""Beyond so many taps, the calls for rows at edges and between blocks are worth some RAM."""
+
 
 @none_is_default
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from snugnet.graph.graph import Graph
@@ -17,7 +18,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.schedule.in_place import Homes, home_of
 from snugnet.schedule.patched_state import patch_state
-from snugnet.schedule.steps import Step
+from snugnet.schedule.steps import Step, TapRun
 
 
 class Blocks:
@@ -55,6 +56,26 @@ class Blocks:
         inside = starts[bisect_right(starts, home.start) : bisect_left(starts, home.stop)]
         return [start - home.start for start in inside]
 
+    def divided(self, runs: Iterable[TapRun], regions: Regions) -> list[TapRun]:
+        """The same taps, in runs that each lie in one block."""
+        parts = []
+        for run in runs:
+            if run.row is None or run.taps == 1 or regions.is_external(run.tensor):
+                parts.append(run)
+                continue
+            before_last = (run.taps - 1) * run.dilation
+            cuts = self.cuts_within(regions.rows(run.tensor, run.row, before_last + 1))
+            pitch = run.dilation * run.tensor.row_bytes
+            edges = dict.fromkeys([0, *(-(-cut // pitch) for cut in cuts), run.taps])
+            parts += [run.part(start, stop) for start, stop in pairwise(edges)]
+        return parts
+
+    def reads(self, step: Step, regions: Regions) -> list[Span]:
+        """The bytes that a step reads, in spans that each lie in one block."""
+        runs = (step.read(operand, regions) for operand in range(len(step.layer.node.inputs)))
+        parts = self.divided((run for own in runs for run in own), regions)
+        return [span for part in parts for span in part.spans(regions)]
+
 
 def cut_into_steps(
     graph: Graph, regions: Regions, turns: Sequence[Step]
@@ -65,15 +86,16 @@ def cut_into_steps(
     contiguous = [regions.span(t) for t in (*graph.filled_before, *graph.needed_after)]
     contiguous += [span for turn in turns for span in turn.writes(regions)]
 
-    fixed, sliding = _sort_reads(even, turns, regions, contiguous)
+    fixed, by_rows, sliding = _sort_reads(even, turns, regions, contiguous)
     contiguous += fixed
 
     # A row is read through one pointer, so it must lie in one block, even where a view makes its
     # producer's turn end in the middle of it.
     blocks = Blocks(homes, contiguous)
-    for tensor in dict.fromkeys(read.tensor for read in sliding):
-        cuts = blocks.cuts_within(regions.span(tensor))
-        contiguous += [regions.rows(tensor, cut // tensor.row_bytes, 1) for cut in cuts]
+    for tensor, first, count in by_rows:
+        cuts = blocks.cuts_within(regions.rows(tensor, first, count))
+        inside = (cut // tensor.row_bytes for cut in cuts if cut % tensor.row_bytes)
+        contiguous += [regions.rows(tensor, first + row, 1) for row in inside]
     blocks = Blocks(homes, contiguous)
 
     new_steps: dict[Step, set[int]] = defaultdict(set)
@@ -93,34 +115,36 @@ class _SlidingRead(NamedTuple):
 
 def _sort_reads(
     steps: Sequence[Step], turns: Sequence[Step], regions: Regions, written: Sequence[Span]
-) -> tuple[list[Span], list[_SlidingRead]]:
-    """The reads that get one block, and those whose steps are split at each block's end instead.
+) -> tuple[list[Span], set[tuple[Tensor, int, int]], list[_SlidingRead]]:
+    """Reads that get one block, ranges of rows that get one each, and reads that split their steps.
 
-    Reads that overlap each other, or straddle what was written together, are of the second kind:
+    Reads that overlap each other, or straddle what was written together, are of the last kind:
     kept contiguous, they would chain a whole tensor into one block.
     """
     edges = {(span.region, edge) for span in written for edge in (span.start, span.stop)}
 
-    def takes_whole_turns(tensor: Tensor, window: Window, span: Span) -> bool:
-        is_plain = (window.size, window.before, regions.span(tensor).start) == (1, 0, 0)
-        return is_plain and {(span.region, span.start), (span.region, span.stop)} <= edges
+    def takes_whole_turns(run: TapRun, window: Window) -> bool:
+        if (window.size, window.before, regions.span(run.tensor).start) != (1, 0, 0):
+            return False
+        (span,) = run.spans(regions)
+        return {(span.region, span.start), (span.region, span.stop)} <= edges
 
-    fixed, sliding = [], []
+    fixed, by_rows, sliding = [], set[tuple[Tensor, int, int]](), []
     for step in steps:
         node = step.layer.node
         cannot_slide = step.count == 1 or turns[step.time - 1].count == node.domain.rows
         for operand, tensor in enumerate(node.inputs):
-            access, spans = node.row_access(operand), step.read(operand, regions)
-            if (
-                cannot_slide
-                or access is None
-                or not spans
-                or takes_whole_turns(tensor, access.window, spans[0])
-            ):
-                fixed += spans
-            else:
-                sliding.append(_SlidingRead(step, tensor, access.window, spans))
-    return fixed, sliding
+            access = node.row_access(operand)
+            for run in step.read(operand, regions):
+                if not (cannot_slide or access is None or takes_whole_turns(run, access.window)):
+                    spans = run.spans(regions, by_tap=True)
+                    sliding.append(_SlidingRead(step, tensor, access.window, spans))
+                    by_rows.add((tensor, 0, tensor.rows))
+                elif run.length == 1 and run.taps > 1:
+                    by_rows.update((tensor, *rows) for rows in run.rows())
+                else:
+                    fixed += run.spans(regions, by_tap=run.length == run.dilation)
+    return fixed, by_rows, sliding
 
 
 def _merged(region: Tensor, spans: list[tuple[int, int]]) -> list[Span]:

@@ -200,6 +200,19 @@ class Chooser:
         variants: Sequence[Variant],
         score: Callable[[int, float], float],
     ) -> PlacedSchedule:
+        """Long windows pack too unevenly for their estimates to choose between their two forms."""
+        forms: dict[bool, list[Candidate]] = {}
+        for candidate in candidates:
+            forms.setdefault(candidate.flow.graph.streams_long_windows, []).append(candidate)
+        placed = (self._best_of_form(form, variants, score) for form in forms.values())
+        return min(placed, key=lambda each: score(each.ram_bytes, each.cycles))
+
+    def _best_of_form(
+        self,
+        candidates: Iterable[Candidate],
+        variants: Sequence[Variant],
+        score: Callable[[int, float], float],
+    ) -> PlacedSchedule:
         """Place the most promising candidates, while one might still beat the best so far."""
         ranked = sorted(candidates, key=lambda c: score(c.live_bytes, c.cycles))
         best = self.place(ranked[0])

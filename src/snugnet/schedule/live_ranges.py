@@ -26,18 +26,21 @@ def find_live_ranges(
     graph: Graph, regions: Regions, steps: Sequence[Step], blocks: Blocks
 ) -> dict[Span, list[LiveRange]]:
     touches: dict[Span, list[tuple[int, int, int]]] = defaultdict(list)
-    for span, time in _uses(graph, regions, steps):
+    for span, time in _uses(graph, regions, steps, blocks):
         if not regions.is_external(span.region):
             block, start = blocks.find(span)
             touches[block].append((start, start + span.stop - span.start, time))
     return {block: _ranges(uses) for block, uses in touches.items()}
 
 
-def _uses(graph: Graph, regions: Regions, steps: Sequence[Step]) -> Iterator[tuple[Span, int]]:
+def _uses(
+    graph: Graph, regions: Regions, steps: Sequence[Step], blocks: Blocks
+) -> Iterator[tuple[Span, int]]:
     """Each access, in order. The caller writes before the first turn, and reads after the last."""
     yield from ((regions.span(tensor), 0) for tensor in graph.filled_before)
     for step in steps:
-        yield from ((span, step.time) for span in (*step.writes(regions), *step.reads(regions)))
+        spans = (*step.writes(regions), *blocks.reads(step, regions))
+        yield from ((span, step.time) for span in spans)
 
     end = steps[-1].time + 1 if steps else 1
     yield from ((regions.span(tensor), end) for tensor in graph.needed_after)

@@ -78,15 +78,16 @@ def _next_readers(
 ) -> dict[Tensor, Counter[Node | None]]:
     """The live bytes by region and by the node that reads them next."""
     later = (step for step in steps if step.time >= time)
-    reads = ((span, step.layer.node) for step in later for span in step.reads(workspace.regions))
+    blocks, regions = workspace.blocks, workspace.regions
+    reads = ((span, step.layer.node) for step in later for span in blocks.reads(step, regions))
 
     waiting: dict[Tensor, Counter[Node | None]] = defaultdict(Counter)
     is_read = {block: bytearray(len(ranges)) for block, ranges in alive.items()}
-    ends = ((span, None) for span in map(workspace.regions.span, graph.needed_after))
+    ends = ((span, None) for span in map(regions.span, graph.needed_after))
     for span, node in chain(reads, ends):
-        if workspace.regions.is_external(span.region):
+        if regions.is_external(span.region):
             continue
-        block, start = workspace.blocks.find(span)
+        block, start = blocks.find(span)
         ranges = alive[block]
         at = bisect_right(ranges, start, key=attrgetter("stop"))
         stop = bisect_left(ranges, start + span.stop - span.start, key=attrgetter("start"))

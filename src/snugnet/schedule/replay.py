@@ -30,7 +30,7 @@ def replay(schedule: PlacedSchedule) -> None:
 
     for step in schedule.steps:
         node, moment = step.layer.node, str(step.layer.node.origin)
-        reads, starts = _rows_read(step), _starts_read(step)
+        reads, starts = _rows_read(step, workspace), _starts_read(step)
         for read in (*reads, *starts.values()):
             memory.expect(*read, moment)
         if node.operator.accumulates and step.first_row % node.domain.height:
@@ -102,17 +102,11 @@ def _starts_read(step: Step) -> dict[Tensor, _Rows]:
     return {tensor: (node.inputs[at], 0, node.inputs[at].rows) for at, tensor in starts.items()}
 
 
-def _rows_read(step: Step) -> list[_Rows]:
-    node, reads = step.layer.node, []
-    for operand, tensor in enumerate(node.inputs):
-        if operand in node.starts:
-            continue
-        if (access := node.row_access(operand)) is None:
-            reads.append((tensor, 0, tensor.rows))
-        else:
-            spanned = (step.count - 1) * access.window.stride + 1
-            reads += [(tensor, row, spanned) for row in step.tap_rows(operand) if row is not None]
-    return reads
+def _rows_read(step: Step, workspace: Workspace) -> list[_Rows]:
+    node = step.layer.node
+    operands = (operand for operand in range(len(node.inputs)) if operand not in node.starts)
+    runs = (run for operand in operands for run in workspace.taps(step, operand))
+    return [(run.tensor, *rows) for run in runs for rows in run.rows()]
 
 
 class _Memory:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from snugnet.graph.graph import Node
+from snugnet.graph.window import LONG_WINDOW
 from snugnet.kernels.kernel import RowKernel
 from snugnet.schedule.cost import layer_cycles, streamed_steps, table_entries
 from snugnet.schedule.dataflow import Dataflow
@@ -14,7 +15,7 @@ _FEWEST_TURNS, _FEW_ROWS = 8, 5
 """Speed alone never makes a layer take fewer turns than about this, once a turn has a few rows."""
 _SHARE_OF_AVERAGE = 0.25
 """A cheap layer may slow down as much as this part of an average one, since that costs little."""
-_LONG_WINDOW, _MANY_POINTERS = 64, 100_000
+_MANY_POINTERS = 100_000
 """Rows that straddle two blocks are as many as the taps, and each takes a pointer for every tap."""
 
 
@@ -45,21 +46,23 @@ def finest_rows_per_turn(flow: Dataflow) -> list[int]:
 
 
 def _in_blocks(flow: Dataflow, chosen: list[int]) -> list[int]:
+    may_hold = not (flow.graph.streams_input or flow.graph.streams_long_windows)
+
     # A window can only slide over several rows in one call if they were written as one block.
     for layer in reversed(range(len(chosen))):
         node, rows = flow.nodes[layer], chosen[layer]
         block = _sliding_bytes(node, rows)
-        if block and _is_slow_to_place(node, rows) and not flow.graph.streams_input:
+        if block and may_hold and _is_slow_to_stream(node, rows):
             block = node.inputs[0].bytes
         for producer in flow.needs[layer]:
             chosen[producer] = max(chosen[producer], _rows_writing(flow.nodes[producer], block))
     return chosen
 
 
-def _is_slow_to_place(node: Node, rows: int) -> bool:
+def _is_slow_to_stream(node: Node, rows: int) -> bool:
     access = node.row_access(0)
     taps = access.window.size if access else 0
-    return taps > _LONG_WINDOW and taps * streamed_steps(node, rows) > _MANY_POINTERS
+    return taps > LONG_WINDOW and taps * streamed_steps(node, rows) > _MANY_POINTERS
 
 
 def _is_fast(node: Node, kernel: RowKernel, most_cycles: float, wait: float, rows: int) -> bool:

@@ -23,13 +23,20 @@ def check_rows(graph: Graph) -> None:
 
     calls = {node: _fewest_calls(node) for node in nodes}
     check_layers(limits.CALLS, calls)
-    check_layers(limits.ROW_POINTERS, {node: calls[node] * (taps_of(node) + 1) for node in nodes})
+    check_layers(limits.ROW_POINTERS, {node: _pointers(node, calls[node]) for node in nodes})
 
 
 def check_layers(limit: limits.Limit, needs: Mapping[Node, float]) -> None:
     if (total := sum(needs.values())) > limit.most:
         worst = max(needs, key=needs.__getitem__)
         limit.check(total, "the model's layers need", f"{_REMEDY}, above all in {worst.origin}")
+
+
+def _pointers(node: Node, calls: int) -> int:
+    """The taps on adjacent rows are placed together, and any others anew for each call."""
+    accesses = filter(None, map(node.row_access, range(len(node.inputs))))
+    are_apart = any(access.window.dilation > 1 or access.sources for access in accesses)
+    return calls + taps_of(node) * (calls if are_apart else 1)
 
 
 def _fewest_calls(node: Node) -> int:

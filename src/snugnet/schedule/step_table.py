@@ -7,10 +7,11 @@ by call. A window's taps read one column of rows, which is often what another la
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 from snugnet.graph.graph import Node
 from snugnet.graph.structure import Receive
+from snugnet.graph.window import LONG_WINDOW
 from snugnet.kernels.kernel import Port, Role
 from snugnet.schedule.columns import Column, Numbers, column_of, table_of
 from snugnet.schedule.layer_functions import Argument, Constant, LoweredKernel, Scratch
@@ -21,13 +22,16 @@ from snugnet.support.errors import InternalError
 _MOST_LISTED_TAPS = 3
 """A longer window whose rows are two runs is quicker to find by those."""
 
+_Runs = list[tuple[int | None, int]]
+"""An argument in one call: the first of some evenly spaced numbers or of padding, and how many."""
+
 
 @dataclass(frozen=True)
 class Field:
     """How the driver finds one argument of a layer's kernel: an offset, a count, or some rows."""
 
     values: frozenset[int]
-    """Every value that the argument takes, in any step and at any tap."""
+    """Every value that the argument takes. Of a window's rows, the first in each block."""
     has_padding: bool
     column: Column
     """By call, the number or the first tap's offset. With `starts`, the offsets of all rows."""
@@ -104,13 +108,13 @@ def _phase(
 ) -> Phase:
     values = [
         {
-            argument: _numbers(steps, number, argument, workspace)
+            argument: _runs(steps, number, argument, workspace)
             for argument in kernels[step.layer].arguments
             if not isinstance(argument, Constant) and argument != Port(Role.THREAD)
         }
         for number, step in enumerate(steps)
     ]
-    by_layer: dict[Layer, list[dict[Port | Scratch, Numbers]]] = {}
+    by_layer: dict[Layer, list[dict[Port | Scratch, _Runs]]] = {}
     for step, step_values in zip(steps, values, strict=True):
         by_layer.setdefault(step.layer, []).append(step_values)
 
@@ -150,74 +154,100 @@ def _order(numbers: Sequence[int], count: int) -> StepOrder:
     return StepOrder(layers, Column(tuple(calls)), tuple(per_trip))
 
 
-def _numbers(
+def _runs(
     steps: Sequence[Step], number: int, argument: Port | Scratch, workspace: Workspace
-) -> Numbers:
+) -> _Runs:
+    if isinstance(argument, Scratch) or argument.role != Role.ROWS:
+        return [(_number(steps, number, argument, workspace), 1)]
+    return [
+        (None if run.row is None else workspace.row_offset(run.tensor, run.row), run.taps)
+        for run in workspace.taps(steps[number], argument.operand)
+    ]
+
+
+def _number(
+    steps: Sequence[Step], number: int, argument: Port | Scratch, workspace: Workspace
+) -> int:
     step = steps[number]
     if isinstance(argument, Scratch):
-        return (workspace.offsets[argument, step.time],)
+        return workspace.offsets[argument, step.time]
 
     node = step.layer.node
     match argument.role:
         case Role.OUTPUT:
-            return (workspace.row_offset(node.output, step.output_rows[0]),)
+            return workspace.row_offset(node.output, step.output_rows[0])
         case Role.WHOLE:
-            return (workspace.row_offset(node.inputs[argument.operand], 0),)
+            return workspace.row_offset(node.inputs[argument.operand], 0)
         case Role.CARRIED:
-            return (workspace.row_offset(node.carried[argument.operand], 0),)
-        case Role.ROWS:
-            tensor, rows = node.inputs[argument.operand], step.tap_rows(argument.operand)
-            return tuple(None if row is None else workspace.row_offset(tensor, row) for row in rows)
+            return workspace.row_offset(node.carried[argument.operand], 0)
         case Role.COUNT:
-            return (step.count,)
+            return step.count
         case Role.FIRST_ROW:
-            return (step.first_row,)
+            return step.first_row
         case Role.ROWS_INSIDE:
-            return (sum(row is not None for row in step.tap_rows(argument.operand)),)
+            return sum(run.taps for run in step.taps(argument.operand) if run.row is not None)
         case Role.STEPS_AFTER:
             after = range(number + 1, len(steps))
             return (
-                next((n for n in after if steps[n].layer == step.layer), len(steps)) - after.start,
+                next((n for n in after if steps[n].layer == step.layer), len(steps)) - after.start
             )
     raise InternalError(f"no table holds the {argument.role.name} of {node.origin}")
 
 
-def _field(node: Node, argument: Port | Scratch, calls: Sequence[Numbers]) -> Field:
-    pitch, taps = 0, len(calls[0])
+def _field(node: Node, argument: Port | Scratch, calls: Sequence[_Runs]) -> Field:
+    pitch, taps = 0, sum(count for _, count in calls[0])
     if isinstance(argument, Port) and taps > 1:
         access = node.row_access(argument.operand)
         assert access is not None
         pitch = access.window.dilation * node.inputs[argument.operand].row_bytes
 
-    values = frozenset(number for numbers in calls for number in numbers if number is not None)
-    has_padding = any(None in numbers for numbers in calls)
-    breaks = [_breaks(numbers, pitch) for numbers in calls]
-    if (runs := max(map(len, breaks))) > 2 or (runs == 2 and taps <= _MOST_LISTED_TAPS):
-        rows, starts = _listed(calls)
+    values = frozenset(first for runs in calls for first, _ in runs if first is not None)
+    has_padding = any(first is None for runs in calls for first, _ in runs)
+    calls = [_joined(runs, pitch) for runs in calls]
+    if (most := max(map(len, calls))) > 2 or (most == 2 and taps <= _MOST_LISTED_TAPS):
+        rows, starts = _listed(calls, pitch, taps)
         return Field(values, has_padding, rows, starts=starts)
 
     split = None
-    if runs == 2:
-        seconds = (call[min(ends[0], taps - 1)] for call, ends in zip(calls, breaks, strict=True))
-        split = column_of(ends[0] for ends in breaks), column_of(seconds)
-    return Field(values, has_padding, column_of(call[0] for call in calls), pitch, split=split)
+    if most == 2:
+        seconds = (
+            runs[1][0] if runs[1:] else _after(runs[0][0], taps - 1, pitch) for runs in calls
+        )
+        split = column_of(runs[0][1] for runs in calls), column_of(seconds)
+    return Field(values, has_padding, column_of(runs[0][0] for runs in calls), pitch, split=split)
 
 
-def _listed(windows: Sequence[Numbers]) -> tuple[Column, Column]:
+def _after(first: int | None, taps: int, pitch: int) -> int | None:
+    return None if first is None else first + taps * pitch
+
+
+def _joined(runs: _Runs, pitch: int) -> _Runs:
+    """Blocks may happen to lie end to end."""
+    joined = runs[:1]
+    for first, count in runs[1:]:
+        if first == _after(*joined[-1], pitch):
+            joined[-1] = joined[-1][0], joined[-1][1] + count
+        else:
+            joined.append((first, count))
+    return joined
+
+
+def _listed(calls: Sequence[_Runs], pitch: int, taps: int) -> tuple[Column, Column]:
     """The windows' rows, and where each starts. They overlap if that takes less."""
-    taps, rows, starts = len(windows[0]), list(windows[0]), [0]
-    for earlier, window in pairwise(windows):
-        further = next(n for n in range(taps + 1) if earlier[n:] == window[: taps - n])
+
+    def window_of(runs: _Runs) -> Numbers:
+        parts = (repeat(x, n) if x is None else range(x, x + n * pitch, pitch) for x, n in runs)
+        return tuple(chain.from_iterable(parts))
+
+    rows, starts = list(window_of(calls[0])), [0]
+    for earlier, window in pairwise(map(window_of, calls)):
+        alike = (n for n in range(taps) if earlier[n] == window[0] and earlier[-1] == window[~n])
+        further = next((n for n in alike if earlier[n:] == window[: taps - n]), taps)
         starts.append(starts[-1] + further)
         rows += window[taps - further :]
 
-    apart = (row for window in windows for row in window), range(0, len(windows) * taps, taps)
-    forms = [(column_of(rows), column_of(starts)), (column_of(apart[0]), column_of(apart[1]))]
+    forms = [(column_of(rows), column_of(starts))]
+    if taps <= LONG_WINDOW:
+        apart = chain.from_iterable(map(window_of, calls))
+        forms.append((column_of(apart), column_of(range(0, len(calls) * taps, taps))))
     return min(forms, key=lambda form: sum(column.flash_bytes for column in form))
-
-
-def _breaks(numbers: Numbers, pitch: int) -> list[int]:
-    """Where each run of evenly spaced rows, or of padding, ends."""
-    pairs = enumerate(pairwise(numbers), start=1)
-    ends = [tap for tap, (a, b) in pairs if b != (None if a is None else a + pitch)]
-    return [*ends, len(numbers)]

@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import filterfalse, pairwise
+from typing import NamedTuple
 
 from snugnet.graph.graph import Node
 from snugnet.graph.regions import Regions, Span
+from snugnet.graph.tensor import Tensor
 from snugnet.kernels.kernel import RowKernel
 
 
@@ -18,6 +20,38 @@ class Layer:
     def identity(self) -> Hashable:
         """What all pieces of one layer of the model have in common."""
         return self.node.piece_of or self
+
+
+class TapRun(NamedTuple):
+    """Consecutive taps of a step, on evenly spaced rows or on padding.
+
+    A long filter has about as many steps as taps, so nothing should visit each tap of each.
+    """
+
+    tensor: Tensor
+    row: int | None
+    """Under the first tap. None is padding."""
+    taps: int = 1
+    dilation: int = 1
+    length: int = 1
+    """The rows that must be contiguous behind each tap's pointer."""
+
+    def part(self, start: int, stop: int) -> "TapRun":
+        assert self.row is not None
+        row = self.row + start * self.dilation
+        return TapRun(self.tensor, row, stop - start, self.dilation, self.length)
+
+    def rows(self, *, by_tap: bool = False) -> list[tuple[int, int]]:
+        """The first and the count of the rows that are read: as one range, if they leave no gap."""
+        if self.row is None:
+            return []
+        last = self.row + (self.taps - 1) * self.dilation
+        if by_tap or self.length < self.dilation:
+            return [(row, self.length) for row in range(self.row, last + 1, self.dilation)]
+        return [(self.row, last - self.row + self.length)]
+
+    def spans(self, regions: Regions, *, by_tap: bool = False) -> list[Span]:
+        return [regions.rows(self.tensor, *rows) for rows in self.rows(by_tap=by_tap)]
 
 
 @dataclass(frozen=True)
@@ -44,13 +78,29 @@ class Step:
     def stop_row(self) -> int:
         return self.first_row + self.count
 
-    def tap_rows(self, operand: int) -> list[int | None]:
-        """The input row under each tap for the first row, or None for padding."""
+    def taps(self, operand: int) -> list[TapRun]:
+        """An input's window for the first row. An input without one is a single tap."""
         node = self.layer.node
-        access, height = node.row_access(operand), node.inputs[operand].height
-        assert access is not None
+        tensor, access = node.inputs[operand], node.row_access(operand)
+        if access is None:
+            return [TapRun(tensor, 0, length=tensor.rows)]
+
+        window, height = access.window, tensor.height
         item, y = divmod(self.first_row, node.domain.height)
-        return [item * height + row if 0 <= row < height else None for row in access.taps(y)]
+        top, length = item * height, (self.count - 1) * window.stride + 1
+        if access.sources is not None:
+            rows = (top + row if 0 <= row < height else None for row in access.sources[y])
+            return [TapRun(tensor, row, length=length) for row in rows]
+
+        if not (inside := window.inside(y, height)):
+            return [TapRun(tensor, None, window.size)]
+        first = top + window.taps(y)[inside.start]
+        runs = (
+            TapRun(tensor, None, inside.start),
+            TapRun(tensor, first, len(inside), window.dilation, length),
+            TapRun(tensor, None, window.size - inside.stop),
+        )
+        return [run for run in runs if run.taps]
 
     def written(self, regions: Regions) -> Span:
         return regions.rows(self.layer.node.output, *self.output_rows)
@@ -59,23 +109,17 @@ class Step:
         """The output's rows, and what the layer carries."""
         return [self.written(regions), *map(regions.span, self.layer.node.results[1:])]
 
-    def read(self, operand: int, regions: Regions) -> list[Span]:
-        """The bytes that must be contiguous behind each pointer to an input."""
+    def read(self, operand: int, regions: Regions) -> list[TapRun]:
+        """An input's taps that read the workspace."""
         node = self.layer.node
-        tensor, access = node.inputs[operand], node.row_access(operand)
-        if regions.is_external(tensor) or (self.first_row and operand in node.starts):
+        if regions.is_external(node.inputs[operand]) or (self.first_row and operand in node.starts):
             return []
-        if access is None:
-            return [regions.span(tensor)]
-        rows = (self.count - 1) * access.window.stride + 1
-        return [
-            regions.rows(tensor, row, rows) for row in self.tap_rows(operand) if row is not None
-        ]
+        return [run for run in self.taps(operand) if run.row is not None]
 
     def reads(self, regions: Regions) -> list[Span]:
-        """What `read` gives, for all the inputs."""
-        operands = range(len(self.layer.node.inputs))
-        return [span for operand in operands for span in self.read(operand, regions)]
+        """The bytes that the step reads, of all its inputs. A span may cover several blocks."""
+        runs = (self.read(operand, regions) for operand in range(len(self.layer.node.inputs)))
+        return [span for own in runs for run in own for span in run.spans(regions)]
 
     def split(self, rows: Iterable[int]) -> list["Step"]:
         """Start a new step at each of these rows."""

@@ -16,7 +16,7 @@ from snugnet.schedule.blocks import Blocks
 from snugnet.schedule.cost import elements_loaded
 from snugnet.schedule.layer_functions import LoweredKernel, Scratch
 from snugnet.schedule.live_ranges import LiveRange, find_live_ranges
-from snugnet.schedule.steps import Layer, Step
+from snugnet.schedule.steps import Layer, Step, TapRun
 
 WORKSPACE = WorkspacePool("workspace")
 
@@ -64,6 +64,10 @@ class Workspace:
             return span.start
         block, start = self.blocks.find(span)
         return self.offsets[block] + start
+
+    def taps(self, step: Step, operand: int) -> list[TapRun]:
+        """A step's pointers to an input. Those of a run follow evenly from its first."""
+        return self.blocks.divided(step.taps(operand), self.regions)
 
     def in_pools(
         self,
@@ -195,20 +199,21 @@ def _count_traffic(
     reads: Counter[Item] = Counter()
     writes: Counter[Item] = Counter()
 
-    def note(counter: Counter[Item], span: Span, least: int = 0) -> None:
-        counter[blocks.find(span)[0]] += max(span.stop - span.start, least)
-
     for step in steps:
         node, own = step.layer.node, kernels[step.layer].scratch
         loaded = sum(elements_loaded(node, step.count) * t.dtype.itemsize for t in node.inputs[:1])
         for span in step.writes(regions):
-            note(writes, span)
+            writes[blocks.find(span)[0]] += span.stop - span.start
         for scratch in own:
             reads[scratch, step.time] += max(scratch.bytes, loaded // len(own))
             writes[scratch, step.time] += scratch.bytes
         for operand in range(len(node.inputs)):
-            for span in (spans := step.read(operand, regions)):
-                note(reads, span, 0 if own else loaded // len(spans))
+            runs = blocks.divided(step.read(operand, regions), regions)
+            taps = sum(run.taps for run in runs)
+            for run in runs:
+                (span,) = run.part(0, 1).spans(regions)
+                each = max(span.stop - span.start, 0 if own else loaded // taps)
+                reads[blocks.find(span)[0]] += run.taps * each
     return reads, writes
 
 
