@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from snugnet.importers.tflite.records import FileOperator, FileSubgraph
+from snugnet.importers.tflite.tensorflow_attributes import under_both_names
 
 _UPDATE = "DYNAMIC_UPDATE_SLICE"
-_SET_ITEM = ("CUSTOM:TensorListSetItem", "CUSTOM:FlexTensorListSetItem")
+_SET_ITEM = under_both_names({"TensorListSetItem": None})
 
 
 def with_list_updates(graph: FileSubgraph) -> dict[int, FileOperator]:
