@@ -178,6 +178,16 @@ def test_operators_on_features(tmp_path, name):
 
 
 @pytest.mark.parametrize(
+    ("name", "expected"), [("Imputer", [1, 2, -2, 7]), ("LabelEncoder", [10, 30, 20, -1])]
+)
+def test_a_missing_value_is_found_under_fast_math(tmp_path, name, expected):
+    path = saved(tmp_path, ml_model(name, [1, 4], **FEATURES[name]))
+    code = Job(path, "generic", "net", Options()).compile().code
+    (result,) = run_program(code, [np.float32([[[1, np.nan, -2, 7]]])], ["-O2", "-ffast-math"])
+    assert result.ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
     ("name", "attributes", "message"),
     [
         ("LinearRegressor", {"coefficients": [1.0] * 5}, "it has 5 coefficients, and not 1 x 4"),

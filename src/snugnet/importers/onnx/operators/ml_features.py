@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from snugnet.importers.onnx.ml.scores import floats, ml_rules
 from snugnet.importers.onnx.operation import OnnxOp, integers
-from snugnet.importers.onnx.types import BOOL, FLOAT, INT64, in_working_type
+from snugnet.importers.onnx.types import FLOAT, INT64, in_working_type
 from snugnet.importers.onnx.value import Value
 from snugnet.importers.refusals import MalformedError, NotSupportedError
-from snugnet.ir import Expr
 from snugnet.ir.expr import select
 from snugnet.support.text import brief
 
@@ -58,13 +57,13 @@ def imputer(op: OnnxOp) -> Value:
 
 def _matches(op: OnnxOp, source: Value, keys: NDArray[Any]) -> Value:
     """Here one NaN matches another."""
-
-    def is_same(x: Expr, key: Expr) -> Expr:
-        return x.equals(key) | (~x.equals(x) & ~key.equals(key))
-
-    if not np.isnan(keys).any():
-        return op.call("Equal", source, keys)
-    return op.net.formula("matches", is_same, [source, Value.constant(keys)], BOOL)
+    are_nan = np.asarray(np.isnan(keys))
+    if are_nan.all() and keys.size == 1:
+        return op.call("IsNaN", source)
+    equal = op.call("Equal", source, keys)
+    if not are_nan.any():
+        return equal
+    return op.call("Where", op.call("IsNaN", source), are_nan, op.call("And", equal, ~are_nan))
 
 
 def one_hot_encoder(op: OnnxOp) -> Value:
