@@ -67,7 +67,7 @@ def test_checking_takes_labels_by_name(tmp_path, make):
     build = snugnet.compile(saved(tmp_path, make()))
     names = np.take(LABELS, build.run(SAMPLES)[0].ravel())
     names[0] = next(label for label in LABELS if label != names[0])
-    report = build.check(SAMPLES, labels=names)
+    report = build.check(SAMPLES, labels=names.astype(object))
     assert report["agrees"]
     assert report["right"] == report["reference_right"] == 29
     with pytest.raises(snugnet.InputError, match="Did you mean 'walk'"):

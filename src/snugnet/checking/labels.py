@@ -20,8 +20,8 @@ def checked_labels(labels: ArrayLike, runs: int, scores: Tensor) -> NDArray[np.i
         raise InputError(f"the labels of the runs are ragged. {remedy}") from None
 
     found = f"the labels are {array.dtype}{list(array.shape)}"
-    if array.dtype.kind == "U" and scores.labels:
-        array = _numbered(array, scores.labels)
+    if array.dtype.kind in "OU" and scores.labels:  # pandas keeps text as objects.
+        array = _numbered(array.astype(str), scores.labels)
     if array.dtype.kind not in "iufb":
         raise InputError(f"{found}, but the runs need numbers. {remedy}")
     if array.size == 0 or len(np.atleast_1d(array)) != runs:
