@@ -18,7 +18,7 @@ from snugnet.graph.tensor import Tensor
 from snugnet.graph.window import Window
 from snugnet.schedule.in_place import Homes, home_of
 from snugnet.schedule.patched_state import patch_state
-from snugnet.schedule.steps import Step, TapRun
+from snugnet.schedule.steps import Step, StepTaps
 
 
 class Blocks:
@@ -56,7 +56,7 @@ class Blocks:
         inside = starts[bisect_right(starts, home.start) : bisect_left(starts, home.stop)]
         return [start - home.start for start in inside]
 
-    def divided(self, runs: Iterable[TapRun], regions: Regions) -> list[TapRun]:
+    def divided(self, runs: Iterable[StepTaps], regions: Regions) -> list[StepTaps]:
         """The same taps, in runs that each lie in one block."""
         parts = []
         for run in runs:
@@ -123,7 +123,7 @@ def _sort_reads(
     """
     edges = {(span.region, edge) for span in written for edge in (span.start, span.stop)}
 
-    def takes_whole_turns(run: TapRun, window: Window) -> bool:
+    def takes_whole_turns(run: StepTaps, window: Window) -> bool:
         if (window.size, window.before, regions.span(run.tensor).start) != (1, 0, 0):
             return False
         (span,) = run.spans(regions)

@@ -22,7 +22,7 @@ class Layer:
         return self.node.piece_of or self
 
 
-class TapRun(NamedTuple):
+class StepTaps(NamedTuple):
     """Consecutive taps of a step, on evenly spaced rows or on padding.
 
     A long filter has about as many steps as taps, so nothing should visit each tap of each.
@@ -36,10 +36,10 @@ class TapRun(NamedTuple):
     length: int = 1
     """The rows that must be contiguous behind each tap's pointer."""
 
-    def part(self, start: int, stop: int) -> "TapRun":
+    def part(self, start: int, stop: int) -> "StepTaps":
         assert self.row is not None
         row = self.row + start * self.dilation
-        return TapRun(self.tensor, row, stop - start, self.dilation, self.length)
+        return StepTaps(self.tensor, row, stop - start, self.dilation, self.length)
 
     def rows(self, *, by_tap: bool = False) -> list[tuple[int, int]]:
         """The first and the count of the rows that are read: as one range, if they leave no gap."""
@@ -78,27 +78,27 @@ class Step:
     def stop_row(self) -> int:
         return self.first_row + self.count
 
-    def taps(self, operand: int) -> list[TapRun]:
+    def taps(self, operand: int) -> list[StepTaps]:
         """An input's window for the first row. An input without one is a single tap."""
         node = self.layer.node
         tensor, access = node.inputs[operand], node.row_access(operand)
         if access is None:
-            return [TapRun(tensor, 0, length=tensor.rows)]
+            return [StepTaps(tensor, 0, length=tensor.rows)]
 
         window, height = access.window, tensor.height
         item, y = divmod(self.first_row, node.domain.height)
         top, length = item * height, (self.count - 1) * window.stride + 1
         if access.sources is not None:
             rows = (top + row if 0 <= row < height else None for row in access.sources[y])
-            return [TapRun(tensor, row, length=length) for row in rows]
+            return [StepTaps(tensor, row, length=length) for row in rows]
 
         if not (inside := window.inside(y, height)):
-            return [TapRun(tensor, None, window.size)]
+            return [StepTaps(tensor, None, window.size)]
         first = top + window.taps(y)[inside.start]
         runs = (
-            TapRun(tensor, None, inside.start),
-            TapRun(tensor, first, len(inside), window.dilation, length),
-            TapRun(tensor, None, window.size - inside.stop),
+            StepTaps(tensor, None, inside.start),
+            StepTaps(tensor, first, len(inside), window.dilation, length),
+            StepTaps(tensor, None, window.size - inside.stop),
         )
         return [run for run in runs if run.taps]
 
@@ -109,7 +109,7 @@ class Step:
         """The output's rows, and what the layer carries."""
         return [self.written(regions), *map(regions.span, self.layer.node.results[1:])]
 
-    def read(self, operand: int, regions: Regions) -> list[TapRun]:
+    def read(self, operand: int, regions: Regions) -> list[StepTaps]:
         """An input's taps that read the workspace."""
         node = self.layer.node
         if regions.is_external(node.inputs[operand]) or (self.first_row and operand in node.starts):

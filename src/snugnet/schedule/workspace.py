@@ -16,7 +16,7 @@ from snugnet.schedule.blocks import Blocks
 from snugnet.schedule.cost import elements_loaded
 from snugnet.schedule.layer_functions import LoweredKernel, Scratch
 from snugnet.schedule.live_ranges import LiveRange, find_live_ranges
-from snugnet.schedule.steps import Layer, Step, TapRun
+from snugnet.schedule.steps import Layer, Step, StepTaps
 
 WORKSPACE = WorkspacePool("workspace")
 
@@ -65,7 +65,7 @@ class Workspace:
         block, start = self.blocks.find(span)
         return self.offsets[block] + start
 
-    def taps(self, step: Step, operand: int) -> list[TapRun]:
+    def taps(self, step: Step, operand: int) -> list[StepTaps]:
         """A step's pointers to an input. Those of a run follow evenly from its first."""
         return self.blocks.divided(step.taps(operand), self.regions)
 

@@ -57,10 +57,10 @@ class Decisions(RowWise):
             with b.serial("pair", count) as pair:
                 b.store(sums, pair, sums[pair] >> bits)
 
-        comparison = self.similarity.compare(b, line_reader(node, site), shrink)
+        similarities = self.similarity.compare(b, line_reader(node, site), shrink)
         if count == 1:
             with b.serial("vector", self.similarity.count) as vector:
-                value = b.bind("value", comparison.value(vector))
+                value = b.bind("value", similarities.value(vector))
                 b.store(sums, 0, sums[0] + product(weights[vector, 0], value))
         else:
             ends = b.constant("ends", np.cumsum([0, *self.sizes]).astype(np.int32))
@@ -69,12 +69,12 @@ class Decisions(RowWise):
                 b.serial("own", len(self.sizes)) as own,
                 b.serial("vector", ends[own + 1], start=ends[own]) as vector,
             ):
-                value = b.bind("value", comparison.value(vector))
+                value = b.bind("value", similarities.value(vector))
                 with b.serial("other", len(self.coefficients)) as other:
                     pair = b.bind("pair", pairs[own, other].cast(INT32))
                     b.store(sums, pair, sums[pair] + product(weights[vector, other], value))
 
-        scale = b.bind("scale", comparison.scale * 2.0**exponent)
+        scale = b.bind("scale", similarities.scale * 2.0**exponent)
         biases = b.constant("biases", self.biases.astype(np.float32))
         with b.serial("pair", count) as pair:
             b.store(site.line, pair, scaled_onto(b, biases[pair], sums[pair], scale))

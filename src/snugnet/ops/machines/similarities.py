@@ -48,7 +48,7 @@ class _Sample(NamedTuple):
     """In float32. NaN, if a feature is."""
 
 
-class Comparison(NamedTuple):
+class Similarities(NamedTuple):
     """A sample against the vectors."""
 
     value: Element
@@ -64,7 +64,7 @@ class Similarity(ABC):
     """For each vector, beyond its product."""
 
     def __init__(self, vectors: NDArray[np.float64], slope: float, offset: float = 0) -> None:
-        self.count, self.features = vectors.shape
+        self.count, self.features = map(int, vectors.shape)
         self._slope_exponent = exponent_above(slope)
         self._slope = min(round(math.ldexp(slope, 31 - self._slope_exponent)), 2**31 - 1)
         self._headroom = ((self.features - 1).bit_length() + 1) // 2
@@ -80,7 +80,7 @@ class Similarity(ABC):
             self._least = max(self._least, exponent_above(offset) - FRACTION_BITS - self._unit)
         self._offset = int(fixed(offset, -self._least - self._unit))
 
-    def compare(self, b: Builder, read: Element, shrink: Callable[[int], None]) -> Comparison:
+    def compare(self, b: Builder, read: Element, shrink: Callable[[int], None]) -> Similarities:
         """`shrink` takes some bits off all that was made of the earlier values."""
         sample, vectors = self._sample(b, read), b.constant("vectors", self._words)
         offset = const(self._offset, INT64)
@@ -101,12 +101,12 @@ class Similarity(ABC):
             add(self.features - rest, rest)
             return total.value
 
-        return self._comparison(b, sample, argument, shrink)
+        return self._similarities(b, sample, argument, shrink)
 
     @abstractmethod
-    def _comparison(
+    def _similarities(
         self, b: Builder, sample: _Sample, argument: Element, shrink: Callable[[int], None]
-    ) -> Comparison: ...
+    ) -> Similarities: ...
 
     def _sample(self, b: Builder, read: Element) -> _Sample:
         largest = b.variable("largest", 0)
@@ -129,7 +129,7 @@ class Similarity(ABC):
         return _Sample(words, b.bind("exponent", field - (_EXPONENT_BIAS - 1)), one)
 
 
-class Radial(Similarity):
+class RadialKernel(Similarity):
     """exp(-gamma * |sample - vector|^2), with the square expanded."""
 
     cycles = 60
@@ -147,9 +147,9 @@ class Radial(Similarity):
         """Whether the vectors are within some 10,000 widths of the kernel from zero."""
         return self._bits >= 32
 
-    def _comparison(
+    def _similarities(
         self, b: Builder, sample: _Sample, argument: Element, shrink: Callable[[int], None]
-    ) -> Comparison:
+    ) -> Similarities:
         squares = np.square(self._words.astype(float)).sum(axis=1) * self._slope
         square_unit = 2 * (self._length - 31) + self._slope_exponent - 32
         lengths = b.constant("lengths", fixed(squares, self._bits + square_unit))
@@ -166,10 +166,10 @@ class Radial(Similarity):
             distance = b.bind("distance", lengths[vector] + own - (argument(vector) >> shift))
             return power_of_half(b, b.bind("distance", maximum(distance, 0)), self._bits)
 
-        return Comparison(value, sample.one * select(sample.exponent > self._most, 0.0, 1.0))
+        return Similarities(value, sample.one * select(sample.exponent > self._most, 0.0, 1.0))
 
 
-class Sigmoid(Similarity):
+class SigmoidKernel(Similarity):
     """tanh(gamma * dot(sample, vector) + offset)."""
 
     cycles = 150
@@ -178,9 +178,9 @@ class Sigmoid(Similarity):
     def __init__(self, vectors: NDArray[np.float64], gamma: float, offset: float) -> None:
         super().__init__(vectors, 2 * gamma / math.log(2), 2 * offset / math.log(2))
 
-    def _comparison(
+    def _similarities(
         self, b: Builder, sample: _Sample, argument: Element, shrink: Callable[[int], None]
-    ) -> Comparison:
+    ) -> Similarities:
         raised = b.bind("raised", sample.exponent + self._unit + self._BITS)
         left, right = _shift(b, maximum(raised, 0), self._BITS), _shift(b, maximum(-raised, 0))
         most = b.bind("most", const(MOST_HALVINGS << self._BITS, INT64) >> left)
@@ -191,10 +191,10 @@ class Sigmoid(Similarity):
             inverse = reciprocal(b, b.bind("sum", power_of_half(b, size, self._BITS) + ONE))
             return select(signed < 0, ONE - 2 * inverse, 2 * inverse - ONE)
 
-        return Comparison(value, sample.one)
+        return Similarities(value, sample.one)
 
 
-class Polynomial(Similarity):
+class PolynomialKernel(Similarity):
     """(gamma * dot(sample, vector) + offset) ^ degree, as a share of the largest so far."""
 
     DEGREES = range(1, 17)
@@ -206,9 +206,9 @@ class Polynomial(Similarity):
         super().__init__(vectors, gamma, offset)
         self._degree, self.cycles = degree, 15 * (degree + 1)
 
-    def _comparison(
+    def _similarities(
         self, b: Builder, sample: _Sample, argument: Element, shrink: Callable[[int], None]
-    ) -> Comparison:
+    ) -> Similarities:
         lift = b.variable("lift", self._FIRST_LIFT)
         limit = b.variable("limit", const(ONE >> self._FIRST_LIFT, INT64))
 
@@ -226,7 +226,7 @@ class Polynomial(Similarity):
 
         field = sample.exponent - lift.value + (self._unit + 2 + FRACTION_BITS + _EXPONENT_BIAS)
         unit = _float(minimum(maximum(field, 0), 0xFF) << _MANTISSA_BITS)
-        return Comparison(value, sample.one * unit**self._degree)
+        return Similarities(value, sample.one * unit**self._degree)
 
 
 def _shift(b: Builder, bits: Expr, most: int = 63) -> Expr:

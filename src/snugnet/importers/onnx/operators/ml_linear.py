@@ -23,7 +23,12 @@ from snugnet.importers.refusals import MalformedError
 from snugnet.ir.expr import select
 from snugnet.ops.machines.coupling import CouplePairs
 from snugnet.ops.machines.decisions import Decisions
-from snugnet.ops.machines.similarities import Polynomial, Radial, Sigmoid, Similarity
+from snugnet.ops.machines.similarities import (
+    PolynomialKernel,
+    RadialKernel,
+    SigmoidKernel,
+    Similarity,
+)
 from snugnet.support import limits
 from snugnet.support.text import brief
 
@@ -145,10 +150,10 @@ def _similarity(op: OnnxOp, vectors: Matrix, coefficients: Matrix) -> Similarity
         return None
 
     if kind == "SIGMOID":
-        return Sigmoid(vectors, gamma, offset)
-    if kind == "POLY" and degree in Polynomial.DEGREES:
-        return Polynomial(vectors, gamma, offset, int(degree))
-    if kind == "RBF" and gamma > 0 and (radial := Radial(vectors, gamma)).is_precise:
+        return SigmoidKernel(vectors, gamma, offset)
+    if kind == "POLY" and degree in PolynomialKernel.DEGREES:
+        return PolynomialKernel(vectors, gamma, offset, int(degree))
+    if kind == "RBF" and gamma > 0 and (radial := RadialKernel(vectors, gamma)).is_precise:
         return radial
     return None
 
