@@ -289,6 +289,14 @@ def test_short_pushes_are_one_step_each():
     assert (stepping["longest_step_cycles"], stepping["ram_bytes"]) == (cycles, 0)
 
 
+def test_receiving_floats_adds_no_time():
+    m = Model("float32")
+    m.conv(m.input((1, 8, 4, 2)), 2)
+    compilation = compile_model(m.content(), "cortex-m4", stream_input=True)
+    schedule = compilation.schedule
+    assert compilation.code.program.cycles.added_by_layer(schedule)[schedule.steps[0].layer] == 0
+
+
 def test_a_push_between_steps_is_refused():
     m = small_network()
     runner = HostRunner(in_steps(m, "generic", 500, stream_input=True))

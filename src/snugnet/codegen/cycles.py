@@ -71,7 +71,8 @@ class ModelledCycles:
         added, node = 0.0, layer.node
         if self._scale != 1:
             added += (self._scale - 1) * call_cycles(node, layer.kernel, rows)
-        if any(self.counter.floats) and any(x.is_float for x in (*node.inputs, node.output)):
+        has_floats = any(x.is_float for x in (*node.inputs, node.output))
+        if any(self.counter.floats) and has_floats and kernel.function.body:
             call = kernel.function, typical_arguments(kernel, layer, rows)
             added += self.counter.work(*call).total - self._without_floats.work(*call).total
         return added
