@@ -206,6 +206,13 @@ def test_leaves_of_very_different_sizes_keep_their_precision(tmp_path, aggregate
     assert_agrees(tmp_path, model, samples_near([-1, 0, 1]), tolerance=0, relative=1e-6)
 
 
+def test_a_target_that_no_tree_scores_keeps_its_base(tmp_path):
+    """As in ONNX's reference. onnxruntime gives zero."""
+    trees = chain(1) | {"n_targets": 2, "base_values": [10.0, 20.0]}
+    build = snugnet.compile(saved(tmp_path, ml_model("TreeEnsembleRegressor", [1, 1], **trees)))
+    assert build.run(np.float32([[5]]))[0].tolist() == [[12, 20]]
+
+
 @pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
 @pytest.mark.parametrize("bases", [None, [0.1], [0.1, 0.3]])
 def test_two_classes_with_one_score(tmp_path, transform, bases):

@@ -50,8 +50,11 @@ def old_ensemble(g, name):
         "depth": g.between(1, 4),
         "modes": g.one_of(*[ml_models.ORDERS] * 2, ml_models.MODES),
     }
-    values = _values(x)
-    if g.chance(0.5):  # Such thresholds give short keys.
+    values, features = _values(x), x.shape[1]
+    if g.chance(0.3):  # So many splits on each threshold give ranks.
+        values, features = values[:9], min(features, 2)
+        trees, form = 33, {"trees": 33, "depth": 4, "modes": ml_models.ORDERS}
+    elif g.chance(0.5):  # Such thresholds give short keys.
         steps = g.one_of(2, 64, 1024)
         values, form["modes"] = np.rint(values * steps) / steps, ml_models.ORDERS[:1]
     if name.endswith("Regressor"):
@@ -59,10 +62,11 @@ def old_ensemble(g, name):
         leaf = g.one_of(ml_models.boosts(rng, count), lambda _: dict(enumerate(reals(rng, count))))
         return g.node(
             *(name, x),
-            **ml_models.old_trees(rng, "target", x.shape[1], values, leaf, **form),
+            **ml_models.old_trees(rng, "target", features, values, leaf, **form),
             n_targets=count,
             aggregate_function=g.one_of("SUM", "SUM", "AVERAGE", "MIN", "MAX"),
-            base_values=g.maybe(reals(rng, count)),
+            # onnxruntime leaves out the base of a target that no tree scores.
+            base_values=g.maybe(reals(rng, count)) if trees >= count else None,
             post_transform=g.one_of(*_TRANSFORMS),
             inner_error=1e-5,
         )
@@ -71,7 +75,7 @@ def old_ensemble(g, name):
     if g.chance(0.5):
         extra = {"base_values": reals(rng, scored), "post_transform": g.one_of(*_TRANSFORMS)}
     leaf = ml_models.boosts(rng, scored) if extra else ml_models.shares(rng, count, trees)
-    attributes = ml_models.old_trees(rng, "class", x.shape[1], values, leaf, **form)
+    attributes = ml_models.old_trees(rng, "class", features, values, leaf, **form)
     labels = _labels(g, count)
     return _classified(g, name, x, classlabels_int64s=labels, **attributes, **extra)
 
