@@ -215,9 +215,10 @@ class _ForestRoutine(Thumb2Routine):
     def _ending(self, leaf: _Leaf) -> tuple[int, _Ending]:
         """A literal in place of two MOVWs or of a MOVT, if there is one."""
         halves = self._halves(leaf)
-        pair = max(combinations(halves, 2), key=self._pairs.__getitem__, default=())
-        if self._pairs[pair] >= _FEWEST_PAIRS:
-            return halves[pair[0]] | halves[pair[1]] << 16, pair
+        pairs = [pair for pair in combinations(halves, 2) if self._pairs[pair] >= _FEWEST_PAIRS]
+        if pairs:
+            low, high = max(pairs, key=self._pairs.__getitem__)
+            return halves[low] | halves[high] << 16, (low, high)
         words = ((w, (at,)) for w, at in self._long(leaf) if not 0 < w <= 0xFFFF)
         return next(words, (0, ()))
 
