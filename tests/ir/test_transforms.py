@@ -182,16 +182,46 @@ def test_work_between_loops_is_refused_if_it_cannot_move(write, cause):
         ir.reorder(write(), "j", "i")
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64"])
-def test_a_split_reaches_the_end_of_its_type(dtype):
-    top = min(np.iinfo(dtype).max, 2**40)
+def first_positions(dtype, start=None, stop=None):
+    """A loop that notes its first five positions, and ends there. Other bounds are arguments."""
     with function() as b:
-        count, start = b.output("count", "int32", [1]), b.parameter("start", dtype)
-        with b.serial("i", ir.const(top, dtype), start=start) as i:
-            b.store(count, 0, count[0] * 10 + (top - i).cast("int32"))
-    code = ir.split(b.result, i, 3)
-    for length, expected in ((4, 4321), (3, 321), (0, 0)):
-        assert interpreted(code, [np.zeros(1, "int32"), top - length])[0] == [expected]
+        seen, given = b.output("seen", dtype, [5]), b.input("bounds", dtype, [2])
+        count = b.variable("count", ir.const(0))
+        start, stop = (
+            given[at] if x is None else ir.const(x, dtype) for at, x in enumerate((start, stop))
+        )
+        with b.serial("i", stop, start=start) as i:
+            b.store(seen, count.value, i)
+            b.assign(count, count.value + 1)
+            with b.when(count.value == 5):
+                b.give()
+    return b.result
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_a_split_takes_any_bounds_of_its_type(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    short = [(high - 4, high), (high - 3, high), (low, low + 2), (high // 2 - 1, high // 2 + 3)]
+    for start, stop in (*short, (low, high), (high, low), (high, high), (0, low), (1, low)):
+        expected = [*range(start, stop)[:5], *[7] * 5][:5]
+        for known in ((None, None), (start, None), (None, stop), (start, stop)):
+            code = ir.split(first_positions(dtype, *known), "i", 3)
+            arguments = [np.full(5, 7, dtype), np.array([start, stop], dtype)]
+            assert interpreted(code, arguments)[0].tolist() == expected, known
+
+
+@pytest.mark.parametrize(("is_bounded", "counter"), [(True, "int32"), (False, "int64")])
+def test_a_split_counts_in_a_wider_type_only_if_it_must(is_bounded, counter):
+    with function() as b:
+        start, stop = b.parameter("start", "int32"), b.parameter("stop", "int32")
+        y = b.output("y", "int32", [99])
+        with (
+            b.serial("row", 4) as row,
+            b.serial("i", stop, start=row if is_bounded else start) as i,
+        ):
+            b.store(y, i, 1)
+    code = ir.bind(ir.bind(ir.split(b.result, i, 4), "i_outer", "vthread"), "i_inner", "vthread")
+    assert str(loops(code)[-1].var.dtype) == counter
 
 
 def test_a_split_evaluates_bounds_once_and_guards_only_a_surplus():

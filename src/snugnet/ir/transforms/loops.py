@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 from snugnet.ir.analysis.dependence import Directions, find_dependence
-from snugnet.ir.analysis.flow import declared_by
+from snugnet.ir.analysis.flow import declared_by, entry_facts
 from snugnet.ir.analysis.verify import verify
 from snugnet.ir.arithmetic.simplifier import simplify_expr
 from snugnet.ir.call_graph import rewrite_body
-from snugnet.ir.expr import Binary, Expr, Var, const, converted, known_value
+from snugnet.ir.expr import Binary, Expr, Var, const, converted, known_value, select
 from snugnet.ir.function import Function
 from snugnet.ir.passes.lower_frames import without_frames
 from snugnet.ir.stmt import Bind, Body, For, If, Invoke, LoopKind, Return, Scope, Stmt
 from snugnet.ir.threads import checked_thread, has_barrier, is_over_threads
 from snugnet.ir.transforms.sinking import is_guard, is_name, sunk_into
-from snugnet.ir.types import INT32, INT64, IRError, expect
+from snugnet.ir.types import INT32, INT64, UINT64, DType, IRError, expect
 from snugnet.ir.visit import bodies, reads_memory, statements, variables, walk, with_ancestors
 from snugnet.support.text import quoted
 
@@ -47,28 +47,56 @@ def split(
     if old.thread is not None:
         raise IRError(f"{quoted(name)} is bound to {old.thread}. Split a loop before binding it")
 
-    dtype = INT32 if old.var.dtype.limits[1] <= INT32.limits[1] else INT64
     before: list[Stmt] = []
 
     def settled(role: str, bound: Expr) -> Expr:
         if reads_memory(bound):
             before.append(Bind(var := Var(bound.type, f"{name}_{role}"), bound, span=old.span))
-            bound = var
-        return converted(bound, dtype)
+            return var
+        return bound
 
     start, stop = settled("start", old.start), settled("stop", old.stop)
-    extent, outer, inner = simplify_expr(stop - start), Var(dtype, names[0]), Var(dtype, names[1])
-    position = converted(outer * factor + inner + start, old.var.dtype)
+    dtype, least = _counter_type(function, old)
+    first, end = (x.cast(dtype) if dtype.wraps else converted(x, dtype) for x in (start, stop))
+    is_empty = known_value(simplify_expr(start < stop)) == 0
+    extent = const(0, dtype) if is_empty else simplify_expr(end - first)
+
+    outer, inner = Var(dtype, names[0]), Var(dtype, names[1])
+    position = converted(outer * factor + inner + first, old.var.dtype)
     body: Body = (Bind(old.var, position, span=old.span), *old.body)
-    if known_value(simplify_expr(extent % factor)) != 0:
+    if known_value(simplify_expr(extent % factor)) == 0:
+        tiles = extent // factor
+    else:
         # The position itself may overflow beyond the end, and this form cannot.
         body = (If(inner < extent - outer * factor, body, span=old.span),)
+        tiles, least = (extent - 1) // factor + 1, least - 1
+    if least < dtype.limits[0]:
+        tiles = select(start < stop, tiles, 0)
 
-    outer_kind, inner_kind = _SPLIT_KINDS[old.kind]
-    zero, tiles = const(0, dtype), (extent - 1) // factor + 1
+    (outer_kind, inner_kind), zero = _SPLIT_KINDS[old.kind], const(0, dtype)
     tile = For(inner, zero, const(factor, dtype), body, inner_kind, span=old.span)
     new = replace(old, var=outer, start=zero, stop=tiles, body=(tile,), kind=outer_kind)
     return _replaced(function, old, Scope((*before, new), span=old.span) if before else new)
+
+
+def _counter_type(function: Function, loop: For) -> tuple[DType, int]:
+    """A type that holds the most iterations, and the least that `stop - start` may be.
+
+    Only uint64 holds every distance between bounds of 64 bits. Sums wrap there, and so stay exact.
+    """
+    facts = entry_facts(function)
+    around = next(outer for step, outer in with_ancestors(function.body) if step is loop)
+    for step in around:
+        if isinstance(step, For):
+            facts.confine(step.var, step.start, step.stop)
+            facts.next_statement()
+
+    starts, stops = facts.range_of(loop.start), facts.range_of(loop.stop)
+    distance = facts.polynomial(loop.stop) - facts.polynomial(loop.start)
+    least = max(facts.least(distance), stops[0] - starts[1])
+    held = *starts, *stops, max(min(facts.greatest(distance), stops[1] - starts[0]), 0)
+    fitting = (x for x in (INT32, INT64) if x.limits[0] <= min(held) and max(held) <= x.limits[1])
+    return next(fitting, UINT64), least
 
 
 def reorder(function: Function, *loops: LoopName) -> Function:
