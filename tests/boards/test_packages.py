@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 from dataclasses import replace
 from functools import cache
 from xml.etree import ElementTree
@@ -32,6 +33,16 @@ owner = "caller"
 [[constants]]
 name = "QSPI */ \\"flash\\""
 owner = "caller"
+"""
+
+_IDF_EARLY_EXPANSION = """\
+macro(idf_build_get_property variable)
+    set(${variable} "${CMAKE_SOURCE_DIR}")
+endmacro()
+macro(idf_component_register)
+    return()
+endmacro()
+include("${CMAKE_SOURCE_DIR}/${FOLDER}/CMakeLists.txt")
 """
 
 
@@ -164,6 +175,19 @@ def test_a_zephyr_module_places_a_boards_sections_or_does_not_link(tmp_path):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("folder", "clashes"),
+    [("app/log", True), ("app/main", True), ("app/kws", False), ("components/kws", False)],
+)
+def test_an_esp_idf_package_replaces_no_other_component(folder, clashes, tmp_path):
+    (tmp_path / "components/log").mkdir(parents=True)
+    built("esp-idf").save(tmp_path / folder)
+    (tmp_path / "idf.cmake").write_text(_IDF_EARLY_EXPANSION)
+    words = [needs.program("cmake"), f"-DFOLDER={folder}", "-P", "idf.cmake"]
+    result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (result.returncode != 0, "would replace" in result.stderr) == (clashes, clashes)
+
+
 def test_an_esp_idf_example_makes_room_for_a_large_model(board, tmp_path):
     model = Model("int8")
     model.dense(model.input((1, 1024)), 700)
