@@ -201,6 +201,26 @@ def test_each_body_of_a_blend_equals_numpy(target, seed, signs):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((9, 2), (2, 2)), ((24, 7), (2, 10)), ((3, 65), (5, 3)), ((5, 16_384), (2, 5))],
+    ids=["two columns", "wider", "taller", "too long for a gather"],
+)
+def test_a_blend_takes_extreme_shapes(target, shape, size):
+    sketch = Sketch(target)
+    tensor, frame = frame_of(sketch, *shape)
+    image = sketch.flip(sketch.pixels(tensor, "rgb565_le"), 2)
+    sketch.output(sketch.resize(image, size, "bilinear"))
+    build = sketch.build("net")
+    assert "blend_rgb565" in build._compilation.code.files["net.c"]
+
+    levels = (reference.pixels(frame, "rgb565_le", "rgb") - 128).astype("i1")
+    expected = reference.resize(levels[:, :, ::-1], size, "bilinear")
+    np.testing.assert_array_equal(build.run(frame)[0], expected)
+
+
+@pytest.mark.sweep
 @pytest.mark.parametrize(("target", "most"), [("cortex-m4", 42), ("cortex-m55", 10)])
 def test_instructions_of_a_blended_pixel(target, most):
     sketch = Sketch(target)
