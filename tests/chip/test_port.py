@@ -36,6 +36,11 @@ def dead_line(content):
     return b""
 
 
+def lose_the_end(cable):
+    """Of a run, which is the board's next line."""
+    cable.to_host = lambda line: setattr(cable, "to_host", bytes)
+
+
 def at_runs(numbers, act):
     """A direction of the line that passes some RUN requests to `act`, for what it sends on."""
     runs = count()
@@ -123,6 +128,14 @@ def test_a_log_that_looks_like_a_damaged_reply_causes_no_repeat(adder):
     with plugged(adder[1]) as cable:
         cable.to_host = logging_first
         assert (assert_sums(adder[0], cable)._link.repeats, cable.overruns) == (0, 0)
+
+
+def test_a_damaged_end_of_a_run_that_comes_with_its_start_is_not_waited_out(adder):
+    """A busy host reads both at once."""
+    with plugged(adder[1]) as cable:
+        cable.to_host = at_starts({0}, lambda started: lose_the_end(cable) or started + BANNER)
+        assert assert_sums(adder[0], cable)._link.repeats == 1
+        assert cable.perf_counter() < link.PATIENCE_SECONDS
 
 
 def test_a_board_that_restarts_between_runs_gets_its_state_back(adder):

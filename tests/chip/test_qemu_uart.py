@@ -6,7 +6,9 @@ import sys
 import pytest
 
 import snugnet
-from snugnet.runners.chip import clock
+from snugnet.codegen.c.serial.protocol import Answer
+from snugnet.runners.chip import clock, link
+from snugnet.runners.chip.frames import ReplyFinder
 from support.commands import command
 from support.serial.cases import SAMPLES, network, noisy, summing
 
@@ -14,12 +16,14 @@ if sys.platform == "win32":
     pytest.skip("the board is behind a pty", allow_module_level=True)
 from support.serial.qemu import firmware, plugged
 
+_LONG_PATIENCE = 120
+"""A busy machine may hold QEMU up for any time."""
+
 
 @pytest.fixture
 def patient(monkeypatch):
-    """A busy machine may hold QEMU up for any time."""
     for module in ("clock", "link", "runner"):
-        monkeypatch.setattr(f"snugnet.runners.chip.{module}.PATIENCE_SECONDS", 120)
+        monkeypatch.setattr(f"snugnet.runners.chip.{module}.PATIENCE_SECONDS", _LONG_PATIENCE)
 
 
 @pytest.mark.sweep
@@ -56,8 +60,21 @@ def test_a_board_without_the_program_is_given_up(tmp_path):
 
 
 @pytest.mark.sweep
-def test_a_board_that_falls_silent_in_a_run_is_given_up(tmp_path):
-    build = summing(target="cortex-m4")
-    hanging = plugged(firmware(build, tmp_path, "-Wl,--wrap=net_run"))
-    with hanging as cable, pytest.raises(snugnet.ToolError, match="began a run, and has not"):
-        build.check(SAMPLES, port=cable.port)
+def test_a_board_that_falls_silent_in_a_run_is_given_up(tmp_path, monkeypatch):
+    """Patience ends only once the host can have heard that the run began."""
+    monkeypatch.setattr(link, "PATIENCE_SECONDS", _LONG_PATIENCE)
+    build, finder, answers = summing(target="cortex-m4"), ReplyFinder(), set()
+
+    def to_host(content):
+        answers.update(reply.answer for reply in finder.replies(content) if reply)
+        return content
+
+    def to_board(content):
+        if Answer.STARTED in answers:
+            link.PATIENCE_SECONDS = 0
+        return content
+
+    with plugged(firmware(build, tmp_path, "-Wl,--wrap=net_run")) as cable:
+        cable.to_host, cable.to_board = to_host, to_board
+        with pytest.raises(snugnet.ToolError, match="began a run, and has not"):
+            build.check(SAMPLES, port=cable.port)

@@ -139,15 +139,13 @@ class SerialLink:
             heard.size += len(arrived)
             heard.has_echo |= frame in heard.latest + arrived
             heard.latest = (heard.latest + arrived)[-_SHOWN_BYTES:]
-            if heard.has_started and arrived.strip():
-                # The run is over, or the board is starting anew.
-                deadline = min(deadline, time.perf_counter() + slack)
 
-            is_rejected = False
+            has_spoken, is_rejected = heard.has_started and bool(arrived.strip()), False
             for reply in list(self._finder.replies(arrived)):
                 if reply is None:
                     # It may be a line of a log, with the true reply still to come.
                     heard.damaged += self._has_answered
+                    has_spoken = heard.has_started
                 elif reply.answer == Answer.DAMAGED:
                     heard.damaged, is_rejected = heard.damaged + 1, True
                 elif (reply.command, reply.sequence) != (request.command, self._sequence):
@@ -158,13 +156,16 @@ class SerialLink:
                 elif reply.answer == Answer.STARTED:
                     # Bytes that came now would overrun the board's UART.
                     heard.has_started, busy = True, longest if usual is None else 2 * usual
-                    deadline = time.perf_counter() + slack + busy
+                    deadline, has_spoken = time.perf_counter() + slack + busy, False
                 elif reply.answer == Answer.NOT_GREETED:
                     raise BoardRestartedError
                 else:
                     raise self._port.failure("the board refuses a request. Flash it again.")
             if is_rejected:
                 break
+            if has_spoken:
+                # The run is over, or the board is starting anew.
+                deadline = min(deadline, time.perf_counter() + slack)
         return None
 
     def _failure(self, heard: _Heard, waited: float) -> ToolError:
