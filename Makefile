@@ -25,7 +25,8 @@ firmware: .venv/base
 		-DSNUGNET_EXECUTABLE="$(CURDIR)/$(BIN)/snugnet"
 	cmake --build $(FIRMWARE) --target run
 
-PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+# Tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the source.
+PYTEST := $(BIN)/python -m compileall -q src && $(BIN)/pytest -q -n auto --dist worksteal
 
 test: .venv/dev
 	$(PYTEST) -m "not sweep"

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import snugnet
-from snugnet.importers.tflite.schema import packed, unpacked
 from snugnet.quantizer.tflite.editing import made
+from snugnet.support.tflite_schema import packed, unpacked
 
 
 def with_ai_edge_quantizer(model: Path, samples: np.ndarray, output: Path) -> None:

@@ -13,12 +13,12 @@ from snugnet.cli import main
 from snugnet.codegen.c import byte_arrays
 from snugnet.graph.regions import Regions
 from snugnet.importers import import_model
-from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.options import Options
 from snugnet.pipeline import compile_graph
 from snugnet.support import limits
 from snugnet.support.limits import Limit
+from snugnet.support.tflite_schema import schema
 from snugnet.targets.registry import find_target
 from support import needs, oversized
 from support.builds import assert_matches_micro, compile_model, run_program

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from snugnet.importers import import_model
-from snugnet.importers.tflite.schema import unpacked
 from snugnet.quantizer.network import QuantizationPlan
 from snugnet.quantizer.tflite import forms
 from snugnet.quantizer.tflite.slots import LSTM
+from snugnet.support.tflite_schema import unpacked
 from support import needs
 from support.quantizing import framework_outputs, operators_of, plan_of, simulation_of, worst_error
 from support.recurrent import RecurrentModel

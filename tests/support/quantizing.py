@@ -7,13 +7,13 @@ import numpy as np
 from snugnet.checking.frameworks import interpreters
 from snugnet.checking.frameworks.schema import operator_name, type_name
 from snugnet.importers import import_model
-from snugnet.importers.tflite.schema import unpacked
 from snugnet.quantizer.equalizing import equalize
 from snugnet.quantizer.fitting import fit_weights
 from snugnet.quantizer.formats import open_network
 from snugnet.quantizer.ranges import find_grids
 from snugnet.quantizer.samples import Samples
 from snugnet.quantizer.simulation import Simulation, relative_error
+from snugnet.support.tflite_schema import unpacked
 
 
 def simulation_of(content, arrays, folder):

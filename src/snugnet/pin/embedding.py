@@ -15,8 +15,8 @@ from typing import Any
 import flatbuffers
 
 from snugnet.importers.tflite.records import TfliteFile
-from snugnet.importers.tflite.schema import schema
 from snugnet.support.errors import UnsupportedError
+from snugnet.support.tflite_schema import schema
 
 # Positions among the fields of the schema's tables.
 _MODEL_VERSION, _MODEL_BUFFERS, _MODEL_METADATA = 0, 4, 6

@@ -21,8 +21,8 @@ from snugnet.checking.reference import Framework
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.tflite.file import read_tflite
 from snugnet.importers.tflite.records import FileTensor
-from snugnet.importers.tflite.schema import packed, unpacked
 from snugnet.importers.tflite.types import COMPLEX
+from snugnet.support.tflite_schema import packed, unpacked
 
 _STRONGEST = ByOperator((MICRO, LITERT, LITERT_TUNED, XNNPACK))
 """Only XNNPACK has MediaPipe's transposed convolution."""

@@ -18,7 +18,7 @@ from snugnet.checking.frameworks.operands import Operand, constant
 from snugnet.checking.frameworks.request import NUMPY, Arrays, ByOperator, from_parts
 from snugnet.checking.frameworks.schema import integers, operator_name, type_name
 from snugnet.checking.frameworks.tensor_lists import LIST_RESULTS
-from snugnet.importers.tflite.schema import unpacked
+from snugnet.support.tflite_schema import unpacked
 
 
 class OperatorWalk:

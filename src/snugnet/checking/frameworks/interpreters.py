@@ -10,7 +10,7 @@ import numpy as np
 
 from snugnet.checking.frameworks import request
 from snugnet.checking.frameworks.request import Arrays
-from snugnet.importers.tflite.schema import unpacked
+from snugnet.support.tflite_schema import unpacked
 
 Run = Callable[[Arrays], Arrays]
 

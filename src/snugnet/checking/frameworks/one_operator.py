@@ -10,7 +10,7 @@ from snugnet.checking.frameworks import interpreters
 from snugnet.checking.frameworks.operands import Operand
 from snugnet.checking.frameworks.request import MICRO, Arrays
 from snugnet.checking.frameworks.schema import operator_name
-from snugnet.importers.tflite.schema import packed, schema
+from snugnet.support.tflite_schema import packed, schema
 
 _SPARE_ARENA_BYTES = 1 << 20
 _ARENA_BYTES_AN_ELEMENT = 16

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from snugnet.checking.frameworks.one_operator import Kernel, OperatorCall, kernel_of
 from snugnet.checking.frameworks.operands import Operand, constant
 from snugnet.checking.frameworks.request import Arrays
-from snugnet.importers.tflite.schema import schema
+from snugnet.support.tflite_schema import schema
 
 Formula = Callable[[OperatorCall], NDArray[Any]]
 

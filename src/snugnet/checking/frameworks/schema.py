@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from snugnet.importers.tflite.schema import enum_names
+from snugnet.support.tflite_schema import enum_names
 
 
 def integers(vector: Any) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from snugnet.checking.frameworks.operands import Operand
 from snugnet.checking.frameworks.schema import integers, operator_name, type_name
-from snugnet.importers.tflite.schema import schema
+from snugnet.support.tflite_schema import schema
 
 _METADATA = b"COMPRESSION_METADATA"
 _READERS = {

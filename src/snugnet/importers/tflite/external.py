@@ -6,10 +6,10 @@ import numpy as np
 
 from snugnet.importers.external_files import ExternalFiles
 from snugnet.importers.refusals import DamageError, NotSupportedError
-from snugnet.importers.tflite.schema import packed, schema, unpacked
 from snugnet.support import limits
 from snugnet.support.model_files import ModelFile
 from snugnet.support.text import brief
+from snugnet.support.tflite_schema import packed, schema, unpacked
 
 _HAS_EXTERNAL_BUFFERS = hasattr(schema, "ExternalBuffer")
 """With an older schema, a tensor that names one has an unknown field."""

@@ -27,12 +27,12 @@ from snugnet.importers.tflite.records import (
     FileTensor,
     TfliteFile,
 )
-from snugnet.importers.tflite.schema import enum_names, schema
 from snugnet.importers.tflite.small_forms import COMPRESSION_METADATA, read_palettes
 from snugnet.importers.tflite.sparse import Level, Sparsity
 from snugnet.support import limits
 from snugnet.support.errors import InputError
 from snugnet.support.model_files import ModelFile
+from snugnet.support.tflite_schema import enum_names, schema
 
 _T = TypeVar("_T")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from flatbuffers.number_types import Int32Flags, VOffsetTFlags
 
-from snugnet.importers.tflite.schema import field_names
+from snugnet.support.tflite_schema import field_names
 
 _TABLES_BY_COUNT = {
     1: "Int32Vector Uint16Vector Uint8Vector",

@@ -16,7 +16,6 @@ from snugnet.graph.tensor import Quantization, Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.records import FileTensor
-from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.types import QUANTIZED, REALS
 from snugnet.importers.tflite.values import OwnVariable
 from snugnet.ir import Expr
@@ -25,6 +24,7 @@ from snugnet.numerics.fixed_point import is_modest_factor
 from snugnet.ops.elementwise.formula import Formula
 from snugnet.support import limits
 from snugnet.support.text import quoted
+from snugnet.support.tflite_schema import schema
 
 _CLAMPS = {
     schema.ActivationFunctionType.NONE: Clamp(),

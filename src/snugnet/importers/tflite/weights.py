@@ -7,12 +7,12 @@ import numpy as np
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import TfliteOp
-from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.tensors import storage_of
 from snugnet.importers.tflite.types import QUANTIZED
 from snugnet.ops.compose.layers import LinearLayer
 from snugnet.ops.movement.embedding import Embedding
 from snugnet.support.text import quoted
+from snugnet.support.tflite_schema import schema
 
 _LARGEST_WIDE_SUM = 2**47
 """Its product with a multiplier of 16 bits must fit 64, as Micro too requires."""

@@ -11,8 +11,8 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from snugnet.checking.frameworks.schema import integers, operator_name, type_name
-from snugnet.importers.tflite.schema import packed, schema, unpacked
 from snugnet.quantizer.network import Array
+from snugnet.support.tflite_schema import packed, schema, unpacked
 
 TensorKey = tuple[int, int]
 """The number of a subgraph, and the index of a tensor in it."""

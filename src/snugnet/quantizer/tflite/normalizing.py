@@ -11,12 +11,12 @@ import numpy as np
 from snugnet.checking.frameworks.schema import integers, type_name
 from snugnet.importers.tflite.list_updates import with_list_updates
 from snugnet.importers.tflite.records import FileSubgraph, FileTensor, TfliteFile
-from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.tensors import import_tensor, real_values, storage_of
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.refusals import already_quantized
 from snugnet.quantizer.tflite.editing import EditedFile, changed, made
 from snugnet.quantizer.tflite.forms import WEIGHTED
+from snugnet.support.tflite_schema import schema
 
 _HYBRID = (
     *WEIGHTED,

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.importers.tflite.schema import schema
 from snugnet.quantizer.network import Array
 from snugnet.quantizer.patches import convolution_patches, dense_patches
+from snugnet.support.tflite_schema import schema
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 LSTM_HIDDEN, LSTM_CELL = 18, 19

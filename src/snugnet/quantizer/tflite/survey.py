@@ -11,7 +11,6 @@ import numpy as np
 from snugnet.checking.frameworks.schema import integers, type_name
 from snugnet.importers.model import ImportedModel
 from snugnet.importers.tflite.records import TfliteFile
-from snugnet.importers.tflite.schema import schema
 from snugnet.quantizer.network import WeightedLayer
 from snugnet.quantizer.tflite import forms
 from snugnet.quantizer.tflite.boundaries import Boundaries, must_stay_float
@@ -28,6 +27,7 @@ from snugnet.quantizer.tflite.slots import (
     patches_of,
 )
 from snugnet.quantizer.ties import tied
+from snugnet.support.tflite_schema import schema
 
 _WINDOW_OPTIONS = ("padding", "stride", "dilation")
 _HANDLES = ("resource", "variant")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from snugnet.importers.tflite.schema import schema
 from snugnet.quantizer.network import IntegerGrid, QuantizationPlan
 from snugnet.quantizer.ranges import spanning_grid
 from snugnet.quantizer.tflite import constants, forms
@@ -23,6 +22,7 @@ from snugnet.quantizer.tflite.slots import (
     SVDF_TIME,
 )
 from snugnet.quantizer.tflite.survey import CandidateOp, Survey
+from snugnet.support.tflite_schema import schema
 
 _PASSING = ("WHILE", "IF", "READ_VARIABLE", "ASSIGN_VARIABLE")
 _ONLY_SHAPES = ("SHAPE", "RANK")

@@ -8,12 +8,12 @@ from snugnet.graph.tensor import Shape, Tensor
 from snugnet.graph.window import Window
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
-from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.types import FLOAT, REALS
 from snugnet.importers.tflite.weights import read_layer, read_weights
 from snugnet.ops.compose.layers import convolve, dense, transposed_convolution
 from snugnet.ops.movement.transpose import Transpose
 from snugnet.support.text import quoted
+from snugnet.support.tflite_schema import schema
 
 _MEDIAPIPE_OPTIONS = struct.Struct("<3i")
 _MEDIAPIPE_PADDINGS = {1: schema.Padding.SAME, 2: schema.Padding.VALID}

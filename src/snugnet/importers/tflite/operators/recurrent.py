@@ -11,7 +11,6 @@ from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
 from snugnet.importers.tflite.recurrent_inputs import dense, state, weights
 from snugnet.importers.tflite.requantizing import requantizing_results
-from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.types import FLOAT, SIGNED
 from snugnet.numerics.activation import Clamp
 from snugnet.ops.elementwise.activations import Logistic, Tanh
@@ -20,6 +19,7 @@ from snugnet.ops.recurrent.cells import Activation, Lstm, Projection, Rnn
 from snugnet.ops.recurrent.integer_lstm import GATE_SUM, IntegerLstm, is_binary_scale
 from snugnet.ops.recurrent.recurrence import Cell, Recurrence
 from snugnet.ops.recurrent.scope import Gate
+from snugnet.support.tflite_schema import schema
 
 _GATES = {
     "input": (1, 5, 9, 12),

@@ -6,11 +6,11 @@ from functools import partial
 from snugnet.graph.tensor import Tensor
 from snugnet.importers.refusals import MalformedError, NotSupportedError
 from snugnet.importers.tflite.operation import Rule, TfliteOp
-from snugnet.importers.tflite.schema import schema
 from snugnet.importers.tflite.tensorflow_attributes import read_attributes, under_both_names
 from snugnet.importers.tflite.types import FLOAT
 from snugnet.ops.compose.layers import pool
 from snugnet.ops.window.pooling import AveragePool, MaxPool, Pooling
+from snugnet.support.tflite_schema import schema
 
 _PADDINGS = {"SAME": schema.Padding.SAME, "VALID": schema.Padding.VALID}
 
