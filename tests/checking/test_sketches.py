@@ -190,7 +190,14 @@ def aliased(b, total, line, alias, i, term):
     b.store(line, i, alias[i - 1] + term)
 
 
-@pytest.mark.parametrize(("body", "batches"), [(summed, 3), (running, 0), (twice, 0), (aliased, 0)])
+def through_a_new_view(b, total, line, alias, i, term):
+    b.store(b.view("own", line.address([0]), (40,)), i, term)
+
+
+@pytest.mark.parametrize(
+    ("body", "batches"),
+    [(summed, 3), (running, 0), (twice, 0), (aliased, 0), (through_a_new_view, 0)],
+)
 def test_a_serial_loop_runs_in_step_only_if_that_keeps_every_bit(body, batches, monkeypatch):
     folds = []
     monkeypatch.setattr(lockstep, "LANES_AT_ONCE", 3 * 16)

@@ -32,7 +32,9 @@ def as_flat(loop: For) -> FlatLoop | None:
             values.append(step.value)
         else:
             return None
-    return FlatLoop(stores, variables(*values))
+    named = {step.var for step in loop.body if isinstance(step, Bind)}
+    has_fixed_places = named.isdisjoint(store.buffer.data for store in stores)
+    return FlatLoop(stores, variables(*values)) if has_fixed_places else None
 
 
 def fold_of(store: Store) -> Binary | None:
