@@ -82,14 +82,14 @@ def test_a_radial_kernel_keeps_its_precision_far_from_zero(tmp_path, spread, one
     assert len(np.unique(results)) > 1
 
 
-def cancelling_machine(size, kernel="RBF", degree=3):
+def cancelling_machine(size, kernel="RBF", origin=0):
     """As after training with a large C, close vectors have large coefficients of opposite signs."""
     rng = np.random.default_rng(0)
     vectors = np.tile(rng.normal(0, 1, (100, 4)), (2, 1)) + rng.normal(0, 1 / size, (200, 4))
     attributes = machine(rng, 4, kernel, 2) | {
-        "kernel_params": [0.05, 0.5, degree],
+        "kernel_params": [0.05, 0.5, 3],
         "vectors_per_class": [100, 100],
-        "support_vectors": vectors.ravel(),
+        "support_vectors": (vectors + origin).ravel(),
         "coefficients": np.repeat([size, -size], 100),
     }
     return ml_model("SVMClassifier", [1, 4], classlabels_ints=[0, 1], **attributes)
@@ -100,13 +100,15 @@ def in_doubles(model, samples):
         return ReferenceEvaluator(model).run(None, {"x": samples[:, 0].astype(float)})[-1][:, None]
 
 
-@pytest.mark.parametrize("kernel", ["RBF", "POLY", "SIGMOID"])
-def test_terms_that_cancel_keep_their_precision_under_any_flags(tmp_path, kernel):
+@pytest.mark.parametrize(
+    ("kernel", "origin"), [("RBF", 0), ("RBF", [1e4, 0, -1e5, 0]), ("POLY", 0), ("SIGMOID", 0)]
+)
+def test_terms_that_cancel_keep_their_precision_under_any_flags(tmp_path, kernel, origin):
     """Float32 is a thousand times as far off."""
-    model = cancelling_machine(3000.0, kernel)
+    model, samples = cancelling_machine(3000.0, kernel, origin), np.float32(SAMPLES + origin)
     code = Job(saved(tmp_path, model), "generic", "net", Options()).compile().code
-    _, scores = run_program(code, [SAMPLES], ["-Ofast"])
-    np.testing.assert_allclose(scores, in_doubles(model, SAMPLES), 2e-7, 3e-6)
+    _, scores = run_program(code, [samples], ["-Ofast"])
+    np.testing.assert_allclose(scores, in_doubles(model, samples), 2e-7, 3e-6)
 
 
 @pytest.mark.sweep
@@ -116,6 +118,7 @@ def test_terms_that_cancel_keep_their_precision_under_any_flags(tmp_path, kernel
         ("RBF", [0.3, 0, 0], 1),
         ("RBF", [1e-21, 0, 0], 1e10),
         ("RBF", [0.3, 0, 0], 1e6),
+        ("RBF", [1e7, 0, 0], 0),
         ("SIGMOID", [-0.3, 0.5, 0], 1),
         ("SIGMOID", [1e-3, 50, 0], 1e3),
         ("POLY", [0.3, 0, 2], 1e-6),

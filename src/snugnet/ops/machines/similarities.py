@@ -31,6 +31,8 @@ from snugnet.numerics.long_fractions import (
 _MANTISSA_BITS, _EXPONENT_BIAS, _INFINITY = 23, 127, 0x7F800000
 _FAINTEST = 16
 """A sample keeps all its digits down to so many halvings of the longest vector."""
+_NO_LENGTH = 2.0**-100
+"""Stands for that of vectors which are all zero. It is shorter than any kernel's width."""
 _UNROLLED = 8
 
 
@@ -70,7 +72,7 @@ class Similarity(ABC):
         self._headroom = ((self.features - 1).bit_length() + 1) // 2
         """The bits by which a norm can exceed the largest feature."""
 
-        self._length = exponent_above(np.linalg.norm(vectors, axis=1).max())
+        self._length = exponent_above(np.linalg.norm(vectors, axis=1).max() or _NO_LENGTH)
         self._words = fixed(vectors, 31 - self._length).astype(np.int32)
         self._unit = self._headroom + self._slope_exponent + self._length - 62
         """With the sample's exponent, that of a product's lowest bit."""
@@ -136,11 +138,17 @@ class RadialKernel(Similarity):
 
     def __init__(self, vectors: NDArray[np.float64], gamma: float) -> None:
         super().__init__(vectors, 2 * gamma / math.log(2))
-        reach = math.sqrt(MOST_HALVINGS * math.log(2) / gamma)
-        self._most = exponent_above(np.abs(vectors).max() + reach)
+        self._most = exponent_above(np.abs(vectors).max() + _reach(gamma))
         """A sample of a higher exponent is too far from every vector."""
         self._bits = FRACTION_BITS - 2 * (self._most + self._headroom) - self._slope_exponent
         """Of the fraction of a distance."""
+
+    @staticmethod
+    def centre(vectors: NDArray[np.float64], gamma: float) -> NDArray[np.float32]:
+        """A better origin, which float32 subtracts exactly from any sample near a vector."""
+        middles = (vectors.min(axis=0) + vectors.max(axis=0)) / 2
+        is_far = np.abs(middles) > np.ptp(vectors, axis=0) + 2 * _reach(gamma)
+        return np.where(is_far, middles, 0).astype(np.float32)
 
     @property
     def is_precise(self) -> bool:
@@ -227,6 +235,11 @@ class PolynomialKernel(Similarity):
         field = sample.exponent - lift.value + (self._unit + 2 + FRACTION_BITS + _EXPONENT_BIAS)
         unit = _float(minimum(maximum(field, 0), 0xFF) << _MANTISSA_BITS)
         return Similarities(value, sample.one * unit**self._degree)
+
+
+def _reach(gamma: float) -> float:
+    """Beyond this distance, a radial kernel rounds to zero."""
+    return math.sqrt(MOST_HALVINGS * math.log(2) / gamma)
 
 
 def _shift(b: Builder, bits: Expr, most: int = 63) -> Expr:

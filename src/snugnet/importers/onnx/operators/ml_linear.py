@@ -125,6 +125,7 @@ def _decisions(op: OnnxOp, source: Value, sizes: list[int]) -> Value:
     vectors = matrix(op, "support_vectors", sum(sizes), source.shape[1])
     coefficients = matrix(op, "coefficients", count - 1, len(vectors))
     bias = matrix(op, "rho", 1, len(first))[0]
+    source, vectors = _centred(op, source, vectors)
     if similarity := _similarity(op, vectors, coefficients):
         decisions = Decisions(similarity, coefficients, bias, sizes)
         return Value.of(op.net.add(decisions, op.net.numbers(source)))
@@ -136,6 +137,15 @@ def _decisions(op: OnnxOp, source: Value, sizes: list[int]) -> Value:
     if op.attributes["kernel_type"] == "LINEAR":
         return dense(op, source, weights @ vectors, bias)
     return dense(op, _kernel_in_floats(op, source, vectors), weights, bias)
+
+
+def _centred(op: OnnxOp, source: Value, vectors: Matrix) -> tuple[Value, Matrix]:
+    """A radial kernel sees only differences, so an unscaled feature need not spend its digits."""
+    if op.attributes["kernel_type"] == "RBF" and np.isfinite(vectors).all():
+        gamma = matrix(op, "kernel_params", 1, 3)[0, 0]
+        if gamma > 0 and (centre := RadialKernel.centre(vectors, gamma)).any():
+            return op.call("Sub", source, centre), vectors - centre
+    return source, vectors
 
 
 def _similarity(op: OnnxOp, vectors: Matrix, coefficients: Matrix) -> Similarity | None:
