@@ -11,11 +11,13 @@ import snugnet
 from snugnet.importers import import_model
 from snugnet.job import Job
 from snugnet.options import Options
+from snugnet.runners import toolchain
+from snugnet.runners.arrays import run_all
 from snugnet.runners.own_pools import with_steps
 from snugnet.runners.samples import generated_inputs
 from snugnet.support import limits
 from support import gpu, ml_models
-from support.builds import STRICT_C99, emulator, kernel_names, run_program
+from support.builds import STRICT_C99, check, emulator, kernel_names, run_program
 from support.ml_models import MODES, ORDERS, assert_agrees, boosts, ml_model, old_trees, saved
 from support.steps import run_in_steps
 
@@ -169,9 +171,23 @@ def test_the_assembly_gives_the_tables_results(tmp_path, target, values, feature
     assert "After tree 1" in compilation.code.files["net.c"]
     runner = emulator(with_steps(compilation.code))
     np.testing.assert_equal(run_in_steps(runner, [samples[0]])[0], [each[0] for each in outputs])
-    assert emulator(compilation.code).cost.flash_bytes <= compilation.flash_bytes
+    flash = emulator(compilation.code).cost.flash_bytes
+    assert flash <= compilation.flash_bytes < 1.2 * flash + 2000
     with in_tables():
         np.testing.assert_equal(outputs, assert_agrees(tmp_path, model, samples)[1])
+
+
+@pytest.mark.sweep
+def test_code_for_execute_only_memory_holds_no_literals(tmp_path):
+    samples = samples_near(FLOATS, 10)
+    compilation, outputs = assert_agrees(tmp_path, forest(3, 33, FLOATS, 3), samples, "cortex-m4")
+    code, flags = compilation.code, ["-mpure-code", "-DNET_EXECUTE_ONLY"]
+    with toolchain.source_folder(code) as folder:
+        compiler = [*toolchain.cross_gcc(code.target).command, "-O2", "-S", "-o-", "net.c"]
+        assert ".ltorg" in check(compiler, folder)
+        assert ".ltorg" not in check([*compiler, *flags], folder)
+    runner = emulator(code, flags=flags)
+    np.testing.assert_equal(run_all(code.program, [samples], lambda: runner), outputs)
 
 
 @pytest.mark.parametrize("count", [3, 6, pytest.param(260, marks=pytest.mark.sweep)])
@@ -245,7 +261,7 @@ def test_a_limit_on_flash_packs_the_trees(tmp_path):
     path = saved(tmp_path, forest(3, 40, np.linspace(-1, 1, 99), depth=5))
     fastest = Job(path, "cortex-m4", "net", Options()).compile()
     assert emulator(fastest.code).cost.flash_bytes <= fastest.flash_bytes
-    packed = Job(path, "cortex-m4", "net", Options(flash=fastest.flash_bytes // 2)).compile()
+    packed = Job(path, "cortex-m4", "net", Options(flash=fastest.flash_bytes * 2 // 3)).compile()
     assert (kernel_names(fastest)[0], kernel_names(packed)[0]) == ("branches", "portable")
 
 

@@ -31,6 +31,8 @@ class Native:
     header: str | None = None
     registers: tuple[str, ...] = ()
     stack_bytes: int = 0
+    code_bytes: int = 0
+    """A bound on the assembly's size, where its builder knows which branches are short."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,6 +14,9 @@ from typing import ClassVar, Generic, TypeVar
 from snugnet.ir.function import Native
 from snugnet.support.errors import InternalError
 
+AND_CODE_IS_READABLE = " && !defined($EXECUTE_ONLY)"
+"""Ends the guard of a routine with literals. No compiler's macro tells of `-mpure-code`."""
+
 
 @dataclass(frozen=True, order=True)
 class MachineRegister:

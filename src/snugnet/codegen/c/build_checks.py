@@ -2,6 +2,7 @@
 
 from snugnet.codegen.c.unit import UnitPrinter
 from snugnet.codegen.c.unwinding import UNWIND_MACROS
+from snugnet.targets.assembly import AND_CODE_IS_READABLE
 from snugnet.targets.target import Target
 
 # Unlike #warning, this pragma passes -Werror. Under an operating system, the build is a unit test.
@@ -31,7 +32,8 @@ _LONG_ASSEMBLY = """\
 
 def build_checks(unit: UnitPrinter, target: Target) -> list[str]:
     """The checks for the natives that a unit has printed."""
-    macro, guards = unit.prefix.upper(), {native.guard for native in unit.last_natives}
+    macro = unit.prefix.upper()
+    guards = {native.guard.removesuffix(AND_CODE_IS_READABLE) for native in unit.last_natives}
     features = [feature for feature in target.features if feature.guard in guards]
     checks = [feature.detection for feature in features if feature.detection]
     checks += [

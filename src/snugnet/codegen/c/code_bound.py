@@ -99,7 +99,7 @@ class CodeSizer:
         lines = (line.partition("//")[0].strip() for line in routine.lines)
         instructions = (x for x in lines if x and x[0] not in ".#" and not x.endswith(":"))
         widths = self._costs.instructions
-        return sum(
+        return routine.code_bytes or sum(
             next(size for form, size in widths if re.fullmatch(form, each)) for each in instructions
         )
 

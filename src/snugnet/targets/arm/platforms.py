@@ -28,11 +28,10 @@ _NARROW_IN_THUMB_2 = (
     rf"(ldr|str)[bh]? {_LOW}, \[{_LOW}(, #[12]?\d)?\]",
     rf"(ldmia|stmia) {_LOW}!, \{{{_LOW}(, {_LOW})*\}}",
 )
-_WITH_LITERAL = r"ldr \w+, =\w+"
 WITH_FPU_CODE = CodeCosts(
     c_margin=1.05,
     float_operation=5,
-    instructions=(("|".join(_NARROW_IN_THUMB_2), 2), (_WITH_LITERAL, 8), (".*", 4)),
+    instructions=(("|".join(_NARROW_IN_THUMB_2), 2), (".*", 4)),
     routine=6,
     soft_floats=0,
     soft_division=0,

@@ -7,6 +7,7 @@ literal. Literal pools lie among the branches.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from snugnet.kernels.kernel import RowKernel, require
 from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 from snugnet.targets.arm.assembler import SP, Register, address
 from snugnet.targets.arm.dsp.assembler import HAS_DSP, OFFSETS, Thumb2Routine
-from snugnet.targets.assembly import Label
+from snugnet.targets.assembly import AND_CODE_IS_READABLE, Label
 
 _Leaf = tuple[tuple[int, int], ...]
 """Each weight that is not zero and its target, in rising order."""
@@ -33,12 +34,15 @@ _NEAR_SLOTS = 32
 """A load of two bytes reaches so many keys from its base."""
 _REACH_IF, _REACH, _REACH_IF_ZERO = 240, 2000, 126
 """Of the branches of two bytes. The assembler lengthens the first two kinds where it must."""
+_REACH_OF_LOAD, _LONGEST_REACH_IF = 1016, 1_000_000
 _REACH_OF_ONE_ADD = 128
 """A leaf of one addition is written again this soon, so that conditional branches reach one."""
 _POOL_AFTER = 850
 """Bytes from a pool's first load. A short load reaches 1,020, and a long one 4,095."""
 _FEWEST_PAIRS = 3
 """With fewer leaves to share it, an ending for two halves is longer than what it replaces."""
+_FRAMING_BYTES = 224
+"""At most, before the first tree and after the last."""
 _LOADS = {1: "ldrb", 2: "ldrh", 4: "ldr"}
 _SEARCH_STEP = (
     r'__asm__("cmp %1, %2\n\tadcs %0, %0" : "+r"(node) : "r"(key), "r"(bound) : "cc");',
@@ -129,8 +133,13 @@ class _ForestRoutine(Thumb2Routine):
         self._totals_slot = self.slot("totals")
         self.store(self._spare, SP, self._totals_slot)
 
-        self._bytes = self._branches = 0
+        self._bytes = 0
         """Of the trees so far, with each branch as a short one."""
+        self._places: dict[Label, int] = {}
+        """The most bytes before each label."""
+        self._jumps: list[tuple[int, Label, int]] = []
+        """Of each branch and load of a literal: the most bytes before it, its aim and its reach."""
+        self._pool = self.label()
         self._written: dict[_Leaf | _Ending, tuple[Label, int]] = {}
         """The last copy of each leaf and ending of this tree, and the bytes before it."""
         self._literals: list[int] = []
@@ -184,7 +193,15 @@ class _ForestRoutine(Thumb2Routine):
             self.place(after)
         self.load(self._spare, SP, self._totals_slot)
         self.store_next(self._totals, self._spare)
-        return self._native(guard, *self._saving())
+
+        long = sum(abs(self._places[aim] - at) > reach for at, aim, reach in self._jumps)
+        guard += AND_CODE_IS_READABLE * any(".ltorg" in line for line in self._lines)
+        native = self._native(guard, *self._saving())
+        return replace(native, code_bytes=_FRAMING_BYTES + self._bytes + 2 * long)
+
+    def place(self, label: Label) -> None:
+        super().place(label)
+        self._places[label] = self._most_bytes
 
     def _write(self, child: _Fork | _Leaf, end: Label) -> None:
         if isinstance(child, _Fork):
@@ -210,7 +227,7 @@ class _ForestRoutine(Thumb2Routine):
                 self._counted(4, "add", *high, *high, self._spare, "lsr #16")
             else:
                 self._counted(2, "add", low, self._spare)
-        self._branch("b", f"{end.number}f")
+        self._branch("", end)
 
     def _ending(self, leaf: _Leaf) -> tuple[int, _Ending]:
         """A literal in place of two MOVWs or of a MOVT, if there is one."""
@@ -236,7 +253,7 @@ class _ForestRoutine(Thumb2Routine):
     def _shares(self, code: _Leaf | _Ending, reach: int) -> bool:
         """Branch to a copy within reach, or else note that a new one starts here."""
         if copy := self._copy(code, reach):
-            self._branch("b", f"{copy.number}b")
+            self._branch("", copy)
         else:
             self.place(label := self.label())
             self._written[code] = label, self._bytes
@@ -244,11 +261,13 @@ class _ForestRoutine(Thumb2Routine):
 
     def _load_literal(self, value: int) -> None:
         self._literals.append(self._bytes)
-        self._branch("ldr", self._spare, f"={value & 0xFFFFFFFF:#x}")
+        self._jumps.append((self._most_bytes, self._pool, _REACH_OF_LOAD))
+        self._counted(2, "ldr", self._spare, f"={value & 0xFFFFFFFF:#x}")
 
     def _write_pool(self) -> None:
         self._counted(2 + 4 * len(self._literals), ".ltorg")
         self._literals.clear()
+        self._places[self._pool], self._pool = self._most_bytes, self.label()
 
     def _write_fork(self, fork: _Fork, end: Label) -> None:
         """The branch goes back to a copy of a leaf, or else over the smaller side."""
@@ -259,14 +278,16 @@ class _ForestRoutine(Thumb2Routine):
         key = self._held.get(("key", fork.slot)) or self._load_key(self._loaded, fork.slot)
         self._compare(key, fork.threshold)
         if copy := self._copy(taken, _REACH_IF):
-            self._branch(f"b{condition}", f"{copy.number}b")
+            self._branch(condition, copy)
             self._write(following, end)
             return
 
         other = self.label()
-        self._branch(f"b{condition}", f"{other.number}f")
+        self._branch(condition, other)
         line, start = len(self._lines), self._most_bytes
         self._write(following, end)
+        require(self._most_bytes - start < _LONGEST_REACH_IF, "a tree is too large for a branch")
+
         # CBZ asks for equality, and a word may be negative.
         is_against_zero = not fork.threshold and self._key_bytes < 4 and key.is_low
         if is_against_zero and self._most_bytes - start <= _REACH_IF_ZERO:
@@ -276,7 +297,7 @@ class _ForestRoutine(Thumb2Routine):
 
     @property
     def _most_bytes(self) -> int:
-        return self._bytes + 2 * self._branches
+        return self._bytes + 2 * len(self._jumps)
 
     def _copy(self, child: _Fork | _Leaf | _Ending, reach: int) -> Label | None:
         if isinstance(child, _Fork) or child not in self._written:
@@ -284,10 +305,9 @@ class _ForestRoutine(Thumb2Routine):
         label, before = self._written[child]
         return label if self._bytes - before < reach else None
 
-    def _branch(self, name: str, *operands: Register | str) -> None:
-        """Or another instruction that the assembler may lengthen."""
-        self._counted(2, name, *operands)
-        self._branches += 1
+    def _branch(self, condition: str, to: Label) -> None:
+        self._jumps.append((self._most_bytes, to, _REACH_IF if condition else _REACH))
+        self._counted(2, f"b{condition}", f"{to.number}{'b' if to in self._places else 'f'}")
 
     def _counted(self, size: int, name: str, *operands: Register | int | str) -> None:
         self._emit(name, *operands)
