@@ -7,7 +7,6 @@ literal. Literal pools lie among the branches.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
@@ -21,8 +20,9 @@ from snugnet.kernels.branches import TreeAssembly, branches_kernel
 from snugnet.kernels.kernel import RowKernel, require
 from snugnet.ops.trees.forest import Forest, Tree, stored_leaves
 from snugnet.targets.arm.assembler import SP, Register, address
-from snugnet.targets.arm.dsp.assembler import HAS_DSP, OFFSETS, Thumb2Routine
-from snugnet.targets.assembly import AND_CODE_IS_READABLE, Label
+from snugnet.targets.arm.branching import REACH, REACH_IF, BranchingRoutine
+from snugnet.targets.arm.dsp.assembler import HAS_DSP, OFFSETS
+from snugnet.targets.assembly import Label
 
 _Leaf = tuple[tuple[int, int], ...]
 """Each weight that is not zero and its target, in rising order."""
@@ -32,13 +32,10 @@ _Ending = tuple[int, ...]
 _MOST_TOTALS = 10
 _NEAR_SLOTS = 32
 """A load of two bytes reaches so many keys from its base."""
-_REACH_IF, _REACH, _REACH_IF_ZERO = 240, 2000, 126
-"""Of the branches of two bytes. The assembler lengthens the first two kinds where it must."""
-_REACH_OF_LOAD, _LONGEST_REACH_IF = 1016, 1_000_000
+_REACH_IF_ZERO, _LONGEST_REACH_IF = 126, 1_000_000
+"""Of CBZ and of a long conditional branch, which the assembler cannot lengthen."""
 _REACH_OF_ONE_ADD = 128
 """A leaf of one addition is written again this soon, so that conditional branches reach one."""
-_POOL_AFTER = 850
-"""Bytes from a pool's first load. A short load reaches 1,020, and a long one 4,095."""
 _FEWEST_PAIRS = 3
 """With fewer leaves to share it, an ending for two halves is longer than what it replaces."""
 _FRAMING_BYTES = 224
@@ -125,7 +122,7 @@ def _is_addend(number: int) -> bool:
     return _is_immediate(abs(number)) or abs(number) <= 0xFFF
 
 
-class _ForestRoutine(Thumb2Routine):
+class _ForestRoutine(BranchingRoutine):
     def __init__(self, forest: Forest, forks: Sequence[_Fork], has_dsp: bool) -> None:
         super().__init__("keys", "totals")
         keys, self._spare = self.arguments
@@ -133,17 +130,8 @@ class _ForestRoutine(Thumb2Routine):
         self._totals_slot = self.slot("totals")
         self.store(self._spare, SP, self._totals_slot)
 
-        self._bytes = 0
-        """Of the trees so far, with each branch as a short one."""
-        self._places: dict[Label, int] = {}
-        """The most bytes before each label."""
-        self._jumps: list[tuple[int, Label, int]] = []
-        """Of each branch and load of a literal: the most bytes before it, its aim and its reach."""
-        self._pool = self.label()
         self._written: dict[_Leaf | _Ending, tuple[Label, int]] = {}
         """The last copy of each leaf and ending of this tree, and the bytes before it."""
-        self._literals: list[int] = []
-        """The bytes before each load that waits for a pool."""
         self._pairs: Counter[_Ending] = Counter()
         """How many leaves of this tree could end with each two targets."""
         self._has_dsp = has_dsp
@@ -187,39 +175,26 @@ class _ForestRoutine(Thumb2Routine):
                 self.subtract(total, total, other)
 
     def stored(self, guard: str) -> Native:
-        if self._literals:
-            self.skip_to(after := self.label())
-            self._write_pool()
-            self.place(after)
         self.load(self._spare, SP, self._totals_slot)
         self.store_next(self._totals, self._spare)
-
-        long = sum(abs(self._places[aim] - at) > reach for at, aim, reach in self._jumps)
-        guard += AND_CODE_IS_READABLE * any(".ltorg" in line for line in self._lines)
-        native = self._native(guard, *self._saving())
-        return replace(native, code_bytes=_FRAMING_BYTES + self._bytes + 2 * long)
-
-    def place(self, label: Label) -> None:
-        super().place(label)
-        self._places[label] = self._most_bytes
+        return self._sized(guard, _FRAMING_BYTES)
 
     def _write(self, child: _Fork | _Leaf, end: Label) -> None:
         if isinstance(child, _Fork):
             self._write_fork(child, end)
             return
         self._write_leaf(child, end)
-        if self._literals and self._bytes - self._literals[0] > _POOL_AFTER:
-            self._write_pool()
+        self._offer_pool()
 
     def _write_leaf(self, leaf: _Leaf, end: Label) -> None:
-        reach = _REACH if leaf[1:] else _REACH_OF_ONE_ADD
+        reach = REACH if leaf[1:] else _REACH_OF_ONE_ADD
         if self._shares(leaf, reach if leaf else 0):
             return
         literal, ending = self._ending(leaf)
         self._add(tuple(each for each in leaf if each[1] not in ending))
         if ending:
-            self._load_literal(literal)
-            if self._shares(ending, _REACH):
+            self._load_literal(self._spare, literal)
+            if self._shares(ending, REACH):
                 return
             low, *high = (self._totals[target] for target in ending)
             if high:
@@ -227,7 +202,7 @@ class _ForestRoutine(Thumb2Routine):
                 self._counted(4, "add", *high, *high, self._spare, "lsr #16")
             else:
                 self._counted(2, "add", low, self._spare)
-        self._branch("", end)
+        self._branch(end)
 
     def _ending(self, leaf: _Leaf) -> tuple[int, _Ending]:
         """A literal in place of two MOVWs or of a MOVT, if there is one."""
@@ -253,37 +228,27 @@ class _ForestRoutine(Thumb2Routine):
     def _shares(self, code: _Leaf | _Ending, reach: int) -> bool:
         """Branch to a copy within reach, or else note that a new one starts here."""
         if copy := self._copy(code, reach):
-            self._branch("", copy)
+            self._branch(copy)
         else:
             self.place(label := self.label())
             self._written[code] = label, self._bytes
         return bool(copy)
 
-    def _load_literal(self, value: int) -> None:
-        self._literals.append(self._bytes)
-        self._jumps.append((self._most_bytes, self._pool, _REACH_OF_LOAD))
-        self._counted(2, "ldr", self._spare, f"={value & 0xFFFFFFFF:#x}")
-
-    def _write_pool(self) -> None:
-        self._counted(2 + 4 * len(self._literals), ".ltorg")
-        self._literals.clear()
-        self._places[self._pool], self._pool = self._most_bytes, self.label()
-
     def _write_fork(self, fork: _Fork, end: Label) -> None:
         """The branch goes back to a copy of a leaf, or else over the smaller side."""
         sides = [("le", "cbz", fork.low), ("gt", "cbnz", fork.high)]
-        sides.sort(key=lambda side: (bool(self._copy(side[2], _REACH_IF)), _splits(side[2])))
+        sides.sort(key=lambda side: (bool(self._copy(side[2], REACH_IF)), _splits(side[2])))
         (*_, following), (condition, against_zero, taken) = sides
 
         key = self._held.get(("key", fork.slot)) or self._load_key(self._loaded, fork.slot)
         self._compare(key, fork.threshold)
-        if copy := self._copy(taken, _REACH_IF):
-            self._branch(condition, copy)
+        if copy := self._copy(taken, REACH_IF):
+            self._branch(copy, condition)
             self._write(following, end)
             return
 
         other = self.label()
-        self._branch(condition, other)
+        self._branch(other, condition)
         line, start = len(self._lines), self._most_bytes
         self._write(following, end)
         require(self._most_bytes - start < _LONGEST_REACH_IF, "a tree is too large for a branch")
@@ -295,23 +260,11 @@ class _ForestRoutine(Thumb2Routine):
         self.place(other)
         self._write(taken, end)
 
-    @property
-    def _most_bytes(self) -> int:
-        return self._bytes + 2 * len(self._jumps)
-
     def _copy(self, child: _Fork | _Leaf | _Ending, reach: int) -> Label | None:
         if isinstance(child, _Fork) or child not in self._written:
             return None
         label, before = self._written[child]
         return label if self._bytes - before < reach else None
-
-    def _branch(self, condition: str, to: Label) -> None:
-        self._jumps.append((self._most_bytes, to, _REACH_IF if condition else _REACH))
-        self._counted(2, f"b{condition}", f"{to.number}{'b' if to in self._places else 'f'}")
-
-    def _counted(self, size: int, name: str, *operands: Register | int | str) -> None:
-        self._emit(name, *operands)
-        self._bytes += size
 
     def _load_key(self, to: Register, slot: int) -> Register:
         first = slot - slot % _NEAR_SLOTS
@@ -328,7 +281,7 @@ class _ForestRoutine(Thumb2Routine):
         if 0 < threshold <= 0xFFFF:
             self._counted(4, "movw", self._spare, threshold)
         else:
-            self._load_literal(threshold)
+            self._load_literal(self._spare, threshold)
         self._counted(2, "cmp", key, self._spare)
 
     def _add(self, leaf: _Leaf) -> None:
