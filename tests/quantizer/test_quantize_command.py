@@ -123,6 +123,7 @@ def with_value(value):
         (lambda x: x * 1e37, "net.tflite: with these samples, its integer form cannot be"),
     ],
 )
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_bad_samples_get_one_message_and_nothing_is_written(spoil, cause, folder):
     np.save("x.npy", spoil(np.load("x.npy")))
     refused(folder, cause)

@@ -78,7 +78,8 @@ def _elimination(hessian: Array) -> tuple[Array, Array]:
     """The columns by falling variance, and in that order the inverse's upper Cholesky factor."""
     # Two taps of a padded window may see the same pixels. Only the last bits of their variances
     # then differ, by the order in which this machine's BLAS adds.
-    variances = np.diagonal(hessian, axis1=2, axis2=3).astype(np.float32)
+    mantissas, exponents = np.frexp(np.diagonal(hessian, axis1=2, axis2=3))
+    variances = np.ldexp(mantissas.astype(np.float32), exponents, dtype=float)
     order = np.argsort(-variances, kind="stable")[:, :, None]
     ordered = np.take_along_axis(np.take_along_axis(hessian, order, 3), order.swapaxes(2, 3), 2)
     return order, np.linalg.cholesky(np.linalg.inv(ordered)).swapaxes(2, 3)
