@@ -249,6 +249,16 @@ def test_a_crop_ends_at_its_region_where_the_scaled_length_is_rounded(tmp_path):
     np.testing.assert_allclose(found[0], np.linspace(1, 4, 8), atol=1e-6)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("start", [-np.inf, np.nan])
+def test_a_crop_of_no_finite_region_is_refused(tmp_path, mode, start):
+    g, crop = OnnxGraph(), {"coordinate_transformation_mode": "tf_crop_and_resize"}
+    region, scales = np.float32([0, start, 1, 0.8]), np.float32([1, 2])
+    g.add("Resize", g.input((1, 6)), region, scales, mode=mode, **crop)
+    with pytest.raises(snugnet.InputError, match=r"its region is .* not finite"):
+        snugnet.compile(g.save(tmp_path / "net.onnx"))
+
+
 @pytest.mark.parametrize(("scale", "stored"), [(0.1, "int8"), (0.11, "float32")])
 def test_a_quantized_bilinear_resize_rounds_once(scale, stored, tmp_path):
     g, zero = OnnxGraph(), np.int8(0)

@@ -112,7 +112,10 @@ def _axes(op: OnnxOp) -> dict[int, _Axis]:
 
     regions = [(0.0, 1.0)] * len(numbers)
     if op.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
-        regions = list(map(tuple, np.array(op.constant(1), float).reshape(2, -1).T))
+        ends = np.array(op.constant(1), float)
+        if not np.all(np.abs(ends) <= np.finfo(FLOAT).max):
+            raise MalformedError(f"its region is {ends.tolist()}, which is not finite")
+        regions = list(map(tuple, ends.reshape(2, -1).T))
     rows = zip(numbers, before.tolist(), map(int, after), scales.tolist(), regions, strict=True)
     return {number: _Axis(*rest) for number, *rest in rows}  # type: ignore[arg-type]
 
