@@ -259,6 +259,13 @@ def test_a_crop_of_no_finite_region_is_refused(tmp_path, mode, start):
         snugnet.compile(g.save(tmp_path / "net.onnx"))
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_signalling_nan_is_folded_quietly():
+    g, nan = OnnxGraph(), np.uint32([0x7F800001]).view("float32")
+    g.add("Add", g.input((1,)), g.add("Exp", nan))
+    assert np.isnan(snugnet.compile(g.content()).run(np.float32([1]))[0]).all()
+
+
 @pytest.mark.parametrize(("scale", "stored"), [(0.1, "int8"), (0.11, "float32")])
 def test_a_quantized_bilinear_resize_rounds_once(scale, stored, tmp_path):
     g, zero = OnnxGraph(), np.int8(0)

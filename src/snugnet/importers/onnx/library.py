@@ -237,10 +237,10 @@ def evaluate(
     is_widened = bool(_CURVES.fullmatch(node.op_type)) and all(
         array is not None and array.dtype == np.float32 for array in arrays
     )
-    if is_widened:
-        feeds = {name: np.asarray(array, np.float64) for name, array in feeds.items()}
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            if is_widened:
+                feeds = {name: np.asarray(array, np.float64) for name, array in feeds.items()}
             results = ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)
             if is_widened:
                 results = [np.asarray(result, np.float32) for result in results]
