@@ -53,6 +53,7 @@ def test_a_mismatch_names_the_first_layer(model, tmp_path, monkeypatch):
     assert (result.exit_code, layer["index"], layer["operator"]) == (1, 2, "ADD")
 
 
+@pytest.mark.sweep
 def test_the_reference_feeds_state_back_too(tmp_path, monkeypatch):
     needs.package("onnxruntime")
     g = OnnxGraph()

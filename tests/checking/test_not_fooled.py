@@ -113,6 +113,7 @@ def test_a_model_with_shape_arithmetic_is_held_to_every_bit(tamper, tmp_path):
     assert (report["agrees"], report["reference"]) == (False, "TensorFlow Lite Micro")
 
 
+@pytest.mark.sweep
 def test_steps_may_add_up_but_no_layer_may_take_two(tamper, tmp_path):
     g = OnnxGraph()
     quantized_layers(g, 8, 16)
@@ -134,6 +135,7 @@ def test_a_fault_of_the_build_alone_is_not_excused_by_its_layers(tamper, monkeyp
     assert (report["agrees"], report["first_layer"], report["compared_layers"]) == (False, None, 2)
 
 
+@pytest.mark.sweep
 def test_a_wrong_fold_is_found_in_its_layers(monkeypatch, tmp_path):
     g = OnnxGraph()
     g.add("Tanh", g.add("Relu", g.add("Conv", g.input([1, 2, 4, 4]), g.weights(3, 2, 3, 3))))
@@ -148,6 +150,7 @@ def test_it_tells_of_an_output_that_never_moved(tmp_path):
     assert (report["agrees"], note.startswith("No input moved output 0")) == (True, True)
 
 
+@pytest.mark.sweep
 def test_it_does_not_agree_when_nothing_moves(tmp_path):
     g = OnnxGraph()
     g.add("Greater", g.input([1, 4]), np.float32(1e6))

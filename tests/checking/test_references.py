@@ -71,6 +71,7 @@ def test_an_int8_loop_is_held_to_micro_trip_by_trip(tmp_path):
     assert not any("end_to_end_error" in output for output in report["outputs"])
 
 
+@pytest.mark.sweep
 def test_each_reference_has_a_limited_time(tmp_path, monkeypatch):
     monkeypatch.setattr(harness, "_LEAST_SECONDS", 0.2)
     monkeypatch.setattr(reference, "_PATIENCE", 1)
@@ -118,6 +119,7 @@ def test_dynamic_quantization_agrees_layer_by_layer(tmp_path):
     assert "end_to_end_error" in report["outputs"][0]
 
 
+@pytest.mark.sweep
 def test_rounding_that_folded_layers_change_is_no_difference(tmp_path):
     g = OnnxGraph()
     x = g.add("Conv", g.input([1, 4, 32, 32]), g.weights(8, 4, 3, 3))
@@ -128,6 +130,7 @@ def test_rounding_that_folded_layers_change_is_no_difference(tmp_path):
     assert report["outputs"][0]["end_to_end_error"] == 1
 
 
+@pytest.mark.sweep
 def test_a_dynamically_quantized_lstm_is_held_to_its_real_weights(tmp_path):
     g = OnnxGraph()
     matrices = (g.rng.integers(-60, 60, (1, depth, 12), np.int8) for depth in (4, 3))

@@ -56,6 +56,7 @@ def test_pools_are_arrays_of_the_reported_size_and_nothing_else_is_needed(target
     assert int(dict(frames)["net_run"]) + deepest <= report["stack_bytes"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("optimize", ["speed", "ram"])
 def test_kernels_take_no_more_scratch_than_they_declare(target, dtype, optimize):
     schedule = compile_model(

@@ -61,6 +61,7 @@ def test_it_tells_its_own_sounds_apart_on_a_cortex_m4(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.sweep
 def test_it_hears_a_stereo_recording_and_leaves_clean_c(example, tmp_path):
     samples = example["resampled"](example["synthetic"]([2, 1], seed=7)[0], 16000, 44100)
     (tmp_path / "a.wav").write_bytes(wav(np.stack([samples] * 2, axis=1), 44100, 3))

@@ -108,6 +108,7 @@ def test_cortex_m_compilers_and_levels(dtype, core, find, level):
     assert_same(run_all(code.program, samples, lambda: runner), expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_host_compilers_and_levels(compiler, level):
@@ -171,6 +172,7 @@ def test_other_compilers(command, target, dtype):
     assert_same(run_program(code, samples, flags, command), expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "flags"),
     [

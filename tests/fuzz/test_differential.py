@@ -1,4 +1,4 @@
-"""A seeded minute of the differential fuzzer, and checks that it can tell right from wrong."""
+"""Seeded trials of the differential fuzzer, and checks that it can tell right from wrong."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ from snugnet.importers.tflite.control import CONTROL_OPERATORS
 from snugnet.importers.tflite.rules import RULES
 from support import needs
 
-COUNTS = {"tflite": (25, 70), "onnx": (25, 70), "signal": (1, 10)}
+COUNTS = {"tflite": (13, 70), "onnx": (13, 70), "signal": (1, 10)}
 """How many graphs of each generator are always tried, and how many in a sweep."""
 TRIALS = [
     pytest.param(name, seed, marks=[pytest.mark.sweep] * (seed >= always))

@@ -64,6 +64,7 @@ def assert_right(chip, dtype, flags, folder):
     return runner.cost.instructions
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("chip", CHIPS)
 def test_esp_idfs_default_level_is_right_and_nearly_as_fast(chip, dtype, tmp_path):
     default, optimized = (assert_right(chip, dtype, x, tmp_path) for x in (DEFAULT, "-O2"))

@@ -152,6 +152,7 @@ def chain(folder, layers):
     return m.save(folder / "net.tflite", outputs)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("owner", ["generated", "caller"])
 @pytest.mark.parametrize(("kind", "prefix"), [("workspace", "net"), ("constants", "NET")])
 def test_pools_may_have_any_name(tmp_path, kind, prefix, owner):

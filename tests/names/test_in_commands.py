@@ -124,6 +124,7 @@ def test_a_plot_shows_names_and_nothing_of_their_markup():
     assert row["id"].endswith(HOSTILE) and row["pool"].endswith(HOSTILE)
 
 
+@pytest.mark.sweep
 def test_cmake_passes_each_name_as_one_argument(tmp_path):
     project = tmp_path / "a [project]"
     project.mkdir()

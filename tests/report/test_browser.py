@@ -87,6 +87,7 @@ def test_hovering_names_a_tensor_and_names_stay_text(browser, show):
     assert browser.evaluate("[window.ran, document.images.length]") == [None, 0]
 
 
+@pytest.mark.sweep
 def test_zooming_and_moving_over_thousands_of_blocks(browser, show):
     show(tall_filter(250, 8), optimize="ram", stream_input=True)
     boxes = "JSON.parse(picture.textContent).pools[0].boxes.length / 6"

@@ -85,6 +85,7 @@ def mobilenet_v2():
     return m
 
 
+@pytest.mark.sweep
 def test_mobilenet_v2_fits_a_tight_pool_or_its_peak_and_shortfall_are_named(tmp_path):
     """Its widest tensor alone has 110,592 bytes."""
     assert saved(tmp_path, mobilenet_v2(), ram="48K")["ram_bytes"] <= 48 * 1024

@@ -43,6 +43,7 @@ def test_goals_trade_ram_for_speed(path):
     assert {key for key in on_host if on_host[key] != fastest[key]} == {"options", "build_id"}
 
 
+@pytest.mark.sweep
 def test_more_ram_is_never_slower():
     content = network().content()
     limits = [

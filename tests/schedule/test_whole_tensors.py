@@ -69,6 +69,7 @@ def compiled(model, folder):
     return path, Job(path, "cortex-m4", "net", Options()).compile()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "most"), MOST_BYTES)
 def test_only_what_must_be_is_whole(tmp_path, name, most):
     _, compilation = compiled(getattr(whole_tensors, name)(), tmp_path)

@@ -107,6 +107,7 @@ def test_a_random_sketch_on_opencl(opencl, fuse):
     RandomSketch(3, opencl).check(fuse=fuse)
 
 
+@pytest.mark.sweep
 def test_random_sketches_are_clean_under_oclgrind(opencl, tmp_path):
     log = tmp_path / "oclgrind.log"
     checks = ["--data-races", "--uniform-writes", "--uninitialized", "--log", log]
