@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import snugnet
+from snugnet.checking.frameworks.by_operator import OperatorWalk
+from snugnet.checking.frameworks.request import LITERT, MICRO, ByOperator
+from support import needs
 from support.builds import compile_model, run_on_target
 from support.models import Model
 from support.reference import assert_same, litert_outputs, micro_outputs
@@ -85,6 +88,21 @@ def test_several_classes_for_each_box():
     m, (encodings, scores) = detector("float32", [{"max_classes_per_detection": 2}])
     samples = [encodings, m.values(scores.shape, "float32")]
     assert_detects_like(litert_outputs, m, samples, "generic", places_per_box=2)
+
+
+@pytest.mark.parametrize(("framework", "per_box"), [(MICRO, 1), (LITERT, 1), (LITERT, 2)])
+def test_checking_and_quantizing_see_zeros_in_unused_places(tmp_path, framework, per_box):
+    """The first run fills every place, and the second only those of one box."""
+    needs.package("tflite_micro" if framework == MICRO else "ai_edge_litert")
+    m, (encodings, scores) = detector("float32", [{"max_classes_per_detection": per_box}])
+    encodings, scores = encodings[:2], m.rng.uniform(0.6, 1, scores[:2].shape).astype("float32")
+    scores[1, 0, 1:] = 0
+
+    walk = OperatorWalk(m.content(), ByOperator((framework,)), tmp_path / "running")
+    runs = [walk.run(list(inputs)) for inputs in zip(encodings, scores, strict=True)]
+    found = run_on_target(compile_model(m.content(), "generic").code, [encodings, scores])
+    assert found[3].ravel().tolist() == [8, 1]
+    assert_same(found, [np.stack(output) for output in zip(*runs, strict=True)])
 
 
 def test_numbers_that_are_not_finite_stay_within_the_outputs():

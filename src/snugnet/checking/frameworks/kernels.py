@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from snugnet.checking.frameworks.detections import with_unused_cleared
 from snugnet.checking.frameworks.one_operator import Kernel, OperatorCall, kernel_of
 from snugnet.checking.frameworks.real_numbers import real_kernel
 from snugnet.checking.frameworks.request import (
@@ -18,6 +19,7 @@ from snugnet.checking.frameworks.request import (
 )
 from snugnet.checking.frameworks.schema import integers, type_name
 from snugnet.checking.frameworks.tensorflow_operators import has_numpy_kernel, numpy_results
+from snugnet.importers.tflite.detection_options import DETECTION
 
 Place = tuple[int, int]
 """An operator's subgraph, and its index there."""
@@ -64,7 +66,8 @@ class KernelChooser:
             raise RuntimeError(kernel)
 
         self._running.write_text(label, "utf-8")
-        return kernel(call)
+        results = kernel(call)
+        return with_unused_cleared(call, results, framework) if call.name == DETECTION else results
 
     def _start(self, framework: str, place: Place, call: OperatorCall, label: str) -> Kernel:
         if framework == MICRO:
